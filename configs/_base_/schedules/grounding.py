@@ -1,0 +1,15 @@
+# The paper gives the epochs and the rate. The batch, warm-up, betas, weight decay and layer decay
+# are those with which the authors' release fine-tunes for VQA and retrieval.
+train_cfg = dict(type='UpdateTrainLoop', global_batch_size=256, max_epochs=50, val_interval=2000)
+val_cfg = dict()
+test_cfg = dict()
+
+optim_wrapper = dict(
+    type='MixedPrecisionOptimWrapper',
+    dtype='auto',
+    optimizer=dict(type='AdamW', lr=5e-4, weight_decay=0.01, betas=(0.9, 0.98), fused=True),
+    constructor='LearningRateDecayOptimWrapperConstructor',
+    paramwise_cfg=dict(layer_decay_rate=0.5, flat_decay_mult=0.0),
+)
+param_scheduler = dict(type='WarmupLinearLR', warmup=0.1, by_epoch=False)
+auto_scale_lr = dict(base_batch_size=train_cfg['global_batch_size'])

@@ -1,0 +1,35 @@
+# The quick start's second stage. `vlc-mm quickstart` draws the scenes.
+_base_ = './vlc_base_grounding_refcoco.py'
+
+data_root = 'work_dirs/quickstart/data'
+image_size = 64
+load_from = 'work_dirs/quickstart/pretrain.pth'
+
+model = dict(
+    backbone=dict(arch='tiny', img_size=image_size, patch_size=8, vocab_size=32),
+    tokenizer=f'{data_root}/vocab.txt',
+    head=dict(step=2),
+    init_cfg=None,
+)
+
+scenes = dict(
+    data_root=data_root,
+    pipeline=[
+        dict(type='LoadPhoto'),
+        dict(type='StretchImage', size=image_size),
+        dict(type='PackGroundingInputs'),
+    ],
+)
+train_dataloader = dict(batch_size=32, num_workers=0, dataset=dict(splits='refcoco_train', **scenes))
+val_dataloader = dict(num_workers=0, dataset=dict(splits='refcoco_val', **scenes))
+test_dataloader = dict(num_workers=0, dataset=dict(splits='refcoco_testA', **scenes))
+
+train_cfg = dict(global_batch_size=32, max_epochs=None, max_iters=2000, val_interval=1000)
+optim_wrapper = dict(
+    dtype='float32',
+    optimizer=dict(lr=2e-3),
+    constructor='DefaultOptimWrapperConstructor',
+    paramwise_cfg=None,
+)
+auto_scale_lr = dict(base_batch_size=train_cfg['global_batch_size'])
+default_hooks = dict(logger=dict(interval=100))

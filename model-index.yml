@@ -1,0 +1,2 @@
+Import:
+  - configs/vlc/metafile.yml

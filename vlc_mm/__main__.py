@@ -1,0 +1,3 @@
+from vlc_mm.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,38 @@
+"""What a checkpoint says about itself.
+
+It is JSON in a byte tensor of the state dict, so it survives every tool that keeps only weights.
+"""
+
+import json
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from vlc_mm.errors import InputError
+
+FORMAT_VERSION = 1
+KEY = '_extra_state'
+UNDESCRIBED = 'no description'
+
+
+def pack(**fields: Any) -> Tensor:
+    text = json.dumps({'format_version': FORMAT_VERSION, **fields})
+    return torch.frombuffer(bytearray(text.encode()), dtype=torch.uint8).clone()
+
+
+def unpack(packed: Tensor, source: str = 'The checkpoint') -> dict[str, Any]:
+    try:
+        fields = json.loads(packed.cpu().to(torch.uint8).numpy().tobytes())
+        version = fields['format_version']
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        raise InputError(
+            f'{source} has a damaged `{KEY}` entry. If a tool averaged or rescaled the weights, '
+            'copy that entry unchanged from the original checkpoint.'
+        ) from error
+    if version > FORMAT_VERSION:
+        raise InputError(
+            f'{source} has format version {version}, and this vlc_mm reads up to '
+            f'{FORMAT_VERSION}. Upgrade vlc_mm.'
+        )
+    return fields

@@ -1,0 +1,113 @@
+"""Where a checkpoint comes from: a file, a folder, a URL, or a model's name."""
+
+import re
+from collections import OrderedDict
+from pathlib import Path
+from typing import Any
+
+from mmengine.runner.checkpoint import CheckpointLoader
+from safetensors import SafetensorError
+from safetensors.torch import load_file
+from torch import Tensor
+
+from vlc_mm.compat.checkpoint_loading import download
+from vlc_mm.compat.pickles import load_pickle
+from vlc_mm.errors import InputError
+
+_HUB_FILES = ('model.safetensors', 'pytorch_model.bin')
+_FILE_SUFFIXES = ('.pth', '.pt', '.ckpt', '.bin', '.safetensors', '.pkl')
+_CHOICES = (
+    'Give a checkpoint file, a Hugging Face name or folder (facebook/vit-mae-base), '
+    'or an MMPretrain model name.'
+)
+
+
+def _from_hub(name: str) -> Path:
+    from huggingface_hub import hf_hub_download
+
+    failures = []
+    for filename in _HUB_FILES:
+        try:
+            return Path(hf_hub_download(name, filename))
+        except Exception as error:  # The client's errors share no base class across versions.
+            failures.append(error)
+    raise InputError(
+        f'{name} is not a local path, and Hugging Face did not supply it '
+        f'({type(failures[0]).__name__}). Check the name; on a node with no network, download the '
+        'model elsewhere and give its folder.'
+    ) from failures[0]
+
+
+def _from_mmpretrain(name: str) -> Path:
+    from mmpretrain.apis.model import ModelHub
+
+    try:
+        weights = ModelHub.get(name).weights
+    except ValueError:
+        raise InputError(f'{name} is neither a file nor a known model. {_CHOICES}') from None
+    if not weights:
+        raise InputError(f'The model {name} has no published weights. {_CHOICES}')
+    return locate(weights)
+
+
+def locate(source: str) -> Path:
+    """The local file behind `source`, downloaded if need be."""
+    if source.startswith(('http://', 'https://')):
+        return download(source)
+    path = Path(source).expanduser()
+    if path.is_file():
+        return path
+    if path.is_dir():
+        for filename in _HUB_FILES:
+            if (path / filename).is_file():
+                return path / filename
+        raise InputError(f'The folder {source} holds no {" or ".join(_HUB_FILES)}. {_CHOICES}')
+    if not source.endswith(_FILE_SUFFIXES):
+        if re.fullmatch(r'\w[\w.-]*/\w[\w.-]*', source):
+            return _from_hub(source)
+        if '/' not in source:
+            return _from_mmpretrain(source)
+    raise InputError(f'The checkpoint {source} does not exist. {_CHOICES}')
+
+
+def _read(path: Path, map_location: Any) -> Any:
+    if path.suffix != '.safetensors':
+        return load_pickle(path, map_location)
+    try:
+        return load_file(path)
+    except SafetensorError as error:
+        raise InputError(f'{path} is cut short or damaged ({error}). Copy it again.') from error
+
+
+def _with_source(state: dict, source: str) -> OrderedDict:
+    """Note the source where torch hands it to the model, whose messages can then name it."""
+    tagged: Any = OrderedDict(state)
+    tagged._metadata = OrderedDict(getattr(state, '_metadata', {}))
+    tagged._metadata[''] = {**tagged._metadata.get('', {}), 'source': source}
+    return tagged
+
+
+def read_checkpoint(source: str, map_location: Any = 'cpu') -> dict:
+    """Read `source` without running any of its code."""
+    checkpoint = _read(locate(str(source)), map_location)
+    if not isinstance(checkpoint, dict):
+        raise InputError(f'{source} holds a {type(checkpoint).__name__}, not weights. {_CHOICES}')
+    if isinstance(checkpoint.get('model'), dict) and 'pos_embed' in checkpoint['model']:
+        checkpoint = {'state_dict': checkpoint['model']}  # Meta's MAE files.
+    if isinstance(checkpoint.get('state_dict'), dict):
+        checkpoint['state_dict'] = _with_source(checkpoint['state_dict'], source)
+    elif checkpoint and all(isinstance(value, Tensor) for value in checkpoint.values()):
+        checkpoint = _with_source(checkpoint, source)
+    if isinstance(checkpoint.get('meta'), dict):
+        # `Runner.resume` would execute this text, which only MMCV 1.x wrote.
+        checkpoint['meta'].pop('config', None)
+    return checkpoint
+
+
+def register_loader() -> None:
+    """Serve `load_from`, `init_cfg` and `get_model` alike."""
+
+    # MMEngine logs what follows "load_from_" as the name of the backend.
+    @CheckpointLoader.register_scheme(('', 'http://', 'https://'), force=True)
+    def load_from_vlc_mm(filename: str, map_location: Any = None) -> dict:
+        return read_checkpoint(filename, map_location)

@@ -1,0 +1,33 @@
+"""The `vlc-mm` command. Subcommands import torch only when they run."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+
+from vlc_mm import __version__
+from vlc_mm.cli import quickstart, test, train
+from vlc_mm.compat.opencv import HeadlessNodeError
+from vlc_mm.errors import InputError
+
+
+def _one_message(error: Exception) -> str:
+    """A loader's worker wraps its traceback around the message. Keep the message."""
+    return str(error).rpartition(f'{InputError.__module__}.{InputError.__name__}: ')[2].strip()
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser('vlc-mm', description='VLC for OpenMMLab.')
+    parser.add_argument('--version', action='version', version=__version__)
+    commands = parser.add_subparsers(required=True, metavar='COMMAND')
+    for module in (train, test, quickstart):
+        name = module.__name__.rpartition('.')[2]
+        command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
+        module.add_arguments(command)
+        command.set_defaults(run=module.run)
+    args = parser.parse_args(argv)
+    try:
+        args.run(args)
+    except (InputError, HeadlessNodeError) as error:
+        print(f'error: {_one_message(error)}', file=sys.stderr)
+        return 2
+    return 0

@@ -1,0 +1,39 @@
+"""Score a checkpoint."""
+
+import argparse
+
+from vlc_mm.cli.options import add_run_arguments, config_from
+from vlc_mm.errors import InputError
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_run_arguments(parser)
+    parser.add_argument('checkpoint', help='the weights to score')
+    parser.add_argument('--out', help='a .pkl, .json or .yaml file to write')
+    parser.add_argument('--out-item', choices=['metrics', 'pred'], help='what to write (pred)')
+    parser.add_argument('--show-dir', help='a folder for pictures of the predictions')
+    parser.add_argument('--show', action='store_true', help='show the pictures in a window')
+    parser.add_argument('--interval', type=int, default=1, help='draw every nth sample')
+    parser.add_argument('--wait-time', type=float, default=2, help='seconds to show each picture')
+
+
+def run(args: argparse.Namespace) -> None:
+    if args.out_item and not args.out:
+        raise InputError('--out-item says what to write. Add --out FILE to say where.')
+    if args.interval < 1:
+        raise InputError(f'--interval is {args.interval}. Give 1 or more.')
+    config = config_from(args)
+    from vlc_mm.apis import evaluate
+
+    if args.amp:
+        config.test_cfg.fp16 = True
+    if args.show or args.show_dir:
+        hook = config.get('default_hooks', {}).get('visualization')
+        if hook is None:
+            raise InputError(
+                f'{args.config} has no default_hooks.visualization, so there is nothing to draw. '
+                'Remove --show and --show-dir.'
+            )
+        hook.update(enable=True, out_dir=args.show_dir, interval=args.interval)
+        hook.update(show=args.show, wait_time=args.wait_time)
+    evaluate(config, args.checkpoint, args.out, args.out_item or 'pred')

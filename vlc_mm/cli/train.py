@@ -1,0 +1,42 @@
+"""Train a model."""
+
+import argparse
+
+from vlc_mm.cli.options import add_run_arguments, config_from, switch_off
+from vlc_mm.errors import InputError
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_run_arguments(parser)
+    parser.add_argument(
+        '--resume',
+        nargs='?',
+        const='auto',
+        metavar='CHECKPOINT',
+        help="continue from this checkpoint, or from the work folder's latest",
+    )
+    parser.add_argument('--no-validate', action='store_true', help='skip validation')
+    parser.add_argument(
+        '--auto-scale-lr', action='store_true', help='scale the rate with the global batch'
+    )
+    parser.add_argument('--no-persistent-workers', action='store_true', help='restart workers')
+
+
+def run(args: argparse.Namespace) -> None:
+    config = config_from(args)
+    from vlc_mm.apis import train
+
+    if args.no_validate:
+        config.val_cfg = config.val_dataloader = config.val_evaluator = None
+    if args.no_persistent_workers:
+        switch_off(config, 'persistent_workers')
+    if args.amp:
+        wrapper = config.optim_wrapper
+        wrapper.type = 'MixedPrecisionOptimWrapper'
+        if wrapper.get('dtype') in ('auto', 'float32'):
+            wrapper.dtype = None
+    if args.auto_scale_lr:
+        if 'base_batch_size' not in config.get('auto_scale_lr', {}):
+            raise InputError(f'{args.config} has no auto_scale_lr.base_batch_size. Add it.')
+        config.auto_scale_lr.enable = True
+    train(config, args.resume)

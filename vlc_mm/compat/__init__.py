@@ -1,0 +1,29 @@
+"""Bridges between the official OpenMMLab releases and a current torch, transformers and setuptools.
+
+Each bridge waits until the module that it mends is imported, and acts only where its gap exists.
+"""
+
+from importlib import import_module
+
+from vlc_mm.compat.import_hooks import explain_import_error, when_imported
+from vlc_mm.compat.opencv import explain_missing_library
+
+_BRIDGES = (
+    ('mmengine', 'package_lookup'),
+    ('mmengine', 'config_scope'),
+    ('mmengine.runner', 'checkpoint_loading'),
+    ('mmengine.runner', 'amp'),
+    ('mmengine.runner', 'distributed'),
+    ('mmcv.utils', 'compiled_ops'),
+    ('mmpretrain', 'multimodal'),
+)
+
+
+def arm_bridges() -> None:
+    explain_import_error('cv2', explain_missing_library)
+    for trigger, bridge in _BRIDGES:
+
+        def apply(bridge: str = bridge) -> None:
+            import_module(f'{__name__}.{bridge}').apply()
+
+        when_imported(trigger, apply)

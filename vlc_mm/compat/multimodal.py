@@ -1,0 +1,15 @@
+"""MMPretrain's BLIP and OFA need names that transformers removed; importing them breaks all models."""
+
+from importlib import import_module
+
+from mmpretrain.utils import dependency
+
+
+def apply() -> None:
+    if not dependency.WITH_MULTIMODAL:
+        return
+    if hasattr(import_module('transformers.modeling_utils'), 'apply_chunking_to_forward'):
+        return
+    # The multimodal data sets still work, and read the same switch as they are imported.
+    import_module('mmpretrain.datasets')
+    dependency.WITH_MULTIMODAL = False

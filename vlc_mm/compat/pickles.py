@@ -1,0 +1,104 @@
+"""Pickles read against an allow-list, since torch's `weights_only` is unsafe before 2.6."""
+
+import pickle
+import zipfile
+from pathlib import Path
+from types import SimpleNamespace
+from typing import IO, Any
+
+import torch
+from mmengine.logging import HistoryBuffer
+
+from vlc_mm.errors import InputError
+
+_ALLOWED = {
+    'builtins': {'set', 'frozenset', 'list', 'dict', 'tuple', 'int', 'float', 'complex', 'slice'},
+    '_codecs': {'encode'},
+    'argparse': {'Namespace'},
+    'collections': {'OrderedDict', 'defaultdict', 'Counter'},
+    'pathlib': {'PosixPath', 'PurePosixPath'},
+    'numpy': {'ndarray', 'dtype'},
+    'numpy.core.multiarray': {'_reconstruct', 'scalar'},
+    'numpy._core.multiarray': {'_reconstruct', 'scalar'},
+    'numpy.core.numeric': {'_frombuffer'},
+    'numpy._core.numeric': {'_frombuffer'},
+    'torch': {'Size', 'device'},
+    'torch._utils': {'_rebuild_tensor', '_rebuild_tensor_v2', '_rebuild_parameter'},
+    'mmengine.config.config': {'ConfigDict'},
+    'mmengine.logging.history_buffer': {'HistoryBuffer'},
+}
+_STATISTICS = ('min', 'max', 'current', 'mean')
+
+
+class _RefusedError(pickle.UnpicklingError):
+    pass
+
+
+def _history_statistic(owner: object, name: str) -> Any:
+    """Stand in for `getattr`, by which MMEngine's log history pickles its methods."""
+    if owner is not HistoryBuffer or name not in _STATISTICS:
+        raise _RefusedError(f'getattr(..., {name!r})')
+    return getattr(HistoryBuffer, name)
+
+
+def _trusted_by_user(module: str, name: str) -> bool:
+    trusted = getattr(torch.serialization, 'get_safe_globals', list)()
+    return any(
+        isinstance(item, type) and (item.__module__, item.__qualname__) == (module, name)
+        for item in trusted
+    )
+
+
+class _Unpickler(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> Any:
+        module = 'builtins' if module == '__builtin__' else module
+        if (module, name) == ('builtins', 'getattr'):
+            return _history_statistic
+        if (module, name) == ('builtins', 'bytes'):
+            return bytes
+        if module == 'torch' and isinstance(vars(torch).get(name), torch.dtype):
+            return vars(torch)[name]
+        if name in _ALLOWED.get(module, ()) or _trusted_by_user(module, name):
+            return super().find_class(module, name)
+        raise _RefusedError(f'{module}.{name}')
+
+
+def _load(file: IO[bytes], **options: Any) -> Any:
+    return _Unpickler(file, **options).load()
+
+
+_PICKLE_MODULE = SimpleNamespace(__name__=__name__, Unpickler=_Unpickler, load=_load)
+
+
+def _is_torch_file(path: Path) -> bool:
+    if zipfile.is_zipfile(path):
+        with zipfile.ZipFile(path) as archive:
+            # torch.load would hand such an archive to the TorchScript interpreter.
+            if any(name.endswith('constants.pkl') for name in archive.namelist()):
+                raise _RefusedError('a TorchScript program')
+        return True
+    with path.open('rb') as file:
+        return torch.serialization.MAGIC_NUMBER.to_bytes(10, 'little') in file.read(32)
+
+
+def load_pickle(path: str | Path, map_location: Any = 'cpu') -> Any:
+    """Read a plain pickle (Python 2's too) or a `torch.save` file without running its code."""
+    path = Path(path)
+    try:
+        if _is_torch_file(path):
+            return torch.load(path, map_location, _PICKLE_MODULE, weights_only=False)
+        with path.open('rb') as file:
+            return _load(file, encoding='utf-8', errors='replace')
+    except _RefusedError as error:
+        raise InputError(
+            f'{path} holds {error}, and loading that could run code. Save the file again with '
+            'plain data and tensors only, or, for a class that you trust, call '
+            'torch.serialization.add_safe_globals first.'
+        ) from None
+    except (OSError, MemoryError) as error:
+        raise InputError(f'{path} cannot be read: {error}. Check the path and the file.') from error
+    except Exception as error:  # A damaged pickle can raise nearly anything.
+        raise InputError(
+            f'{path} is cut short, damaged or not a pickle ({type(error).__name__}). '
+            'Check the path, or copy the file again.'
+        ) from error

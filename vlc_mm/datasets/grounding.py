@@ -1,0 +1,102 @@
+"""Referring expressions with their boxes."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from mmpretrain.registry import DATASETS
+
+from vlc_mm.datasets.base import FileDataset
+from vlc_mm.datasets.images import upright_size
+from vlc_mm.datasets.readers import Expression, read_expressions
+from vlc_mm.datasets.readers.records import Box
+from vlc_mm.errors import InputError
+
+# COCO's own boxes overshoot by a pixel or so.
+_OVERSHOOT_PIXELS = 2.0
+
+
+def _inside(box: Box, size: tuple[int, int], expression: Expression) -> list[float]:
+    limits = [size[1], size[0]] * 2
+    clipped = [min(max(value, 0.0), limit) for value, limit in zip(box, limits, strict=True)]
+    overshoot = max(abs(a - b) for a, b in zip(box, clipped, strict=True))
+    if overshoot > _OVERSHOOT_PIXELS or clipped[0] >= clipped[2] or clipped[1] >= clipped[3]:
+        raise InputError(
+            f'{expression.where}: the box from ({box[0]:g}, {box[1]:g}) to ({box[2]:g}, '
+            f'{box[3]:g}) lies outside {expression.image}, which is {size[1]} x {size[0]}. '
+            "Give [x, y, width, height] in that image's pixels."
+        )
+    return clipped
+
+
+@DATASETS.register_module()
+class GroundingDataset(FileDataset):
+    """One annotation file: JSON Lines, `refs(*).p`, MDETR-style JSON or TransVG's `.pth`.
+
+    Args:
+        split: The split to take from a `refs(*).p`. The other layouts have a file a split.
+        shuffle_text: Deal the expressions out at random: a control for how much the text matters.
+    """
+
+    def __init__(
+        self, ann_file: str = '', split: str | None = None, shuffle_text: bool = False, **kwargs: Any
+    ) -> None:
+        self.split = split
+        self.shuffle_text = shuffle_text
+        self._sizes: dict[str, tuple[int, int]] = {}
+        super().__init__(ann_file, **kwargs)
+
+    def named_expressions(self) -> Iterable[tuple[str, Expression]]:
+        """Each expression, with the name under which it is scored."""
+        if not self.ann_file:
+            raise InputError(f'{type(self).__name__} has no ann_file. Set it in the config.')
+        name = self.split or Path(self.ann_file).stem
+        return ((name, expression) for expression in read_expressions(self.ann_file, self.split))
+
+    def load_data_list(self) -> list[dict]:
+        self.require_files()
+        records = [self._record(*named) for named in self.named_expressions()]
+        self._sizes = {}
+        if not records:
+            source = self.ann_file or self.data_root
+            raise InputError(f'{source} gives no expressions. Check the file and the split.')
+        if self.shuffle_text:
+            texts = [record['text'] for record in records]
+            order = np.random.default_rng(0).permutation(len(records))
+            for record, index in zip(records, order, strict=True):
+                record.update(text=texts[index])
+                record.pop('phrase_spans', None)
+        return records
+
+    def _size(self, path: str, expression: Expression) -> tuple[int, int]:
+        if path not in self._sizes:
+            if not os.path.isfile(path):
+                raise self.missing(f'{expression.where}: the image {path} does not exist')
+            self._sizes[path] = expression.size or upright_size(path)
+        return self._sizes[path]
+
+    def _record(self, split: str, expression: Expression) -> dict:
+        path = os.path.normpath(os.path.join(self.image_root, expression.image))
+        size = self._size(path, expression)
+
+        def checked(boxes: list[Box]) -> np.ndarray:
+            return np.array([_inside(box, size, expression) for box in boxes], dtype=np.float32)
+
+        record: dict[str, Any] = dict(
+            img_path=path, height=size[0], width=size[1], text=expression.text, split=split
+        )
+        if expression.box:
+            record['gt_bboxes'] = checked([expression.box])
+        elif self.test_mode:
+            raise InputError(
+                f'{expression.where}: there is no box for the whole expression to score against. '
+                'Give the record a single box, or use this file for training only.'
+            )
+        if expression.phrases:
+            record['phrase_spans'] = [list(span) for span, _ in expression.phrases]
+            record['phrase_bboxes'] = checked([box for _, box in expression.phrases])
+        if expression.segmentation:
+            record['segmentation'] = expression.segmentation
+        return record

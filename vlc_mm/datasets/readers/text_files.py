@@ -1,0 +1,112 @@
+"""JSON, JSON Lines and delimited text, as people and spreadsheets save them."""
+
+import codecs
+import csv
+import json
+import re
+from collections.abc import Callable, Iterator
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from vlc_mm.errors import InputError
+
+_DELIMITERS = (',', '\t', ';', '|')
+_LINES_ABOVE_HEADER = 20
+
+
+def normal_name(name: str) -> str:
+    return re.sub(r'[\s_-]+', '_', name.strip().lower())
+
+
+def _encoding(start: bytes) -> str:
+    if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return 'utf-16'
+    if b'\0' in start:
+        return 'utf-16-be' if start[0] == 0 else 'utf-16-le'
+    return 'utf-8-sig'
+
+
+def _lines(path: Path) -> Iterator[str]:
+    try:
+        with path.open('rb') as raw:
+            encoding = _encoding(raw.read(2))
+        with path.open(encoding=encoding, errors='surrogateescape', newline='') as file:
+            for number, line in enumerate(file, 1):
+                if not line.isascii() and re.search('[\udc80-\udcff]', line):
+                    raise InputError(f'{path}, line {number} is not UTF-8. Save the file as UTF-8.')
+                yield line
+    except (OSError, UnicodeError) as error:
+        raise InputError(f'{path} cannot be read ({error}). Check the path and file.') from error
+
+
+def read_json(path: Path) -> Any:
+    try:
+        return json.loads(''.join(_lines(path)))
+    except json.JSONDecodeError as error:
+        remedy = 'Name it .jsonl if it holds one object a line' if 'Extra' in error.msg else 'Mend it'
+        raise InputError(
+            f'{path}, line {error.lineno} is not valid JSON ({error.msg}). {remedy}.'
+        ) from error
+
+
+def read_json_lines(path: Path) -> Iterator[tuple[str, dict]]:
+    """Each object, with where it stands, and with its keys in lower case."""
+    for number, line in enumerate(_lines(path), 1):
+        if not (line := line.strip().lstrip('\ufeff')):
+            continue
+        where = f'{path}, line {number}'
+        try:
+            row = json.loads(line)
+        except json.JSONDecodeError as error:
+            raise InputError(
+                f'{where} is not valid JSON ({error.msg}). Write one whole object a line.'
+            ) from error
+        if not isinstance(row, dict):
+            raise InputError(f'{where} is not a JSON object. Write one object a line.')
+        yield where, {normal_name(key): value for key, value in row.items()}
+
+
+def _find_header(
+    path: Path, is_header: Callable[[list[str]], bool], example: str
+) -> tuple[int, str, list[str]]:
+    for number, line in enumerate(islice(_lines(path), _LINES_ABOVE_HEADER), 1):
+        for delimiter in _DELIMITERS:
+            cells = next(csv.reader([line[:10_000]], delimiter=delimiter, skipinitialspace=True), [])
+            if is_header(names := [normal_name(cell) for cell in cells]):
+                return number, delimiter, names
+    raise InputError(f'{path} has no header that names its columns. Start it with: {example}')
+
+
+def read_table(
+    path: Path, is_header: Callable[[list[str]], bool], example: str
+) -> Iterator[tuple[str, dict]]:
+    """Each row below the first line that `is_header`, by its columns' names in lower case."""
+    header_line, delimiter, names = _find_header(path, is_header, example)
+    if repeated := [name for name in names if name and names.count(name) > 1]:
+        raise InputError(f'{path} has two columns named {repeated[0]!r}. Rename or remove one.')
+    reader = csv.reader(
+        islice(_lines(path), header_line, None),
+        delimiter=delimiter,
+        skipinitialspace=delimiter != '\t',
+        strict=True,
+    )
+    while True:
+        where = f'{path}, line {header_line + reader.line_num + 1}'
+        try:
+            cells = [cell.strip() for cell in next(reader)]
+        except StopIteration:
+            return
+        except csv.Error as error:
+            raise InputError(
+                f'{where} has a stray quotation mark ({error}). Put the field in quotes, and '
+                'double each quotation mark inside it.'
+            ) from error
+        if any(cells[len(names) :]):
+            raise InputError(
+                f'{where} has {len(cells)} fields, and the header {len(names)}. '
+                f'Put a text that contains {delimiter!r} in quotes.'
+            )
+        if any(cells) and [normal_name(cell) for cell in cells] != names:
+            cells += [''] * (len(names) - len(cells))
+            yield where, dict(zip(names, cells, strict=False))

@@ -1,0 +1,132 @@
+"""Pipeline steps. Boxes stay xyxy in the pixels of `ori_shape`, whatever size the image has."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from mmcv.transforms import BaseTransform
+from mmpretrain.datasets import PackInputs
+from mmpretrain.registry import TRANSFORMS
+from PIL import Image
+
+from vlc_mm.datasets.images import read_bgr
+from vlc_mm.errors import InputError, require_fraction
+from vlc_mm.text.directions import can_mirror, mirror
+
+_BOX_KEYS = ('gt_bboxes', 'phrase_bboxes')
+
+
+def _require_original_size(results: dict, step: object) -> None:
+    if results['img'].shape[:2] != tuple(results['ori_shape']):
+        raise InputError(f'{type(step).__name__} follows a resize. Move it before that step.')
+
+
+@TRANSFORMS.register_module()
+class LoadPhoto(BaseTransform):
+    """Reads `img_path` into `img` (BGR), unless `img` is already there."""
+
+    def transform(self, results: dict) -> dict:
+        stated = (results['height'], results['width']) if 'height' in results else None
+        if results.get('img') is None:
+            results['img'] = read_bgr(results['img_path'], stated)
+        size = results['img'].shape[:2]
+        if stated not in (None, size):
+            raise InputError(
+                f'{results.get("img_path")} is {size[1]} x {size[0]}, but was annotated at '
+                f'{results["width"]} x {results["height"]}. Use the original photos, or scale the '
+                'annotations to match.'
+            )
+        results['img_shape'] = results['ori_shape'] = size
+        return results
+
+
+@TRANSFORMS.register_module()
+class StretchImage(BaseTransform):
+    """Resizes the whole image to `size`, a side or (height, width), with antialiasing."""
+
+    def __init__(self, size: int | Sequence[int]) -> None:
+        self.size = (size, size) if isinstance(size, int) else (size[0], size[1])
+
+    def transform(self, results: dict) -> dict:
+        if results['img'].shape[:2] != self.size:
+            image = Image.fromarray(results['img'])
+            results['img'] = np.array(image.resize(self.size[::-1], Image.Resampling.BICUBIC))
+        results['img_shape'] = self.size
+        return results
+
+
+@TRANSFORMS.register_module()
+class FlipWithText(BaseTransform):
+    """Mirrors the image and its boxes, and swaps "left" and "right" in an English text.
+
+    A text that a swap would not keep true ("at 3 o'clock", "right behind") is never flipped.
+    """
+
+    def __init__(self, prob: float = 0.5) -> None:
+        self.prob = require_fraction('FlipWithText.prob', prob, closed=True)
+
+    def transform(self, results: dict) -> dict:
+        text = results['text']
+        if np.random.rand() >= self.prob or not can_mirror(text):
+            return results
+        _require_original_size(results, self)
+        width = results['img'].shape[1]
+        results['img'] = np.ascontiguousarray(results['img'][:, ::-1])
+        results['text'] = mirror(text)
+        if 'phrase_spans' in results:
+            spans = results['phrase_spans']
+            results['phrase_spans'] = [[len(mirror(text[:at])) for at in span] for span in spans]
+        for key in _BOX_KEYS:
+            if key in results:
+                boxes = results[key].copy()
+                boxes[:, [0, 2]] = width - boxes[:, [2, 0]]
+                results[key] = boxes
+        results.pop('segmentation', None)
+        return results
+
+
+@TRANSFORMS.register_module()
+class CropAroundTargets(BaseTransform):
+    """Trims up to `max_trim` of the image from each side, never cutting into a box.
+
+    The crop becomes the original image. Small trims keep most of what a text mentions beside
+    its target.
+    """
+
+    def __init__(self, prob: float = 0.5, max_trim: float = 0.1) -> None:
+        self.prob = require_fraction('CropAroundTargets.prob', prob, closed=True)
+        self.max_trim = require_fraction('CropAroundTargets.max_trim', max_trim)
+
+    def transform(self, results: dict) -> dict:
+        if np.random.rand() >= self.prob:
+            return results
+        _require_original_size(results, self)
+        keys = [key for key in _BOX_KEYS if key in results]
+        boxes = np.concatenate([results[key] for key in keys])
+        size = np.array(results['img'].shape[1::-1])
+        room = np.array([boxes[:, :2].min(axis=0), size - boxes[:, 2:].max(axis=0)])
+        trims = (np.random.rand(2, 2) * room.clip(0, size * self.max_trim)).astype(int)
+        (left, top), (right, bottom) = trims[0], size - trims[1]
+        results['img'] = results['img'][top:bottom, left:right]
+        results['img_shape'] = results['ori_shape'] = results['img'].shape[:2]
+        for key in keys:
+            results[key] = results[key] - np.array([left, top] * 2, dtype=np.float32)
+        results.pop('segmentation', None)
+        return results
+
+
+@TRANSFORMS.register_module()
+class PackGroundingInputs(PackInputs):
+    """MMPretrain's `PackInputs` with grounding's fields."""
+
+    def __init__(self) -> None:
+        super().__init__(
+            algorithm_keys=('text', *_BOX_KEYS, 'phrase_spans'),
+            meta_keys=('sample_idx', 'img_path', 'ori_shape', 'img_shape', 'split', 'segmentation'),
+        )
+
+    def transform(self, results: dict) -> dict:
+        if 'scale_factor' in results and 'gt_bboxes' in results:
+            # MMCV's `Resize` scaled them with the image.
+            scale = np.tile(np.array(results['scale_factor'], dtype=np.float32), 2)
+            results['gt_bboxes'] = results['gt_bboxes'] / scale
+        return super().transform(results)

@@ -1,0 +1,12 @@
+"""The training loop and what it drives."""
+
+from mmpretrain.registry import OPTIM_WRAPPERS
+
+from vlc_mm.compat.amp import MixedPrecisionOptimWrapper
+from vlc_mm.engine.loop import UpdateTrainLoop
+from vlc_mm.engine.progress import ProgressBarHook
+from vlc_mm.engine.schedule import WarmupLinearLR
+
+OPTIM_WRAPPERS.register_module(module=MixedPrecisionOptimWrapper)
+
+__all__ = ['MixedPrecisionOptimWrapper', 'ProgressBarHook', 'UpdateTrainLoop', 'WarmupLinearLR']

@@ -1,0 +1,12 @@
+"""The base of our metrics."""
+
+from mmengine.evaluator import BaseMetric
+
+
+class GatheredMetric(BaseMetric):
+    """Gathers results through `torch.distributed`, since nodes may share no temporary folder."""
+
+    def __init__(self, prefix: str | None = None) -> None:
+        # MMEngine's 'gpu' means "through the process group", and works with gloo too.
+        super().__init__(collect_device='gpu', prefix=prefix or 'none')
+        self.prefix = prefix  # Set late, or MMEngine warns that there is none.

@@ -1,0 +1,55 @@
+"""The modality-specific projections (section 3.2)."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from vlc_mm.errors import InputError
+from vlc_mm.models.backbones.transformer import NORM_EPS
+from vlc_mm.ops.patches import gather_rows, resize_positions, sincos_positions
+
+BERT_NORM_EPS = 1e-12
+
+
+class TextEmbedding(nn.Module):
+    def __init__(self, vocab_size: int, max_length: int, width: int, as_released: bool) -> None:
+        super().__init__()
+        self.as_released = as_released
+        self.words = nn.Parameter(torch.randn(vocab_size, width) * 0.02)
+        self.positions = nn.Parameter(torch.randn(max_length, width) * 0.02)
+        self.modality = nn.Parameter(torch.zeros(width))
+        self.norm = nn.LayerNorm(width, eps=BERT_NORM_EPS)
+
+    def forward(self, ids: Tensor) -> Tensor:
+        if ids.shape[1] > len(self.positions):
+            raise InputError(
+                f'The text has {ids.shape[1]} tokens, and the encoder takes {len(self.positions)}. '
+                'Shorten it, or raise max_text_length.'
+            )
+        x = F.embedding(ids, self.words) + self.positions[: ids.shape[1]]
+        return self.norm(x) + self.modality if self.as_released else self.norm(x + self.modality)
+
+
+class PatchEmbedding(nn.Module):
+    def __init__(
+        self, grid: tuple[int, int], patch_size: int, width: int, as_released: bool
+    ) -> None:
+        super().__init__()
+        self.projection = nn.Linear(3 * patch_size**2, width)
+        self.positions = nn.Parameter(sincos_positions(grid, width))
+        self.modality = nn.Parameter(torch.zeros(width))
+        self.norm = None if as_released else nn.LayerNorm(width, eps=NORM_EPS)
+        # MAE's class token, with its position added in.
+        self.class_token = nn.Parameter(torch.randn(width) * 0.02) if as_released else None
+
+    def forward(self, patches: Tensor, visible: Tensor | None) -> Tensor:
+        """Embed `patches` `(B, rows, columns, values)`, or only those at `visible` `(B, V)`."""
+        positions = resize_positions(self.positions, patches.shape[1:3]).flatten(0, 1)
+        patches = patches.flatten(1, 2)
+        if visible is not None:
+            patches, positions = gather_rows(patches, visible), F.embedding(visible, positions)
+        x = self.projection(patches) + positions
+        if self.class_token is not None:
+            x = torch.cat([self.class_token.expand(len(x), 1, -1), x], dim=1)
+        x = x + self.modality
+        return x if self.norm is None else self.norm(x)

@@ -1,0 +1,92 @@
+"""Grounding from affinities, with no parameters (appendix C)."""
+
+from collections.abc import Sequence
+
+import torch
+from mmpretrain.registry import MODELS
+from mmpretrain.structures import DataSample
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from vlc_mm.errors import InputError
+from vlc_mm.ops import decode_boxes, decode_masks, overlap_targets
+from vlc_mm.text import Tokens
+
+
+def tokens_in_span(tokens: Tokens, index: int, span: Sequence[int]) -> Tensor:
+    """Booleans `(T,)`: the tokens of text `index` that overlap the characters `span`."""
+    start, end = tokens.offsets[index].unbind(-1)
+    return (start < span[1]) & (end > span[0]) & (tokens.word_ids[index] >= 0)
+
+
+@MODELS.register_module()
+class AffinityGroundingHead(nn.Module):
+    """The loss on affinity maps, and their decoding.
+
+    Args:
+        scale: The paper's k, which multiplies cosines before the sigmoid.
+        method, step, order, tightness, activation: As in `vlc_mm.ops.decode_boxes`; `step` counts
+            pixels of the model's input.
+        mask_threshold: The active value above which a pixel belongs to the mask.
+    """
+
+    def __init__(
+        self,
+        scale: float = 2.0,
+        method: str = 'exact',
+        step: float = 4,
+        order: str = 'TLBR',
+        tightness: float = 1.0,
+        activation: str = 'minmax',
+        mask_threshold: float = 0.5,
+    ) -> None:
+        super().__init__()
+        self.scale = scale
+        self.activation = activation
+        self.mask_threshold = mask_threshold
+        self.search: dict = dict(method=method, step=step, order=order, tightness=tightness)
+        # A wrong option should stop the run now, not at the first validation.
+        self.boxes(torch.zeros(1, 1, 1), (1, 1))
+
+    def targets(
+        self, samples: Sequence[DataSample], tokens: Tokens, grid: tuple[int, int]
+    ) -> tuple[Tensor, Tensor]:
+        """Equation 8 as `(B, T, P)`, and booleans `(B, T)` that mark the annotated rows.
+
+        A sentence's box goes to [CLS], and a phrase's to each of its tokens. A row with several
+        boxes takes each patch's greatest overlap.
+        """
+        boxes, sizes, cells = [], [], []
+        length = tokens.ids.shape[1]
+        for index, sample in enumerate(samples):
+            annotations = [(box, [0]) for box in sample.get('gt_bboxes', ())]
+            phrases = zip(sample.get('phrase_bboxes', ()), sample.get('phrase_spans', ()))
+            for box, span in phrases:
+                rows = tokens_in_span(tokens, index, span).nonzero()[:, 0].tolist()
+                annotations.append((box, rows))
+            for box, rows in annotations:
+                cells += [(index * length + row, len(boxes)) for row in rows]
+                boxes.append([float(value) for value in box])
+                sizes.append([sample.ori_shape[1], sample.ori_shape[0]] * 2)
+        if not boxes:
+            raise InputError('No sample of this batch has a box. Train on annotated expressions.')
+        overlaps = overlap_targets(torch.tensor(boxes) / torch.tensor(sizes), (1, 1), grid)
+        row, box = torch.tensor(cells, dtype=torch.long).view(-1, 2).unbind(1)
+        values = overlaps.flatten(1)[box]
+        targets = values.new_zeros(len(samples) * length, grid[0] * grid[1])
+        targets.scatter_reduce_(0, row[:, None].expand_as(values), values, 'amax')
+        annotated = torch.zeros(len(targets), dtype=torch.bool).index_fill_(0, row, True)
+        return targets.unflatten(0, (-1, length)), annotated.view(-1, length)
+
+    def loss(self, affinity: Tensor, targets: Tensor, annotated: Tensor) -> Tensor:
+        """Equation 9 as a mean over the patches of the annotated rows. Shapes as in `targets`."""
+        losses = F.binary_cross_entropy_with_logits(
+            self.scale * affinity, targets.to(affinity.dtype), reduction='none'
+        )
+        return (losses.mean(dim=-1) * annotated).sum() / annotated.sum().clamp(min=1)
+
+    def boxes(self, maps: Tensor, image_size: tuple[int, int]) -> Tensor:
+        return decode_boxes(maps, image_size, activation=self.activation, **self.search)
+
+    def masks(self, maps: Tensor, image_size: tuple[int, int]) -> Tensor:
+        return decode_masks(maps, image_size, self.mask_threshold, activation=self.activation)

@@ -1,0 +1,41 @@
+"""Image-text matching (equation 5)."""
+
+from mmpretrain.registry import MODELS
+from torch import Tensor, nn
+
+from vlc_mm.errors import require_fraction
+from vlc_mm.models.heads.outcome import Outcome
+
+
+@MODELS.register_module()
+class VLCITMHead(nn.Module):
+    """Tells from [CLS] whether a pair is mismatched (class 0) or matched (class 1).
+
+    Args:
+        swap_ratio: The probability that a pair is made a mismatch.
+        pooler: Put BERT's dense layer and tanh first, as the authors' release does.
+    """
+
+    def __init__(
+        self,
+        in_channels: int,
+        swap_ratio: float = 0.5,
+        pooler: bool = False,
+        loss_weight: float = 1.0,
+    ) -> None:
+        super().__init__()
+        self.swap_ratio = require_fraction('itm_head.swap_ratio', swap_ratio)
+        self.loss_weight = loss_weight
+        self.pooler: nn.Module = nn.Identity()
+        if pooler:
+            self.pooler = nn.Sequential(nn.Linear(in_channels, in_channels), nn.Tanh())
+        self.classifier = nn.Linear(in_channels, 2)
+        nn.init.normal_(self.classifier.weight, std=0.02)
+        nn.init.zeros_(self.classifier.bias)
+
+    def forward(self, cls_states: Tensor) -> Tensor:
+        return self.classifier(self.pooler(cls_states))
+
+    def score(self, cls_states: Tensor, matched: Tensor) -> Outcome:
+        """Score [CLS] states `(B, D)` against booleans `(B,)`."""
+        return Outcome.of_classes(self(cls_states), matched.long())

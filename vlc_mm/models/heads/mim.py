@@ -1,0 +1,71 @@
+"""Masked image modelling (equation 4)."""
+
+import torch
+from mmpretrain.registry import MODELS
+from torch import Tensor, nn
+
+from vlc_mm.errors import require_fraction
+from vlc_mm.models.backbones.encoder import Encoding
+from vlc_mm.models.backbones.transformer import Transformer
+from vlc_mm.models.heads.outcome import Outcome
+from vlc_mm.ops.patches import gather_rows, patchify, resize_positions, sincos_positions
+
+
+@MODELS.register_module()
+class VLCMIMHead(nn.Module):
+    """MAE's decoder: regresses the pixels of hidden patches from the states of the visible ones.
+
+    Args:
+        mask_ratio: The share of patches that the encoder never sees.
+        norm_pix: Standardise each target patch, as the authors' release does.
+    """
+
+    positions: Tensor
+    class_position: Tensor
+
+    def __init__(
+        self,
+        in_channels: int,
+        grid: tuple[int, int],
+        patch_size: int,
+        width: int = 512,
+        depth: int = 8,
+        heads: int = 16,
+        mask_ratio: float = 0.6,
+        norm_pix: bool = False,
+        with_cp: bool = False,
+        loss_weight: float = 1.0,
+    ) -> None:
+        super().__init__()
+        self.mask_ratio = require_fraction('mim_head.mask_ratio', mask_ratio)
+        self.patch_size = patch_size
+        self.norm_pix = norm_pix
+        self.loss_weight = loss_weight
+        self.embed = nn.Linear(in_channels, width)
+        self.mask_token = nn.Parameter(torch.randn(width) * 0.02)
+        self.register_buffer('positions', sincos_positions(grid, width))
+        self.register_buffer('class_position', torch.zeros(width))
+        self.transformer = Transformer(width, depth, heads, 4 * width, with_cp=with_cp)
+        self.predict = nn.Linear(width, 3 * patch_size**2)
+
+    def forward(self, encoding: Encoding, visible: Tensor, hidden: Tensor) -> Tensor:
+        """Pixels `(B, H, values)` of the patches at `hidden` `(B, H)`."""
+        positions = resize_positions(self.positions, encoding.grid).flatten(0, 1)
+        # Attention ignores order, so the hidden patches go last instead of back in their places.
+        parts = [
+            self.embed(encoding.class_token) + self.class_position,
+            self.embed(encoding.patches) + positions[visible],
+            self.mask_token + positions[hidden],
+        ]
+        sequence = torch.cat(parts, dim=1)
+        length = sequence.shape[1]
+        rows = torch.arange(length - hidden.shape[1], length, device=hidden.device)
+        return self.predict(self.transformer(sequence, None, rows.expand_as(hidden)))
+
+    def score(self, encoding: Encoding, images: Tensor, visible: Tensor, hidden: Tensor) -> Outcome:
+        """Each image's mean squared error over its hidden pixels."""
+        target = gather_rows(patchify(images, self.patch_size).flatten(1, 2), hidden)
+        if self.norm_pix:
+            variance, mean = torch.var_mean(target, dim=-1, keepdim=True)
+            target = (target - mean) / (variance + 1e-6).sqrt()
+        return Outcome((self(encoding, visible, hidden) - target).square().mean(dim=(1, 2)))

@@ -1,0 +1,61 @@
+"""The random choices of one pretraining step, all made on the host."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from mmpretrain.structures import DataSample
+from torch import Tensor
+
+
+@dataclass(frozen=True)
+class Noise:
+    """Uniform draws, one row a sample. Masks and swaps are functions of these alone.
+
+    Attributes:
+        swap: `(B,)` decides which pairs are mismatched.
+        partner: `(B,)` picks a caption from the batch where the data set offers no false one.
+        choice, replacement: `(B, max_text_length)`, which tokens are masked and how.
+        patches, matching_patches: `(B, P)`, which patches each of the two passes hides.
+    """
+
+    swap: Tensor
+    partner: Tensor
+    choice: Tensor
+    replacement: Tensor
+    patches: Tensor
+    matching_patches: Tensor
+
+    @classmethod
+    def draw(cls, samples: Sequence[DataSample], tokens: int, patches: int, fixed: bool) -> 'Noise':
+        """With `fixed`, a sample's draws depend on its index alone, not on its batch or rank."""
+        sizes = [1, 1, tokens, tokens, patches, patches]
+        if fixed:
+            seeds = [sample.get('sample_idx', row) for row, sample in enumerate(samples)]
+            rows = [np.random.default_rng(seed).random(sum(sizes), np.float32) for seed in seeds]
+            draws = torch.from_numpy(np.stack(rows))
+        else:
+            draws = torch.rand(len(samples), sum(sizes))
+        swap, partner, *rest = draws.split(sizes, dim=1)
+        return cls(swap[:, 0], partner[:, 0], *rest)
+
+
+def _false_text(sample: DataSample, batch: Sequence[DataSample], draw: float) -> str | None:
+    if 'false_text' in sample:
+        return sample.false_text
+    image = sample.get('img_path')
+    own = {other.text for other in batch if other.get('img_path') == image}
+    others = [other.text for other in batch if other.text not in own]
+    return others[int(draw * len(others))] if others else None
+
+
+def swap_texts(samples: Sequence[DataSample], noise: Noise, ratio: float) -> tuple[list, Tensor]:
+    """Each image's text for ITM, and booleans `(B,)` that mark the pairs left matched.
+
+    Swapping the caption gives the same pairs as swapping the image, without a second decode.
+    """
+    draws = zip(samples, noise.swap.tolist(), noise.partner.tolist(), strict=True)
+    false = [_false_text(s, samples, pick) if swap < ratio else None for s, swap, pick in draws]
+    texts = [text or sample.text for text, sample in zip(false, samples, strict=True)]
+    return texts, torch.tensor([not text for text in false])

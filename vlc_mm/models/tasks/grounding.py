@@ -1,0 +1,104 @@
+"""Grounding by the affinities between tokens and patches (section 5.2.3)."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from mmpretrain.registry import MODELS
+from mmpretrain.structures import DataSample
+from torch import Tensor
+
+from vlc_mm.errors import InputError
+from vlc_mm.models.heads.grounding import AffinityGroundingHead, tokens_in_span
+from vlc_mm.models.tasks.base import VLCTask
+from vlc_mm.ops import cosine_affinity
+from vlc_mm.ops.masking import true_positions
+from vlc_mm.ops.patches import gather_rows
+from vlc_mm.ops.zoom import crop_windows, windows_around
+from vlc_mm.text import Tokens
+
+
+@MODELS.register_module()
+class VLCGrounding(VLCTask):
+    """Finds what a text refers to. The input is the whole image, stretched to the input size.
+
+    Args:
+        head: The config of an `AffinityGroundingHead`.
+        zoom: If set, predict again on a window this many times the size of the first box.
+    """
+
+    def __init__(
+        self, backbone: dict, head: dict | None = None, zoom: float | None = None, **kwargs: Any
+    ) -> None:
+        super().__init__(backbone, **kwargs)
+        if zoom is not None and (isinstance(zoom, bool) or zoom < 1):
+            raise InputError(f"zoom is {zoom}. Give the window's size in boxes, such as 2, or None.")
+        self.head = MODELS.build({'type': AffinityGroundingHead, **(head or {})})
+        self.zoom = zoom
+
+    def affinity(self, images: Tensor, tokens: Tokens, rows: Tensor) -> Tensor:
+        """Cosine maps `(B, R, rows, columns)` of the tokens at `rows` `(B, R)`."""
+        inputs = self.text_inputs(tokens.ids, tokens.mask)
+        encoding = self.backbone(images, *inputs, text_rows=self.on_device(rows))
+        return cosine_affinity(encoding.text, encoding.patches).unflatten(2, encoding.grid)
+
+    def loss(self, images: Tensor, data_samples: Sequence[DataSample]) -> dict[str, Tensor]:
+        tokens = self.tokenize([sample.text for sample in data_samples])
+        grid = self.backbone.grid_of(images.shape[-2:])
+        targets, annotated = self.head.targets(data_samples, tokens, grid)
+        rows = true_positions(annotated)
+        loss = self.head.loss(
+            self.affinity(images, tokens, rows).flatten(2),
+            self.on_device(gather_rows(targets, rows)),
+            self.on_device(annotated.gather(1, rows)),
+        )
+        return {'loss_affinity': loss}
+
+    def predict(self, images: Tensor, data_samples: Sequence[DataSample]) -> list[DataSample]:
+        """Ground each text, in the pixels of `ori_shape`.
+
+        Sets `pred_bboxes` `(1, 4)`, `pred_masks` `(1, H, W)`, `pred_score` `(1,)` (the greatest
+        cosine), `pred_affinity` `(rows, columns)` of the whole image, and `pred_phrase_bboxes`
+        `(K, 4)` where the sample has K `phrase_spans`.
+        """
+        for sample in data_samples:
+            if not sample.get('text', '').strip():
+                image = sample.get('img_path', 'an image')
+                raise InputError(f'The expression for {image} is empty. Say what to find.')
+        tokens = self.tokenize([sample.text for sample in data_samples])
+        size = (images.shape[-2], images.shape[-1])
+        extent = images.new_tensor([size[1], size[0]] * 2, dtype=torch.float32)
+        with_phrases = any(len(sample.get('phrase_spans', ())) for sample in data_samples)
+        rows = torch.arange(tokens.ids.shape[1] if with_phrases else 1).expand(len(images), -1)
+        token_maps = self.affinity(images, tokens, rows)
+
+        maps = token_maps[:, 0]
+        boxes = self.head.boxes(maps, size) / extent
+        windows = boxes.new_tensor([0, 0, 1, 1]).expand_as(boxes)
+        if self.zoom is not None:
+            windows = windows_around(boxes, self.zoom)
+            maps = self.affinity(crop_windows(images, windows), tokens, rows[:, :1])[:, 0]
+            origins, spans = windows[:, :2], windows[:, 2:] - windows[:, :2]
+            boxes = origins.repeat(1, 2) + self.head.boxes(maps, size) / extent * spans.repeat(1, 2)
+
+        for index, sample in enumerate(data_samples):
+            height, width = sample.get('ori_shape', size)[:2]
+            original = boxes.new_tensor([width, height] * 2)
+            sample.pred_bboxes = boxes[index, None] * original
+            sample.pred_score = maps[index].max()[None]
+            sample.pred_affinity = token_maps[index, 0].clone()
+            sample.pred_masks = self._mask(maps[index], windows[index] * original, height, width)
+            if len(phrase_spans := sample.get('phrase_spans', ())):
+                members = torch.stack([tokens_in_span(tokens, index, s) for s in phrase_spans])
+                weights = self.on_device(members / members.sum(dim=1, keepdim=True).clamp(min=1))
+                pooled = (weights[..., None, None] * token_maps[index]).sum(dim=1)
+                sample.pred_phrase_bboxes = self.head.boxes(pooled, size) / extent * original
+        return list(data_samples)
+
+    def _mask(self, window_map: Tensor, window: Tensor, height: int, width: int) -> Tensor:
+        left, top = window[:2].floor().long().tolist()
+        right, bottom = window[2:].ceil().long().tolist()
+        mask = window_map.new_zeros(1, height, width, dtype=torch.bool)
+        inside = mask[:, top:bottom, left:right]
+        inside[:] = self.head.masks(window_map[None], inside.shape[1:])
+        return mask

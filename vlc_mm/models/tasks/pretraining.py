@@ -1,0 +1,174 @@
+"""Pretraining with MLM, MIM and ITM (section 3.4)."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from mmpretrain.registry import MODELS
+from mmpretrain.structures import DataSample
+from torch import Tensor
+
+from vlc_mm.errors import InputError
+from vlc_mm.models.heads.outcome import Outcome
+from vlc_mm.models.tasks.base import VLCTask
+from vlc_mm.models.tasks.corruption import Noise, swap_texts
+from vlc_mm.ops.masking import choose_tokens, corrupt_tokens, split_patches, true_positions
+from vlc_mm.text import Tokens
+
+
+@MODELS.register_module()
+class VLCPretraining(VLCTask):
+    """The encoder with up to three heads. A head set to None drops its objective and its masking.
+
+    One pass over matched, masked pairs serves MLM and MIM. A second, over whole texts of which
+    some are swapped, serves ITM. Both hide patches.
+
+    Args:
+        shared_pass: Let ITM read its matched pairs from the first pass, so that the second holds
+            only the mismatched ones. Those are then masked too, or [MASK] would reveal the label.
+    """
+
+    def __init__(
+        self,
+        backbone: dict,
+        mlm_head: dict | None = None,
+        mim_head: dict | None = None,
+        itm_head: dict | None = None,
+        shared_pass: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(backbone, **kwargs)
+        if not (mlm_head or mim_head or itm_head):
+            raise InputError('The model has no objective. Set mlm_head, mim_head or itm_head.')
+        encoder = self.backbone
+
+        def build(head: dict | None, **defaults: Any) -> Any:
+            return MODELS.build({'in_channels': encoder.width, **defaults, **head}) if head else None
+
+        self.mlm_head = build(mlm_head, vocab_size=encoder.vocab_size)
+        self.mim_head = build(
+            mim_head,
+            grid=encoder.grid,
+            patch_size=encoder.patch_size,
+            with_cp=encoder.transformer.with_cp,
+        )
+        self.itm_head = build(itm_head)
+        self.shared_pass = shared_pass and bool(mlm_head or mim_head)
+
+    def loss(self, images: Tensor, data_samples: Sequence[DataSample]) -> dict[str, Tensor]:
+        outcomes, _ = self._score(images, data_samples, fixed=False)
+        logs = {}
+        for name, outcome in outcomes.items():
+            count = max(1, len(outcome.losses))  # A batch may have no masked token.
+            weight = getattr(self, f'{name}_head').loss_weight
+            logs[f'loss_{name}'] = weight * outcome.losses.sum() / count
+            if outcome.correct is not None:
+                logs[f'acc_{name}'] = outcome.correct.sum() / count
+        return logs
+
+    def predict(self, images: Tensor, data_samples: Sequence[DataSample]) -> list[DataSample]:
+        """Score each pair under masks fixed by its index.
+
+        Sets `objectives`: for 'mlm', 'mim' and 'itm', the `losses` of the pair's predictions and,
+        but for MIM, which were `correct`.
+        """
+        outcomes, masked_counts = self._score(images, data_samples, fixed=True)
+        for sample in data_samples:
+            sample.objectives = {name: {} for name in outcomes}
+        for name, outcome in outcomes.items():
+            for field, values in vars(outcome).items():
+                if values is not None:
+                    parts = values.cpu().split(masked_counts if name == 'mlm' else 1)
+                    for sample, part in zip(data_samples, parts, strict=True):
+                        sample.objectives[name][field] = part.tolist()
+        return list(data_samples)
+
+    def _score(
+        self, images: Tensor, samples: Sequence[DataSample], fixed: bool
+    ) -> tuple[dict[str, Outcome], list[int]]:
+        """Each objective's outcome, and the number of masked tokens in each text."""
+        rows, columns = self.backbone.grid_of(images.shape[-2:])
+        noise = Noise.draw(samples, self.backbone.max_text_length, rows * columns, fixed)
+        outcomes: dict[str, Outcome] = {}
+        masked_counts, cls_states = [], None
+        if self.mlm_head or self.mim_head:
+            tokens = self.tokenize([sample.text for sample in samples])
+            outcomes, chosen, cls_states = self._reconstruct(images, tokens, noise)
+            masked_counts = chosen.sum(dim=1).tolist()
+        if self.itm_head:
+            shared = cls_states if self.shared_pass else None
+            outcomes['itm'] = self._match(images, samples, noise, shared)
+        return outcomes, masked_counts
+
+    def _mask_text(self, tokens: Tokens, noise: Noise) -> tuple[Tensor, Tensor]:
+        head, tokenizer = self.mlm_head, self.tokenizer
+        if head is None:
+            return tokens.ids, torch.zeros_like(tokens.mask)
+        chosen = choose_tokens(noise.choice, tokens.word_ids, head.mask_ratio, head.whole_word)
+        ids = corrupt_tokens(
+            tokens.ids,
+            chosen,
+            noise.replacement,
+            tokenizer.mask_id,
+            len(tokenizer.vocabulary),
+            head.mask_share,
+        )
+        return ids, chosen
+
+    def _hide_patches(self, draws: Tensor) -> tuple[Tensor | None, Tensor | None]:
+        if self.mim_head is None:
+            return None, None
+        visible, hidden = split_patches(self.on_device(draws), self.mim_head.mask_ratio)
+        return visible, hidden
+
+    def _reconstruct(
+        self, images: Tensor, tokens: Tokens, noise: Noise
+    ) -> tuple[dict[str, Outcome], Tensor, Tensor]:
+        """The MLM and MIM pass: its outcomes, the masked tokens `(B, T)` and [CLS] `(B, D)`."""
+        ids, chosen = self._mask_text(tokens, noise)
+        visible, hidden = self._hide_patches(noise.patches)
+        read = chosen.clone()
+        read[:, 0] = True
+        rows = true_positions(read)
+        encoding = self.backbone(
+            images,
+            *self.text_inputs(ids, tokens.mask),
+            visible=visible,
+            text_rows=self.on_device(rows),
+            read_patches=self.mim_head is not None,
+        )
+        outcomes = {}
+        if self.mlm_head:
+            masked = self.on_device(chosen.gather(1, rows).flatten().nonzero()[:, 0])
+            states = encoding.text.flatten(0, 1).index_select(0, masked)
+            outcomes['mlm'] = self.mlm_head.score(states, self.on_device(tokens.ids[chosen]))
+        if self.mim_head:
+            outcomes['mim'] = self.mim_head.score(encoding, images, visible, hidden)
+        return outcomes, chosen, encoding.text[:, 0]
+
+    def _match(
+        self, images: Tensor, samples: Sequence[DataSample], noise: Noise, shared: Tensor | None
+    ) -> Outcome:
+        """The ITM pass. `shared` holds the first pass's [CLS] states, where they are reused."""
+        texts, matched = swap_texts(samples, noise, self.itm_head.swap_ratio)
+        tokens = self.tokenize(texts)
+        if shared is None:
+            states = self._cls_states(images, tokens.ids, tokens.mask, noise.matching_patches)
+        elif matched.all():
+            states = shared
+        else:
+            ids, _ = self._mask_text(tokens, noise)
+            swapped = (~matched).nonzero()[:, 0]
+            where = self.on_device(swapped)
+            inputs = ids[swapped], tokens.mask[swapped], noise.matching_patches[swapped]
+            states = shared.index_copy(0, where, self._cls_states(images[where], *inputs))
+        return self.itm_head.score(states, self.on_device(matched))
+
+    def _cls_states(self, images: Tensor, ids: Tensor, mask: Tensor, draws: Tensor) -> Tensor:
+        return self.backbone(
+            images,
+            *self.text_inputs(ids, mask),
+            visible=self._hide_patches(draws)[0],
+            text_rows=images.new_zeros(len(images), 1, dtype=torch.long),
+            read_patches=False,
+        ).text[:, 0]

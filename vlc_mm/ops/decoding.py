@@ -1,0 +1,107 @@
+"""From affinity maps to boxes and masks (appendix C.3)."""
+
+import math
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from vlc_mm.errors import InputError
+from vlc_mm.ops import box_search
+
+_FLOOR = 1 / (1 + math.exp(2))
+
+
+def _sigmoid(cosines: Tensor) -> Tensor:
+    return torch.sigmoid(2 * cosines)
+
+
+def _rescaled(cosines: Tensor) -> Tensor:
+    return ((_sigmoid(cosines) - _FLOOR) / (1 - 2 * _FLOOR)).clamp(0, 1)
+
+
+def _min_max(cosines: Tensor) -> Tensor:
+    values = _sigmoid(cosines)
+    values = values - values.amin(dim=(1, 2), keepdim=True)
+    return values / values.amax(dim=(1, 2), keepdim=True).clamp(min=1e-12)
+
+
+ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
+    'minmax': _min_max,
+    'rescaled': _rescaled,
+    'sigmoid': _sigmoid,
+    'relu': torch.relu,
+}
+
+
+def active_values(affinity: Tensor, size: tuple[int, int], activation: str) -> Tensor:
+    """Cosine maps turned into values in 0..1, then interpolated bilinearly to `(N, *size)`."""
+    if affinity.ndim != 3 or 0 in affinity.shape[1:]:
+        raise InputError(f'Affinity maps have shape {[*affinity.shape]}. Give (N, rows, columns).')
+    if activation not in ACTIVATIONS:
+        raise InputError(f'Unknown activation {activation!r}. Use one of {[*ACTIVATIONS]}.')
+    if not affinity.isfinite().all():
+        raise InputError('An affinity map holds NaN or infinity. Check that training converged.')
+    values = ACTIVATIONS[activation](affinity.detach().float())
+    return F.interpolate(values[:, None], size=size, mode='bilinear', align_corners=False)[:, 0]
+
+
+def _check_size(image_size: tuple[int, int]) -> None:
+    if len(image_size) != 2 or min(image_size) <= 0:
+        raise InputError(f'image_size is {image_size}. Give (height, width) in pixels.')
+
+
+def decode_boxes(
+    affinity: Tensor,
+    image_size: tuple[int, int],
+    method: str = 'exact',
+    *,
+    step: float = 4,
+    order: str = 'TLBR',
+    tightness: float = 1.0,
+    activation: str = 'minmax',
+) -> Tensor:
+    """Find the box that each affinity map highlights.
+
+    Args:
+        affinity: Cosine maps `(N, rows, columns)` in -1..1, each spanning the whole image.
+        image_size: (height, width) in pixels.
+        method: 'exact' for the criterion's global maximum, 'push' for the paper's Algorithm 1.
+        step: Pixels between candidate edges, adjusted so that whole steps span the image.
+        order: The order in which 'push' tries the top, left, bottom and right edges.
+        tightness: The weight of a box's area in the criterion. Above 1, boxes shrink.
+        activation: How cosines become the criterion's active values: 'minmax', 'rescaled',
+            'sigmoid' or 'relu'.
+
+    Returns:
+        `(N, 4)` float32 xyxy boxes in pixels, on the device of `affinity`. A flat map gives the
+        whole image.
+    """
+    _check_size(image_size)
+    if method not in ('exact', 'push'):
+        raise InputError(f"Unknown decoding method {method!r}. Use 'exact' or 'push'.")
+    if sorted(order) != sorted('TLBR'):
+        raise InputError(f"order is {order!r}. Give each of T, L, B and R once, as in 'TRBL'.")
+    if step <= 0 or tightness <= 0:
+        raise InputError(f'step is {step} and tightness is {tightness}. Both must be positive.')
+    height, width = image_size
+    rows, columns = max(1, round(height / step)), max(1, round(width / step))
+    values = active_values(affinity, (rows, columns), activation)
+    if method == 'push':
+        cells = box_search.push(values, order, tightness)
+    else:
+        cells = box_search.exact(values, tightness)
+    return cells * values.new_tensor([width, height] * 2) / values.new_tensor([columns, rows] * 2)
+
+
+def decode_masks(
+    affinity: Tensor,
+    image_size: tuple[int, int],
+    threshold: float = 0.5,
+    *,
+    activation: str = 'minmax',
+) -> Tensor:
+    """Boolean masks `(N, height, width)`: the pixels whose active value exceeds `threshold`."""
+    _check_size(image_size)
+    return active_values(affinity, (image_size[0], image_size[1]), activation) > threshold

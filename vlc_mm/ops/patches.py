@@ -1,0 +1,38 @@
+"""Cutting images into patches, and position tables over their grid."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+
+def patchify(images: Tensor, patch_size: int) -> Tensor:
+    """`(B, C, H, W)` to `(B, rows, columns, values)`, in MAE's order: row, column, channel."""
+    tiles = images.unflatten(2, (-1, patch_size)).unflatten(4, (-1, patch_size))
+    return tiles.permute(0, 2, 4, 3, 5, 1).flatten(3)
+
+
+def gather_rows(sequence: Tensor, index: Tensor) -> Tensor:
+    """Rows `index` `(B, R)` of `sequence` `(B, L, D)`."""
+    return sequence.gather(1, index[..., None].expand(-1, -1, sequence.shape[-1]))
+
+
+def resize_positions(table: Tensor, grid: tuple[int, ...]) -> Tensor:
+    """Resize a `(rows, columns, D)` table bicubically.
+
+    MAE reconstructs far better with its own table resized than with the sine-cosine one extended.
+    """
+    if table.shape[:2] == tuple(grid):
+        return table
+    planes = table.permute(2, 0, 1)[None].to(torch.promote_types(table.dtype, torch.float32))
+    resized = F.interpolate(planes, size=tuple(grid), mode='bicubic', align_corners=False)
+    return resized[0].permute(1, 2, 0).to(table.dtype)
+
+
+def sincos_positions(grid: tuple[int, int], width: int) -> Tensor:
+    """A `(rows, columns, width)` sine-cosine table, for a model that starts from no checkpoint."""
+    bands = -(-width // 4)
+    frequencies = 100.0 ** -(torch.arange(bands) / bands)
+    row, column = torch.meshgrid(torch.arange(grid[0]), torch.arange(grid[1]), indexing='ij')
+    angles = [axis[..., None] * frequencies for axis in (column, row)]
+    waves = [wave(angle) for angle in angles for wave in (torch.sin, torch.cos)]
+    return torch.cat(waves, dim=-1)[..., :width].contiguous()
