@@ -20,7 +20,9 @@ scenes = dict(
         dict(type='PackGroundingInputs'),
     ],
 )
-train_dataloader = dict(batch_size=32, num_workers=0, dataset=dict(splits='refcoco_train', **scenes))
+train_dataloader = dict(
+    batch_size=32, num_workers=0, dataset=dict(splits='refcoco_train', **scenes)
+)
 val_dataloader = dict(num_workers=0, dataset=dict(splits='refcoco_val', **scenes))
 test_dataloader = dict(num_workers=0, dataset=dict(splits='refcoco_testA', **scenes))
 

@@ -31,7 +31,9 @@ def _spread(config: Config, options: dict) -> None:
     parts = list(_nested_dicts([config.get(name) for name in LOADERS]))
     if 'data_root' in options:
         for part in parts:
-            if 'data_root' in part and part['data_root'] == config.get('data_root', part['data_root']):
+            if 'data_root' in part and part['data_root'] == config.get(
+                'data_root', part['data_root']
+            ):
                 part['data_root'] = str(options['data_root'])
     if 'image_size' in options:
         config.model.backbone.img_size = options['image_size']

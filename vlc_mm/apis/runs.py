@@ -97,7 +97,9 @@ def evaluate(
 ) -> dict[str, Any]:
     """Score `checkpoint` on the test set. `out` gets the predictions, or with 'metrics' those."""
     if out is not None and Path(out).suffix not in _OUT_SUFFIXES:
-        raise InputError(f'Cannot write {out}. End its name with one of {", ".join(_OUT_SUFFIXES)}.')
+        raise InputError(
+            f'Cannot write {out}. End its name with one of {", ".join(_OUT_SUFFIXES)}.'
+        )
     config = deepcopy(config)
     config.load_from, config.resume = str(checkpoint), False
     runner = _build_runner(config)

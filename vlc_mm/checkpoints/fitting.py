@@ -1,7 +1,7 @@
 """Fits a checkpoint to a model as it loads, and accounts for every tensor."""
 
 import re
-from collections import Counter
+from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -18,8 +18,11 @@ _ABSENT_FROM_MAE = re.compile(r'backbone\.(text_embed\.|patch_embed\.(modality|n
 
 
 def _summarise(keys: list[str]) -> str:
-    parts = Counter('.'.join(key.split('.')[:2]) for key in keys)
-    return ', '.join(part if n == 1 else f'{part} ({n})' for part, n in parts.items()) or 'nothing'
+    groups = defaultdict(list)
+    for key in keys:
+        groups['.'.join(key.split('.')[:2])].append(key)
+    names = (f'{part} ({len(k)} tensors)' if len(k) > 1 else k[0] for part, k in groups.items())
+    return ', '.join(names) or 'nothing'
 
 
 @dataclass
@@ -99,13 +102,14 @@ class FitsCheckpoints:
         """The settings that change what weights compute without changing their shapes."""
         raise NotImplementedError
 
-    def _fit_checkpoint(self, state: dict, source: str) -> State:
+    def _fit_checkpoint(self, state: dict, metadata: dict) -> State:
+        source = metadata.get('source', 'The checkpoint')
         packed = state.pop(description.KEY, None)
         stored = {str(key): value for key, value in state.items() if isinstance(value, Tensor)}
         layout = mae.recognise(stored)
         report = LoadReport(source, layout.name if layout else description.UNDESCRIBED)
         if layout:
-            stored = mae.convert(stored, layout, source)
+            stored = mae.convert(stored, layout, source, metadata.get('norm_eps'))
         elif 'patch_embed.modality' in stored:
             stored = {f'backbone.{key}': value for key, value in stored.items()}
         elif 'backbone.patch_embed.modality' not in stored:
@@ -136,7 +140,7 @@ class FitsCheckpoints:
 
     def _load_from_state_dict(self, state: dict, prefix: str, metadata: dict, *rest: Any) -> None:
         if prefix == '':
-            fitted = self._fit_checkpoint(state, metadata.get('source', 'The checkpoint'))
+            fitted = self._fit_checkpoint(state, metadata)
             state.clear()
             state.update(fitted)
         super()._load_from_state_dict(state, prefix, metadata, *rest)  # type: ignore[misc]

@@ -26,6 +26,7 @@ class Layout:
     marker: str
     prefixes: dict[str, str]
     layers: dict[str, str]
+    norm_eps: float = 1e-6
 
 
 _HEAD = {
@@ -33,7 +34,7 @@ _HEAD = {
     'mask_token': 'mim_head.mask_token',
     'decoder_pos_embed': 'mim_head.positions',
     'decoder_pred': 'mim_head.predict',
-    'decoder_(blocks|layers)': _DECODER + 'blocks',
+    'decoder_(blocks|layers|encoder.layer)': _DECODER + 'blocks',
     'decoder_norm': _DECODER + 'norm',
 }
 LAYOUTS = (
@@ -85,6 +86,7 @@ LAYOUTS = (
             'layernorm_before': 'norm1',
             'layernorm_after': 'norm2',
         },
+        norm_eps=1e-12,
     ),
 )
 
@@ -119,8 +121,12 @@ def _split_table(table: Tensor, source: str) -> tuple[Tensor, Tensor]:
     return table[0, 0], table[0, 1:].unflatten(0, (side, side))
 
 
-def convert(state: State, layout: Layout, source: str) -> State:
+def convert(state: State, layout: Layout, source: str, norm_eps: float | None) -> State:
+    """`norm_eps` is the one that the source's config states, if it has a config."""
     state = {_rename(key, layout): value for key, value in state.items()}
+    for stack in (_ENCODER, _DECODER):
+        if f'{stack}norm.weight' in state:
+            state[f'{stack}norm_eps'] = torch.tensor(norm_eps or layout.norm_eps)
     for key in [key for key in state if '.query.' in key]:
         parts = [key.replace('.query.', f'.{part}.') for part in ('query', 'key', 'value')]
         if all(part in state for part in parts):

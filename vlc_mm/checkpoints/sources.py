@@ -1,14 +1,15 @@
 """Where a checkpoint comes from: a file, a folder, a URL, or a model's name."""
 
+import json
 import re
 from collections import OrderedDict
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from mmengine.runner.checkpoint import CheckpointLoader
 from safetensors import SafetensorError
 from safetensors.torch import load_file
-from torch import Tensor
 
 from vlc_mm.compat.checkpoint_loading import download
 from vlc_mm.compat.pickles import load_pickle
@@ -28,7 +29,10 @@ def _from_hub(name: str) -> Path:
     failures = []
     for filename in _HUB_FILES:
         try:
-            return Path(hf_hub_download(name, filename))
+            weights = hf_hub_download(name, filename)
+            with suppress(Exception):
+                hf_hub_download(name, 'config.json')  # It lands beside the weights.
+            return Path(weights)
         except Exception as error:  # The client's errors share no base class across versions.
             failures.append(error)
     raise InputError(
@@ -79,25 +83,34 @@ def _read(path: Path, map_location: Any) -> Any:
         raise InputError(f'{path} is cut short or damaged ({error}). Copy it again.') from error
 
 
-def _with_source(state: dict, source: str) -> OrderedDict:
-    """Note the source where torch hands it to the model, whose messages can then name it."""
+def _stated_norm_eps(path: Path) -> float | None:
+    if path.name in _HUB_FILES:
+        with suppress(OSError, ValueError, KeyError):
+            return float(json.loads(path.with_name('config.json').read_text())['layer_norm_eps'])
+    return None
+
+
+def _with_metadata(state: dict, **facts: Any) -> OrderedDict:
+    """Note `facts` where torch hands them to the model as it loads."""
     tagged: Any = OrderedDict(state)
     tagged._metadata = OrderedDict(getattr(state, '_metadata', {}))
-    tagged._metadata[''] = {**tagged._metadata.get('', {}), 'source': source}
+    tagged._metadata[''] = {**tagged._metadata.get('', {}), **facts}
     return tagged
 
 
 def read_checkpoint(source: str, map_location: Any = 'cpu') -> dict:
     """Read `source` without running any of its code."""
-    checkpoint = _read(locate(str(source)), map_location)
+    path = locate(str(source))
+    checkpoint = _read(path, map_location)
+    facts = dict(source=source, norm_eps=_stated_norm_eps(path))
     if not isinstance(checkpoint, dict):
         raise InputError(f'{source} holds a {type(checkpoint).__name__}, not weights. {_CHOICES}')
     if isinstance(checkpoint.get('model'), dict) and 'pos_embed' in checkpoint['model']:
         checkpoint = {'state_dict': checkpoint['model']}  # Meta's MAE files.
     if isinstance(checkpoint.get('state_dict'), dict):
-        checkpoint['state_dict'] = _with_source(checkpoint['state_dict'], source)
-    elif checkpoint and all(isinstance(value, Tensor) for value in checkpoint.values()):
-        checkpoint = _with_source(checkpoint, source)
+        checkpoint['state_dict'] = _with_metadata(checkpoint['state_dict'], **facts)
+    else:
+        checkpoint = _with_metadata(checkpoint, **facts)
     if isinstance(checkpoint.get('meta'), dict):
         # `Runner.resume` would execute this text, which only MMCV 1.x wrote.
         checkpoint['meta'].pop('config', None)

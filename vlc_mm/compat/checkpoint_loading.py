@@ -1,4 +1,4 @@
-"""MMEngine calls a bare `torch.load`: that refuses its own files from 2.6 on, and is unsafe before."""
+"""MMEngine's bare `torch.load` refuses its own files from torch 2.6 on, and is unsafe before."""
 
 import hashlib
 from pathlib import Path

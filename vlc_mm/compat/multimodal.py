@@ -1,4 +1,4 @@
-"""MMPretrain's BLIP and OFA need names that transformers removed; importing them breaks all models."""
+"""MMPretrain's BLIP and OFA need names that transformers removed, which breaks all its models."""
 
 from importlib import import_module
 

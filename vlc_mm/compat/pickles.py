@@ -11,6 +11,7 @@ from mmengine.logging import HistoryBuffer
 
 from vlc_mm.errors import InputError
 
+_STATISTICS = ('min', 'max', 'current', 'mean')
 _ALLOWED = {
     'builtins': {'set', 'frozenset', 'list', 'dict', 'tuple', 'int', 'float', 'complex', 'slice'},
     '_codecs': {'encode'},
@@ -25,9 +26,11 @@ _ALLOWED = {
     'torch': {'Size', 'device'},
     'torch._utils': {'_rebuild_tensor', '_rebuild_tensor_v2', '_rebuild_parameter'},
     'mmengine.config.config': {'ConfigDict'},
-    'mmengine.logging.history_buffer': {'HistoryBuffer'},
+    'mmengine.logging.history_buffer': {
+        'HistoryBuffer',
+        *(f'HistoryBuffer.{s}' for s in _STATISTICS),
+    },
 }
-_STATISTICS = ('min', 'max', 'current', 'mean')
 
 
 class _RefusedError(pickle.UnpicklingError):
@@ -42,7 +45,7 @@ def _history_statistic(owner: object, name: str) -> Any:
 
 
 def _trusted_by_user(module: str, name: str) -> bool:
-    trusted = getattr(torch.serialization, 'get_safe_globals', list)()
+    trusted: list = getattr(torch.serialization, 'get_safe_globals', list)()
     return any(
         isinstance(item, type) and (item.__module__, item.__qualname__) == (module, name)
         for item in trusted

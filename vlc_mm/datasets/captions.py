@@ -24,7 +24,7 @@ class ImageCaptionDataset(FileDataset):
     def load_data_list(self) -> list[dict]:
         self.require_files()
         root = self.image_root
-        records = [
+        records: list[dict] = [
             {'img_path': os.path.normpath(os.path.join(root, pair.image)), 'text': pair.text}
             for pair in read_captions(self.ann_file)
         ]
@@ -32,7 +32,7 @@ class ImageCaptionDataset(FileDataset):
             raise InputError(f'{self.ann_file} holds no captions. Check that it is the right file.')
         if not any(os.path.isfile(record['img_path']) for record in records[:100]):
             raise self.missing(f'The image {records[0]["img_path"]} does not exist')
-        captions = defaultdict(list)
+        captions: dict[str, list[str]] = defaultdict(list)
         for record in records:
             record['true_texts'] = captions[record['img_path']]
             record['true_texts'].append(record['text'])

@@ -19,6 +19,11 @@ _OVERSHOOT_PIXELS = 2.0
 
 
 def _inside(box: Box, size: tuple[int, int], expression: Expression) -> list[float]:
+    if max(box) <= 1 < min(size):
+        raise InputError(
+            f'{expression.where}: the box lies within one pixel, so it seems to be in fractions of '
+            'the image. Give [x, y, width, height] in pixels.'
+        )
     limits = [size[1], size[0]] * 2
     clipped = [min(max(value, 0.0), limit) for value, limit in zip(box, limits, strict=True)]
     overshoot = max(abs(a - b) for a, b in zip(box, clipped, strict=True))
@@ -41,7 +46,11 @@ class GroundingDataset(FileDataset):
     """
 
     def __init__(
-        self, ann_file: str = '', split: str | None = None, shuffle_text: bool = False, **kwargs: Any
+        self,
+        ann_file: str = '',
+        split: str | None = None,
+        shuffle_text: bool = False,
+        **kwargs: Any,
     ) -> None:
         self.split = split
         self.shuffle_text = shuffle_text
@@ -68,6 +77,7 @@ class GroundingDataset(FileDataset):
             for record, index in zip(records, order, strict=True):
                 record.update(text=texts[index])
                 record.pop('phrase_spans', None)
+                record.pop('phrase_bboxes', None)
         return records
 
     def _size(self, path: str, expression: Expression) -> tuple[int, int]:

@@ -56,9 +56,9 @@ class RefCOCOGrounding(GroundingDataset):
 
     def expected_layout(self) -> str:
         return (
-            f'the photos in {self.image_root}/ and, in {self.data_root}, either refcoco/, refcoco+/ '
-            'and refcocog/ (each with instances.json and refs(unc).p, or refs(umd).p for refcocog), '
-            "or MDETR's mdetr_annotations/finetune_refcoco_train.json and the like, "
+            f'the photos in {self.image_root}/ and, in {self.data_root}, either refcoco/, '
+            'refcoco+/ and refcocog/ (each with instances.json and refs(unc).p, or refs(umd).p for '
+            "refcocog), or MDETR's mdetr_annotations/finetune_refcoco_train.json and the like, "
             "or TransVG's unc/unc_train.pth and the like"
         )
 
@@ -104,7 +104,7 @@ def _without_photos(
         _warn(f'Absent, so their photos cannot be left out of training: {", ".join(absent)}.')
     photos = {Path(e.image).name for expressions in held_out.values() for e in expressions}
     kept: dict[str, list[Expression]] = {name: [] for name in training}
-    dropped = []
+    dropped: list[Expression] = []
     for name, expressions in training.items():
         for expression in expressions:
             (dropped if Path(expression.image).name in photos else kept[name]).append(expression)

@@ -4,9 +4,16 @@ from mmpretrain.registry import OPTIM_WRAPPERS
 
 from vlc_mm.compat.amp import MixedPrecisionOptimWrapper
 from vlc_mm.engine.loop import UpdateTrainLoop
+from vlc_mm.engine.optimizer import FusedAdamW
 from vlc_mm.engine.progress import ProgressBarHook
 from vlc_mm.engine.schedule import WarmupLinearLR
 
 OPTIM_WRAPPERS.register_module(module=MixedPrecisionOptimWrapper)
 
-__all__ = ['MixedPrecisionOptimWrapper', 'ProgressBarHook', 'UpdateTrainLoop', 'WarmupLinearLR']
+__all__ = [
+    'FusedAdamW',
+    'MixedPrecisionOptimWrapper',
+    'ProgressBarHook',
+    'UpdateTrainLoop',
+    'WarmupLinearLR',
+]

@@ -60,7 +60,9 @@ class UpdateTrainLoop(IterBasedTrainLoop):
         if global_batch_size is None:
             global_batch_size = most_at_once * runner.world_size
         self.global_batch_size = global_batch_size
-        self.batch_size, self.steps = split_batch(global_batch_size, most_at_once, runner.world_size)
+        self.batch_size, self.steps = split_batch(
+            global_batch_size, most_at_once, runner.world_size
+        )
         loader = {key: value for key, value in dataloader.items() if key != 'drop_last'}
         loader.update(batch_size=self.batch_size, batch_sampler={'type': EndlessBatchSampler})
         # The parent's constructor would start the workers before the resume position is known.

@@ -39,7 +39,9 @@ def _box_accuracy(results: list[dict]) -> float:
     for index, result in enumerate(results):
         left, top, right, bottom = result['truth']
         images.append(dict(id=index, dataset_name='refcoco'))
-        annotations.append(dict(id=index, image_id=index, bbox=[left, top, right - left, bottom - top]))
+        annotations.append(
+            dict(id=index, image_id=index, bbox=[left, top, right - left, bottom - top])
+        )
         predictions.append(dict(img_id=index, bboxes=np.array([result['box']])))
     with TemporaryDirectory() as folder, _silenced():
         file = Path(folder, 'expressions.json')
@@ -70,9 +72,13 @@ class GroundingMetric(GatheredMetric):
             if sample.get('segmentation'):
                 predicted = sample['pred_masks']
                 size = (predicted.shape[1], predicted.shape[2])
-                truth = decode_segmentation(sample['segmentation'], size, sample.get('img_path', ''))
+                truth = decode_segmentation(
+                    sample['segmentation'], size, sample.get('img_path', '')
+                )
                 masks = BitmapMasks(truth[None], *size)
-                self._masks.process({}, [dict(pred_instances=dict(masks=predicted), gt_masks=masks)])
+                self._masks.process(
+                    {}, [dict(pred_instances=dict(masks=predicted), gt_masks=masks)]
+                )
                 result['overlap'] = [float(value) for value in self._masks.results.pop()]
             self.results.append(result)
 
@@ -94,13 +100,15 @@ class GroundingMetric(GatheredMetric):
             print_log(message, logger='current', level=logging.WARNING)
         metrics = self._scores(results)
         if len(splits) > 1:
-            metrics.update({f'{s}/{k}': v for s, scores in by_split.items() for k, v in scores.items()})
+            metrics.update(
+                {f'{s}/{k}': v for s, scores in by_split.items() for k, v in scores.items()}
+            )
         return metrics
 
 
 def _table(by_split: dict[str, dict[str, float]], splits: dict[str, list]) -> str:
     columns = ('box_accuracy', 'mask_ciou', 'mask_miou')
-    rows = [('split', 'expressions', *columns)]
+    rows: list[tuple[str, ...]] = [('split', 'expressions', *columns)]
     for name, scores in by_split.items():
         cells = (f'{scores[column]:.4f}' if column in scores else '-' for column in columns)
         rows.append((name, str(len(splits[name])), *cells))

@@ -11,7 +11,7 @@ from vlc_mm.evaluation.base import GatheredMetric
 
 @METRICS.register_module()
 class PretrainingMetric(GatheredMetric):
-    """`mlm_loss`, `mim_loss` and `itm_loss` before weighting, and `mlm_accuracy`, `itm_accuracy`."""
+    """The unweighted `mlm_loss`, `mim_loss` and `itm_loss`; `mlm_accuracy` and `itm_accuracy`."""
 
     def process(self, data_batch: Any, data_samples: Sequence[dict]) -> None:
         self.results.extend(sample['objectives'] for sample in data_samples)

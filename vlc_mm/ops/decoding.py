@@ -24,7 +24,9 @@ def _rescaled(cosines: Tensor) -> Tensor:
 def _min_max(cosines: Tensor) -> Tensor:
     values = _sigmoid(cosines)
     values = values - values.amin(dim=(1, 2), keepdim=True)
-    return values / values.amax(dim=(1, 2), keepdim=True).clamp(min=1e-12)
+    span = values.amax(dim=(1, 2), keepdim=True)
+    # Stretching a flat map would only magnify the rounding errors of the interpolation.
+    return torch.where(span > 1e-6, values / span, 0.0)
 
 
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
@@ -36,15 +38,16 @@ ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
 
 
 def active_values(affinity: Tensor, size: tuple[int, int], activation: str) -> Tensor:
-    """Cosine maps turned into values in 0..1, then interpolated bilinearly to `(N, *size)`."""
+    """Cosine maps interpolated bilinearly to `(N, *size)`, then turned into values in 0..1."""
     if affinity.ndim != 3 or 0 in affinity.shape[1:]:
         raise InputError(f'Affinity maps have shape {[*affinity.shape]}. Give (N, rows, columns).')
     if activation not in ACTIVATIONS:
         raise InputError(f'Unknown activation {activation!r}. Use one of {[*ACTIVATIONS]}.')
     if not affinity.isfinite().all():
         raise InputError('An affinity map holds NaN or infinity. Check that training converged.')
-    values = ACTIVATIONS[activation](affinity.detach().float())
-    return F.interpolate(values[:, None], size=size, mode='bilinear', align_corners=False)[:, 0]
+    # In this order the sigmoid sharpens the edges that the interpolation blurs.
+    planes = affinity.detach().float()[:, None]
+    return ACTIVATIONS[activation](F.interpolate(planes, size=size, mode='bilinear')[:, 0])
 
 
 def _check_size(image_size: tuple[int, int]) -> None:

@@ -25,7 +25,9 @@ def _draw(photo_axes: Axes, map_axes: Axes, sample: Mapping[str, Any]) -> None:
     map_axes.set_title(f'affinity, {affinity.min():.2f} to {affinity.max():.2f}', fontsize=9)
     for key, label, colour, style in _BOXES:
         for left, top, right, bottom in sample.get(key, ()):
-            frame = dict(fill=False, edgecolor=colour, linestyle=style, linewidth=2, label=label)
+            frame: dict = dict(
+                fill=False, edgecolor=colour, linestyle=style, linewidth=2, label=label
+            )
             photo_axes.add_patch(Rectangle((left, top), right - left, bottom - top, **frame))
 
 

@@ -31,7 +31,11 @@ class GroundingVisualizationHook(Hook):
         self.wait_time = wait_time
 
     def after_test_iter(
-        self, runner: Runner, batch_idx: int, data_batch: Any = None, outputs: Sequence | None = None
+        self,
+        runner: Runner,
+        batch_idx: int,
+        data_batch: Any = None,
+        outputs: Sequence | None = None,
     ) -> None:
         for sample in outputs if self.enable and outputs else ():
             if sample.sample_idx % self.interval:

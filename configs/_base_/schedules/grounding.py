@@ -7,7 +7,7 @@ test_cfg = dict()
 optim_wrapper = dict(
     type='MixedPrecisionOptimWrapper',
     dtype='auto',
-    optimizer=dict(type='AdamW', lr=5e-4, weight_decay=0.01, betas=(0.9, 0.98), fused=True),
+    optimizer=dict(type='FusedAdamW', lr=5e-4, weight_decay=0.01, betas=(0.9, 0.98)),
     constructor='LearningRateDecayOptimWrapperConstructor',
     paramwise_cfg=dict(layer_decay_rate=0.5, flat_decay_mult=0.0),
 )

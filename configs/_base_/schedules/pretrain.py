@@ -8,7 +8,7 @@ optim_wrapper = dict(
     type='MixedPrecisionOptimWrapper',
     dtype='auto',
     # The betas, and no decay on biases and norms, come from the authors' release.
-    optimizer=dict(type='AdamW', lr=1e-4, weight_decay=0.01, betas=(0.9, 0.98), fused=True),
+    optimizer=dict(type='FusedAdamW', lr=1e-4, weight_decay=0.01, betas=(0.9, 0.98)),
     paramwise_cfg=dict(flat_decay_mult=0.0),
 )
 param_scheduler = dict(type='WarmupLinearLR', warmup=0.1, by_epoch=False)

@@ -32,10 +32,12 @@ def read_expressions(file: str | Path, split: str | None = None) -> list[Express
     if suffix == '.p':
         splits = read_refs(path)
         if split is None or split not in splits:
-            raise InputError(f'{path} has no split {split!r}. Set split to one of {sorted(splits)}.')
+            raise InputError(
+                f'{path} has no split {split!r}. Set split to one of {sorted(splits)}.'
+            )
         return splits[split]
     if split is not None:
-        raise InputError(f"{path} holds one split only. Remove split={split!r} from the config.")
+        raise InputError(f'{path} holds one split only. Remove split={split!r} from the config.')
     if suffix in _JSON_LINES:
         return list(read_expression_rows(path))
     if suffix == '.json':

@@ -44,7 +44,9 @@ def read_json(path: Path) -> Any:
     try:
         return json.loads(''.join(_lines(path)))
     except json.JSONDecodeError as error:
-        remedy = 'Name it .jsonl if it holds one object a line' if 'Extra' in error.msg else 'Mend it'
+        remedy = (
+            'Name it .jsonl if it holds one object a line' if 'Extra' in error.msg else 'Mend it'
+        )
         raise InputError(
             f'{path}, line {error.lineno} is not valid JSON ({error.msg}). {remedy}.'
         ) from error
@@ -72,7 +74,9 @@ def _find_header(
 ) -> tuple[int, str, list[str]]:
     for number, line in enumerate(islice(_lines(path), _LINES_ABOVE_HEADER), 1):
         for delimiter in _DELIMITERS:
-            cells = next(csv.reader([line[:10_000]], delimiter=delimiter, skipinitialspace=True), [])
+            cells = next(
+                csv.reader([line[:10_000]], delimiter=delimiter, skipinitialspace=True), []
+            )
             if is_header(names := [normal_name(cell) for cell in cells]):
                 return number, delimiter, names
     raise InputError(f'{path} has no header that names its columns. Start it with: {example}')

@@ -55,7 +55,9 @@ def expressions(target: Shape, shapes: list[Shape], random: Random) -> list[str]
     landmarks = [s for s in shapes if [o.colour for o in shapes].count(s.colour) == 1]
     related = [
         f'the {text} {relation} the {landmark.colour} {landmark.kind}'
-        for (text, rivals), landmark, relation in product(descriptions.items(), landmarks, RELATIONS)
+        for (text, rivals), landmark, relation in product(
+            descriptions.items(), landmarks, RELATIONS
+        )
         if RELATIONS[relation](target, landmark)
         and all(RELATIONS[_OPPOSITES[relation]](rival, landmark) for rival in rivals)
     ]

@@ -13,11 +13,13 @@ COLOURS = {
     'blue': (55, 90, 240),
     'yellow': (240, 220, 50),
     'purple': (185, 65, 215),
+    'orange': (240, 135, 30),
+    'cyan': (60, 215, 225),
     'white': (240, 240, 240),
 }
-SIZES = {'small': (14, 17), 'large': (23, 27)}
+SIZES = {'small': (15, 17), 'large': (24, 27)}
 # Outlines in a unit square.
-OUTLINES = {
+OUTLINES: dict[str, list[tuple[float, float]]] = {
     'square': [(0, 0), (1, 0), (1, 1), (0, 1)],
     'circle': [
         (0.5 + math.cos(step * math.pi / 10) / 2, 0.5 + math.sin(step * math.pi / 10) / 2)
@@ -40,7 +42,9 @@ class Shape:
 
     @property
     def outline(self) -> list[tuple[float, float]]:
-        return [(self.left + x * self.side, self.top + y * self.side) for x, y in OUTLINES[self.kind]]
+        return [
+            (self.left + x * self.side, self.top + y * self.side) for x, y in OUTLINES[self.kind]
+        ]
 
     def gap_to(self, other: 'Shape', axis: str) -> int:
         """Pixels from this shape's far edge to the other's near edge, along 'left' or 'top'."""

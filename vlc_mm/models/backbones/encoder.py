@@ -17,7 +17,7 @@ from vlc_mm.models.backbones.transformer import Transformer
 from vlc_mm.ops.patches import patchify
 
 ARCHITECTURES = {
-    'tiny': dict(width=64, depth=4, heads=4, mlp_width=128),
+    'tiny': dict(width=64, depth=4, heads=2, mlp_width=128),
     'base': dict(width=768, depth=12, heads=12, mlp_width=3072),
     'large': dict(width=1024, depth=24, heads=16, mlp_width=4096),
 }

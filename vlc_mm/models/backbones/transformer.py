@@ -1,5 +1,7 @@
 """The pre-norm transformer that the encoder and the MIM decoder share."""
 
+from typing import Any
+
 import torch
 from mmcv.cnn.bricks import DropPath
 from torch import Tensor, nn
@@ -55,7 +57,12 @@ class Block(nn.Module):
 
 
 class Transformer(nn.Module):
-    """Blocks and a final LayerNorm. The drop-path rate rises linearly with depth."""
+    """Blocks and a final LayerNorm. The drop-path rate rises linearly with depth.
+
+    LayerNorm's epsilon travels with the weights, because MAE's layouts disagree on it.
+    """
+
+    norm_eps: Tensor
 
     def __init__(
         self,
@@ -73,6 +80,15 @@ class Transformer(nn.Module):
         self.blocks = nn.ModuleList(Block(width, heads, mlp_width, rate) for rate in rates)
         self.norm = nn.LayerNorm(width, eps=NORM_EPS)
         self.with_cp = with_cp
+        self.register_buffer('norm_eps', torch.tensor(NORM_EPS))
+
+    def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
+        super()._load_from_state_dict(*args, **kwargs)
+        state, prefix = args[:2]
+        if (eps := state.get(f'{prefix}norm_eps')) is not None:
+            for layer in self.modules():
+                if isinstance(layer, nn.LayerNorm):
+                    layer.eps = float(eps)
 
     def forward(self, x: Tensor, key_mask: Tensor | None, rows: Tensor | None) -> Tensor:
         """Transform `x` `(B, L, D)`, attending only where `key_mask` `(B, L)` is true.

@@ -46,7 +46,7 @@ class AffinityGroundingHead(nn.Module):
         self.mask_threshold = mask_threshold
         self.search: dict = dict(method=method, step=step, order=order, tightness=tightness)
         # A wrong option should stop the run now, not at the first validation.
-        self.boxes(torch.zeros(1, 1, 1), (1, 1))
+        self.boxes(torch.zeros(1, 1, 1, device='cpu'), (1, 1))
 
     def targets(
         self, samples: Sequence[DataSample], tokens: Tokens, grid: tuple[int, int]
@@ -56,12 +56,13 @@ class AffinityGroundingHead(nn.Module):
         A sentence's box goes to [CLS], and a phrase's to each of its tokens. A row with several
         boxes takes each patch's greatest overlap.
         """
-        boxes, sizes, cells = [], [], []
+        boxes: list[list[float]] = []
+        sizes, cells = [], []
         length = tokens.ids.shape[1]
         for index, sample in enumerate(samples):
             annotations = [(box, [0]) for box in sample.get('gt_bboxes', ())]
-            phrases = zip(sample.get('phrase_bboxes', ()), sample.get('phrase_spans', ()))
-            for box, span in phrases:
+            spans = sample.get('phrase_spans', ())
+            for box, span in zip(sample.get('phrase_bboxes', ()), spans, strict=True):
                 rows = tokens_in_span(tokens, index, span).nonzero()[:, 0].tolist()
                 annotations.append((box, rows))
             for box, rows in annotations:

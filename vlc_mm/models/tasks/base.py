@@ -84,7 +84,9 @@ class VLCTask(FitsCheckpoints, BaseModel):
             tokens = self.tokenize([sample.text for sample in data_samples])
             return self.backbone(images, *self.text_inputs(tokens.ids, tokens.mask))
         if mode not in ('loss', 'predict') or data_samples is None:
-            raise InputError(f"mode is {mode!r}. Use 'tensor', or 'loss' or 'predict' with samples.")
+            raise InputError(
+                f"mode is {mode!r}. Use 'tensor', or 'loss' or 'predict' with samples."
+            )
         return getattr(self, mode)(images, data_samples)
 
     def get_layer_depth(self, param_name: str) -> tuple[int, int]:

@@ -32,7 +32,9 @@ class VLCGrounding(VLCTask):
     ) -> None:
         super().__init__(backbone, **kwargs)
         if zoom is not None and (isinstance(zoom, bool) or zoom < 1):
-            raise InputError(f"zoom is {zoom}. Give the window's size in boxes, such as 2, or None.")
+            raise InputError(
+                f"zoom is {zoom}. Give the window's size in boxes, such as 2, or None."
+            )
         self.head = MODELS.build({'type': AffinityGroundingHead, **(head or {})})
         self.zoom = zoom
 

@@ -43,7 +43,9 @@ class VLCPretraining(VLCTask):
         encoder = self.backbone
 
         def build(head: dict | None, **defaults: Any) -> Any:
-            return MODELS.build({'in_channels': encoder.width, **defaults, **head}) if head else None
+            return (
+                MODELS.build({'in_channels': encoder.width, **defaults, **head}) if head else None
+            )
 
         self.mlm_head = build(mlm_head, vocab_size=encoder.vocab_size)
         self.mim_head = build(

@@ -1,0 +1,27 @@
+# Grounding on a small set of your own, in JSON Lines, with no caption pretraining.
+# The settings were chosen on a held-out part of the training photos in docs/results.md.
+_base_ = './vlc_base_grounding_refcoco.py'
+
+data_root = 'data/grounding'
+
+# The paper's fresh LayerNorm would disturb MAE's features, and so short a run cannot repair them.
+model = dict(backbone=dict(embedding='release'))
+
+own = dict(_delete_=True, type='GroundingDataset', data_root=data_root)
+train_dataloader = dict(dataset=dict(ann_file='train.jsonl', pipeline=_base_.train_pipeline, **own))
+val_dataloader = dict(
+    dataset=dict(ann_file='val.jsonl', test_mode=True, pipeline=_base_.test_pipeline, **own)
+)
+test_dataloader = val_dataloader
+
+train_cfg = dict(global_batch_size=16, max_epochs=8, val_interval=1000)
+# The text embeddings are new, so they get a higher rate instead of layer decay's lowest.
+optim_wrapper = dict(
+    optimizer=dict(lr=1e-4),
+    clip_grad=dict(max_norm=1.0),
+    constructor='DefaultOptimWrapperConstructor',
+    paramwise_cfg=dict(
+        _delete_=True, flat_decay_mult=0.0, custom_keys={'text_embed': dict(lr_mult=10.0)}
+    ),
+)
+auto_scale_lr = dict(base_batch_size=train_cfg['global_batch_size'])

@@ -1,0 +1,102 @@
+import json
+
+import mmengine
+import pytest
+import torch
+from PIL import Image
+from pycocotools import mask as coco_mask
+from torchvision.ops import box_iou
+
+from tests.support import GROUNDING, PRETRAIN, ROOT, as_flags, python, scene_options
+from vlc_mm.cli import main
+
+
+@pytest.fixture(scope='module')
+def quickstart(tmp_path_factory):
+    folder = tmp_path_factory.mktemp('quickstart')
+    assert main(['quickstart', '--work-dir', str(folder), '--scale', '0.4']) == 0
+    return folder
+
+
+def test_the_quick_start_learns_and_generalises(quickstart):
+    metrics = json.loads((quickstart / 'metrics.json').read_text())
+    assert set(metrics) == {'box_accuracy', 'mask_miou', 'itm_accuracy', 'mlm_accuracy'}
+    # Picking one of the shapes at random scores about a third.
+    assert metrics['box_accuracy'] > 0.7
+    assert metrics['mask_miou'] > 0.45
+    assert metrics['itm_accuracy'] > 0.7
+    assert metrics['mlm_accuracy'] > 0.5
+    assert Image.open(quickstart / 'predictions.png').width > 1000
+
+
+def test_its_files_serve_the_test_tool(quickstart, tmp_path):
+    out, pictures = tmp_path / 'new/predictions.pkl', tmp_path / 'pictures'
+    printed = python(
+        ROOT / 'tools/test.py', quickstart / 'grounding.py', quickstart / 'grounding.pth',
+        '--work-dir', tmp_path, '--out', out, '--show-dir', pictures, '--interval', 400,
+        '--cfg-options', 'model.tokenizer=absent.txt', HF_HUB_OFFLINE='1',
+    ).stdout  # fmt: skip
+    predictions = mmengine.load(out)
+    boxes = (torch.tensor([p[key][0] for p in predictions]) for key in ('pred_bboxes', 'gt_bboxes'))
+    accuracy = (box_iou(*boxes).diag() >= 0.5).double().mean().item()
+    assert accuracy == pytest.approx(mmengine.load(quickstart / 'metrics.json')['box_accuracy'])
+    assert f'box_accuracy: {accuracy:.4f}' in printed
+    assert coco_mask.decode(predictions[0]['pred_masks'][0]).shape == (64, 64)
+    assert len(list(pictures.iterdir())) == -(-len(predictions) // 400)
+
+
+def test_metrics_file_in_half_precision(quickstart, tmp_path):
+    arguments = [str(quickstart / 'grounding.py'), str(quickstart / 'grounding.pth'), '--amp']
+    out = ['--out', str(tmp_path / 'scores.json'), '--out-item', 'metrics']
+    assert main(['test', *arguments, *out, '--work-dir', str(tmp_path)]) == 0
+    half, full = mmengine.load(tmp_path / 'scores.json'), mmengine.load(quickstart / 'metrics.json')
+    assert 0 < abs(half['mask_miou'] - full['mask_miou']) < 0.02
+
+
+def test_one_command_starts_and_then_resumes(scenes, tmp_path, capsys):
+    def train(updates):
+        options = scene_options(scenes, **{'train_cfg.max_iters': updates})
+        flags = ['--resume', '--amp', '--no-validate', '--work-dir', str(tmp_path)]
+        assert main(['train', PRETRAIN, *flags, *as_flags(options)]) == 0
+        return sorted(tmp_path.glob('*/*.log'))[-1].read_text()
+
+    assert 'bfloat16' in train(2)
+    assert 'resumed epoch: 0, iter: 2' in train(3)
+    assert (tmp_path / 'iter_3.pth').exists()
+
+
+@pytest.mark.parametrize(
+    ('arguments', 'message'),
+    [
+        ('test {q}/grounding.py {q}/pretrain.pth', 'holds VLCPretraining weights'),
+        ('test {q}/pretrain.py {q}/grounding.pth', 'holds VLCGrounding weights'),
+        ('test {q}/grounding.py {q}/absent.pth', 'absent.pth does not exist'),
+        ('test {q}/grounding.py {q}/metrics.json', 'not a pickle'),
+        ('test {q}/absent.py {q}/grounding.pth', 'absent.py cannot be read'),
+        ('test {q}/grounding.py {q}/grounding.pth --out a.csv', '.json'),
+        ('test {q}/pretrain.py {q}/pretrain.pth --show-dir x', 'nothing to draw'),
+        (
+            'test {q}/grounding.py {q}/grounding.pth '
+            '--cfg-options test_dataloader.dataset.splits=dev',
+            "no split 'dev'",
+        ),
+        ('train {q}/grounding.py --resume {q}/grounding.pth', 'no training state'),
+        ('train {q}/grounding.py --cfg-options data_root=nowhere', 'refs(unc).p'),
+        ('train {q}/grounding.py --cfg-options data_root', 'KEY=VALUE'),
+    ],
+)
+def test_a_mistake_gets_one_line_and_status_2(quickstart, tmp_path, capsys, arguments, message):
+    assert main([*arguments.format(q=quickstart).split(), '--work-dir', str(tmp_path)]) == 2
+    [line] = capsys.readouterr().err.splitlines()
+    assert message in line
+
+
+def test_an_error_in_a_loader_worker_is_one_line_too(tmp_path, capsys):
+    from vlc_mm.datasets.scenes import write_scenes
+
+    write_scenes(tmp_path, {'train': 2, 'val': 1})
+    next((tmp_path / 'train2014').glob('*00.jpg')).write_text('not a photo')
+    options = scene_options(tmp_path, **{'load_from': None, 'train_dataloader.num_workers': 1})
+    assert main(['train', GROUNDING, '--work-dir', str(tmp_path), *as_flags(options)]) == 2
+    [line] = capsys.readouterr().err.splitlines()
+    assert line.startswith(f'error: The image {tmp_path}')

@@ -1,0 +1,97 @@
+import pytest
+import torch
+from mmengine.config import Config
+from mmengine.registry import DefaultScope
+from mmpretrain.registry import DATASETS, MODELS, OPTIM_WRAPPERS
+
+from tests.support import python
+from vlc_mm import InputError
+from vlc_mm.compat import amp, compiled_ops
+
+
+def test_importing_the_package_loads_no_torch():
+    python('-c', 'import sys, vlc_mm.cli; assert not {"torch", "mmengine"} & set(sys.modules)')
+
+
+@pytest.mark.parametrize(
+    'imports',
+    ['import vlc_mm', 'import mmengine.runner, mmpretrain, mmcv, vlc_mm'],
+    ids=['ours first', 'ours last'],
+)
+def test_openmmlab_imports_in_either_order(imports):
+    python('-c', f'{imports}; import mmpretrain.models, mmdet.evaluation, mmdet.models')
+
+
+def test_multimodal_data_sets_survive_the_switch():
+    assert DATASETS.get('COCOCaption').__module__.startswith('mmpretrain.datasets')
+
+
+def test_a_compiled_op_explains_itself():
+    from mmcv.ops import nms
+
+    with pytest.raises(RuntimeError, match=r'`nms` is compiled.*full build'):
+        nms(torch.tensor([[0.0, 0, 1, 1]]), torch.ones(1), 0.5)
+
+
+def test_a_compiled_mmcv_is_left_alone(monkeypatch):
+    from mmcv.utils import ext_loader
+
+    monkeypatch.setattr(ext_loader, 'load_ext', 'the real loader')
+    monkeypatch.setattr(compiled_ops, 'find_spec', lambda name: object())
+    compiled_ops.apply()
+    assert ext_loader.load_ext == 'the real loader'
+
+
+def test_bases_from_packages_resolve_and_build(tmp_path):
+    file = tmp_path / 'mine.py'
+    file.write_text("_base_ = ['vlc_mm::vlc/vlc_tiny_pretrain_scenes.py']")
+    config = Config.fromfile(file)
+    assert config.model._scope_ == 'vlc_mm'
+    assert MODELS.build(config.model).backbone.width == 64
+    assert DefaultScope.get_current_instance().scope_name == 'mmpretrain'
+    file.write_text("_base_ = ['mmpretrain::_base_/models/resnet18.py']")
+    assert Config.fromfile(file).model.backbone.depth == 18
+
+
+def test_missing_libgl_names_the_remedy(tmp_path):
+    (tmp_path / 'cv2.py').write_text("raise ImportError('libGL.so.1: cannot open shared object')")
+    done = python('-m', 'vlc_mm', 'quickstart', check=False, cwd=tmp_path)
+    assert done.returncode == 2
+    assert 'opencv-python-headless' in done.stderr
+    assert 'Traceback' not in done.stderr
+
+
+@pytest.mark.parametrize('wrapper_type', ['AmpOptimWrapper', 'MixedPrecisionOptimWrapper'])
+def test_amp_steps_in_bf16(wrapper_type):
+    layer = torch.nn.Linear(4, 1)
+    before = layer.bias.item()
+    optimizer = torch.optim.SGD(layer.parameters(), lr=0.5)
+    wrapper = OPTIM_WRAPPERS.build(dict(type=wrapper_type, optimizer=optimizer, dtype='bfloat16'))
+    if wrapper.device_type != 'cpu':
+        pytest.skip('this is the bridge for CPUs')
+    with wrapper.optim_context(layer):
+        output = layer(torch.ones(1, 4))
+    wrapper.update_params(output.float().sum())
+    assert output.dtype == torch.bfloat16
+    assert layer.bias.item() == pytest.approx(before - 0.5)
+
+
+@pytest.mark.parametrize(
+    ('asked', 'device', 'native', 'expected'),
+    [
+        ('auto', 'cpu', False, torch.float32),
+        ('auto', 'cpu', True, torch.bfloat16),
+        (None, 'cpu', False, torch.bfloat16),
+        ('auto', 'cuda', False, torch.float16),
+        ('auto', 'cuda', True, torch.bfloat16),
+        ('float32', 'cuda', True, torch.float32),
+    ],
+)
+def test_precision_follows_the_device(monkeypatch, asked, device, native, expected):
+    monkeypatch.setattr(amp, '_has_native_bf16', lambda device: native)
+    assert amp._choose_dtype(asked, device) == expected
+
+
+def test_unknown_precision():
+    with pytest.raises(InputError, match='bfloat16'):
+        amp._choose_dtype('bf16', 'cpu')

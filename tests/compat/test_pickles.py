@@ -1,0 +1,71 @@
+import argparse
+import pickle
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from mmengine.logging import HistoryBuffer
+
+from vlc_mm import InputError
+from vlc_mm.compat.pickles import load_pickle
+
+
+class Calls:
+    def __init__(self, function, *arguments):
+        self.call = function, arguments
+
+    def __reduce__(self):
+        return self.call
+
+
+WRITERS = {
+    'pickle 2': lambda value, path: path.write_bytes(pickle.dumps(value, 2)),
+    'pickle 5': lambda value, path: path.write_bytes(pickle.dumps(value, 5)),
+    'torch': torch.save,
+    'old torch': lambda value, path: torch.save(value, path, _use_new_zipfile_serialization=False),
+}
+
+
+@pytest.mark.parametrize('write', WRITERS.values(), ids=WRITERS)
+def test_code_never_runs(tmp_path, write):
+    marker, file = tmp_path / 'marker', tmp_path / 'file.pth'
+    for payload in (Calls(open, str(marker), 'w'), Calls(Path.touch, marker)):
+        write({'weights': payload}, file)
+        with pytest.raises(InputError, match=r'file\.pth holds .*could run code'):
+            load_pickle(file)
+        assert not marker.exists()
+
+
+@pytest.mark.parametrize('write', WRITERS.values(), ids=WRITERS)
+def test_plain_data_loads(tmp_path, write):
+    value = dict(
+        args=argparse.Namespace(lr=0.1), array=np.arange(3), log=HistoryBuffer([1.0, 3.0], [1, 1])
+    )
+    write(value, tmp_path / 'file')
+    loaded = load_pickle(tmp_path / 'file')
+    assert (loaded['args'].lr, loaded['array'].tolist(), loaded['log'].mean()) == (
+        0.1,
+        [0, 1, 2],
+        2,
+    )
+
+
+def test_python_2_strings(tmp_path):
+    (tmp_path / 'refs.p').write_bytes(b"(lp0\nS'caf\\xc3\\xa9'\np1\na.")
+    assert load_pickle(tmp_path / 'refs.p') == ['café']
+
+
+def test_torchscript_is_refused(tmp_path):
+    torch.jit.trace(torch.nn.Linear(1, 1), torch.ones(1)).save(str(tmp_path / 'script.pt'))
+    with pytest.raises(InputError, match='TorchScript'):
+        load_pickle(tmp_path / 'script.pt')
+
+
+@pytest.mark.parametrize('kept', [0, 10, 700])
+def test_a_cut_file_is_named(tmp_path, kept):
+    file = tmp_path / 'cut.pth'
+    torch.save({'weight': torch.ones(500)}, file)
+    file.write_bytes(file.read_bytes()[:kept])
+    with pytest.raises(InputError, match=r'cut\.pth'):
+        load_pickle(file)

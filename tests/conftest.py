@@ -1,0 +1,32 @@
+import pytest
+from hypothesis import settings
+from mmengine.registry import init_default_scope
+from mmengine.runner import set_random_seed
+
+import vlc_mm.registry  # noqa: F401
+from tests.support import ROOT
+from vlc_mm.datasets.scenes import write_scenes
+
+settings.register_profile('seeded', derandomize=True, deadline=None, max_examples=40)
+settings.load_profile('seeded')
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    set_random_seed(0)
+    init_default_scope('mmpretrain')
+
+
+@pytest.fixture(scope='session')
+def real_data():
+    folder = ROOT.parent / 'shared' / 'data'
+    if not folder.is_dir():
+        pytest.skip('the samples of real data are not beside this checkout')
+    return folder
+
+
+@pytest.fixture(scope='session')
+def scenes(tmp_path_factory):
+    root = tmp_path_factory.mktemp('scenes')
+    write_scenes(root, {'train': 24, 'val': 5, 'testA': 7})
+    return root

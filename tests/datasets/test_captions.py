@@ -1,0 +1,92 @@
+import json
+
+import pytest
+from PIL import Image
+
+from tests.support import write_lines
+from vlc_mm import InputError
+from vlc_mm.datasets import ImageCaptionDataset
+from vlc_mm.datasets.readers import Caption, read_captions
+
+EXPECTED = [Caption('x/a.jpg', 'A café, "open"'), Caption('b.jpg', 'Two dogs')]
+CSV = 'image,caption\nx/a.jpg,"A café, ""open"""\nb.jpg,Two dogs\n'
+SPELLINGS = {
+    'plain': CSV.encode(),
+    'BOM and CRLF': CSV.replace('\n', '\r\n').encode('utf-8-sig'),
+    'UTF-16': CSV.encode('utf-16'),
+    'title and blank rows': ('My captions\n\n' + CSV.replace('\nb', '\n,\n\nb')).encode(),
+    'Windows paths': CSV.replace('/', '\\').encode(),
+    'semicolons': 'Text;File Name\n"A café, ""open""";x/a.jpg\nTwo dogs;b.jpg'.encode(),
+    'tabs': 'image\tcaption\nx/a.jpg\tA café, "open"\nb.jpg\tTwo dogs\n'.encode(),
+}
+
+
+@pytest.mark.parametrize('content', SPELLINGS.values(), ids=SPELLINGS)
+def test_tables_read_the_same(tmp_path, content):
+    (tmp_path / 'pairs.csv').write_bytes(content)
+    assert list(read_captions(tmp_path / 'pairs.csv')) == EXPECTED
+
+
+def test_json_lines_with_one_caption_or_several(tmp_path):
+    rows = [dict(image='a.jpg', caption=['one', 'two']), dict(Image='b.jpg', text='three')]
+    pairs = read_captions(write_lines(tmp_path / 'pairs.jsonl', rows))
+    assert [(p.image, p.text) for p in pairs] == [
+        ('a.jpg', 'one'),
+        ('a.jpg', 'two'),
+        ('b.jpg', 'three'),
+    ]
+
+
+@pytest.mark.parametrize(
+    ('name', 'content', 'message'),
+    [
+        ('a.csv', b'image,caption\na.jpg,one\nb.jpg,\n', 'line 3: the text is empty'),
+        ('a.csv', b'image,caption\na.jpg,one, two\n', 'line 2 has 3 fields.*quotes'),
+        ('a.csv', b'image,caption\na.jpg,"one\nb.jpg,two\n', 'line 2 has a stray quotation'),
+        ('a.csv', b'image,caption\na.jpg,caf\xe9\n', 'line 2 is not UTF-8'),
+        ('a.csv', b'a.jpg,one\n', 'no header'),
+        ('a.csv', b'file,path,caption\na,b,c\n', 'has both'),
+        ('a.jsonl', b'{"image": "a", "text": "b"}\n{"image"\n', 'line 2 is not valid JSON'),
+        ('a.jsonl', b'{"text": "b"}', 'line 1 has no "image"'),
+        ('a.json', b'{"a": 1}\n{"a": 2}', r'\.jsonl'),
+        ('a.json', b'[]', 'as in COCO'),
+        ('a.json', b'{"images": [], "annotations": [{"id": 7, "image_id": 1}]}', 'annotation 7'),
+        ('a.xlsx', b'', 'unknown suffix'),
+    ],
+)
+def test_bad_files_name_the_record(tmp_path, name, content, message):
+    (tmp_path / name).write_bytes(content)
+    with pytest.raises(InputError, match=f'{name}.*{message}'):
+        list(read_captions(tmp_path / name))
+
+
+def test_cocos_real_file(real_data):
+    root, file = real_data / 'coco-tiny', 'annotations/captions_val2017.json'
+    data = ImageCaptionDataset(file, str(root), 'val2017')
+    coco = json.loads((root / file).read_text())
+    names = {image['id']: image['file_name'] for image in coco['images']}
+    expected = [
+        (str(root / 'val2017' / names[a['image_id']]), a['caption'].strip())
+        for a in coco['annotations']
+    ]
+    assert [(data[i]['img_path'], data[i]['text']) for i in range(len(data))] == expected
+
+
+@pytest.mark.parametrize('test_mode', [False, True])
+def test_a_false_text_is_never_true_of_the_image(tmp_path, test_mode):
+    Image.new('RGB', (4, 4)).save(tmp_path / 'a.jpg')
+    captions = {'a.jpg': ['a1', 'shared'], './a.jpg': ['a2'], 'b.jpg': ['b1', 'b2', 'shared']}
+    rows = [dict(image=image, caption=texts) for image, texts in captions.items()]
+    data = ImageCaptionDataset(write_lines(tmp_path / 'pairs.jsonl', rows), test_mode=test_mode)
+    for index in range(len(data)):
+        drawn = {data[index]['false_text'] for _ in range(40)}
+        assert drawn <= ({'b1', 'b2'} if index < 3 else {'a1', 'a2'})
+        assert len(drawn) == (1 if test_mode else 2)
+
+
+def test_missing_files_name_the_layout(tmp_path):
+    with pytest.raises(InputError, match=r'data root .*nowhere.*captions\.json.*nowhere/train2017'):
+        ImageCaptionDataset('captions.json', str(tmp_path / 'nowhere'), 'train2017')
+    (tmp_path / 'pairs.jsonl').write_text(json.dumps(dict(image='a.jpg', caption='x')))
+    with pytest.raises(InputError, match=r'a\.jpg does not exist'):
+        ImageCaptionDataset('pairs.jsonl', str(tmp_path))

@@ -1,0 +1,158 @@
+import itertools
+import json
+
+import pytest
+import torch
+from mmengine.dataset import DefaultSampler, InfiniteSampler
+from mmengine.optim import OptimWrapper
+
+from tests.support import GROUNDING, PRETRAIN, ROOT, as_flags, python, scene_options
+from vlc_mm import InputError
+from vlc_mm.apis import evaluate, load_config, train
+from vlc_mm.checkpoints import read_checkpoint
+from vlc_mm.compat.batch_stream import EndlessBatchSampler
+from vlc_mm.datasets import LoadPhoto
+from vlc_mm.engine import WarmupLinearLR
+from vlc_mm.engine.loop import split_batch
+
+# SGD, because Adam would hide a wrongly scaled gradient.
+SHORT = {
+    'load_from': None,
+    'train_cfg.max_iters': 4,
+    'train_cfg.global_batch_size': 8,
+    'train_dataloader.sampler.seed': 1,
+    'default_hooks.checkpoint.interval': 2,
+    'default_hooks.logger.interval': 1,
+    'randomness.diff_rank_seed': False,
+}
+SGD = dict(_delete_=True, type='SGD', lr=0.5, momentum=0.9)
+
+
+def run(scenes, folder, resume=None, **options):
+    merged = {**SHORT, 'optim_wrapper.optimizer': SGD, 'work_dir': str(folder), **options}
+    return train(load_config(GROUNDING, scene_options(scenes, **merged)), resume)
+
+
+def weights(folder, update=4):
+    return dict(read_checkpoint(str(folder / f'iter_{update}.pth'))['state_dict'])
+
+
+def logged(folder):
+    file = sorted(folder.glob('*/vis_data/scalars.json'))[-1]
+    return [json.loads(line) for line in file.read_text().splitlines()]
+
+
+@pytest.fixture(scope='module')
+def whole(scenes, tmp_path_factory):
+    folder = tmp_path_factory.mktemp('whole')
+    run(scenes, folder)
+    return folder
+
+
+def test_accumulating_changes_neither_updates_nor_schedule(scenes, whole, tmp_path):
+    runner = run(scenes, tmp_path, **{'train_dataloader.batch_size': 3})
+    assert (runner.train_loop.batch_size, runner.train_loop.steps) == (2, 4)
+    torch.testing.assert_close(weights(tmp_path), weights(whole))
+    ours, theirs = (
+        [(r['lr'], r['loss']) for r in logged(f) if 'lr' in r] for f in (tmp_path, whole)
+    )
+    assert [rate for rate, _ in ours] == [0.5, 0.375, 0.25, 0.125]
+    torch.testing.assert_close(ours, theirs, atol=1e-6, rtol=0)
+    key = 'backbone.transformer.blocks.0.qkv.weight'
+    assert (weights(whole, 2)[key] - weights(whole)[key]).abs().max() > 1e-4
+
+
+def test_resuming_ends_the_same_and_decodes_no_past_photo(scenes, whole, tmp_path, monkeypatch):
+    loads, transform = [], LoadPhoto.transform
+    monkeypatch.setattr(LoadPhoto, 'transform', lambda *a: loads.append(1) or transform(*a))
+    no_validation = dict(val_cfg=None, val_dataloader=None, val_evaluator=None)
+    run(scenes, tmp_path, str(whole / 'iter_2.pth'), **no_validation)
+    torch.testing.assert_close(weights(tmp_path), weights(whole), atol=0, rtol=0)
+    assert len(loads) == 2 * 8
+
+
+def test_a_resumed_run_can_be_made_longer(scenes, whole, tmp_path):
+    run(scenes, tmp_path, str(whole / 'iter_4.pth'), **{'train_cfg.max_iters': 5})
+    assert [row['lr'] for row in logged(tmp_path) if 'lr' in row] == [pytest.approx(0.1)]
+
+
+def test_two_cpu_ranks_equal_one(scenes, whole, tmp_path):
+    torchrun = (
+        '-m',
+        'torch.distributed.run',
+        '--standalone',
+        '--local-addr=127.0.0.1',
+        '--nproc-per-node=2',
+    )
+    config, options = whole / 'vlc_tiny_grounding_scenes.py', {'train_dataloader.batch_size': 2}
+    launch = ('--launcher', 'pytorch', '--work-dir', tmp_path, *as_flags(options))
+    python(*torchrun, ROOT / 'tools/train.py', config, *launch, CUDA_VISIBLE_DEVICES='')
+    torch.testing.assert_close(weights(tmp_path), weights(whole))
+    scores = evaluate(
+        load_config(
+            config,
+            {'work_dir': str(tmp_path / 'one'), 'test_dataloader.dataset.splits': 'refcoco_val'},
+        ),
+        tmp_path / 'iter_4.pth',
+    )
+    assert {key: logged(tmp_path)[-1][key] for key in scores} == pytest.approx(scores, abs=1e-4)
+
+
+def test_validation_logs_each_loss_with_fixed_masks(scenes, tmp_path):
+    options = {**SHORT, 'work_dir': str(tmp_path), 'train_cfg.val_interval': 2}
+    config = load_config(PRETRAIN, scene_options(scenes, **options))
+    train(config)
+    last = logged(tmp_path)[-1]
+    config.test_dataloader = {**config.val_dataloader, 'batch_size': 4}
+    config.randomness.seed = 5
+    scores = evaluate(config, tmp_path / 'iter_4.pth')
+    assert set(scores) == {'mlm_loss', 'mlm_accuracy', 'mim_loss', 'itm_loss', 'itm_accuracy'}
+    assert {key: last[key] for key in scores} == pytest.approx(scores, abs=1e-5)
+
+
+def test_epochs_become_updates_and_the_rate_scales_with_the_global_batch(scenes, tmp_path):
+    options = {
+        'train_cfg.max_iters': None,
+        'train_cfg.max_epochs': 0.5,
+        'train_dataloader.batch_size': 2,
+        'auto_scale_lr': dict(enable=True, base_batch_size=32),
+    }
+    runner = run(scenes, tmp_path, **options)
+    assert runner.iter == -(-len(runner.train_dataloader.dataset) // 16)
+    assert logged(tmp_path)[0]['lr'] == pytest.approx(0.5 * 8 / 32)
+
+
+def test_batches_that_cannot_be_formed(scenes, tmp_path):
+    assert split_batch(4096, 48, 8) == (32, 16)
+    assert split_batch(16, 32, 4) == (4, 1)
+    with pytest.raises(InputError, match='4096 does not divide among 6 ranks'):
+        split_batch(4096, 32, 6)
+    with pytest.raises(InputError, match='global_batch_size'):
+        run(scenes, tmp_path, **{'optim_wrapper.accumulative_counts': 3})
+
+
+@pytest.mark.parametrize('sampler_type', [DefaultSampler, InfiniteSampler])
+def test_skipping_equals_reading(sampler_type):
+    def batches(skipped, count):
+        stream = EndlessBatchSampler(sampler_type(range(10), seed=0), 4)
+        stream.skipped = skipped
+        return list(itertools.islice(stream, count))
+
+    read = batches(0, 10)
+    epochs = torch.tensor(read).view(4, 10)
+    assert (epochs.sort().values == torch.arange(10)).all()
+    assert len(epochs.unique(dim=0)) == 4
+    assert all(batches(skipped, 2) == read[skipped : skipped + 2] for skipped in range(8))
+
+
+def test_the_schedule_is_transformers_linear_one():
+    from transformers import get_linear_schedule_with_warmup
+
+    optimizers = [torch.optim.SGD([torch.zeros(1)], lr=1e-4) for _ in range(2)]
+    ours = WarmupLinearLR(OptimWrapper(optimizers[0]), 0.1, end=200, by_epoch=False)
+    rate = get_linear_schedule_with_warmup(optimizers[1], 20, 200).lr_lambdas[0]
+    for update in range(200):
+        # Theirs spends the first update at a rate of zero, so ours warms up one update ahead.
+        assert ours.get_last_value() == [pytest.approx(1e-4 * rate(update + (update < 20)))]
+        ours.optimizer.step()
+        ours.step()

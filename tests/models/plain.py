@@ -1,0 +1,112 @@
+"""The paper's equations, one pair at a time, with nothing padded, skipped or shared."""
+
+import torch
+from torch.nn import functional as F
+
+
+def norm(x, layer):
+    centred = x - x.mean(-1, keepdim=True)
+    return centred / (centred.square().mean(-1, keepdim=True) + layer.eps).sqrt() * layer.weight + (
+        layer.bias
+    )
+
+
+def transformer(x, stack):
+    for block in stack.blocks:
+        query, key, value = block.qkv(norm(x, block.norm1)).chunk(3, -1)
+        heads = [
+            (q @ k.T / q.shape[1] ** 0.5).softmax(-1) @ v
+            for q, k, v in zip(
+                *(t.chunk(block.heads, -1) for t in (query, key, value)), strict=True
+            )
+        ]
+        x = x + block.proj(torch.cat(heads, -1))
+        x = x + block.fc2(F.gelu(block.fc1(norm(x, block.norm2))))
+    return norm(x, stack.norm)
+
+
+def patches_of(image, side):
+    corners = [
+        (y, x) for y in range(0, image.shape[1], side) for x in range(0, image.shape[2], side)
+    ]
+    return torch.stack(
+        [image[:, y : y + side, x : x + side].permute(1, 2, 0).flatten() for y, x in corners]
+    )
+
+
+def encode(encoder, image, ids, visible=None):
+    """The states of the text, of MAE's class token if any, and of the visible patches."""
+    text, vision = encoder.text_embed, encoder.patch_embed
+    w = text.words[ids] + text.positions[: len(ids)]
+    v = vision.projection(patches_of(image, encoder.patch_size)) + vision.positions.flatten(0, 1)
+    v = v if visible is None else v[visible]
+    count = len(v)
+    if encoder.embedding == 'paper':
+        w, v = norm(w + text.modality, text.norm), norm(v + vision.modality, vision.norm)
+    else:
+        w = norm(w, text.norm) + text.modality
+        v = torch.cat([vision.class_token[None], v]) + vision.modality
+    states = transformer(torch.cat([w, v]), encoder.transformer)
+    return states[: len(ids)], states[len(ids) : -count], states[-count:]
+
+
+def reconstruction_error(head, image, class_token, states, visible):
+    target = patches_of(image, head.patch_size)
+    if head.norm_pix:
+        target = (target - target.mean(1, True)) / (target.var(1, keepdim=True) + 1e-6).sqrt()
+    seen = dict(zip(visible, head.embed(states), strict=True))
+    x = torch.stack([seen.get(index, head.mask_token) for index in range(len(target))])
+    x = torch.cat([head.embed(class_token) + head.class_position, x + head.positions.flatten(0, 1)])
+    pixels = head.predict(transformer(x, head.transformer))[len(class_token) :]
+    hidden = [index for index in range(len(target)) if index not in seen]
+    return (pixels - target)[hidden].square().mean()
+
+
+def pretraining_losses(model, images, samples, noise):
+    mlm, mim, itm = model.mlm_head, model.mim_head, model.itm_head
+    terms = {'mlm': [], 'mim': [], 'itm': []}
+
+    def tokenize(text, row, masked):
+        tokens = model.tokenizer([text], 40)
+        ids, words = tokens.ids[0].tolist(), tokens.word_ids[0].tolist()
+        chosen = [
+            at
+            for at, word in enumerate(words)
+            if masked and mlm and word >= 0
+            if noise.choice[row, word if mlm.whole_word else at] < mlm.mask_ratio
+        ]
+        inputs = [model.tokenizer.mask_id if at in chosen else id_ for at, id_ in enumerate(ids)]
+        return inputs, ids, chosen
+
+    def visible_patches(draws):
+        kept = int(len(draws) * (1 - mim.mask_ratio)) if mim else len(draws)
+        return sorted(draws.argsort()[:kept].tolist())
+
+    for row, (image, sample) in enumerate(zip(images, samples, strict=True)):
+        inputs, ids, chosen = tokenize(sample.text, row, masked=True)
+        visible = visible_patches(noise.patches[row])
+        text, class_token, patches = encode(model.backbone, image, inputs, visible)
+        if mlm:
+            log_p = mlm.classifier(mlm.transform(text)).log_softmax(-1)
+            terms['mlm'] += [-log_p[at, ids[at]] for at in chosen]
+        if mim:
+            terms['mim'].append(reconstruction_error(mim, image, class_token, patches, visible))
+        if itm:
+            matched = bool(noise.swap[row] >= 0.5)
+            if not (matched and model.shared_pass):
+                caption = sample.text if matched else sample.false_text
+                inputs = tokenize(caption, row, masked=model.shared_pass)[0]
+                visible = visible_patches(noise.matching_patches[row])
+                text = encode(model.backbone, image, inputs, visible)[0]
+            terms['itm'].append(-itm.classifier(itm.pooler(text[0])).log_softmax(-1)[int(matched)])
+    return {
+        f'loss_{name}': getattr(model, f'{name}_head').loss_weight * torch.stack(values).mean()
+        for name, values in terms.items()
+        if values
+    }
+
+
+def gradients(model, loss):
+    """Fails if a parameter goes unused, as DDP would."""
+    names, parameters = zip(*model.named_parameters(), strict=True)
+    return dict(zip(names, torch.autograd.grad(loss, parameters), strict=True))

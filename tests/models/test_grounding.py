@@ -1,0 +1,82 @@
+import numpy as np
+import pytest
+import torch
+from torchvision.ops import box_iou
+
+from tests.models import plain
+from tests.support import sample, small_model
+from vlc_mm import InputError
+from vlc_mm.ops import decode_boxes
+
+
+def pixel_overlap(box, size):
+    pixels = torch.zeros(1, *size, dtype=torch.float64)
+    pixels[:, box[1] : box[3], box[0] : box[2]] = 1
+    return torch.nn.functional.adaptive_avg_pool2d(pixels, (3, 4)).flatten()
+
+
+def test_loss_and_gradients_equal_the_equations():
+    model = small_model('VLCGrounding').double()
+    images = torch.randn(3, 3, 24, 32, dtype=torch.float64)
+    a, b, c = [3, 5, 40, 31], [50, 0, 64, 48], [0, 20, 30, 48]
+    phrases = dict(phrase_spans=[[2, 10], [14, 17], [14, 17]], phrase_bboxes=np.array([a, b, c]))
+    samples = [
+        sample('the cat', size=(96, 64), gt_bboxes=np.array([a])),
+        sample('a red cats on mat', size=(48, 64), **phrases),
+        sample('dog', size=(48, 64), gt_bboxes=[c], phrase_spans=[[0, 3]], phrase_bboxes=[b]),
+    ]
+    # [CLS] a red cat ##s on mat: only the rows named here are supervised.
+    boxes_by_row = [{0: [a]}, {2: [a], 3: [a], 4: [a], 6: [b, c]}, {0: [c], 1: [b]}]
+    terms = []
+    for image, each, rows in zip(images, samples, boxes_by_row, strict=True):
+        text, _, patches = plain.encode(model.backbone, image, model.tokenize([each.text]).ids[0])
+        for row, boxes in rows.items():
+            target = torch.stack([pixel_overlap(box, each.ori_shape) for box in boxes]).amax(0)
+            p = torch.sigmoid(2 * torch.cosine_similarity(text[row, None], patches))
+            terms.append(-(target * p.log() + (1 - target) * (1 - p).log()))
+    expected, loss = torch.cat(terms).mean(), model.loss(images, samples)['loss_affinity']
+    torch.testing.assert_close(loss, expected, atol=1e-7, rtol=0)
+    torch.testing.assert_close(
+        plain.gradients(model, loss), plain.gradients(model, expected), atol=1e-7, rtol=0
+    )
+    assert not list(model.head.parameters())
+
+
+@torch.no_grad()
+def test_predictions_are_in_the_original_pixels():
+    model, image = small_model('VLCGrounding').eval(), torch.randn(1, 3, 24, 32)
+    [result] = model.predict(image, [sample('a red cat', size=(240, 64), phrase_spans=[[2, 9]])])
+    text, _, patches = plain.encode(model.backbone, image[0], model.tokenize(['a red cat']).ids[0])
+    maps = torch.cosine_similarity(text[:, None], patches, dim=-1).view(-1, 3, 4)
+    boxes = decode_boxes(torch.stack([maps[0], maps[2:4].mean(0)]), (24, 32)) * torch.tensor(
+        [2, 10] * 2
+    )
+    torch.testing.assert_close(result.pred_affinity, maps[0])
+    torch.testing.assert_close(torch.cat([result.pred_bboxes, result.pred_phrase_bboxes]), boxes)
+    assert result.pred_masks.shape == (1, 240, 64)
+
+
+def test_zooming_sharpens_what_a_perfect_model_finds():
+    image = torch.zeros(1, 3, 96, 128)
+    image[..., 59:77, 83:108] = 1
+    truth = torch.zeros(192, 256, dtype=torch.bool)
+    truth[118:154, 166:216] = True
+    scores = []
+    for zoom in (None, 2):
+        model = small_model('VLCGrounding', zoom=zoom, head=dict(step=1))
+        model.affinity = lambda images, *_: (
+            2 * torch.nn.functional.avg_pool2d(images[:, :1], 16) - 1
+        )
+        [result] = model.predict(image, [sample('cat', size=(192, 256))])
+        mask = result.pred_masks[0]
+        box = box_iou(result.pred_bboxes, torch.tensor([[166.0, 118, 216, 154]])).item()
+        scores.append(np.array([box, (mask & truth).sum() / (mask | truth).sum()]))
+    assert (scores[1] > scores[0] + 0.05).all()
+    assert (scores[1] > 0.8).all()
+
+
+def test_bad_input():
+    with pytest.raises(InputError, match=r'0\.jpg is empty'):
+        small_model('VLCGrounding').predict(torch.zeros(1, 3, 24, 32), [sample(' ')])
+    with pytest.raises(InputError, match='decoding method'):
+        small_model('VLCGrounding', head=dict(method='best'))

@@ -1,0 +1,125 @@
+import pytest
+import torch
+from torch.utils.flop_counter import FlopCounterMode
+
+from tests.models import plain
+from tests.support import HEADS, sample, small_model
+from vlc_mm import InputError
+from vlc_mm.models.tasks.corruption import Noise, swap_texts
+
+TEXTS = ['a red cat', 'the blue dogs playing on the left mat', 'cats', 'a dog on a mat', 'red mats']
+
+
+def batch():
+    samples = [sample(text, i, false_text=TEXTS[i - 1]) for i, text in enumerate(TEXTS)]
+    return torch.randn(len(samples), 3, 24, 32), samples
+
+
+def head(name, **options):
+    return {name: {**HEADS[name], **options}}
+
+
+VARIANTS = {
+    'paper': {},
+    'shared pass': dict(shared_pass=True),
+    'release': dict(
+        backbone=dict(embedding='release'),
+        **head('mlm_head', whole_word=True, transform=True),
+        **head('mim_head', norm_pix=True),
+        **head('itm_head', pooler=True),
+    ),
+    'checkpointed': dict(backbone=dict(with_cp=True)),
+    'reweighted': {**head('mim_head', loss_weight=0.25), **head('itm_head', loss_weight=3.0)},
+    'no MIM': dict(mim_head=None),
+    'no MLM': dict(mlm_head=None, shared_pass=True),
+    'no ITM': dict(itm_head=None),
+    'ITM alone': dict(mlm_head=None, mim_head=None),
+}
+
+
+@pytest.mark.parametrize('options', VARIANTS.values(), ids=VARIANTS)
+def test_fast_path_equals_the_equations(options):
+    model = small_model(**options).double()
+    images, samples = batch()
+    torch.manual_seed(3)
+    noise = Noise.draw(samples, 40, 12, fixed=False)
+    assert 0 < (noise.swap < 0.5).sum() < len(samples)
+    torch.manual_seed(3)
+    fast = {k: v for k, v in model.loss(images.double(), samples).items() if 'loss' in k}
+    expected = plain.pretraining_losses(model, images.double(), samples, noise)
+    torch.testing.assert_close(fast, expected, atol=1e-10, rtol=0)
+    torch.testing.assert_close(
+        plain.gradients(model, sum(fast.values())),
+        plain.gradients(model, sum(expected.values())),
+        atol=1e-10,
+        rtol=0,
+    )
+
+
+@pytest.mark.parametrize('shared_pass', [False, True])
+def test_bf16_stays_close_to_fp32(shared_pass):
+    model, (images, samples), results = small_model(shared_pass=shared_pass), batch(), []
+    for enabled in (False, True):
+        torch.manual_seed(3)
+        with torch.autocast('cpu', torch.bfloat16, enabled):
+            loss = model.parse_losses(model.loss(images, samples))[0]
+        results.append(
+            (loss, torch.cat([g.flatten() for g in plain.gradients(model, loss).values()]))
+        )
+    (loss, gradient), (half_loss, half_gradient) = results
+    assert 0 < abs(half_loss - loss) < 0.05
+    assert torch.cosine_similarity(gradient, half_gradient, dim=0) > 0.99
+
+
+def test_the_fast_path_does_less_arithmetic():
+    def flops(run):
+        with FlopCounterMode(display=False) as counter:
+            torch.manual_seed(3)
+            run()
+        return counter.get_total_flops()
+
+    images, samples = batch()
+    for each in samples:
+        each.text = each.false_text = TEXTS[1]
+    model, shared = small_model(), small_model(shared_pass=True)
+    noise = Noise.draw(samples, 40, 12, fixed=False)
+    slow = flops(lambda: plain.pretraining_losses(model, images, samples, noise))
+    assert flops(lambda: shared.loss(images, samples)) < flops(lambda: model.loss(images, samples))
+    assert flops(lambda: model.loss(images, samples)) < 0.75 * slow
+
+
+def test_a_batch_with_no_masked_token_still_reaches_every_weight():
+    model = small_model(**head('mlm_head', mask_ratio=1e-9))
+    logs = model.loss(*batch())
+    assert logs['loss_mlm'] == 0
+    assert all(
+        g.isfinite().all() for g in plain.gradients(model, model.parse_losses(logs)[0]).values()
+    )
+
+
+@torch.no_grad()
+def test_validation_masks_depend_on_the_sample_alone():
+    model, (images, samples) = small_model().eval(), batch()
+    together = [each.objectives for each in model.predict(images, samples)]
+    alone = [model.predict(images[i, None], [s])[0].objectives for i, s in enumerate(samples)]
+    torch.testing.assert_close(together, alone, atol=1e-5, rtol=0)
+    expected = plain.pretraining_losses(model, images, samples, Noise.draw(samples, 40, 12, True))
+    for name in ('mlm', 'mim', 'itm'):
+        losses = torch.tensor([loss for each in together for loss in each[name]['losses']])
+        torch.testing.assert_close(losses.mean(), expected[f'loss_{name}'])
+
+
+def test_negatives_from_the_batch_are_never_of_the_same_image():
+    samples = [sample(f'{index % 3} caption {index}', index % 3) for index in range(1500)]
+    texts, matched = swap_texts(samples, Noise.draw(samples, 1, 1, False), 0.5)
+    assert matched.float().mean() == pytest.approx(0.5, abs=0.04)
+    assert [t[0] == s.text[0] for t, s in zip(texts, samples, strict=True)] == matched.tolist()
+    one_image = samples[::3]
+    assert swap_texts(one_image, Noise.draw(one_image, 1, 1, False), 0.5)[1].all()
+
+
+def test_bad_settings():
+    with pytest.raises(InputError, match='no objective'):
+        small_model(mlm_head=None, mim_head=None, itm_head=None)
+    with pytest.raises(InputError, match='mask_ratio is 15'):
+        small_model(**head('mlm_head', mask_ratio=15))

@@ -1,0 +1,82 @@
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from mmpretrain.registry import MODELS
+from mmpretrain.structures import DataSample
+
+from vlc_mm.text import WordPieceTokenizer
+from vlc_mm.text.tokenizer import SPECIAL_TOKENS
+
+ROOT = Path(__file__).parents[1]
+PRETRAIN = str(ROOT / 'configs/vlc/vlc_tiny_pretrain_scenes.py')
+GROUNDING = str(ROOT / 'configs/vlc/vlc_tiny_grounding_scenes.py')
+WORDS = 'a the red blue cat dog on left right mat play ##ing ##s'
+VOCABULARY = [*SPECIAL_TOKENS, *WORDS.split()]
+ARCH = dict(width=32, depth=2, heads=4, mlp_width=48)
+HEADS = dict(
+    mlm_head=dict(type='VLCMLMHead', mask_ratio=0.4),
+    mim_head=dict(type='VLCMIMHead', width=16, depth=2, heads=2),
+    itm_head=dict(type='VLCITMHead'),
+)
+
+
+def jitter(model, size=0.1):
+    """Move every weight off its initial value, where a zero or a one could hide a mistake."""
+    with torch.no_grad():
+        for parameter in model.parameters():
+            parameter.add_(size * torch.randn_like(parameter))
+    return model
+
+
+def small_model(task='VLCPretraining', backbone=None, **options):
+    encoder = dict(type='VLCEncoder', arch=ARCH, img_size=(24, 32), patch_size=8, vocab_size=20)
+    heads = HEADS if task == 'VLCPretraining' else {}
+    config = dict(type=task, backbone={**encoder, **(backbone or {})}, **{**heads, **options})
+    model = jitter(MODELS.build(config))
+    model._tokenizer = WordPieceTokenizer(VOCABULARY)
+    return model
+
+
+def sample(text, index=0, size=(24, 32), **fields):
+    meta = dict(sample_idx=index, ori_shape=size, img_path=f'{index}.jpg')
+    return DataSample(metainfo=meta, text=text, **fields)
+
+
+def write_lines(path, rows):
+    path.write_text(''.join(json.dumps(row) + '\n' for row in rows))
+    return str(path)
+
+
+def scene_options(scenes, **options):
+    return {'data_root': str(scenes), 'model.tokenizer': str(scenes / 'vocab.txt'), **options}
+
+
+def as_flags(options):
+    return ['--cfg-options', *(f'{key}={value}' for key, value in options.items())]
+
+
+def python(*arguments, check=True, cwd=None, **variables):
+    done = subprocess.run(
+        [sys.executable, *map(str, arguments)],
+        capture_output=True,
+        text=True,
+        cwd=cwd,
+        env={**os.environ, **variables},
+        timeout=600,
+    )
+    assert not check or done.returncode == 0, done.stdout[-3000:] + done.stderr[-3000:]
+    return done
+
+
+def from_hub(name, filename):
+    from huggingface_hub import hf_hub_download
+
+    try:
+        return hf_hub_download(name, filename)
+    except Exception as error:
+        pytest.skip(f'{name} cannot be downloaded: {type(error).__name__}')

@@ -1,0 +1,72 @@
+import mmengine
+import pytest
+import torch
+from mmengine.optim import build_optim_wrapper
+from mmengine.runner import Runner
+from mmpretrain.registry import MODELS
+
+from tests.support import ROOT
+from vlc_mm.apis import load_config
+
+CONFIGS = sorted((ROOT / 'configs/vlc').glob('*.py'))
+
+
+def optimised(name):
+    config = load_config(ROOT / 'configs/vlc' / name)
+    with torch.device('meta'):
+        model = MODELS.build(config.model)
+    groups = build_optim_wrapper(model, config.optim_wrapper).optimizer.param_groups
+    names = {parameter: name for name, parameter in model.named_parameters()}
+    return config, model, {names[p]: group for group in groups for p in group['params']}
+
+
+@pytest.mark.parametrize('file', CONFIGS, ids=lambda file: file.stem)
+def test_every_config_builds_and_is_indexed(file):
+    config, model, groups = optimised(file.name)
+    assert model.backbone.grid == (config.image_size // model.backbone.patch_size,) * 2
+    assert set(groups) == dict(model.named_parameters()).keys()
+    assert len({id(group) for group in groups.values()}) <= 2 * model.get_layer_depth('')[1]
+    indexed = mmengine.load(ROOT / 'configs/vlc/metafile.yml')['Models']
+    assert {
+        'Name': file.stem,
+        'In Collection': 'VLC',
+        'Config': f'configs/vlc/{file.name}',
+    } in indexed
+
+
+@pytest.mark.parametrize(('size', 'depth'), [('base', 12), ('large', 24)])
+def test_the_papers_recipes(size, depth):
+    config, model, groups = optimised(f'vlc_{size}_pretrain.py')
+    assert (config.train_cfg.global_batch_size, config.train_cfg.max_iters) == (4096, 200_000)
+    assert {group['lr'] for group in groups.values()} == {1e-4}
+    assert groups['backbone.transformer.blocks.0.qkv.weight']['weight_decay'] == 0.01
+    assert groups['backbone.transformer.norm.weight']['weight_decay'] == 0
+    assert (model.mlm_head.mask_ratio, model.mim_head.mask_ratio) == (0.15, 0.6)
+    assert (len(model.mim_head.transformer.blocks), model.backbone.grid) == (8, (24, 24))
+
+    config, model, groups = optimised(f'vlc_{size}_grounding_refcoco.py')
+    assert config.train_cfg.max_epochs == 50
+    parts = (
+        'transformer.norm.weight',
+        f'transformer.blocks.{depth - 1}.fc1.weight',
+        'text_embed.words',
+    )
+    rates = [groups[f'backbone.{part}']['lr'] for part in parts]
+    assert rates == pytest.approx([5e-4, 2.5e-4, 5e-4 * 0.5 ** (depth + 1)], rel=1e-9)
+
+
+@pytest.mark.parametrize(
+    ('name', 'folder'),
+    [
+        ('vlc_base_pretrain', 'coco-tiny'),
+        ('vlc_base_grounding_refcoco', 'refcoco-mini'),
+        ('vlc_base_grounding_from_mae', 'refcoco-mini'),
+    ],
+)
+def test_one_option_moves_the_data_root_or_the_image_size(real_data, name, folder):
+    options = {'data_root': str(real_data / folder), 'image_size': 96}
+    config = load_config(f'vlc_mm::vlc/{name}.py', options)
+    assert config.model.backbone.img_size == 96
+    for stage in ('train', 'val', 'test'):
+        data = Runner.build_dataloader({**config[f'{stage}_dataloader'], 'num_workers': 0}).dataset
+        assert {data[index]['inputs'].shape for index in range(30)} == {(3, 96, 96)}

@@ -1,0 +1,37 @@
+"""Scores every activation and search on a trained model's maps, saved by `tools/test.py --out`."""
+
+import argparse
+
+import mmengine
+import torch
+from torchvision.ops import box_iou
+
+from vlc_mm.ops.decoding import ACTIVATIONS, decode_boxes
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument('predictions')
+    parser.add_argument('--step', type=float, default=4, help='in pixels of the input')
+    args = parser.parse_args()
+    predictions = mmengine.load(args.predictions)
+    height, width = predictions[0]['img_shape']
+    maps = torch.tensor([p['pred_affinity'] for p in predictions])
+    sizes = torch.tensor([p['ori_shape'][::-1] * 2 for p in predictions])
+    truths = torch.tensor([p['gt_bboxes'][0] for p in predictions]) / sizes
+    truths *= torch.tensor([width, height] * 2)
+    print('activation  method  accuracy  mean IoU')
+    for activation in ACTIVATIONS:
+        for method in ('push', 'exact'):
+            boxes = decode_boxes(
+                maps, (height, width), method, step=args.step, activation=activation
+            )
+            ious = torch.cat(
+                [box_iou(a[None], b[None])[0] for a, b in zip(boxes, truths, strict=True)]
+            )
+            accuracy = (ious >= 0.5).float().mean()
+            print(f'{activation:<11} {method:<7} {accuracy:8.3f} {ious.mean():9.3f}')
+
+
+if __name__ == '__main__':
+    main()
