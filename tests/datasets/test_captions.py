@@ -51,6 +51,8 @@ def test_json_lines_with_one_caption_or_several(tmp_path):
         ('a.json', b'{"a": 1}\n{"a": 2}', r'\.jsonl'),
         ('a.json', b'[]', 'as in COCO'),
         ('a.json', b'{"images": [], "annotations": [{"id": 7, "image_id": 1}]}', 'annotation 7'),
+        ('a.jsonl', b'[\n{}]', 'line 1 starts a JSON list'),
+        ('a.json', b'', 'is empty'),
         ('a.xlsx', b'', 'unknown suffix'),
     ],
 )

@@ -144,7 +144,7 @@ def test_shuffling_moves_only_the_texts(scenes):
         (dict(bbox=[30, 5, 38, 25]), r'outside a\.jpg, which is 40 x 30.*\[x, y, width, height\]'),
         (dict(bbox=[-9, 5, 20, 5]), 'outside'),
         (dict(bbox=[5, 5, 0, 5]), 'no area'),
-        (dict(bbox=[5, 5, float('nan'), 5]), 'no area'),
+        (dict(bbox=[5, 5, float('nan'), 5]), 'not finite'),
         (dict(bbox=[5, 5, 5]), 'four numbers'),
         (dict(bbox=[0.1, 0.2, 0.5, 0.5]), 'fractions'),
         (dict(image='b.jpg'), r'b\.jpg does not exist'),

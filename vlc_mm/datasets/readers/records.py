@@ -68,7 +68,9 @@ def checked_box(values: Any, where: str, corners: bool = False) -> Box:
         raise InputError(f'{where}: the box is {values!r}. Give four numbers, {layout}.') from None
     if not corners:
         right, bottom = left + right, top + bottom
-    if not (math.isfinite(left + top + right + bottom) and right > left and bottom > top):
+    if not math.isfinite(left + top + right + bottom):
+        raise InputError(f'{where}: the box {values} is not finite. Give {layout} in pixels.')
+    if right <= left or bottom <= top:
         raise InputError(f'{where}: the box {values} has no area. Give {layout} in pixels.')
     return left, top, right, bottom
 

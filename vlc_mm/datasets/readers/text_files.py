@@ -41,8 +41,10 @@ def _lines(path: Path) -> Iterator[str]:
 
 
 def read_json(path: Path) -> Any:
+    if not (text := ''.join(_lines(path))).strip():
+        raise InputError(f'{path} is empty. Copy or export it again.')
     try:
-        return json.loads(''.join(_lines(path)))
+        return json.loads(text)
     except json.JSONDecodeError as error:
         remedy = (
             'Name it .jsonl if it holds one object a line' if 'Extra' in error.msg else 'Mend it'
@@ -58,6 +60,8 @@ def read_json_lines(path: Path) -> Iterator[tuple[str, dict]]:
         if not (line := line.strip().lstrip('\ufeff')):
             continue
         where = f'{path}, line {number}'
+        if line.startswith('['):
+            raise InputError(f'{where} starts a JSON list. Write one object a line, with no list.')
         try:
             row = json.loads(line)
         except json.JSONDecodeError as error:
