@@ -1,3 +1,8 @@
+import os
+
+# These tests compare runs bit for bit, which GPU kernels do not allow.
+os.environ['CUDA_VISIBLE_DEVICES'] = ''
+
 import pytest
 from hypothesis import settings
 from mmengine.registry import init_default_scope

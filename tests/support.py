@@ -38,7 +38,7 @@ def small_model(task='VLCPretraining', backbone=None, **options):
     heads = HEADS if task == 'VLCPretraining' else {}
     config = dict(type=task, backbone={**encoder, **(backbone or {})}, **{**heads, **options})
     model = jitter(MODELS.build(config))
-    model._tokenizer = WordPieceTokenizer(VOCABULARY)
+    model._slot.tokenizer = WordPieceTokenizer(VOCABULARY)
     return model
 
 
@@ -53,7 +53,7 @@ def write_lines(path, rows):
 
 
 def scene_options(scenes, **options):
-    return {'data_root': str(scenes), 'model.tokenizer': str(scenes / 'vocab.txt'), **options}
+    return {'data_root': str(scenes), **options}
 
 
 def as_flags(options):

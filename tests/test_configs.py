@@ -6,6 +6,7 @@ from mmengine.runner import Runner
 from mmpretrain.registry import MODELS
 
 from tests.support import ROOT
+from vlc_mm import InputError
 from vlc_mm.apis import load_config
 
 CONFIGS = sorted((ROOT / 'configs/vlc').glob('*.py'))
@@ -64,9 +65,18 @@ def test_the_papers_recipes(size, depth):
     ],
 )
 def test_one_option_moves_the_data_root_or_the_image_size(real_data, name, folder):
-    options = {'data_root': str(real_data / folder), 'image_size': 96}
+    options = {'data_root': str(real_data / folder), 'image_size': [96, 128]}
     config = load_config(f'vlc_mm::vlc/{name}.py', options)
-    assert config.model.backbone.img_size == 96
+    assert config.model.backbone.img_size == [96, 128]
     for stage in ('train', 'val', 'test'):
         data = Runner.build_dataloader({**config[f'{stage}_dataloader'], 'num_workers': 0}).dataset
-        assert {data[index]['inputs'].shape for index in range(30)} == {(3, 96, 96)}
+        assert {data[index]['inputs'].shape for index in range(30)} == {(3, 96, 128)}
+
+
+def test_the_data_root_of_a_config_that_inherits(tmp_path):
+    file, base = tmp_path / 'mine.py', "_base_ = 'vlc_mm::vlc/vlc_base_pretrain.py'\n"
+    file.write_text(base + "data_root = '/mine'")
+    assert load_config(file, {'data_root': '/new'}).test_dataloader.dataset.data_root == '/new'
+    file.write_text(base + "train_dataloader = dict(dataset=dict(data_root='/mine'))")
+    with pytest.raises(InputError, match=r"\['/mine', 'data/coco'\]"):
+        load_config(file, {'data_root': '/new'})

@@ -7,14 +7,20 @@ data_root = 'data/grounding'
 # The paper's fresh LayerNorm would disturb MAE's features, and so short a run cannot repair them.
 model = dict(backbone=dict(embedding='release'))
 
+# Few photos are soon memorised, so the crops are stronger.
+train_pipeline = [
+    dict(type='LoadPhoto'),
+    dict(type='CropAroundTargets', prob=1.0, max_trim=0.3),
+    *_base_.train_pipeline[2:],
+]
 own = dict(_delete_=True, type='GroundingDataset', data_root=data_root)
-train_dataloader = dict(dataset=dict(ann_file='train.jsonl', pipeline=_base_.train_pipeline, **own))
+train_dataloader = dict(dataset=dict(ann_file='train.jsonl', pipeline=train_pipeline, **own))
 val_dataloader = dict(
     dataset=dict(ann_file='val.jsonl', test_mode=True, pipeline=_base_.test_pipeline, **own)
 )
 test_dataloader = val_dataloader
 
-train_cfg = dict(global_batch_size=16, max_epochs=8, val_interval=1000)
+train_cfg = dict(global_batch_size=16, max_epochs=5, val_interval=1000)
 # The text embeddings are new, so they get a higher rate instead of layer decay's lowest.
 optim_wrapper = dict(
     optimizer=dict(lr=1e-4),

@@ -2,7 +2,7 @@
 _base_ = './vlc_base_grounding_refcoco.py'
 
 data_root = 'work_dirs/quickstart/data'
-image_size = 64
+image_size = 48
 load_from = 'work_dirs/quickstart/pretrain.pth'
 
 model = dict(
@@ -20,16 +20,14 @@ scenes = dict(
         dict(type='PackGroundingInputs'),
     ],
 )
-train_dataloader = dict(
-    batch_size=32, num_workers=0, dataset=dict(splits='refcoco_train', **scenes)
-)
+train_dataloader = dict(num_workers=0, dataset=dict(splits='refcoco_train', **scenes))
 val_dataloader = dict(num_workers=0, dataset=dict(splits='refcoco_val', **scenes))
 test_dataloader = dict(num_workers=0, dataset=dict(splits='refcoco_testA', **scenes))
 
-train_cfg = dict(global_batch_size=32, max_epochs=None, max_iters=2000, val_interval=1000)
+train_cfg = dict(global_batch_size=24, max_epochs=None, max_iters=5000, val_interval=5000)
 optim_wrapper = dict(
     dtype='float32',
-    optimizer=dict(lr=2e-3),
+    optimizer=dict(lr=3e-3),
     constructor='DefaultOptimWrapperConstructor',
     paramwise_cfg=None,
 )

@@ -2,11 +2,14 @@
 _base_ = './vlc_base_pretrain.py'
 
 data_root = 'work_dirs/quickstart/data'
-image_size = 64
+image_size = 48
 
 model = dict(
     backbone=dict(arch='tiny', img_size=image_size, patch_size=8, vocab_size=32),
     tokenizer=f'{data_root}/vocab.txt',
+    # Masking more, and sharing a pass, both make the most of a short run.
+    mlm_head=dict(mask_ratio=0.3),
+    shared_pass=True,
     mim_head=dict(width=32, depth=1, heads=2),
     init_cfg=None,
 )
@@ -17,7 +20,7 @@ scenes = dict(
     pipeline=[dict(type='LoadPhoto'), dict(type='StretchImage', size=image_size), _base_.pack],
 )
 train_dataloader = dict(
-    batch_size=32, num_workers=0, dataset=dict(ann_file='annotations/captions_train.json', **scenes)
+    num_workers=0, dataset=dict(ann_file='annotations/captions_train.json', **scenes)
 )
 val_dataloader = dict(
     num_workers=0, dataset=dict(ann_file='annotations/captions_val.json', **scenes)
@@ -26,7 +29,7 @@ test_dataloader = dict(
     num_workers=0, dataset=dict(ann_file='annotations/captions_testA.json', **scenes)
 )
 
-train_cfg = dict(global_batch_size=32, max_iters=1500, val_interval=500)
+train_cfg = dict(global_batch_size=16, max_iters=2400, val_interval=2400)
 optim_wrapper = dict(dtype='float32', optimizer=dict(lr=2e-3), paramwise_cfg=None)
 auto_scale_lr = dict(base_batch_size=train_cfg['global_batch_size'])
 default_hooks = dict(logger=dict(interval=100))

@@ -16,7 +16,7 @@ def saved(tmp_path):
 
 def test_a_pretrained_model_hands_on_its_encoder_and_vocabulary(saved):
     model = small_model('VLCGrounding', backbone=dict(max_text_length=50), tokenizer='absent.txt')
-    model._tokenizer = None
+    model._slot.tokenizer = None
     load_checkpoint(model, saved[1])
     assert model.tokenizer.vocabulary == VOCABULARY
     assert (model.load_report.kind, model.load_report.new) == ('VLCPretraining', [])

@@ -83,6 +83,12 @@ def test_one_command_starts_and_then_resumes(scenes, tmp_path, capsys):
         ('train {q}/grounding.py --resume {q}/grounding.pth', 'no training state'),
         ('train {q}/grounding.py --cfg-options data_root=nowhere', 'refs(unc).p'),
         ('train {q}/grounding.py --cfg-options data_root', 'KEY=VALUE'),
+        ('train {q}/grounding.py --cfg-options max_iters=1', 'mean train_cfg.max_iters?'),
+        ('train {q}/grounding.py --cfg-options dataroot=x', 'mean data_root?'),
+        ('train {q}/grounding.py --cfg-options model.backbone.drop_path=1', "'drop_path'"),
+        ('train {q}/grounding.py --cfg-options image_size=big', '[height,width]'),
+        ('train {q}/pretrain.py --cfg-options default_hooks.checkpoint.by_epoch=True', 'by epoch'),
+        ('train {q}/grounding.py --launcher pytorch', 'torchrun'),
     ],
 )
 def test_a_mistake_gets_one_line_and_status_2(quickstart, tmp_path, capsys, arguments, message):

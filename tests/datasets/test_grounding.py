@@ -177,3 +177,19 @@ def test_unknown_splits_and_missing_roots(scenes, tmp_path):
         InputError, match=r'does not exist.*train2014.*refs\(unc\)\.p.*MDETR.*TransVG'
     ):
         RefCOCOGrounding(str(tmp_path / 'nowhere'))
+
+
+@pytest.mark.parametrize(
+    'step',
+    [
+        dict(type='ResizeEdge', scale=32),
+        dict(type='CenterCrop', crop_size=32),
+        dict(type='RandomApply', transforms=[dict(type='RandomFlip', prob=1.0)]),
+        dict(type='RandAugment', policies='simple_increasing', num_policies=1, magnitude_level=1),
+    ],
+)
+def test_steps_that_would_falsify_the_targets_are_refused(scenes, step):
+    harmless = [dict(type='ColorJitter', brightness=0.1), dict(type='Resize', scale=32)]
+    assert len(RefCOCOGrounding(str(scenes), pipeline=harmless))
+    with pytest.raises(InputError, match='would make the boxes or the text untrue'):
+        RefCOCOGrounding(str(scenes), pipeline=[*harmless, step])

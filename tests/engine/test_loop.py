@@ -86,7 +86,7 @@ def test_two_cpu_ranks_equal_one(scenes, whole, tmp_path):
     )
     config, options = whole / 'vlc_tiny_grounding_scenes.py', {'train_dataloader.batch_size': 2}
     launch = ('--launcher', 'pytorch', '--work-dir', tmp_path, *as_flags(options))
-    python(*torchrun, ROOT / 'tools/train.py', config, *launch, CUDA_VISIBLE_DEVICES='')
+    python(*torchrun, ROOT / 'tools/train.py', config, *launch)
     torch.testing.assert_close(weights(tmp_path), weights(whole))
     scores = evaluate(
         load_config(
@@ -156,3 +156,45 @@ def test_the_schedule_is_transformers_linear_one():
         assert ours.get_last_value() == [pytest.approx(1e-4 * rate(update + (update < 20)))]
         ours.optimizer.step()
         ours.step()
+
+
+def test_a_run_with_no_seed_resumes_in_its_own_order(scenes, tmp_path):
+    unseeded = {
+        'randomness': dict(seed=None, diff_rank_seed=True),
+        'train_dataloader.sampler.seed': None,
+    }
+    run(scenes, tmp_path / 'whole', **unseeded)
+    run(scenes, tmp_path / 'resumed', str(tmp_path / 'whole/iter_2.pth'), **unseeded)
+    torch.testing.assert_close(weights(tmp_path / 'resumed'), weights(tmp_path / 'whole'))
+
+
+def test_a_schedule_in_epochs_ignores_accumulation(scenes, tmp_path):
+    options = {
+        'train_dataloader.dataset.indices': 16,
+        'train_dataloader.batch_size': 2,
+        'param_scheduler': [dict(type='MultiStepLR', milestones=[1], convert_to_iter_based=True)],
+    }
+    run(scenes, tmp_path, **options)
+    rates = [row['lr'] for row in logged(tmp_path) if 'lr' in row]
+    assert rates == pytest.approx([0.5, 0.5, 0.05, 0.05])
+    options['param_scheduler'] = [dict(type='MultiStepLR', milestones=[1])]
+    with pytest.raises(InputError, match='convert_to_iter_based'):
+        run(scenes, tmp_path, **options)
+
+
+def test_a_diverged_run_stops_before_it_saves(scenes, tmp_path):
+    with pytest.raises(InputError, match='The loss is nan at update 2'):
+        run(scenes, tmp_path, **{'optim_wrapper.optimizer': {**SGD, 'lr': 1e38}})
+    assert not list(tmp_path.glob('*.pth'))
+
+
+def test_ema_and_the_best_checkpoint_keep_the_vocabulary(scenes, tmp_path):
+    hooks = {
+        'custom_hooks': [dict(type='EMAHook', momentum=0.5, update_buffers=True)],
+        'default_hooks.checkpoint.save_best': 'mask_ciou',
+    }
+    config = run(scenes, tmp_path, **hooks).cfg
+    validated = logged(tmp_path)[-1]['mask_ciou']
+    config.test_dataloader, config.model.tokenizer = config.val_dataloader, 'absent.txt'
+    scores = evaluate(config, tmp_path / 'best_mask_ciou_iter_4.pth')
+    assert scores['mask_ciou'] == pytest.approx(validated)

@@ -115,7 +115,8 @@ def test_negatives_from_the_batch_are_never_of_the_same_image():
     assert matched.float().mean() == pytest.approx(0.5, abs=0.04)
     assert [t[0] == s.text[0] for t, s in zip(texts, samples, strict=True)] == matched.tolist()
     one_image = samples[::3]
-    assert swap_texts(one_image, Noise.draw(one_image, 1, 1, False), 0.5)[1].all()
+    with pytest.warns(UserWarning, match='no other image'):
+        assert swap_texts(one_image, Noise.draw(one_image, 1, 1, False), 0.5)[1].all()
 
 
 def test_bad_settings():

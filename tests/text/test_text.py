@@ -55,7 +55,7 @@ def test_mirroring(text, mirrored):
 @pytest.mark.parametrize(
     'text',
     ["donut at 3 o'clock", 'right behind the dog', 'guy on rt', 'east lemon', 'leftover pizza',
-     'second elephant', '左边的人', 'boy onthe leftt'],
+     'second elephant', '左边的人', 'boy onthe leftt', 'man on irght', 'laft cat', 'orange at 2'],
 )  # fmt: skip
 def test_texts_that_a_swap_would_not_keep_true(text):
     assert not can_mirror(text)

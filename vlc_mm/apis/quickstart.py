@@ -20,9 +20,8 @@ _PICTURED = 9
 
 def _write_config(name: str, label: str, root: Path, scale: float, **options: object) -> Config:
     """Save a shipped config whole, with this run's paths, so that it can be edited and run."""
-    data = root / 'data'
-    paths = {'data_root': str(data), 'model.tokenizer': str(data / 'vocab.txt')}
-    config = load_config(f'vlc_mm::vlc/vlc_tiny_{name}_scenes.py', {**paths, **options})
+    options['data_root'] = str(root / 'data')
+    config = load_config(f'vlc_mm::vlc/vlc_tiny_{name}_scenes.py', options)
     config.work_dir = str(root / name)
     config.train_cfg.max_iters = max(1, round(config.train_cfg.max_iters * scale))
     config.dump(root / f'{name}.py')
@@ -45,6 +44,7 @@ def quickstart(work_dir: str | Path = 'work_dirs/quickstart', scale: float = 1.0
     """Run it all in `work_dir`, with `scale` times the usual scenes and updates."""
     if not scale > 0:
         raise InputError(f'--scale is {scale}. Give a positive number; 1 is the full quick start.')
+    torch.set_num_threads(min(torch.get_num_threads(), 4))  # More only slow so small a model.
     root = Path(work_dir).resolve()
     counts = {split: max(_PICTURED, round(count * scale)) for split, count in _SCENES.items()}
     print(f'Drawing {sum(counts.values())} scenes in {root / "data"}', flush=True)

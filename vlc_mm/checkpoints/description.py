@@ -16,9 +16,10 @@ KEY = '_extra_state'
 UNDESCRIBED = 'no description'
 
 
-def pack(**fields: Any) -> Tensor:
-    text = json.dumps({'format_version': FORMAT_VERSION, **fields})
-    return torch.frombuffer(bytearray(text.encode()), dtype=torch.uint8).clone()
+def pack(room: int = 0, **fields: Any) -> Tensor:
+    """Padded to `room` bytes, because EMA expects each entry of a state dict to keep its shape."""
+    text = json.dumps({'format_version': FORMAT_VERSION, **fields}, ensure_ascii=False)
+    return torch.frombuffer(bytearray(text.encode().ljust(room)), dtype=torch.uint8).clone()
 
 
 def unpack(packed: Tensor, source: str = 'The checkpoint') -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """The `vlc-mm` command. Subcommands import torch only when they run."""
 
 import argparse
+import os
 import sys
 from collections.abc import Sequence
 
@@ -28,6 +29,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         args.run(args)
     except (InputError, HeadlessNodeError) as error:
+        if os.environ.get('VLC_MM_TRACEBACK'):
+            raise
         print(f'error: {_one_message(error)}', file=sys.stderr)
         return 2
     return 0

@@ -17,9 +17,10 @@ class EndlessBatchSampler:
         self.sampler = sampler
         self.batch_size = batch_size
         self.skipped = 0
+        self.epoch_length = max(1, len(sampler) // batch_size)
 
     def __len__(self) -> int:
-        return max(1, len(self.sampler) // self.batch_size)
+        return self.epoch_length
 
     def __iter__(self) -> Iterator[list[int]]:
         indices = self._indices(self.skipped * self.batch_size)

@@ -11,8 +11,17 @@ from mmengine.dist import init_dist
 from mmengine.model import MMDistributedDataParallel
 from mmengine.runner import runner
 
+from vlc_mm.errors import InputError
+
+_STARTERS = {'pytorch': ('RANK', 'torchrun'), 'slurm': ('SLURM_PROCID', 'srun')}
+
 
 def _init_dist(launcher: str, **options: Any) -> None:
+    if launcher in _STARTERS and _STARTERS[launcher][0] not in os.environ:
+        raise InputError(
+            f'The {launcher} launcher did not start this process. '
+            f'Start it with {_STARTERS[launcher][1]}, or drop --launcher.'
+        )
     if get_device() == 'cpu':
         with mock.patch.object(torch.cuda, 'set_device'):
             init_dist(launcher, **{**options, 'backend': 'gloo'})

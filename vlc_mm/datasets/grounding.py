@@ -12,6 +12,7 @@ from vlc_mm.datasets.base import FileDataset
 from vlc_mm.datasets.images import upright_size
 from vlc_mm.datasets.readers import Expression, read_expressions
 from vlc_mm.datasets.readers.records import Box
+from vlc_mm.datasets.transforms import refuse_unsafe_geometry
 from vlc_mm.errors import InputError
 
 # COCO's own boxes overshoot by a pixel or so.
@@ -65,6 +66,7 @@ class GroundingDataset(FileDataset):
         return ((name, expression) for expression in read_expressions(self.ann_file, self.split))
 
     def load_data_list(self) -> list[dict]:
+        refuse_unsafe_geometry(self.pipeline)
         self.require_files()
         records = [self._record(*named) for named in self.named_expressions()]
         self._sizes = {}

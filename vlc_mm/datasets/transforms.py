@@ -1,9 +1,11 @@
 """Pipeline steps. Boxes stay xyxy in the pixels of `ori_shape`, whatever size the image has."""
 
+import re
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
-from mmcv.transforms import BaseTransform
+from mmcv.transforms import BaseTransform, Resize
 from mmpretrain.datasets import PackInputs
 from mmpretrain.registry import TRANSFORMS
 from PIL import Image
@@ -13,6 +15,20 @@ from vlc_mm.errors import InputError, require_fraction
 from vlc_mm.text.directions import can_mirror, mirror
 
 _BOX_KEYS = ('gt_bboxes', 'phrase_bboxes')
+_GEOMETRIC = re.compile('Crop|Flip|Resize|Pad|Rotat|Shear|Translate|Affine|Perspective|Mosaic')
+
+
+def refuse_unsafe_geometry(step: Any) -> None:
+    """Other packages' geometric steps would move the pixels away from their boxes or words."""
+    kind = type(step)
+    if kind.__module__ != __name__ and kind is not Resize and _GEOMETRIC.search(kind.__name__):
+        raise InputError(
+            f'{kind.__name__} would make the boxes or the text untrue. In a grounding pipeline, '
+            'use StretchImage, CropAroundTargets and FlipWithText.'
+        )
+    inner = getattr(step, 'transforms', None) or ()
+    for each in inner if isinstance(inner, list | tuple) else [inner]:
+        refuse_unsafe_geometry(each)
 
 
 def _require_original_size(results: dict, step: object) -> None:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from itertools import chain, islice
 from typing import Any
 
+from mmengine.hooks import CheckpointHook
 from mmengine.runner import BaseLoop, IterBasedTrainLoop, Runner
 from mmengine.runner.utils import calc_dynamic_intervals
 from mmpretrain.registry import LOOPS
@@ -56,6 +57,8 @@ class UpdateTrainLoop(IterBasedTrainLoop):
                 'UpdateTrainLoop forms the batches itself. Give train_dataloader as a config with '
                 'a sampler and no batch_sampler.'
             )
+        if val_interval < 1:
+            raise InputError('train_cfg.val_interval is below 1. Raise it, or use --no-validate.')
         most_at_once = dataloader.get('batch_size', 1)
         if global_batch_size is None:
             global_batch_size = most_at_once * runner.world_size
@@ -69,7 +72,11 @@ class UpdateTrainLoop(IterBasedTrainLoop):
         BaseLoop.__init__(self, runner, loader)
 
         self._max_iters = self._count_updates(max_iters, max_epochs)
-        self._max_epochs, self._epoch, self._iter = 1, 0, 0
+        # The runner converts epochs to iterations by the loader's length.
+        epoch_length = math.ceil(len(self.dataloader.dataset) / global_batch_size)
+        self.dataloader.batch_sampler.epoch_length = epoch_length
+        self._max_epochs = math.ceil(self._max_iters / epoch_length)
+        self._epoch = self._iter = 0
         self.val_begin, self.val_interval = val_begin, val_interval
         self.stop_training = False
         self.dynamic_milestones, self.dynamic_intervals = calc_dynamic_intervals(
@@ -91,13 +98,36 @@ class UpdateTrainLoop(IterBasedTrainLoop):
             raise InputError('There is nothing to train. Set train_cfg.max_iters or max_epochs.')
         return int(max_iters)
 
-    def run(self) -> Any:
+    def _refuse_other_counts(self) -> None:
         runner = self.runner
+        if any(scheduler.by_epoch for scheduler in runner.param_schedulers or ()):
+            raise InputError(
+                'A param_scheduler steps by epoch, and this loop counts updates. '
+                'Add convert_to_iter_based=True to it, or by_epoch=False.'
+            )
+        if any(isinstance(hook, CheckpointHook) and hook.by_epoch for hook in runner.hooks):
+            raise InputError(
+                'The checkpoint hook saves by epoch, and this loop counts updates. '
+                'Set its by_epoch=False, with an interval in updates.'
+            )
         if runner.optim_wrapper._accumulative_counts not in (1, self.steps):
             raise InputError(
                 'Accumulation follows from train_cfg.global_batch_size. Set that, and remove '
                 'optim_wrapper.accumulative_counts.'
             )
+
+    def _batches(self) -> Iterator:
+        """The stream from the current update on, in the order that the run began with."""
+        stream, hub = self.dataloader.batch_sampler, self.runner.message_hub
+        if hasattr(stream.sampler, 'seed'):
+            stream.sampler.seed = hub.get_info('sampler_seed', stream.sampler.seed)
+            hub.update_info('sampler_seed', stream.sampler.seed)
+        stream.skipped = self.iter * self.steps
+        return iter(self.dataloader)
+
+    def run(self) -> Any:
+        runner = self.runner
+        self._refuse_other_counts()
         count_in_updates(runner.optim_wrapper, runner.model, self.steps, self.iter, self.max_iters)
         precision = getattr(runner.optim_wrapper, 'cast_dtype', None) or 'default precision'
         runner.logger.info(
@@ -106,8 +136,7 @@ class UpdateTrainLoop(IterBasedTrainLoop):
         )
         runner.call_hook('before_train')
         runner.call_hook('before_train_epoch')
-        self.dataloader.batch_sampler.skipped = self.iter * self.steps
-        batches = iter(self.dataloader)
+        batches = self._batches()
         runner.model.train()
         while self.iter < self.max_iters and not self.stop_training:
             self._update(islice(batches, self.steps))
@@ -125,5 +154,12 @@ class UpdateTrainLoop(IterBasedTrainLoop):
         runner, first = self.runner, next(batches)
         runner.call_hook('before_train_iter', batch_idx=self.iter, data_batch=first)
         outputs = run_update(runner.model, runner.optim_wrapper, chain([first], batches))
+        # A loss scaler skips such updates. Without one, the weights are already ruined.
+        scaler = getattr(runner.optim_wrapper, 'loss_scaler', None)
+        if not (scaler and scaler.is_enabled()) and not math.isfinite(outputs['loss']):
+            raise InputError(
+                f'The loss is {float(outputs["loss"])} at update {self.iter + 1}, which was not '
+                'saved. Lower the learning rate, or set optim_wrapper.clip_grad.'
+            )
         runner.call_hook('after_train_iter', batch_idx=self.iter, data_batch=first, outputs=outputs)
         self._iter += 1

@@ -91,11 +91,14 @@ def decode_boxes(
     height, width = image_size
     rows, columns = max(1, round(height / step)), max(1, round(width / step))
     values = active_values(affinity, (rows, columns), activation)
+    if values.device.type == 'mps':  # The search needs float64, which Apple's GPUs lack.
+        values = values.cpu()
     if method == 'push':
         cells = box_search.push(values, order, tightness)
     else:
         cells = box_search.exact(values, tightness)
-    return cells * values.new_tensor([width, height] * 2) / values.new_tensor([columns, rows] * 2)
+    boxes = cells * values.new_tensor([width, height] * 2) / values.new_tensor([columns, rows] * 2)
+    return boxes.to(affinity.device)
 
 
 def decode_masks(

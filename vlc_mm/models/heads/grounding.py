@@ -8,7 +8,7 @@ from mmpretrain.structures import DataSample
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from vlc_mm.errors import InputError
+from vlc_mm.errors import InputError, require_fraction
 from vlc_mm.ops import decode_boxes, decode_masks, overlap_targets
 from vlc_mm.text import Tokens
 
@@ -43,7 +43,7 @@ class AffinityGroundingHead(nn.Module):
         super().__init__()
         self.scale = scale
         self.activation = activation
-        self.mask_threshold = mask_threshold
+        self.mask_threshold = require_fraction('head.mask_threshold', mask_threshold)
         self.search: dict = dict(method=method, step=step, order=order, tightness=tightness)
         # A wrong option should stop the run now, not at the first validation.
         self.boxes(torch.zeros(1, 1, 1, device='cpu'), (1, 1))

@@ -17,6 +17,15 @@ from vlc_mm.models.preprocessor import VLCDataPreprocessor
 from vlc_mm.text import Tokens, WordPieceTokenizer
 
 
+class _TokenizerSlot:
+    """Shared with a model's copies, since EMA copies the model before any vocabulary is read."""
+
+    tokenizer: WordPieceTokenizer | None = None
+
+    def __deepcopy__(self, memo: dict) -> '_TokenizerSlot':
+        return self
+
+
 class VLCTask(FitsCheckpoints, BaseModel):
     """A task adds heads, `loss` and `predict`.
 
@@ -37,12 +46,12 @@ class VLCTask(FitsCheckpoints, BaseModel):
         super().__init__(MODELS.build(preprocessor), init_cfg)
         self.backbone: VLCEncoder = MODELS.build(backbone)
         self.tokenizer_source = tokenizer
-        self._tokenizer: WordPieceTokenizer | None = None
+        self._slot = _TokenizerSlot()
         self._truncated = 0
 
     @property
     def tokenizer(self) -> WordPieceTokenizer:
-        if self._tokenizer is None:
+        if self._slot.tokenizer is None:
             tokenizer = WordPieceTokenizer.load(self.tokenizer_source)
             if len(tokenizer.vocabulary) > self.backbone.vocab_size:
                 raise InputError(
@@ -50,8 +59,8 @@ class VLCTask(FitsCheckpoints, BaseModel):
                     f'tokens, and the encoder {self.backbone.vocab_size}. '
                     'Raise model.backbone.vocab_size.'
                 )
-            self._tokenizer = tokenizer
-        return self._tokenizer
+            self._slot.tokenizer = tokenizer
+        return self._slot.tokenizer
 
     def tokenize(self, texts: Sequence[str]) -> Tokens:
         tokens = self.tokenizer(texts, self.backbone.max_text_length)
@@ -96,8 +105,9 @@ class VLCTask(FitsCheckpoints, BaseModel):
         return self.backbone.encoder_settings()
 
     def get_extra_state(self) -> Tensor:
-        known = self._tokenizer
+        known = self._slot.tokenizer
         return description.pack(
+            room=1024 + 16 * self.backbone.vocab_size,
             task=type(self).__name__,
             encoder=self.encoder_settings(),
             tokenizer=known and {'vocabulary': known.vocabulary, 'lowercase': known.lowercase},
@@ -105,4 +115,4 @@ class VLCTask(FitsCheckpoints, BaseModel):
 
     def set_extra_state(self, state: Tensor) -> None:
         if tokenizer := description.unpack(state)['tokenizer']:
-            self._tokenizer = WordPieceTokenizer(**tokenizer)
+            self._slot.tokenizer = WordPieceTokenizer(**tokenizer)

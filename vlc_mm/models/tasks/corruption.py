@@ -1,5 +1,6 @@
 """The random choices of one pretraining step, all made on the host."""
 
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -45,8 +46,18 @@ def _false_text(sample: DataSample, batch: Sequence[DataSample], draw: float) ->
     if 'false_text' in sample:
         return sample.false_text
     image = sample.get('img_path')
-    own = {other.text for other in batch if other.get('img_path') == image}
+    own = {
+        other.text
+        for other in batch
+        if other is sample or (image and other.get('img_path') == image)
+    }
     others = [other.text for other in batch if other.text not in own]
+    if not others:
+        warnings.warn(
+            'An ITM pair stays matched, because its batch holds no other image. Pack `false_text` '
+            'from ImageCaptionDataset, or raise the batch size.',
+            stacklevel=1,
+        )
     return others[int(draw * len(others))] if others else None
 
 
