@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: quickstart test format
+.PHONY: quickstart test test-slurm format
 
 quickstart: .venv/.runtime
 	$(BIN)/vlc-mm quickstart
@@ -11,7 +11,10 @@ test: .venv/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(BIN)/pytest
+	$(BIN)/pytest -n 2 --dist loadfile
+
+test-slurm: .venv/.dev
+	tests/slurm/cluster.sh $(BIN)/pytest -m slurm tests/slurm
 
 format: .venv/.dev
 	$(BIN)/ruff check --fix .

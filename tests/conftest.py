@@ -1,7 +1,13 @@
+import atexit
 import os
+import shutil
+import tempfile
 
 # These tests compare runs bit for bit, which GPU kernels do not allow.
 os.environ['CUDA_VISIBLE_DEVICES'] = ''
+os.environ['OMP_NUM_THREADS'] = '1'
+os.environ['VLC_MM_CACHE'] = tempfile.mkdtemp()
+atexit.register(shutil.rmtree, os.environ['VLC_MM_CACHE'], ignore_errors=True)
 
 import pytest
 from hypothesis import settings

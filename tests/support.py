@@ -9,6 +9,8 @@ import torch
 from mmpretrain.registry import MODELS
 from mmpretrain.structures import DataSample
 
+from vlc_mm.datasets.readers.captions import read_captions
+from vlc_mm.datasets.readers.source import Source
 from vlc_mm.text import WordPieceTokenizer
 from vlc_mm.text.tokenizer import SPECIAL_TOKENS
 
@@ -50,6 +52,14 @@ def sample(text, index=0, size=(24, 32), **fields):
 def write_lines(path, rows):
     path.write_text(''.join(json.dumps(row) + '\n' for row in rows))
     return str(path)
+
+
+def pairs(path, **options):
+    """The (image, text) pairs that a reader finds, where it reports no problem."""
+    source = Source(Path(path), str(Path(path).parent), **options)
+    found = [(caption.image, caption.text) for caption in read_captions(source)]
+    assert source.problems == []
+    return found
 
 
 def scene_options(scenes, **options):

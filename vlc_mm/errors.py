@@ -1,8 +1,24 @@
-"""The one exception for a user's mistake."""
+"""The one exception for a user's mistake, and the exit of a preempted run."""
+
+# sysexits.h calls it a temporary failure: the user is invited to retry.
+REQUEUE_STATUS = 75
 
 
 class InputError(ValueError):
     """Bad data, config or checkpoint. The message names the file, the record and the remedy."""
+
+
+class UnreadableImageError(InputError):
+    """One image cannot be used. Training goes on without it; evaluation stops."""
+
+    path = reason = ''
+
+    @classmethod
+    def of(cls, path: str, reason: str, remedy: str) -> 'UnreadableImageError':
+        # Not a constructor: a loader's worker rebuilds an error from its message alone.
+        error = cls(f'The image {path} {reason}. {remedy}.')
+        error.path, error.reason = path, reason
+        return error
 
 
 def require_fraction(name: str, value: float, closed: bool = False) -> float:

@@ -3,11 +3,11 @@ custom_imports = dict(imports=['vlc_mm.registry'], allow_failed_imports=False)
 
 # Every interval counts optimiser updates.
 default_hooks = dict(
-    timer=dict(type='IterTimerHook'),
+    timer=dict(type='ThroughputHook'),
     logger=dict(type='LoggerHook', interval=10, log_metric_by_epoch=False),
     param_scheduler=dict(type='ParamSchedulerHook'),
     checkpoint=dict(
-        type='CheckpointHook',
+        type='SafeCheckpointHook',
         by_epoch=False,
         interval=1000,
         max_keep_ckpts=3,
@@ -26,7 +26,6 @@ env_cfg = dict(
     mp_cfg=dict(mp_start_method='fork', opencv_num_threads=0),
     dist_cfg=dict(backend='nccl'),  # gloo is used where there is no GPU.
 )
-# Ranks draw different masks; their samplers still agree on one order.
 randomness = dict(seed=0, diff_rank_seed=True)
 
 load_from = None

@@ -27,3 +27,18 @@ Models:
   - Name: vlc_tiny_grounding_scenes
     In Collection: VLC
     Config: configs/vlc/vlc_tiny_grounding_scenes.py
+  - Name: vlc_base_pretrain_4m
+    In Collection: VLC
+    Config: configs/vlc/vlc_base_pretrain_4m.py
+  - Name: vlc_base_pretrain_5m6
+    In Collection: VLC
+    Config: configs/vlc/vlc_base_pretrain_5m6.py
+  - Name: vlc_large_pretrain_4m
+    In Collection: VLC
+    Config: configs/vlc/vlc_large_pretrain_4m.py
+  - Name: vlc_large_pretrain_5m6
+    In Collection: VLC
+    Config: configs/vlc/vlc_large_pretrain_5m6.py
+  - Name: vlc_large_pretrain_sharded
+    In Collection: VLC
+    Config: configs/vlc/vlc_large_pretrain_sharded.py

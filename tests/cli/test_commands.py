@@ -101,8 +101,9 @@ def test_an_error_in_a_loader_worker_is_one_line_too(tmp_path, capsys):
     from vlc_mm.datasets.scenes import write_scenes
 
     write_scenes(tmp_path, {'train': 2, 'val': 1})
-    next((tmp_path / 'train2014').glob('*00.jpg')).write_text('not a photo')
-    options = scene_options(tmp_path, **{'load_from': None, 'train_dataloader.num_workers': 1})
+    next((tmp_path / 'train2014').glob('*02.jpg')).write_text('not a photo')
+    settings = {'load_from': None, 'train_cfg.max_iters': 1, 'val_dataloader.num_workers': 1}
+    options = scene_options(tmp_path, **settings)
     assert main(['train', GROUNDING, '--work-dir', str(tmp_path), *as_flags(options)]) == 2
     [line] = capsys.readouterr().err.splitlines()
     assert line.startswith(f'error: The image {tmp_path}')

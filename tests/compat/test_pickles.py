@@ -69,3 +69,21 @@ def test_a_cut_file_is_named(tmp_path, kept):
     file.write_bytes(file.read_bytes()[:kept])
     with pytest.raises(InputError, match=r'cut\.pth'):
         load_pickle(file)
+
+
+@pytest.mark.parametrize('source', ['s3://bucket/a.pth', 'torchvision://resnet18', 'mmcls://vgg11'])
+def test_mmengines_other_sources_run_no_code_either(tmp_path, monkeypatch, source):
+    from mmengine.runner import checkpoint
+
+    from vlc_mm.compat import checkpoint_loading
+
+    marker, file = tmp_path / 'marker', tmp_path / 'file.pth'
+    store = argparse.Namespace(get=lambda name: file.read_bytes())
+    monkeypatch.setattr(checkpoint, 'get_file_backend', lambda *a, **k: store)
+    monkeypatch.setattr(checkpoint_loading, 'download', lambda url: file)
+    torch.save({'state_dict': {'backbone.a': torch.ones(1)}}, file)
+    assert 'state_dict' in checkpoint.CheckpointLoader.load_checkpoint(source)
+    torch.save({'state_dict': Calls(Path.touch, marker)}, file)
+    with pytest.raises(InputError, match='could run code'):
+        checkpoint.CheckpointLoader.load_checkpoint(source)
+    assert not marker.exists()

@@ -3,12 +3,11 @@ import json
 import pytest
 from PIL import Image
 
-from tests.support import write_lines
+from tests.support import pairs, write_lines
 from vlc_mm import InputError
 from vlc_mm.datasets import ImageCaptionDataset
-from vlc_mm.datasets.readers import Caption, read_captions
 
-EXPECTED = [Caption('x/a.jpg', 'A café, "open"'), Caption('b.jpg', 'Two dogs')]
+EXPECTED = [('x/a.jpg', 'A café, "open"'), ('b.jpg', 'Two dogs')]
 CSV = 'image,caption\nx/a.jpg,"A café, ""open"""\nb.jpg,Two dogs\n'
 SPELLINGS = {
     'plain': CSV.encode(),
@@ -24,13 +23,12 @@ SPELLINGS = {
 @pytest.mark.parametrize('content', SPELLINGS.values(), ids=SPELLINGS)
 def test_tables_read_the_same(tmp_path, content):
     (tmp_path / 'pairs.csv').write_bytes(content)
-    assert list(read_captions(tmp_path / 'pairs.csv')) == EXPECTED
+    assert pairs(tmp_path / 'pairs.csv') == EXPECTED
 
 
 def test_json_lines_with_one_caption_or_several(tmp_path):
     rows = [dict(image='a.jpg', caption=['one', 'two']), dict(Image='b.jpg', text='three')]
-    pairs = read_captions(write_lines(tmp_path / 'pairs.jsonl', rows))
-    assert [(p.image, p.text) for p in pairs] == [
+    assert pairs(write_lines(tmp_path / 'pairs.jsonl', rows)) == [
         ('a.jpg', 'one'),
         ('a.jpg', 'two'),
         ('b.jpg', 'three'),
@@ -49,7 +47,9 @@ def test_json_lines_with_one_caption_or_several(tmp_path):
         ('a.jsonl', b'{"image": "a", "text": "b"}\n{"image"\n', 'line 2 is not valid JSON'),
         ('a.jsonl', b'{"text": "b"}', 'line 1 has no "image"'),
         ('a.json', b'{"a": 1}\n{"a": 2}', r'\.jsonl'),
-        ('a.json', b'[]', 'as in COCO'),
+        ('a.json', b'{}', 'as in COCO'),
+        ('a.json', b'[]', 'holds no captions'),
+        ('a.json', b'[1]', 'record 0'),
         ('a.json', b'{"images": [], "annotations": [{"id": 7, "image_id": 1}]}', 'annotation 7'),
         ('a.jsonl', b'[\n{}]', 'line 1 starts a JSON list'),
         ('a.json', b'', 'is empty'),
@@ -59,7 +59,7 @@ def test_json_lines_with_one_caption_or_several(tmp_path):
 def test_bad_files_name_the_record(tmp_path, name, content, message):
     (tmp_path / name).write_bytes(content)
     with pytest.raises(InputError, match=f'{name}.*{message}'):
-        list(read_captions(tmp_path / name))
+        ImageCaptionDataset(str(tmp_path / name), test_mode=True)
 
 
 def test_cocos_real_file(real_data):
@@ -92,3 +92,48 @@ def test_missing_files_name_the_layout(tmp_path):
     (tmp_path / 'pairs.jsonl').write_text(json.dumps(dict(image='a.jpg', caption='x')))
     with pytest.raises(InputError, match=r'a\.jpg does not exist'):
         ImageCaptionDataset('pairs.jsonl', str(tmp_path))
+
+
+def dirty_file(folder, empty):
+    Image.new('RGB', (4, 4)).save(folder / 'a.jpg')
+    texts = [''] * empty + ['x'] * (20 - empty)
+    return write_lines(folder / f'{empty}.jsonl', [dict(image='a.jpg', caption=t) for t in texts])
+
+
+def test_training_leaves_out_a_few_unusable_records_and_testing_none(tmp_path):
+    data = ImageCaptionDataset(dirty_file(tmp_path, 2))
+    assert len(data) == 18
+    assert 'left out 2 unusable record(s), such as' in data.notes[0]
+    with pytest.raises(InputError, match=r'line 1: the text is empty.*3 of 20 records'):
+        ImageCaptionDataset(dirty_file(tmp_path, 3))
+    with pytest.raises(InputError, match='line 1: the text is empty'):
+        ImageCaptionDataset(dirty_file(tmp_path, 2), test_mode=True)
+
+
+def test_an_endless_caption_is_cut_and_half_an_emoji_replaced(tmp_path):
+    Image.new('RGB', (4, 4)).save(tmp_path / 'a.jpg')
+    (tmp_path / 'a.csv').write_text(f'image,caption\na.jpg,{"word " * 100_000}\n')
+    data = ImageCaptionDataset(str(tmp_path / 'a.csv'))
+    assert len(data[0]['text']) == 2000
+    assert 'cut 1 caption(s) to 2000 characters.' in data.notes
+    file = write_lines(tmp_path / 'a.jsonl', [dict(image='a.jpg', caption='sun \ud83d')])
+    assert ImageCaptionDataset(file)[0]['text'] == 'sun ?'
+
+
+def test_subsets_are_mmengines(scenes):
+    options = dict(data_root=str(scenes), data_prefix='train2014')
+    data = ImageCaptionDataset('annotations/captions_train.json', **options)
+    texts = [record['text'] for record in data.load_data_list()]
+    for indices, expected in ((3, texts[:3]), (-2, texts[-2:]), ([5, -1], [texts[5], texts[-1]])):
+        built = ImageCaptionDataset('annotations/captions_train.json', indices=indices, **options)
+        for subset in (built, data.get_subset(indices)):
+            assert [record['text'] for record in subset.load_data_list()] == expected
+    assert len(data) == 72
+
+
+def test_a_split_column_keeps_validation_rows_out_of_training(tmp_path):
+    Image.new('RGB', (4, 4)).save(tmp_path / 'a.jpg')
+    (tmp_path / 'a.csv').write_text('image,caption,Split\na.jpg,x,Train\na.jpg,y,val\na.jpg,z,test')
+    for options, text in (({}, 'x'), (dict(test_mode=True), 'y'), (dict(split='test'), 'z')):
+        data = ImageCaptionDataset(str(tmp_path / 'a.csv'), **options)
+        assert [record['text'] for record in data.load_data_list()] == [text]

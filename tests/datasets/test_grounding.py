@@ -146,6 +146,7 @@ def test_shuffling_moves_only_the_texts(scenes):
         (dict(bbox=[5, 5, 0, 5]), 'no area'),
         (dict(bbox=[5, 5, float('nan'), 5]), 'not finite'),
         (dict(bbox=[5, 5, 5]), 'four numbers'),
+        (dict(text='x' * 2001), 'the limit is 2000'),
         (dict(bbox=[0.1, 0.2, 0.5, 0.5]), 'fractions'),
         (dict(image='b.jpg'), r'b\.jpg does not exist'),
         (dict(segmentation=[1, 2, 3]), "COCO's form"),
@@ -163,7 +164,9 @@ def test_bad_records_are_named(tmp_path, change, message):
         10,
     )
     with pytest.raises(InputError, match=rf'a\.jsonl, line 2.*{message}'):
-        GroundingDataset(write_lines(tmp_path / 'a.jsonl', [good, {**good, **change}]))
+        GroundingDataset(
+            write_lines(tmp_path / 'a.jsonl', [good, {**good, **change}]), test_mode=True
+        )
 
 
 def test_unknown_splits_and_missing_roots(scenes, tmp_path):

@@ -1,19 +1,24 @@
 import itertools
-import json
 
 import pytest
 import torch
 from mmengine.dataset import DefaultSampler, InfiniteSampler
 from mmengine.optim import OptimWrapper
 
-from tests.support import GROUNDING, PRETRAIN, ROOT, as_flags, python, scene_options
+from tests.runs import logged
+from tests.support import (
+    GROUNDING,
+    PRETRAIN,
+    sample,
+    scene_options,
+    small_model,
+)
 from vlc_mm import InputError
 from vlc_mm.apis import evaluate, load_config, train
 from vlc_mm.checkpoints import read_checkpoint
 from vlc_mm.compat.batch_stream import EndlessBatchSampler
-from vlc_mm.datasets import LoadPhoto
 from vlc_mm.engine import WarmupLinearLR
-from vlc_mm.engine.loop import split_batch
+from vlc_mm.engine.plan import split_batch
 
 # SGD, because Adam would hide a wrongly scaled gradient.
 SHORT = {
@@ -37,11 +42,6 @@ def weights(folder, update=4):
     return dict(read_checkpoint(str(folder / f'iter_{update}.pth'))['state_dict'])
 
 
-def logged(folder):
-    file = sorted(folder.glob('*/vis_data/scalars.json'))[-1]
-    return [json.loads(line) for line in file.read_text().splitlines()]
-
-
 @pytest.fixture(scope='module')
 def whole(scenes, tmp_path_factory):
     folder = tmp_path_factory.mktemp('whole')
@@ -62,40 +62,9 @@ def test_accumulating_changes_neither_updates_nor_schedule(scenes, whole, tmp_pa
     assert (weights(whole, 2)[key] - weights(whole)[key]).abs().max() > 1e-4
 
 
-def test_resuming_ends_the_same_and_decodes_no_past_photo(scenes, whole, tmp_path, monkeypatch):
-    loads, transform = [], LoadPhoto.transform
-    monkeypatch.setattr(LoadPhoto, 'transform', lambda *a: loads.append(1) or transform(*a))
-    no_validation = dict(val_cfg=None, val_dataloader=None, val_evaluator=None)
-    run(scenes, tmp_path, str(whole / 'iter_2.pth'), **no_validation)
-    torch.testing.assert_close(weights(tmp_path), weights(whole), atol=0, rtol=0)
-    assert len(loads) == 2 * 8
-
-
 def test_a_resumed_run_can_be_made_longer(scenes, whole, tmp_path):
     run(scenes, tmp_path, str(whole / 'iter_4.pth'), **{'train_cfg.max_iters': 5})
     assert [row['lr'] for row in logged(tmp_path) if 'lr' in row] == [pytest.approx(0.1)]
-
-
-def test_two_cpu_ranks_equal_one(scenes, whole, tmp_path):
-    torchrun = (
-        '-m',
-        'torch.distributed.run',
-        '--standalone',
-        '--local-addr=127.0.0.1',
-        '--nproc-per-node=2',
-    )
-    config, options = whole / 'vlc_tiny_grounding_scenes.py', {'train_dataloader.batch_size': 2}
-    launch = ('--launcher', 'pytorch', '--work-dir', tmp_path, *as_flags(options))
-    python(*torchrun, ROOT / 'tools/train.py', config, *launch)
-    torch.testing.assert_close(weights(tmp_path), weights(whole))
-    scores = evaluate(
-        load_config(
-            config,
-            {'work_dir': str(tmp_path / 'one'), 'test_dataloader.dataset.splits': 'refcoco_val'},
-        ),
-        tmp_path / 'iter_4.pth',
-    )
-    assert {key: logged(tmp_path)[-1][key] for key in scores} == pytest.approx(scores, abs=1e-4)
 
 
 def test_validation_logs_each_loss_with_fixed_masks(scenes, tmp_path):
@@ -135,7 +104,7 @@ def test_batches_that_cannot_be_formed(scenes, tmp_path):
 def test_skipping_equals_reading(sampler_type):
     def batches(skipped, count):
         stream = EndlessBatchSampler(sampler_type(range(10), seed=0), 4)
-        stream.skipped = skipped
+        stream.start = 4 * skipped
         return list(itertools.islice(stream, count))
 
     read = batches(0, 10)
@@ -182,12 +151,6 @@ def test_a_schedule_in_epochs_ignores_accumulation(scenes, tmp_path):
         run(scenes, tmp_path, **options)
 
 
-def test_a_diverged_run_stops_before_it_saves(scenes, tmp_path):
-    with pytest.raises(InputError, match='The loss is nan at update 2'):
-        run(scenes, tmp_path, **{'optim_wrapper.optimizer': {**SGD, 'lr': 1e38}})
-    assert not list(tmp_path.glob('*.pth'))
-
-
 def test_ema_and_the_best_checkpoint_keep_the_vocabulary(scenes, tmp_path):
     hooks = {
         'custom_hooks': [dict(type='EMAHook', momentum=0.5, update_buffers=True)],
@@ -198,3 +161,28 @@ def test_ema_and_the_best_checkpoint_keep_the_vocabulary(scenes, tmp_path):
     config.test_dataloader, config.model.tokenizer = config.val_dataloader, 'absent.txt'
     scores = evaluate(config, tmp_path / 'best_mask_ciou_iter_4.pth')
     assert scores['mask_ciou'] == pytest.approx(validated)
+
+
+def test_any_other_sampler_keeps_its_own_order_on_resume():
+    class Backwards(DefaultSampler):
+        def __iter__(self):
+            return iter([(9 - index + self.epoch) % 10 for index in range(10)])
+
+    stream = EndlessBatchSampler(Backwards(range(10)), 4)
+    stream.start = 8
+    assert next(iter(stream)) == [1, 0, 0, 9]
+
+
+def test_phrases_weigh_the_same_however_an_update_is_split():
+    model = small_model('VLCGrounding')
+    box = torch.tensor([[2.0, 3, 20, 18]])
+    samples = [
+        sample('the red cat', gt_bboxes=box),
+        sample('a blue dog on a mat', phrase_spans=[[0, 10]], phrase_bboxes=box),
+    ]
+    images = torch.randn(2, 3, 24, 32)
+    whole = model.loss(images, samples)['loss_affinity']
+    assert [model.count_targets([each]) for each in samples] == [1, 3]
+    model.targets_per_batch = 2
+    halves = [model.loss(images[[i]], [samples[i]])['loss_affinity'] for i in range(2)]
+    torch.testing.assert_close(sum(halves) / 2, whole)

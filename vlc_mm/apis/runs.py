@@ -1,5 +1,6 @@
 """Training and testing."""
 
+import os
 from copy import deepcopy
 from pathlib import Path
 from typing import Any
@@ -9,10 +10,11 @@ from mmengine.config import Config
 from mmengine.device import get_device
 from mmengine.dist import is_main_process
 from mmengine.registry import RUNNERS
-from mmengine.runner import Runner, find_latest_checkpoint
+from mmengine.runner import Runner
 
 from vlc_mm.apis.checks import StartChecks
 from vlc_mm.apis.configs import LOADERS
+from vlc_mm.checkpoints.latest import is_intact, latest_intact
 from vlc_mm.errors import InputError
 from vlc_mm.evaluation import DumpPredictions
 
@@ -32,13 +34,30 @@ def _build_runner(config: Config, checks: StartChecks) -> Runner:
     return runner
 
 
+def _resume_point(config: Config, resume: str | None) -> tuple[str | None, list[str]]:
+    """The checkpoint to go on from, and the later ones that are damaged."""
+    if resume is None and config.get('resume'):
+        resume = config.get('load_from') or 'auto'
+    # Slurm reruns a requeued job's first command, which must not undo what the job has done.
+    if resume == 'auto' or int(os.environ.get('SLURM_RESTART_COUNT') or 0):
+        hook = config.get('default_hooks', {}).get('checkpoint') or {}
+        found = latest_intact(config.work_dir, hook.get('out_dir'), hook.get('filename_tmpl'))
+        if found[0] or resume == 'auto':
+            return found
+    if resume and resume.endswith('.pth') and Path(resume).is_file() and not is_intact(resume):
+        raise InputError(
+            f'{resume} is cut short or damaged. A bare --resume takes the latest whole checkpoint.'
+        )
+    return resume, []
+
+
 def train(config: Config, resume: str | None = None) -> Runner:
     """Train. `resume` is a checkpoint, or 'auto' for the work folder's latest if there is one."""
     config = deepcopy(config)
-    if resume is None and config.get('resume'):
-        resume = config.get('load_from') or 'auto'
-    if resume == 'auto':
-        resume = find_latest_checkpoint(config.work_dir)
+    resume, damaged = _resume_point(config, resume and str(resume))
+    saver = config.get('default_hooks', {}).get('checkpoint') or {}
+    if saver.get('type') == 'CheckpointHook':  # From another package's default_runtime.py.
+        saver.update(type='mmpretrain.SafeCheckpointHook')
     # With nothing to resume yet, `load_from` still applies: one command serves a requeued job.
     config.resume, config.load_from = resume is not None, resume or config.get('load_from')
     if config.get('load_from') and config.model.get('init_cfg'):
@@ -46,6 +65,8 @@ def train(config: Config, resume: str | None = None) -> Runner:
     checks = StartChecks()
     with checks.explaining(config.filename):
         runner = _build_runner(config, checks)
+        for path in damaged:
+            runner.logger.warning(f'{path} is cut short or damaged. Going on from {resume}.')
         runner.train()
     return runner
 

@@ -10,10 +10,7 @@ if TYPE_CHECKING:
     from mmengine.config import Config
 
 
-def add_run_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument('config', help='a config file, or a shipped one: vlc_mm::vlc/NAME.py')
-    parser.add_argument('--work-dir', help='where logs and checkpoints go')
-    parser.add_argument('--amp', action='store_true', help='use half precision on any device')
+def add_cfg_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         '--cfg-options',
         nargs='+',
@@ -22,22 +19,33 @@ def add_run_arguments(parser: argparse.ArgumentParser) -> None:
         metavar='KEY=VALUE',
         help='override the config; data_root and image_size apply wherever they are used',
     )
+
+
+def add_run_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument('config', help='a config file, or a shipped one: vlc_mm::vlc/NAME.py')
+    parser.add_argument('--work-dir', help='where logs and checkpoints go')
+    parser.add_argument('--amp', action='store_true', help='use half precision on any device')
+    add_cfg_options(parser)
     parser.add_argument('--no-pin-memory', action='store_true', help='do not pin batches')
     parser.add_argument('--launcher', choices=['none', 'pytorch', 'slurm', 'mpi'], default='none')
     parser.add_argument('--local_rank', '--local-rank', type=int, default=0, help=argparse.SUPPRESS)
 
 
-def config_from(args: argparse.Namespace) -> 'Config':
+def parse_cfg_options(args: argparse.Namespace) -> dict:
     from mmengine.config import DictAction
-
-    from vlc_mm.apis import load_config
 
     if malformed := [option for option in args.cfg_options if '=' not in option]:
         raise InputError(f'--cfg-options got {malformed[0]!r}. Write KEY=VALUE, without spaces.')
     parsed = argparse.Namespace()
     DictAction([], 'options')(None, parsed, args.cfg_options)
+    return parsed.options
+
+
+def config_from(args: argparse.Namespace) -> 'Config':
+    from vlc_mm.apis import load_config
+
     os.environ.setdefault('LOCAL_RANK', str(args.local_rank))
-    config = load_config(args.config, parsed.options)
+    config = load_config(args.config, parse_cfg_options(args))
     config.launcher = args.launcher
     if args.work_dir is not None:
         config.work_dir = args.work_dir

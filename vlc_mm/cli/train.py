@@ -13,7 +13,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         nargs='?',
         const='auto',
         metavar='CHECKPOINT',
-        help="continue from this checkpoint, or from the work folder's latest",
+        help="continue from this checkpoint, or from the work folder's latest whole one",
     )
     parser.add_argument('--no-validate', action='store_true', help='skip validation')
     parser.add_argument(

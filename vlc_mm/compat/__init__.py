@@ -12,11 +12,13 @@ _BRIDGES = (
     ('mmengine', 'package_lookup'),
     ('mmengine', 'config_scope'),
     ('mmengine.runner', 'checkpoint_loading'),
+    ('mmengine.runner', 'atomic_save'),
     ('mmengine.runner', 'amp'),
     ('mmengine.runner', 'distributed'),
     ('mmcv.utils', 'compiled_ops'),
     ('mmpretrain', 'multimodal'),
 )
+active_bridges: list[str] = []
 
 
 def arm_bridges() -> None:
@@ -24,6 +26,7 @@ def arm_bridges() -> None:
     for trigger, bridge in _BRIDGES:
 
         def apply(bridge: str = bridge) -> None:
-            import_module(f'{__name__}.{bridge}').apply()
+            if import_module(f'{__name__}.{bridge}').apply():
+                active_bridges.append(bridge)
 
         when_imported(trigger, apply)

@@ -15,12 +15,19 @@ def count_in_updates(
     optim_wrapper.initialize_count_status(model, done * steps, total * steps)
 
 
-def run_update(model: Any, optim_wrapper: OptimWrapper, batches: Iterable) -> dict[str, Any]:
-    """Train on the micro-batches of one update, and return the mean of what they log."""
+def accumulate(model: Any, optim_wrapper: OptimWrapper, batches: Iterable) -> dict[str, Any]:
+    """Compute the gradients of one update, and return the mean of what its micro-batches log.
+
+    Ranks exchange gradients on the last micro-batch alone. Stepping is left to the caller.
+    """
     totals: dict[str, Any] = {}
     steps = 0
-    for batch in batches:
-        steps += 1
-        for name, value in model.train_step(batch, optim_wrapper=optim_wrapper).items():
-            totals[name] = totals.get(name, 0) + torch.as_tensor(value).detach()
+    optim_wrapper.should_update = lambda: False
+    try:
+        for batch in batches:
+            steps += 1
+            for name, value in model.train_step(batch, optim_wrapper=optim_wrapper).items():
+                totals[name] = totals.get(name, 0) + torch.as_tensor(value).detach()
+    finally:
+        del optim_wrapper.should_update
     return {name: total / steps for name, total in totals.items()}

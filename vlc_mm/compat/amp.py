@@ -71,6 +71,8 @@ class MixedPrecisionOptimWrapper(AmpOptimWrapper):
         super().load_state_dict({k: v for k, v in state_dict.items() if v or k != 'loss_scaler'})
 
 
-def apply() -> None:
-    if get_device() == 'cpu':
-        OPTIM_WRAPPERS.register_module('AmpOptimWrapper', True, MixedPrecisionOptimWrapper)
+def apply() -> bool:
+    if get_device() != 'cpu':
+        return False
+    OPTIM_WRAPPERS.register_module('AmpOptimWrapper', True, MixedPrecisionOptimWrapper)
+    return True

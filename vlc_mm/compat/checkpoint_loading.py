@@ -1,12 +1,14 @@
 """MMEngine's bare `torch.load` refuses its own files from torch 2.6 on, and is unsafe before."""
 
 import hashlib
+import io
 from pathlib import Path
+from tempfile import NamedTemporaryFile
 from typing import Any
 from urllib.parse import urlparse
 
 import torch
-from mmengine.runner.checkpoint import CheckpointLoader
+from mmengine.runner import checkpoint
 
 from vlc_mm.compat.pickles import load_pickle
 from vlc_mm.errors import InputError
@@ -28,14 +30,26 @@ def download(url: str) -> Path:
     return path
 
 
-def load_from_local(filename: str, map_location: Any = None) -> Any:
-    return load_pickle(Path(filename).expanduser(), map_location)
+class _TorchWithSafeLoad:
+    """Stands in for torch in MMEngine's loaders, each of which calls `torch.load` itself."""
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(torch, name)
+
+    def load(self, source: str | io.BytesIO, map_location: Any = None) -> Any:
+        if not isinstance(source, io.BytesIO):
+            return load_pickle(source, map_location)
+        with NamedTemporaryFile(prefix='downloaded-checkpoint-') as file:
+            file.write(source.getbuffer())
+            file.flush()
+            return load_pickle(file.name, map_location)
 
 
-def load_from_http(filename: str, map_location: Any = None) -> Any:
-    return load_pickle(download(filename), map_location)
+def _load_url(url: str, map_location: Any = None, **_: Any) -> Any:
+    return load_pickle(download(url), map_location)
 
 
-def apply() -> None:
-    CheckpointLoader.register_scheme('', load_from_local, force=True)
-    CheckpointLoader.register_scheme(('http://', 'https://'), load_from_http, force=True)
+def apply() -> bool:
+    checkpoint.torch = _TorchWithSafeLoad()
+    checkpoint.load_url = _load_url
+    return True

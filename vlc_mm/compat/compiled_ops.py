@@ -20,8 +20,10 @@ def _load_placeholder(name: str, funcs: Sequence[str]) -> SimpleNamespace:
     return SimpleNamespace(**{op: _refusing(op) for op in funcs})
 
 
-def apply() -> None:
-    if find_spec('mmcv._ext') is None:
-        from mmcv.utils import ext_loader
+def apply() -> bool:
+    if find_spec('mmcv._ext') is not None:
+        return False
+    from mmcv.utils import ext_loader
 
-        ext_loader.load_ext = _load_placeholder
+    ext_loader.load_ext = _load_placeholder
+    return True

@@ -6,7 +6,7 @@ from mmengine.config import config
 from mmengine.config.utils import MODULE2PACKAGE
 
 
-def apply() -> None:
+def apply() -> bool:
     MODULE2PACKAGE.setdefault('vlc_mm', 'vlc_mm')
     look_up = config.get_installed_path
 
@@ -15,3 +15,4 @@ def apply() -> None:
         return str(Path(__file__).parents[1]) if package == 'vlc_mm' else look_up(package)
 
     config.get_installed_path = get_installed_path
+    return True

@@ -11,36 +11,63 @@ from mmengine.dist import init_dist
 from mmengine.model import MMDistributedDataParallel
 from mmengine.runner import runner
 
+from vlc_mm.compat.rendezvous import job_port, slurm_master
 from vlc_mm.errors import InputError
 
-_STARTERS = {'pytorch': ('RANK', 'torchrun'), 'slurm': ('SLURM_PROCID', 'srun')}
+_STARTERS = {
+    'pytorch': ('RANK', 'tools/dist_train.sh or torchrun'),
+    'slurm': ('SLURM_PROCID', 'srun'),
+}
 
 
-def _init_dist(launcher: str, **options: Any) -> None:
+def _adopt_slurm_variables(port: int | None) -> None:
+    environment = os.environ
+    environment['MASTER_PORT'] = str(port or job_port())
+    if not environment.get('MASTER_ADDR'):
+        environment['MASTER_ADDR'] = slurm_master()
+    environment['RANK'] = environment['SLURM_PROCID']
+    environment['LOCAL_RANK'] = environment['SLURM_LOCALID']
+    environment['WORLD_SIZE'] = environment.get('SLURM_STEP_NUM_TASKS', '1')
+
+
+def device_index(local_rank: int, visible: int) -> int:
+    if visible == 1:  # With one GPU bound to each task, every task knows its own as device 0.
+        return 0
+    if local_rank >= visible:
+        raise InputError(
+            f'Task {local_rank} of this node has no GPU of its own, since only {visible} are '
+            'visible. Start as many tasks on a node as it has GPUs.'
+        )
+    return local_rank
+
+
+def _init_dist(launcher: str, port: int | None = None, **options: Any) -> None:
     if launcher in _STARTERS and _STARTERS[launcher][0] not in os.environ:
         raise InputError(
             f'The {launcher} launcher did not start this process. '
             f'Start it with {_STARTERS[launcher][1]}, or drop --launcher.'
         )
+    if launcher == 'slurm':
+        _adopt_slurm_variables(port)
+        launcher = 'pytorch'
     if get_device() == 'cpu':
         with mock.patch.object(torch.cuda, 'set_device'):
             init_dist(launcher, **{**options, 'backend': 'gloo'})
         return
-    if torch.cuda.device_count() == 1:
-        # With one GPU bound to each task, every task knows its own as device 0.
-        for variable in {'LOCAL_RANK', 'SLURM_LOCALID'} & set(os.environ):
-            os.environ[variable] = '0'
+    if launcher == 'pytorch' and get_device() == 'cuda':
+        local_rank = int(os.environ['LOCAL_RANK'])
+        os.environ['LOCAL_RANK'] = str(device_index(local_rank, torch.cuda.device_count()))
     init_dist(launcher, **options)
 
 
-def apply() -> None:
+def apply() -> bool:
     runner.init_dist = _init_dist
-    if get_device() != 'cpu':
-        return
-    construct = MMDistributedDataParallel.__init__
+    if get_device() == 'cpu':
+        construct = MMDistributedDataParallel.__init__
 
-    @wraps(construct)
-    def construct_on_cpu(self: Any, *args: Any, **kwargs: Any) -> None:
-        construct(self, *args, **{**kwargs, 'device_ids': None})
+        @wraps(construct)
+        def construct_on_cpu(self: Any, *args: Any, **kwargs: Any) -> None:
+            construct(self, *args, **{**kwargs, 'device_ids': None})
 
-    MMDistributedDataParallel.__init__ = construct_on_cpu
+        MMDistributedDataParallel.__init__ = construct_on_cpu
+    return True

@@ -5,11 +5,12 @@ from importlib import import_module
 from mmpretrain.utils import dependency
 
 
-def apply() -> None:
+def apply() -> bool:
     if not dependency.WITH_MULTIMODAL:
-        return
+        return False
     if hasattr(import_module('transformers.modeling_utils'), 'apply_chunking_to_forward'):
-        return
+        return False
     # The multimodal data sets still work, and read the same switch as they are imported.
     import_module('mmpretrain.datasets')
     dependency.WITH_MULTIMODAL = False
+    return True

@@ -27,11 +27,12 @@ def get_installed_path(package: str) -> str:
     return folder
 
 
-def apply() -> None:
+def apply() -> bool:
     if find_spec('pkg_resources') is not None:
-        return
+        return False
     users = (mmengine.utils.package_utils, mmengine.utils, mmengine.config.config, mmengine)
     for module in users:
         for function in (is_installed, get_installed_path):
             if hasattr(module, function.__name__):
                 setattr(module, function.__name__, function)
+    return True

@@ -16,6 +16,8 @@ class FileDataset(BaseDataset):
     annotation file.
     """
 
+    ann_file: str
+
     def __init__(
         self,
         ann_file: str = '',
@@ -40,8 +42,11 @@ class FileDataset(BaseDataset):
             'Point the config there: --cfg-options data_root=FOLDER'
         )
 
-    def require_files(self) -> None:
+    def require_root(self) -> None:
         if self.data_root and not Path(self.data_root).is_dir():
             raise self.missing(f'The data root {self.data_root} does not exist')
+
+    def require_files(self) -> None:
+        self.require_root()
         if self.ann_file and not Path(self.ann_file).is_file():
             raise self.missing(f'The annotation file {self.ann_file} does not exist')

@@ -13,13 +13,13 @@ from vlc_mm.datasets.images import upright_size
 from vlc_mm.datasets.readers import Expression, read_expressions
 from vlc_mm.datasets.readers.records import Box
 from vlc_mm.datasets.transforms import refuse_unsafe_geometry
-from vlc_mm.errors import InputError
+from vlc_mm.errors import InputError, UnreadableImageError
 
 # COCO's own boxes overshoot by a pixel or so.
 _OVERSHOOT_PIXELS = 2.0
 
 
-def _inside(box: Box, size: tuple[int, int], expression: Expression) -> list[float]:
+def box_inside(box: Box, size: tuple[int, int], expression: Expression) -> list[float]:
     if max(box) <= 1 < min(size):
         raise InputError(
             f'{expression.where}: the box lies within one pixel, so it seems to be in fractions of '
@@ -55,7 +55,7 @@ class GroundingDataset(FileDataset):
     ) -> None:
         self.split = split
         self.shuffle_text = shuffle_text
-        self._sizes: dict[str, tuple[int, int]] = {}
+        self._sizes: dict[str, tuple[int, int] | None] = {}
         super().__init__(ann_file, **kwargs)
 
     def named_expressions(self) -> Iterable[tuple[str, Expression]]:
@@ -73,6 +73,8 @@ class GroundingDataset(FileDataset):
         if not records:
             source = self.ann_file or self.data_root
             raise InputError(f'{source} gives no expressions. Check the file and the split.')
+        if not any('height' in record for record in records):
+            raise self.missing(f'No image can be read, from {records[0]["img_path"]} on')
         if self.shuffle_text:
             texts = [record['text'] for record in records]
             order = np.random.default_rng(0).permutation(len(records))
@@ -82,11 +84,17 @@ class GroundingDataset(FileDataset):
                 record.pop('phrase_bboxes', None)
         return records
 
-    def _size(self, path: str, expression: Expression) -> tuple[int, int]:
+    def _size(self, path: str, expression: Expression) -> tuple[int, int] | None:
+        """None for an image that training will skip and list when it meets it."""
         if path not in self._sizes:
-            if not os.path.isfile(path):
-                raise self.missing(f'{expression.where}: the image {path} does not exist')
-            self._sizes[path] = expression.size or upright_size(path)
+            try:
+                stated = expression.size if os.path.isfile(path) else None
+                self._sizes[path] = stated or upright_size(path)
+            except UnreadableImageError as error:
+                if self.test_mode:
+                    what = f'{expression.where}: the image {path} {error.reason}'
+                    raise self.missing(what) from error
+                self._sizes[path] = None
         return self._sizes[path]
 
     def _record(self, split: str, expression: Expression) -> dict:
@@ -94,11 +102,12 @@ class GroundingDataset(FileDataset):
         size = self._size(path, expression)
 
         def checked(boxes: list[Box]) -> np.ndarray:
-            return np.array([_inside(box, size, expression) for box in boxes], dtype=np.float32)
+            inside = [box_inside(box, size, expression) if size else box for box in boxes]
+            return np.array(inside, dtype=np.float32)
 
-        record: dict[str, Any] = dict(
-            img_path=path, height=size[0], width=size[1], text=expression.text, split=split
-        )
+        record: dict[str, Any] = dict(img_path=path, text=expression.text, split=split)
+        if size:
+            record.update(height=size[0], width=size[1])
         if expression.box:
             record['gt_bboxes'] = checked([expression.box])
         elif self.test_mode:

@@ -11,7 +11,7 @@ from mmpretrain.registry import TRANSFORMS
 from PIL import Image
 
 from vlc_mm.datasets.images import read_bgr
-from vlc_mm.errors import InputError, require_fraction
+from vlc_mm.errors import InputError, UnreadableImageError, require_fraction
 from vlc_mm.text.directions import can_mirror, mirror
 
 _BOX_KEYS = ('gt_bboxes', 'phrase_bboxes')
@@ -43,13 +43,14 @@ class LoadPhoto(BaseTransform):
     def transform(self, results: dict) -> dict:
         stated = (results['height'], results['width']) if 'height' in results else None
         if results.get('img') is None:
-            results['img'] = read_bgr(results['img_path'], stated)
+            results['img'] = read_bgr(results['img_path'], stated, results.get('img_stored'))
         size = results['img'].shape[:2]
         if stated not in (None, size):
-            raise InputError(
-                f'{results.get("img_path")} is {size[1]} x {size[0]}, but was annotated at '
-                f'{results["width"]} x {results["height"]}. Use the original photos, or scale the '
-                'annotations to match.'
+            raise UnreadableImageError.of(
+                str(results.get('img_path')),
+                f'is {size[1]} x {size[0]}, but was annotated at {results["width"]} x '
+                f'{results["height"]}',
+                'Use the original photos, or scale the annotations to match',
             )
         results['img_shape'] = results['ori_shape'] = size
         return results

@@ -3,10 +3,12 @@
 from mmpretrain.registry import OPTIM_WRAPPERS
 
 from vlc_mm.compat.amp import MixedPrecisionOptimWrapper
+from vlc_mm.engine.checkpoint_hook import SafeCheckpointHook
 from vlc_mm.engine.loop import UpdateTrainLoop
 from vlc_mm.engine.optimizer import FusedAdamW
 from vlc_mm.engine.progress import ProgressBarHook
 from vlc_mm.engine.schedule import WarmupLinearLR
+from vlc_mm.engine.throughput import ThroughputHook
 
 OPTIM_WRAPPERS.register_module(module=MixedPrecisionOptimWrapper)
 
@@ -14,6 +16,8 @@ __all__ = [
     'FusedAdamW',
     'MixedPrecisionOptimWrapper',
     'ProgressBarHook',
+    'SafeCheckpointHook',
+    'ThroughputHook',
     'UpdateTrainLoop',
     'WarmupLinearLR',
 ]

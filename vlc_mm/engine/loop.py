@@ -1,32 +1,35 @@
 """A training loop whose iteration is one optimiser update."""
 
+import bisect
 import math
 from collections.abc import Iterator
-from itertools import chain, islice
 from typing import Any
 
-from mmengine.hooks import CheckpointHook
+import torch
+from mmengine.dist import all_gather_object, all_reduce
+from mmengine.model import is_model_wrapper
 from mmengine.runner import BaseLoop, IterBasedTrainLoop, Runner
 from mmengine.runner.utils import calc_dynamic_intervals
 from mmpretrain.registry import LOOPS
 
-from vlc_mm.compat.accumulation import count_in_updates, run_update
+from vlc_mm.compat.accumulation import accumulate, count_in_updates
 from vlc_mm.compat.batch_stream import EndlessBatchSampler
-from vlc_mm.errors import InputError
+from vlc_mm.engine import divergence
+from vlc_mm.engine.checkpoint_hook import SafeCheckpointHook
+from vlc_mm.engine.feed import Feed, derive_seed, seed_host
+from vlc_mm.engine.plan import check_plan, log_plan, split_batch
+from vlc_mm.engine.preemption import Preemption, surviving_signals
+from vlc_mm.engine.skipped_images import SkippedImages
+from vlc_mm.engine.state import LoopState
+from vlc_mm.errors import InputError, require_fraction
 
 
-def split_batch(global_batch: int, most_at_once: int, ranks: int) -> tuple[int, int]:
-    """The micro-batch size and the accumulation steps that make exactly `global_batch`."""
-    if global_batch < 1 or most_at_once < 1:
-        raise InputError('train_cfg.global_batch_size and batch_size must be at least 1.')
-    if global_batch % ranks:
-        raise InputError(
-            f'A global batch of {global_batch} does not divide among {ranks} ranks. '
-            f'Set train_cfg.global_batch_size to a multiple of {ranks}, or change the ranks.'
-        )
-    share = global_batch // ranks
-    size = max(size for size in range(1, min(most_at_once, share) + 1) if share % size == 0)
-    return size, share // size
+def _mean_over_ranks(values: dict[str, Any], ranks: int) -> dict[str, float]:
+    """One exchange, and one wait for the device, for all of `values`."""
+    tensors = [torch.as_tensor(value, dtype=torch.float32) for value in values.values()]
+    packed = torch.stack([tensor.to(tensors[0].device, non_blocking=True) for tensor in tensors])
+    all_reduce(packed)
+    return {name: total / ranks for name, total in zip(values, packed.tolist(), strict=True)}
 
 
 @LOOPS.register_module()
@@ -39,6 +42,8 @@ class UpdateTrainLoop(IterBasedTrainLoop):
         global_batch_size: Samples in an update, over all ranks. Default: no accumulation.
         max_iters: The number of updates.
         max_epochs: The length in passes over the data, used where `max_iters` is None.
+        max_skipped_images: The share of draws that may meet an unreadable image.
+        max_skipped_updates: This many updates in a row that are not finite stop the run.
     """
 
     def __init__(
@@ -51,6 +56,8 @@ class UpdateTrainLoop(IterBasedTrainLoop):
         val_begin: int = 1,
         val_interval: int = 1000,
         dynamic_intervals: list[tuple[int, int]] | None = None,
+        max_skipped_images: float = 0.1,
+        max_skipped_updates: int = 10,
     ) -> None:
         if not isinstance(dataloader, dict) or dataloader.get('batch_sampler'):
             raise InputError(
@@ -82,6 +89,13 @@ class UpdateTrainLoop(IterBasedTrainLoop):
         self.dynamic_milestones, self.dynamic_intervals = calc_dynamic_intervals(
             val_interval, dynamic_intervals
         )
+        self.max_skipped_images = require_fraction(
+            'train_cfg.max_skipped_images', max_skipped_images, closed=True
+        )
+        self.max_skipped_updates = max_skipped_updates
+        self.data_wait = 0.0
+        self._preemption = Preemption()
+        runner.register_hook(self._preemption)
         if (scaling := runner.auto_scale_lr) and 'base_batch_size' in scaling:
             # The runner scales by the loader's batch, and knows nothing of accumulation.
             loader_share = most_at_once * runner.world_size / global_batch_size
@@ -98,68 +112,132 @@ class UpdateTrainLoop(IterBasedTrainLoop):
             raise InputError('There is nothing to train. Set train_cfg.max_iters or max_epochs.')
         return int(max_iters)
 
-    def _refuse_other_counts(self) -> None:
-        runner = self.runner
-        if any(scheduler.by_epoch for scheduler in runner.param_schedulers or ()):
-            raise InputError(
-                'A param_scheduler steps by epoch, and this loop counts updates. '
-                'Add convert_to_iter_based=True to it, or by_epoch=False.'
+    def _restore_state(self) -> LoopState:
+        runner, stream = self.runner, self.dataloader.batch_sampler
+        size = len(self.dataloader.dataset)
+        state = LoopState.stored_in(runner.message_hub) if self.iter else None
+        if state is None:
+            seed = int(all_gather_object(getattr(stream.sampler, 'seed', runner.seed))[0])
+            state = LoopState(seed, self.iter * self.global_batch_size, size)
+        if state.dataset_size != size:
+            runner.logger.warning(
+                f'The data set had {state.dataset_size} samples and now has {size}, so this pass '
+                'over it goes on in a new order.'
             )
-        if any(isinstance(hook, CheckpointHook) and hook.by_epoch for hook in runner.hooks):
-            raise InputError(
-                'The checkpoint hook saves by epoch, and this loop counts updates. '
-                'Set its by_epoch=False, with an interval in updates.'
-            )
-        if runner.optim_wrapper._accumulative_counts not in (1, self.steps):
-            raise InputError(
-                'Accumulation follows from train_cfg.global_batch_size. Set that, and remove '
-                'optim_wrapper.accumulative_counts.'
-            )
-
-    def _batches(self) -> Iterator:
-        """The stream from the current update on, in the order that the run began with."""
-        stream, hub = self.dataloader.batch_sampler, self.runner.message_hub
-        if hasattr(stream.sampler, 'seed'):
-            stream.sampler.seed = hub.get_info('sampler_seed', stream.sampler.seed)
-            hub.update_info('sampler_seed', stream.sampler.seed)
-        stream.skipped = self.iter * self.steps
-        return iter(self.dataloader)
+            state.dataset_size = size
+        state.keep_in(runner.message_hub)
+        stream.sampler.seed, stream.start = state.seed, state.position
+        return state
 
     def run(self) -> Any:
         runner = self.runner
-        self._refuse_other_counts()
+        check_plan(runner, self.steps)
         count_in_updates(runner.optim_wrapper, runner.model, self.steps, self.iter, self.max_iters)
-        precision = getattr(runner.optim_wrapper, 'cast_dtype', None) or 'default precision'
-        runner.logger.info(
-            f'{self.max_iters} updates of {self.global_batch_size} samples: {runner.world_size} '
-            f'rank(s) x {self.batch_size} at once x {self.steps} step(s), in {precision}.'
-        )
-        runner.call_hook('before_train')
-        runner.call_hook('before_train_epoch')
-        batches = self._batches()
-        runner.model.train()
-        while self.iter < self.max_iters and not self.stop_training:
-            self._update(islice(batches, self.steps))
-            self._decide_current_val_interval()
-            due = self.iter % self.val_interval == 0 or self.iter == self.max_iters
-            if runner.val_loop is not None and self.iter >= self.val_begin and due:
-                runner.val_loop.run()
-                runner.model.train()
-        runner.call_hook('after_train_epoch')
-        runner.call_hook('after_train')
+        log_plan(runner, self.batch_size, self.steps)
+        self._state = self._restore_state()
+        self._skipped = SkippedImages(runner, self._state, self.max_skipped_images)
+        if runner.val_loop is not None:
+            loader = runner.val_dataloader
+            loader.worker_init_fn = surviving_signals(loader.worker_init_fn)
+        with self._preemption.listening():
+            runner.call_hook('before_train')
+            self._validate_if_due()
+            self._train()
+            self._skipped.summarise()
+            runner.call_hook('after_train')
         return runner.model
 
-    def _update(self, batches: Iterator) -> None:
-        """Hooks run once an update, and see its first micro-batch."""
-        runner, first = self.runner, next(batches)
+    def _train(self) -> None:
+        runner, state = self.runner, self._state
+        feed = Feed(self.dataloader, state.seed, self.steps, max(0, self.max_iters - self.iter))
+        runner.call_hook('before_train_epoch')
+        while self.iter < self.max_iters and not self.stop_training:
+            runner.model.train()
+            signalled = self._update(feed)
+            excess = self._skipped.excess()
+            if signalled or excess or state.validation_due or self.stop_training:
+                self._save()
+            if excess:
+                raise excess
+            if signalled and (self.iter < self.max_iters or state.validation_due):
+                self._preemption.leave(runner)
+            self._validate_if_due()
+        runner.call_hook('after_train_epoch')
+
+    def _save(self) -> None:
+        for hook in self.runner.hooks:
+            if isinstance(hook, SafeCheckpointHook):
+                hook.save_now(self.runner)
+
+    def _is_validation_due(self, done: int) -> bool:
+        stage = bisect.bisect(self.dynamic_milestones, done + 1) - 1
+        self.val_interval = self.dynamic_intervals[stage]
+        due = done % self.val_interval == 0 or done == self.max_iters
+        return due and done >= self.val_begin and self.runner.val_loop is not None
+
+    def _validate_if_due(self) -> None:
+        due, self._state.validation_due = self._state.validation_due, False
+        if due and self.runner.val_loop is not None:
+            seed_host(derive_seed(self._state.seed, 'validation', self.runner.rank))
+            self.runner.val_loop.run()
+
+    def _update(self, feed: Feed) -> bool:
+        """Hooks run once, and see the first micro-batch. Returns whether any rank was signalled."""
+        runner, state, first = self.runner, self._state, feed.upcoming[0].data
         runner.call_hook('before_train_iter', batch_idx=self.iter, data_batch=first)
-        outputs = run_update(runner.model, runner.optim_wrapper, chain([first], batches))
-        # A loss scaler skips such updates. Without one, the weights are already ruined.
-        scaler = getattr(runner.optim_wrapper, 'loss_scaler', None)
-        if not (scaler and scaler.is_enabled()) and not math.isfinite(outputs['loss']):
-            raise InputError(
-                f'The loss is {float(outputs["loss"])} at update {self.iter + 1}, which was not '
-                'saved. Lower the learning rate, or set optim_wrapper.clip_grad.'
-            )
+        skipped = [entry for batch in feed.upcoming for entry in batch.skipped]
+        logs = self._accumulate(feed)
+        norm = divergence.gradient_norm(runner.model)
+        facts: dict[str, Any] = dict(_norm=norm, _skipped=len(skipped), _wait=feed.waited)
+        facts.update(_signalled=self._preemption.requested)
+        logs = _mean_over_ranks({**facts, **logs}, runner.world_size)
+        facts = {name: logs.pop(name) for name in facts}
+
+        self._step_or_skip(logs, facts['_norm'], first)
+        if facts['_skipped']:
+            self._skipped.record(skipped)
+        self.data_wait = facts['_wait']
+        state.position += self.global_batch_size
+        state.validation_due = self._is_validation_due(self.iter + 1)
+        counts = {name: getattr(state, name) for name in ('skipped_images', 'skipped_updates')}
+        outputs = {name: value for name, value in logs.items() if math.isfinite(value)}
+        outputs.update({name: count for name, count in counts.items() if count})
         runner.call_hook('after_train_iter', batch_idx=self.iter, data_batch=first, outputs=outputs)
         self._iter += 1
+        return bool(facts['_signalled'])
+
+    def _accumulate(self, feed: Feed) -> dict[str, Any]:
+        runner = self.runner
+        task = runner.model.module if is_model_wrapper(runner.model) else runner.model
+        if hasattr(task, 'count_targets') and self.steps * runner.world_size > 1:
+            own = sum(task.count_targets(batch.data['data_samples']) for batch in feed.upcoming)
+            mean = _mean_over_ranks({'targets': own}, runner.world_size)['targets']
+            task.targets_per_batch = mean / self.steps
+
+        def seeded() -> Iterator:
+            for batch in feed.take_update():
+                seed = derive_seed(self._state.seed, 'batch', batch.position)
+                seed_host(seed)
+                if torch.cuda.is_initialized():
+                    torch.cuda.manual_seed(seed)
+                yield batch.data
+
+        logs = accumulate(runner.model, runner.optim_wrapper, seeded())
+        task.targets_per_batch = None
+        return logs
+
+    def _step_or_skip(self, logs: dict[str, float], gradient_norm: float, batch: Any) -> None:
+        runner, state, wrapper = self.runner, self._state, self.runner.optim_wrapper
+        # Under fp16, a gradient that overflows is how the loss scaler finds its scale.
+        scaled = hasattr(wrapper, 'loss_scaler') and wrapper.loss_scaler.is_enabled()
+        if math.isfinite(logs['loss']) and (scaled or math.isfinite(gradient_norm)):
+            wrapper.step()
+            state.skipped_in_a_row = 0
+        else:
+            state.skipped_updates += 1
+            state.skipped_in_a_row += 1
+            streak = state.skipped_in_a_row
+            if streak >= self.max_skipped_updates or divergence.ruined_weight(runner.model):
+                raise InputError(divergence.diagnose(runner, logs, streak, batch))
+            runner.logger.warning(f'Skipping update {self.iter + 1}: {divergence.describe(logs)}.')
+        wrapper.zero_grad()

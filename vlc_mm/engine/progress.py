@@ -23,7 +23,7 @@ class ProgressBarHook(Hook):
     def after_train_iter(
         self, runner: Runner, batch_idx: int, data_batch: Any = None, outputs: dict | None = None
     ) -> None:
-        if outputs:
+        if outputs and 'loss' in outputs:
             self._bar.set_postfix_str(f'loss {float(outputs["loss"]):.3f}', refresh=False)
         self._bar.update()
 

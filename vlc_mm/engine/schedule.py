@@ -22,9 +22,12 @@ class WarmupLinearLR(_ParamScheduler):
         self.warmup = require_fraction('param_scheduler.warmup', warmup, closed=True)
         super().__init__(optimizer, param_name='lr', **kwargs)
 
+    @property
+    def warmup_updates(self) -> int:
+        return round(self.warmup * (self.end - self.begin))
+
     def _get_value(self) -> list[float]:
-        total = self.end - self.begin
-        rising = round(self.warmup * total)
+        total, rising = self.end - self.begin, self.warmup_updates
         if self.last_step < rising:
             factor = (self.last_step + 1) / rising
         else:
@@ -32,8 +35,9 @@ class WarmupLinearLR(_ParamScheduler):
         return [base * factor for base in self.base_values]
 
     def load_state_dict(self, state_dict: dict) -> None:
-        # A resumed run may have been made longer, so its length comes from the config.
-        super().load_state_dict({**state_dict, 'end': self.end})
+        # The config decides, so that a resumed run can be made longer or given a lower rate.
+        configured = {name: getattr(self, name) for name in ('end', 'warmup', 'base_values')}
+        super().load_state_dict({**state_dict, **configured})
         self.last_step = min(self._global_step, self.end - 1) - self.begin
         if self.last_step >= 0:
             for group, rate in zip(self.optimizer.param_groups, self._get_value(), strict=True):

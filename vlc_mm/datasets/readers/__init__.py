@@ -1,29 +1,29 @@
 """One reader a file format. They convert boxes to xyxy, and know nothing of pipelines."""
 
-from collections.abc import Iterator
 from pathlib import Path
 
-from vlc_mm.datasets.readers.coco_captions import read_coco_captions
 from vlc_mm.datasets.readers.mdetr import read_mdetr
-from vlc_mm.datasets.readers.records import Caption, Expression
+from vlc_mm.datasets.readers.records import Expression
 from vlc_mm.datasets.readers.refs import read_refs
+from vlc_mm.datasets.readers.text_files import JSON_LINES, outer_json_keys
 from vlc_mm.datasets.readers.transvg import read_transvg
-from vlc_mm.datasets.readers.user_files import read_caption_rows, read_expression_rows
+from vlc_mm.datasets.readers.user_files import read_expression_rows
 from vlc_mm.errors import InputError
 
-__all__ = ['Caption', 'Expression', 'read_captions', 'read_expressions']
-
-_JSON_LINES = ('.jsonl', '.ndjson')
+__all__ = ['Expression', 'read_expressions', 'recognise_task']
 
 
-def read_captions(file: str | Path) -> Iterator[Caption]:
-    path = Path(file)
+def recognise_task(path: Path) -> str:
+    """'grounding', 'nlvr2' or 'captions', from the keys at a file's ends."""
     suffix = path.suffix.lower()
-    if suffix == '.json':
-        return read_coco_captions(path)
-    if suffix in ('.csv', '.tsv', '.txt', *_JSON_LINES):
-        return read_caption_rows(path)
-    raise InputError(f"{path} has an unknown suffix. Give COCO's .json, or .csv, .tsv or .jsonl.")
+    if suffix in ('.p', '.pth'):
+        return 'grounding'
+    if suffix not in ('.json', *JSON_LINES) or not path.is_file():
+        return 'captions'
+    keys = outer_json_keys(path)
+    if 'left_url' in keys:
+        return 'nlvr2'
+    return 'grounding' if keys & {'bbox', 'phrases'} else 'captions'
 
 
 def read_expressions(file: str | Path, split: str | None = None) -> list[Expression]:
@@ -38,7 +38,7 @@ def read_expressions(file: str | Path, split: str | None = None) -> list[Express
         return splits[split]
     if split is not None:
         raise InputError(f'{path} holds one split only. Remove split={split!r} from the config.')
-    if suffix in _JSON_LINES:
+    if suffix in JSON_LINES:
         return list(read_expression_rows(path))
     if suffix == '.json':
         return list(read_mdetr(path))

@@ -10,8 +10,11 @@ _LAYOUT = 'a JSON object with "images" (each with an "id") and "annotations", as
 
 
 def read_coco(path: Path) -> list[tuple[str, dict, dict]]:
+    return join_coco(path, read_json(path))
+
+
+def join_coco(path: Path, content: dict) -> list[tuple[str, dict, dict]]:
     """Each annotation: where it stands, the annotation, and its image's entry."""
-    content = read_json(path)
     joined = []
     with expecting(str(path), _LAYOUT):
         images = {image['id']: image for image in content['images']}

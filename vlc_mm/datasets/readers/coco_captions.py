@@ -1,15 +1,29 @@
-"""COCO's `captions_*.json`."""
+"""COCO's `captions_*.json`, and Karpathy's `dataset_coco.json` and `dataset_flickr30k.json`."""
 
 from collections.abc import Iterator
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
-from vlc_mm.datasets.readers.coco import read_coco
-from vlc_mm.datasets.readers.records import Caption, checked_image, checked_text, expecting
+from vlc_mm.datasets.identity import flickr_url
+from vlc_mm.datasets.readers.coco import join_coco
+from vlc_mm.datasets.readers.records import Caption, expecting
+from vlc_mm.datasets.readers.source import Source
 
 
-def read_coco_captions(path: Path) -> Iterator[Caption]:
-    for where, annotation, image in read_coco(path):
+def read_coco_captions(source: Source, path: Path, content: dict) -> Iterator[Caption]:
+    source.layout = 'COCO captions'
+    for where, annotation, image in join_coco(path, content):
         with expecting(where, "COCO's captions file, such as captions_train2017.json"):
-            text = checked_text(annotation['caption'], where).strip()
-            caption = Caption(checked_image(image['file_name'], where), text)
-        yield caption
+            url = image.get('flickr_url') or image.get('coco_url') or ''
+            yield from source.pairs(where, image['file_name'], annotation['caption'], url=url)
+
+
+def read_karpathy(source: Source, path: Path, content: dict) -> Iterator[Caption]:
+    source.layout = 'Karpathy'
+    from_flickr = content.get('dataset') == 'flickr30k'
+    for index, image in enumerate(content['images']):
+        where = f'{path}, image {index}'
+        with expecting(where, 'a "filename", a "split" and "sentences" with "raw" texts'):
+            name = PurePosixPath(image.get('filepath', ''), image['filename'])
+            texts = [sentence['raw'] for sentence in image['sentences']]
+            url = flickr_url(name.stem) if from_flickr else ''
+            yield from source.pairs(where, str(name), texts, url=url, split=image['split'])

@@ -6,16 +6,26 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
+from vlc_mm.datasets.images import Stored
 from vlc_mm.errors import InputError
 
 Box = tuple[float, float, float, float]
 Span = tuple[int, int]
 
+IMAGE_SUFFIXES = ('.jpg', '.jpeg', '.png', '.webp', '.bmp', '.gif', '.tif', '.tiff', '.avif')
+MAX_TEXT_CHARACTERS = 2000
+TRAINING_SPLITS = ('train', 'restval')
 
-@dataclass(frozen=True, slots=True)
+
+@dataclass(slots=True)
 class Caption:
+    """`stored` is the image's place in a larger file, or its bytes where it has no one place."""
+
     image: str
     text: str
+    url: str = ''
+    split: str = ''
+    stored: Stored | bytes | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,6 +42,13 @@ class Expression:
     phrases: list[tuple[Span, Box]] = field(default_factory=list)
     size: tuple[int, int] | None = None
     segmentation: list | dict | None = None
+
+    def __post_init__(self) -> None:
+        if len(self.text) > MAX_TEXT_CHARACTERS:
+            raise InputError(
+                f'{self.where}: the text has {len(self.text)} characters, and the limit is '
+                f'{MAX_TEXT_CHARACTERS}. Shorten it, or remove the record.'
+            )
 
 
 @contextmanager

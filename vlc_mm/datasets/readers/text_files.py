@@ -5,16 +5,22 @@ import csv
 import json
 import re
 from collections.abc import Callable, Iterator
+from functools import lru_cache
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from vlc_mm.errors import InputError
 
+JSON_LINES = ('.jsonl', '.ndjson')
 _DELIMITERS = (',', '\t', ';', '|')
 _LINES_ABOVE_HEADER = 20
+_SNIFFED_BYTES = 1 << 16
+# The default of 131,072 would refuse a caption that only needs cutting.
+csv.field_size_limit(max(csv.field_size_limit(), 1 << 24))
 
 
+@lru_cache(4096)
 def normal_name(name: str) -> str:
     return re.sub(r'[\s_-]+', '_', name.strip().lower())
 
@@ -27,7 +33,7 @@ def _encoding(start: bytes) -> str:
     return 'utf-8-sig'
 
 
-def _lines(path: Path) -> Iterator[str]:
+def text_lines(path: Path) -> Iterator[str]:
     try:
         with path.open('rb') as raw:
             encoding = _encoding(raw.read(2))
@@ -40,8 +46,15 @@ def _lines(path: Path) -> Iterator[str]:
         raise InputError(f'{path} cannot be read ({error}). Check the path and file.') from error
 
 
+def numbered_lines(path: Path) -> Iterator[tuple[str, str]]:
+    """Each line that is not blank, with where it stands."""
+    for number, line in enumerate(text_lines(path), 1):
+        if line.strip():
+            yield f'{path}, line {number}', line.rstrip('\r\n')
+
+
 def read_json(path: Path) -> Any:
-    if not (text := ''.join(_lines(path))).strip():
+    if not (text := ''.join(text_lines(path))).strip():
         raise InputError(f'{path} is empty. Copy or export it again.')
     try:
         return json.loads(text)
@@ -54,12 +67,23 @@ def read_json(path: Path) -> Any:
         ) from error
 
 
+def outer_json_keys(path: Path) -> set[str]:
+    """The keys near both ends of a JSON file, which may be too large to parse for a look."""
+    try:
+        with path.open('rb') as file:
+            start = file.read(_SNIFFED_BYTES)
+            file.seek(max(0, path.stat().st_size - _SNIFFED_BYTES))
+            ends = (start + file.read()).replace(b'\0', b'')
+    except OSError as error:
+        raise InputError(f'{path} cannot be read ({error}). Check the path and file.') from error
+    return {key.decode().lower() for key in re.findall(rb'"(\w+)"\s*:', ends)}
+
+
 def read_json_lines(path: Path) -> Iterator[tuple[str, dict]]:
     """Each object, with where it stands, and with its keys in lower case."""
-    for number, line in enumerate(_lines(path), 1):
+    for where, line in numbered_lines(path):
         if not (line := line.strip().lstrip('\ufeff')):
             continue
-        where = f'{path}, line {number}'
         if line.startswith('['):
             raise InputError(f'{where} starts a JSON list. Write one object a line, with no list.')
         try:
@@ -76,7 +100,7 @@ def read_json_lines(path: Path) -> Iterator[tuple[str, dict]]:
 def _find_header(
     path: Path, is_header: Callable[[list[str]], bool], example: str
 ) -> tuple[int, str, list[str]]:
-    for number, line in enumerate(islice(_lines(path), _LINES_ABOVE_HEADER), 1):
+    for number, line in enumerate(islice(text_lines(path), _LINES_ABOVE_HEADER), 1):
         for delimiter in _DELIMITERS:
             cells = next(
                 csv.reader([line[:10_000]], delimiter=delimiter, skipinitialspace=True), []
@@ -84,6 +108,13 @@ def _find_header(
             if is_header(names := [normal_name(cell) for cell in cells]):
                 return number, delimiter, names
     raise InputError(f'{path} has no header that names its columns. Start it with: {example}')
+
+
+def _repeats(cells: list[str], names: list[str]) -> bool:
+    """Joined files repeat their header."""
+    if cells[0][:1].lower() != names[0][:1]:
+        return False
+    return [normal_name(cell) for cell in cells] == names
 
 
 def read_table(
@@ -94,7 +125,7 @@ def read_table(
     if repeated := [name for name in names if name and names.count(name) > 1]:
         raise InputError(f'{path} has two columns named {repeated[0]!r}. Rename or remove one.')
     reader = csv.reader(
-        islice(_lines(path), header_line, None),
+        islice(text_lines(path), header_line, None),
         delimiter=delimiter,
         skipinitialspace=delimiter != '\t',
         strict=True,
@@ -115,6 +146,6 @@ def read_table(
                 f'{where} has {len(cells)} fields, and the header {len(names)}. '
                 f'Put a text that contains {delimiter!r} in quotes.'
             )
-        if any(cells) and [normal_name(cell) for cell in cells] != names:
+        if any(cells) and not _repeats(cells, names):
             cells += [''] * (len(names) - len(cells))
             yield where, dict(zip(names, cells, strict=False))

@@ -1,4 +1,4 @@
-"""A user's own captions (CSV, TSV, JSON Lines) and expressions (JSON Lines)."""
+"""A user's own captions (CSV, TSV, JSON, JSON Lines) and expressions (JSON Lines)."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -16,18 +16,19 @@ from vlc_mm.datasets.readers.records import (
     checked_text,
     expecting,
 )
-from vlc_mm.datasets.readers.text_files import read_json_lines, read_table
+from vlc_mm.datasets.readers.source import Source
+from vlc_mm.datasets.readers.text_files import JSON_LINES, normal_name, read_json_lines, read_table
 from vlc_mm.errors import InputError
 
 # The first of each is the documented name, and wins over the others.
-_IMAGE = ('image', 'img_path', 'image_path', 'file_name', 'filename', 'filepath', 'file_path',
+_IMAGE_NAMES = ('image', 'img_path', 'image_path', 'file_name', 'filename', 'filepath', 'file_path',
           'image_name', 'image_file', 'img', 'file', 'path')  # fmt: skip
-_CAPTION = ('caption', 'text', 'captions', 'sentence', 'description', 'comment')
-_EXPRESSION = ('text', 'expression', 'phrase', 'sentence', 'caption', 'query')
+CAPTION_NAMES = ('caption', 'text', 'captions', 'sentence', 'description', 'comment', 'txt')
+_EXPRESSION_NAMES = ('text', 'expression', 'phrase', 'sentence', 'caption', 'query')
 _EXPRESSION_LAYOUT = '{"image": PATH, "text": TEXT, "bbox": [x, y, width, height]}'
 
 
-def _field(row: dict, names: tuple[str, ...], where: str) -> Any:
+def field(row: dict, names: tuple[str, ...], where: str) -> Any:
     present = [name for name in names if name in row]
     if not present:
         raise InputError(f'{where} has no "{names[0]}", only {[*row]}. Add it, or rename one.')
@@ -37,19 +38,40 @@ def _field(row: dict, names: tuple[str, ...], where: str) -> Any:
 
 
 def _is_header(names: list[str]) -> bool:
-    return bool(set(names) & set(_IMAGE)) and bool(set(names) & set(_CAPTION))
+    return bool(set(names) & set(_IMAGE_NAMES)) and bool(set(names) & set(CAPTION_NAMES))
 
 
-def read_caption_rows(path: Path) -> Iterator[Caption]:
-    if path.suffix.lower() in ('.jsonl', '.ndjson'):
-        rows = read_json_lines(path)
+def optional_facts(row: dict) -> dict[str, str]:
+    return dict(url=str(row.get('url') or ''), split=str(row.get('split') or '').strip().lower())
+
+
+def caption_pairs(source: Source, where: str, row: dict) -> Iterator[Caption]:
+    if 'annotator_id' in row and 'image_id' in row:
+        source.layout, image = 'Localized Narratives', f'{row["image_id"]}.jpg'
     else:
-        rows = read_table(path, _is_header, 'image,caption')
+        image = field(row, _IMAGE_NAMES, where)
+    return source.pairs(where, image, field(row, CAPTION_NAMES, where), **optional_facts(row))
+
+
+def read_caption_rows(source: Source, path: Path) -> Iterator[Caption]:
+    if path.suffix.lower() in JSON_LINES:
+        source.layout, rows = 'JSON Lines', read_json_lines(path)
+    else:
+        source.layout, rows = 'table', read_table(path, _is_header, 'image,caption')
     for where, row in rows:
-        image = checked_image(_field(row, _IMAGE, where), where)
-        texts = _field(row, _CAPTION, where)
-        for text in texts if isinstance(texts, list) and texts else [texts]:
-            yield Caption(image, checked_text(text, where).strip())
+        yield from caption_pairs(source, where, row)
+
+
+def read_caption_list(source: Source, path: Path, content: list) -> Iterator[Caption]:
+    """ALBEF's and BLIP's list of objects, or ViLT's list of [path, caption]."""
+    source.layout = 'JSON list'
+    for index, entry in enumerate(content):
+        where = f'{path}, record {index}'
+        with expecting(where, '{"image": PATH, "caption": TEXT} or [PATH, TEXT]'):
+            if isinstance(entry, list):
+                entry = dict(zip(('image', 'caption'), entry, strict=True))
+            row = {normal_name(key): value for key, value in entry.items()}
+        yield from caption_pairs(source, where, row)
 
 
 def _phrase(phrase: dict, text: str, where: str) -> tuple[Span, Box]:
@@ -68,12 +90,12 @@ def _phrase(phrase: dict, text: str, where: str) -> tuple[Span, Box]:
 def read_expression_rows(path: Path) -> Iterator[Expression]:
     for where, row in read_json_lines(path):
         with expecting(where, _EXPRESSION_LAYOUT):
-            text = checked_text(_field(row, _EXPRESSION, where), where)
+            text = checked_text(field(row, _EXPRESSION_NAMES, where), where)
             phrases = [_phrase(phrase, text, where) for phrase in row.get('phrases') or ()]
             whole = row.get('bbox') is not None or not phrases
             expression = Expression(
                 where,
-                checked_image(_field(row, _IMAGE, where), where),
+                checked_image(field(row, _IMAGE_NAMES, where), where),
                 text,
                 checked_box(row['bbox'], where) if whole else None,
                 phrases,

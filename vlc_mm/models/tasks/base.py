@@ -48,6 +48,7 @@ class VLCTask(FitsCheckpoints, BaseModel):
         self.tokenizer_source = tokenizer
         self._slot = _TokenizerSlot()
         self._truncated = 0
+        self.targets_per_batch: float | None = None
 
     @property
     def tokenizer(self) -> WordPieceTokenizer:
@@ -74,6 +75,14 @@ class VLCTask(FitsCheckpoints, BaseModel):
                     level=logging.WARNING,
                 )
         return tokens
+
+    def count_targets(self, samples: Sequence[DataSample]) -> int:
+        """The number of terms in a loss whose terms vary from sample to sample.
+
+        The loop sets `targets_per_batch` to the mean of this over an update. Dividing by that
+        weighs all terms alike, however the update is split.
+        """
+        return len(samples)
 
     def on_device(self, tensor: Tensor) -> Tensor:
         return tensor.to(self.data_preprocessor.device, non_blocking=True)

@@ -30,10 +30,14 @@ class Noise:
 
     @classmethod
     def draw(cls, samples: Sequence[DataSample], tokens: int, patches: int, fixed: bool) -> 'Noise':
-        """With `fixed`, a sample's draws depend on its index alone, not on its batch or rank."""
+        """A sample's draws follow from its `seed` or, with `fixed`, from its index.
+
+        They then depend on neither its batch nor its rank, nor, for the tokens, on `patches`.
+        """
         sizes = [1, 1, tokens, tokens, patches, patches]
-        if fixed:
-            seeds = [sample.get('sample_idx', row) for row, sample in enumerate(samples)]
+        if fixed or 'seed' in samples[0]:
+            key = 'sample_idx' if fixed else 'seed'
+            seeds = [sample.get(key, row) for row, sample in enumerate(samples)]
             rows = [np.random.default_rng(seed).random(sum(sizes), np.float32) for seed in seeds]
             draws = torch.from_numpy(np.stack(rows))
         else:

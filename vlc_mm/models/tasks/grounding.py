@@ -54,7 +54,13 @@ class VLCGrounding(VLCTask):
             self.on_device(gather_rows(targets, rows)),
             self.on_device(annotated.gather(1, rows)),
         )
+        if self.targets_per_batch:
+            loss = loss * (int(annotated.sum()) / self.targets_per_batch)
         return {'loss_affinity': loss}
+
+    def count_targets(self, samples: Sequence[DataSample]) -> int:
+        tokens = self.tokenizer([sample.text for sample in samples], self.backbone.max_text_length)
+        return int(self.head.targets(samples, tokens, (1, 1))[1].sum())
 
     def predict(self, images: Tensor, data_samples: Sequence[DataSample]) -> list[DataSample]:
         """Ground each text, in the pixels of `ori_shape`.

@@ -61,12 +61,18 @@ class VLCPretraining(VLCTask):
         outcomes, _ = self._score(images, data_samples, fixed=False)
         logs = {}
         for name, outcome in outcomes.items():
-            count = max(1, len(outcome.losses))  # A batch may have no masked token.
+            # A batch may have no masked token.
+            count = (name == 'mlm' and self.targets_per_batch) or max(1, len(outcome.losses))
             weight = getattr(self, f'{name}_head').loss_weight
             logs[f'loss_{name}'] = weight * outcome.losses.sum() / count
             if outcome.correct is not None:
                 logs[f'acc_{name}'] = outcome.correct.sum() / count
         return logs
+
+    def count_targets(self, samples: Sequence[DataSample]) -> int:
+        length = self.backbone.max_text_length
+        tokens = self.tokenizer([sample.text for sample in samples], length)
+        return int(self._mask_text(tokens, Noise.draw(samples, length, 0, fixed=False))[1].sum())
 
     def predict(self, images: Tensor, data_samples: Sequence[DataSample]) -> list[DataSample]:
         """Score each pair under masks fixed by its index.

@@ -1,0 +1,8 @@
+_base_ = [
+    '../_base_/models/vlc_base_pretrain.py',
+    '../_base_/datasets/corpus_5m6.py',
+    '../_base_/schedules/pretrain.py',
+    '../_base_/default_runtime.py',
+]
+
+model = dict(backbone=dict(img_size=_base_.image_size))

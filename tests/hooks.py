@@ -1,0 +1,83 @@
+"""Hooks that make a run misbehave, or show what it did. `custom_imports` names this module."""
+
+import json
+import os
+import signal
+import time
+from pathlib import Path
+
+import torch
+from mmengine.hooks import Hook
+from mmpretrain.registry import HOOKS
+from torch.distributed.algorithms.ddp_comm_hooks.default_hooks import allreduce_hook
+
+
+@HOOKS.register_module()
+class Dawdle(Hook):
+    """Says that training runs, then slows it, so that a signal finds it unfinished."""
+
+    def __init__(self, restarts=1):
+        self.attempt = int(os.environ.get('SLURM_RESTART_COUNT', 0))
+        self.slow = self.attempt < restarts
+
+    def after_train_iter(self, runner, batch_idx, data_batch=None, outputs=None):
+        if self.slow:
+            Path(runner.work_dir, f'running_{self.attempt}').touch()
+            time.sleep(1)
+
+
+@HOOKS.register_module()
+class SignalSelf(Hook):
+    def __init__(self, update, name='SIGTERM', stage='train', rank=0, group=False):
+        self.moment, self.number, self.group = (update, stage, rank), getattr(signal, name), group
+
+    def _before_iter(self, runner, batch_idx, data_batch=None, mode='train'):
+        if (runner.iter + (mode == 'train'), mode, runner.rank) != self.moment:
+            return
+        if not self.group:
+            os.kill(os.getpid(), self.number)
+        elif os.fork() == 0:  # From another process, as Slurm does.
+            os.killpg(0, self.number)
+            os._exit(0)
+        else:
+            os.wait()
+
+
+@HOOKS.register_module()
+class PoisonLoss(Hook):
+    def __init__(self, updates, rank=0):
+        self.updates, self.rank = updates, rank
+
+    def before_train(self, runner):
+        model = getattr(runner.model, 'module', runner.model)
+        loss = model.loss
+
+        def poisoned(*arguments):
+            bad = runner.iter + 1 in self.updates and runner.rank == self.rank
+            return {k: v * torch.nan if bad else v for k, v in loss(*arguments).items()}
+
+        model.loss = poisoned
+
+
+@HOOKS.register_module()
+class Witness(Hook):
+    """Writes each rank's gradient exchanges, optimiser size and final weights."""
+
+    def before_train(self, runner):
+        self.exchanges = 0
+
+        def count(state, bucket):
+            self.exchanges += bucket.is_last()
+            return allreduce_hook(None, bucket)
+
+        runner.model.register_comm_hook(None, count)
+
+    def after_train(self, runner):
+        optimizer = runner.optim_wrapper.optimizer
+        states = getattr(optimizer, 'optim', optimizer).state.values()
+        facts = dict(
+            exchanges=self.exchanges,
+            moments=sum(state['exp_avg'].numel() for state in states if 'exp_avg' in state),
+            weights=sum(float(p.detach().double().sum()) for p in runner.model.parameters()),
+        )
+        Path(runner.work_dir, f'rank_{runner.rank}.json').write_text(json.dumps(facts))

@@ -1,0 +1,87 @@
+"""`make test-slurm` runs these beside a real Slurm of two nodes."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+
+import pytest
+
+from tests.runs import assert_identical, wait_until, weights, write_config
+from tests.support import ROOT
+from vlc_mm.apis import evaluate, load_config
+
+pytestmark = pytest.mark.slurm
+TOOLS = ROOT / 'tools'
+UPDATES = 60
+
+
+def shell(*command, **variables):
+    environment = {**os.environ, 'PYTHON': sys.executable, 'PYTHONPATH': str(ROOT), **variables}
+    done = subprocess.run(
+        list(map(str, command)), capture_output=True, text=True, env=environment, timeout=400
+    )
+    assert done.returncode == 0, done.stdout[-3000:] + done.stderr[-3000:]
+    return done.stdout
+
+
+def on_two_nodes(script, *arguments):
+    layout = dict(GPUS='2', GPUS_PER_NODE='1', CPUS_PER_TASK='1')
+    return shell(TOOLS / script, 'cpu', 'vlc', *arguments, **layout)
+
+
+def configured(folder, scenes, **options):
+    length = dict(train_cfg__max_iters=UPDATES, default_hooks__checkpoint__interval=1000)
+    return write_config(folder, scenes, train_dataloader__num_workers=1, **length, **options)
+
+
+@pytest.fixture(scope='module')
+def unbroken(scenes, tmp_path_factory):
+    folder = tmp_path_factory.mktemp('unbroken')
+    printed = on_two_nodes('slurm_train.sh', configured(folder, scenes), folder)
+    assert 'Global batch: 8 = 2 rank(s) x 4 at once x 1 step(s)' in printed
+    return folder
+
+
+def test_slurm_test_scores_as_one_process_does(unbroken, tmp_path):
+    config, checkpoint = unbroken / 'config.py', unbroken / f'iter_{UPDATES}.pth'
+    out = ('--work-dir', tmp_path, '--out', tmp_path / 'scores.json', '--out-item', 'metrics')
+    on_two_nodes('slurm_test.sh', config, checkpoint, *out)
+    alone = evaluate(
+        load_config(config, {'work_dir': str(tmp_path), 'launcher': 'none'}), checkpoint
+    )
+    assert json.loads((tmp_path / 'scores.json').read_text()) == pytest.approx(alone, abs=1e-6)
+
+
+def test_dist_train_spreads_over_an_allocation_and_passes_a_signal_on(scenes, unbroken, tmp_path):
+    config, output = configured(tmp_path, scenes, hooks=[dict(type='Dawdle')]), tmp_path / 'out'
+    train = f'{TOOLS}/dist_train.sh {config} 1 --resume'
+    script = f'{train}; echo "first status $?"; {train} --cfg-options custom_hooks=None'
+    job = shell('sbatch', '--parsable', '--nodes=2', f'--output={output}', '--wrap', script).strip()
+    wait_until((tmp_path / 'running_0').exists)
+    shell('scancel', '--signal=USR1', job)
+    wait_until(lambda: not shell('squeue', '-h').strip(), pause=1)
+    assert 'first status 75' in output.read_text(), output.read_text()[-3000:]
+    assert output.read_text().count('= 2 rank(s)') == 2
+    assert_identical(weights(tmp_path, UPDATES), weights(unbroken, UPDATES))
+
+
+def test_a_job_is_warned_then_preempted_and_finishes(scenes, unbroken, tmp_path):
+    config = configured(tmp_path, scenes, hooks=[dict(type='Dawdle', restarts=2)])
+    output = tmp_path / 'out'
+    layout = ('--nodes=2', '--ntasks-per-node=1', '--cpus-per-task=1', '--gres=none')
+    submit = ('sbatch', '--parsable', *layout, f'--output={output}', TOOLS / 'train.sbatch')
+    job = shell(*submit, config, tmp_path).strip()
+    wait_until((tmp_path / 'running_0').exists)
+    shell('scancel', '--signal=USR1', job)  # The warning: the job requeues itself.
+    wait_until((tmp_path / 'running_1').exists)
+    shell('scontrol', 'requeue', job)  # A preemption: Slurm sends SIGTERM, and requeues.
+    wait_until(lambda: not shell('squeue', '-h').strip(), pause=1)
+
+    facts, printed = shell('scontrol', 'show', 'job', job), output.read_text()
+    assert 'JobState=COMPLETED' in facts and 'Restarts=2' in facts, printed[-3000:]
+    stops = re.findall(r'Stopped by a signal after update (\d+)', printed)
+    assert len(stops) == 2
+    assert re.findall(r'resumed epoch: 0, iter: (\d+)', printed) == stops
+    assert_identical(weights(tmp_path, UPDATES), weights(unbroken, UPDATES))

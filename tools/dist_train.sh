@@ -1,0 +1,6 @@
+#!/usr/bin/env bash
+# Variables: NNODES, NODE_RANK, MASTER_ADDR, PORT, PYTHON. In a Slurm allocation none is needed.
+set -eu
+source "$(dirname "$0")/_common.sh"
+require_arguments $# 2 'CONFIG GPUS'
+exec "$PYTHON" -m vlc_mm.cli.launch "$2" train "$1" "${@:3}"

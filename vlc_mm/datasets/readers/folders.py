@@ -1,0 +1,45 @@
+"""A folder of images, each beside a `.txt` of the same name with a caption on each line."""
+
+import json
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from vlc_mm.datasets.readers.records import IMAGE_SUFFIXES, Caption
+from vlc_mm.datasets.readers.source import Source
+from vlc_mm.datasets.readers.text_files import text_lines
+from vlc_mm.errors import InputError
+
+# Looking at more files would slow every start. Folders are always watched.
+_WATCHED_FILES = 20_000
+
+
+def _url(metadata: str) -> str:
+    with suppress(OSError, ValueError, KeyError, TypeError):
+        return str(json.loads(Path(metadata).read_bytes())['url'] or '')
+    return ''
+
+
+def read_folder(source: Source, root: Path) -> Iterator[Caption]:
+    source.layout = 'images with .txt captions'
+    for folder, subfolders, names in os.walk(root.absolute(), followlinks=True):
+        source.watch(folder)
+        subfolders[:] = sorted(name for name in subfolders if not name.startswith(('.', '__')))
+        parts = [(*os.path.splitext(name), name) for name in sorted(names) if name[0] != '.']
+        files = {(stem, suffix.lower()): os.path.join(folder, name) for stem, suffix, name in parts}
+        for (stem, suffix), image in files.items():
+            if suffix not in IMAGE_SUFFIXES:
+                continue
+            if (captions := files.get((stem, '.txt'))) is None:
+                source.report(f'{image} has no {stem}.txt beside it. Write one, or remove it.')
+                continue
+            if len(source.watched) < _WATCHED_FILES:
+                source.watch(captions)
+            try:
+                texts = [line for line in text_lines(Path(captions)) if line.strip()]
+            except InputError as error:
+                source.report(str(error))
+                continue
+            url = _url(files[stem, '.json']) if (stem, '.json') in files else ''
+            yield from source.pairs(captions, image, texts, url=url)

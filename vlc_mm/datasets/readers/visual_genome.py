@@ -1,0 +1,53 @@
+"""Visual Genome's region descriptions and questions, and GQA, which asks about the same photos."""
+
+import os
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from vlc_mm.datasets.readers.records import Caption, expecting
+from vlc_mm.datasets.readers.source import Source
+from vlc_mm.errors import InputError
+
+
+def _image_namer(source: Source) -> Callable[[object], str]:
+    """The official archives make two folders, which many users merge into one."""
+    two_folders = source.watch(os.path.join(source.image_root, 'VG_100K')).is_dir()
+
+    def name(image_id: object) -> str:
+        info = source.known_images.get(str(image_id))
+        return f'{info.folder}/{image_id}.jpg' if info and two_folders else f'{image_id}.jpg'
+
+    return name
+
+
+def read_visual_genome(source: Source, path: Path, content: list) -> Iterator[Caption]:
+    regions = 'regions' in content[0]
+    source.layout = f'Visual Genome {"regions" if regions else "questions"}'
+    source.image_info = source.image_info or path.with_name('image_data.json')
+    if not source.image_info.is_file():
+        raise InputError(
+            f'{path} needs {source.image_info}, which says which photos are also in COCO. '
+            'Download it there, or set image_info.'
+        )
+    name = _image_namer(source)
+    for index, entry in enumerate(content):
+        where = f'{path}, entry {index}'
+        with expecting(where, 'an "id" with "regions" or "qas", as in Visual Genome'):
+            if regions:
+                texts = [region['phrase'].strip() for region in entry['regions']]
+            else:
+                texts = [f'{qa["question"]} {qa["answer"]}' for qa in entry['qas']]
+            # Many phrases repeat, a few are empty, and some photos have none.
+            if texts := [*filter(None, dict.fromkeys(texts))]:
+                image_id = entry['id'] if 'id' in entry else entry['image_id']
+                yield from source.pairs(where, name(image_id), texts)
+
+
+def read_gqa(source: Source, path: Path, content: dict) -> Iterator[Caption]:
+    source.layout = 'GQA'
+    name = _image_namer(source)
+    for key, entry in content.items():
+        where = f'{path}, question {key}'
+        with expecting(where, 'an "imageId", a "question" and an "answer", as in GQA'):
+            text = f'{entry["question"]} {entry["answer"]}'
+            yield from source.pairs(where, name(entry['imageId']), text)

@@ -1,0 +1,85 @@
+"""Logs how fast training runs, and what holds it up."""
+
+import re
+import resource
+import sys
+from typing import Any
+
+import torch
+from mmengine.hooks import IterTimerHook
+from mmengine.model import is_model_wrapper
+from mmengine.runner import Runner
+from mmpretrain.registry import HOOKS
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.utils.flop_counter import FlopCounterMode
+
+from vlc_mm.engine.loop import UpdateTrainLoop
+
+# The makers' half-precision TFLOPS without sparsity, by words in the device's name. The first
+# match counts. An MI250X shows as two devices.
+_PEAKS = {
+    'H100 PCIe': 756, 'H100 NVL': 835, 'H100': 989, 'H200 NVL': 835, 'H200': 989, 'B200': 2250,
+    'A100': 312, 'A40': 149.7, 'A10': 125, 'L40S': 362, 'L40': 181, 'L4': 121,
+    'V100 PCIE': 112, 'V100': 125, 'T4': 65, 'MI250X': 191.5, 'MI300X': 1307,
+}  # fmt: skip
+
+
+def peak_of(device_name: str) -> float | None:
+    words = set(re.split(r'\W+', device_name))
+    if 'MIG' in words:
+        return None
+    return next((peak for name, peak in _PEAKS.items() if set(name.split()) <= words), None)
+
+
+def training_flops(model: Any, batch: Any) -> int:
+    """Three times a forward pass's matrix products, so that recomputation does not count."""
+    model.eval()
+    # The counter does not know every fused attention kernel.
+    with torch.no_grad(), sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False) as counter:
+        model._run_forward(model.data_preprocessor(batch, True), mode='loss')
+    model.train()
+    return 3 * counter.get_total_flops()
+
+
+@HOOKS.register_module()
+class ThroughputHook(IterTimerHook):
+    """MMEngine's timer, with `pairs_per_second`, `host_memory` (peak MB) and `mfu`.
+
+    `data_time` is the ranks' mean wait for the loader over a whole update.
+
+    Args:
+        peak_tflops: One device's peak, for `mfu`. Common GPUs' half-precision peaks are known.
+    """
+
+    def __init__(self, peak_tflops: float | None = None) -> None:
+        super().__init__()
+        self.peak_tflops = peak_tflops
+        self._flops: int | None = None
+
+    def before_train(self, runner: Runner) -> None:
+        super().before_train(runner)
+        half = getattr(runner.optim_wrapper, 'cast_dtype', torch.float32) != torch.float32
+        if self.peak_tflops is None and half and torch.cuda.is_available():
+            self.peak_tflops = peak_of(torch.cuda.get_device_name())
+
+    def before_train_iter(self, runner: Runner, batch_idx: int, data_batch: Any = None) -> None:
+        if not isinstance(loop := runner.train_loop, UpdateTrainLoop):
+            super().before_train_iter(runner, batch_idx, data_batch)
+        elif self.peak_tflops and self._flops is None:
+            model = runner.model.module if is_model_wrapper(runner.model) else runner.model
+            self._flops = loop.steps * training_flops(model, data_batch)
+
+    def after_train_iter(
+        self, runner: Runner, batch_idx: int, data_batch: Any = None, outputs: dict | None = None
+    ) -> None:
+        super().after_train_iter(runner, batch_idx, data_batch, outputs)
+        if not isinstance(loop := runner.train_loop, UpdateTrainLoop):
+            return
+        hub = runner.message_hub
+        seconds = hub.get_scalar('train/time').mean(runner.log_processor.window_size)
+        hub.update_scalar('train/data_time', loop.data_wait)
+        hub.update_scalar('train/pairs_per_second', loop.global_batch_size / seconds)
+        if self._flops and self.peak_tflops:
+            hub.update_scalar('train/mfu', self._flops / seconds / (self.peak_tflops * 1e12))
+        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+        hub.update_scalar('train/host_memory', peak >> (20 if sys.platform == 'darwin' else 10))
