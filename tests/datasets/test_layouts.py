@@ -146,6 +146,12 @@ def test_conceptual_captions_follow_what_was_downloaded(tmp_path, row, header):
         ImageCaptionDataset(str(file))
 
 
+def test_a_broken_line_does_not_shift_later_captions(tmp_path):
+    file = write(tmp_path / 'cc.tsv', 'a\thttp://a.test/0\nb\nc\thttp://a.test/1\n')
+    with pytest.raises(InputError, match='line 2 is not a caption and a URL'):
+        pairs(file)
+
+
 def test_sbu_in_both_official_forms(tmp_path):
     urls = [f'http://static.flickr.com/27/{n}_b0f291553e.jpg' for n in (1, 2)]
     write(tmp_path / '2_b0f291553e.jpg', jpeg(0))

@@ -72,9 +72,12 @@ def read_url_table(source: Source, path: Path) -> Iterator[Caption]:
     def rows() -> Iterator[tuple[str, str, str]]:
         for where, line in numbered_lines(path):
             cells = line.split('\t')
-            if not _is_header(cells):
-                url = cells.pop(0 if _is_url(cells[0]) else -1)
-                yield where, url.strip(), ' '.join(cells)
+            if _is_header(cells):
+                continue
+            if len(cells) < 2:  # Going on would pair every later caption with the wrong image.
+                raise InputError(f'{where} is not a caption and a URL with a tab between. Mend it.')
+            url = cells.pop(0 if _is_url(cells[0]) else -1)
+            yield where, url.strip(), ' '.join(cells)
 
     return _downloaded(source, rows(), [_IMG2DATASET])
 
