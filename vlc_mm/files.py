@@ -1,6 +1,7 @@
 """Files that appear whole or not at all."""
 
 import os
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -29,7 +30,9 @@ def written_atomically(target: str | Path) -> Iterator[BinaryIO]:
             os.close(folder)
 
 
-def remove_partials(folder: str | Path, name: str = '*') -> None:
+def remove_partials(folder: str | Path, name: str = '*', idle_seconds: float = 0) -> None:
     """Remove what killed writers left behind."""
     for partial in Path(folder).glob(f'.{name}.*.partial'):
-        partial.unlink(missing_ok=True)
+        with suppress(FileNotFoundError):
+            if not idle_seconds or time.time() - partial.stat().st_mtime > idle_seconds:
+                partial.unlink()

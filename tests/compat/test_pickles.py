@@ -81,8 +81,8 @@ def test_mmengines_other_sources_run_no_code_either(tmp_path, monkeypatch, sourc
     store = argparse.Namespace(get=lambda name: file.read_bytes())
     monkeypatch.setattr(checkpoint, 'get_file_backend', lambda *a, **k: store)
     monkeypatch.setattr(checkpoint_loading, 'download', lambda url: file)
-    torch.save({'state_dict': {'backbone.a': torch.ones(1)}}, file)
-    assert 'state_dict' in checkpoint.CheckpointLoader.load_checkpoint(source)
+    torch.save({'state_dict': {'backbone.a': torch.ones(1)}, 'meta': {'config': 'code'}}, file)
+    assert not checkpoint.CheckpointLoader.load_checkpoint(source).get('meta')
     torch.save({'state_dict': Calls(Path.touch, marker)}, file)
     with pytest.raises(InputError, match='could run code'):
         checkpoint.CheckpointLoader.load_checkpoint(source)

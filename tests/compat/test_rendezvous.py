@@ -30,6 +30,7 @@ def test_each_job_has_a_port_of_its_own_unless_the_user_chose(monkeypatch):
 
 
 def test_a_task_takes_a_device_that_it_can_see():
-    assert (device_index(5, visible=8), device_index(5, visible=1)) == (5, 0)
-    with pytest.raises(InputError, match='only 4 are visible'):
-        device_index(5, visible=4)
+    assert [device_index(5, visible, bound_by_slurm=True) for visible in (8, 1)] == [5, 0]
+    for visible, bound_by_slurm in ((4, True), (1, False)):
+        with pytest.raises(InputError, match=f'only {visible} are visible'):
+            device_index(5, visible, bound_by_slurm)

@@ -43,6 +43,7 @@ def test_json_lines_with_one_caption_or_several(tmp_path):
         ('a.csv', b'image,caption\na.jpg,"one\nb.jpg,two\n', 'line 2 has a stray quotation'),
         ('a.csv', b'image,caption\na.jpg,caf\xe9\n', 'line 2 is not UTF-8'),
         ('a.csv', b'a.jpg,one\n', 'no header'),
+        ('a.tsv', b'image\tcaption\na.jpg\t"Stop\nb.jpg\t24"\n', 'line 2 opens a quotation'),
         ('a.csv', b'file,path,caption\na,b,c\n', 'has both'),
         ('a.jsonl', b'{"image": "a", "text": "b"}\n{"image"\n', 'line 2 is not valid JSON'),
         ('a.jsonl', b'{"text": "b"}', 'line 1 has no "image"'),
@@ -133,7 +134,15 @@ def test_subsets_are_mmengines(scenes):
 
 def test_a_split_column_keeps_validation_rows_out_of_training(tmp_path):
     Image.new('RGB', (4, 4)).save(tmp_path / 'a.jpg')
-    (tmp_path / 'a.csv').write_text('image,caption,Split\na.jpg,x,Train\na.jpg,y,val\na.jpg,z,test')
+    (tmp_path / 'a.csv').write_text('image,caption,Split\na.jpg,x,\na.jpg,y,val\na.jpg,z,test')
     for options, text in (({}, 'x'), (dict(test_mode=True), 'y'), (dict(split='test'), 'z')):
         data = ImageCaptionDataset(str(tmp_path / 'a.csv'), **options)
         assert [record['text'] for record in data.load_data_list()] == [text]
+
+
+def test_a_path_from_a_windows_drive_is_found_by_its_end(tmp_path):
+    (tmp_path / 'photos').mkdir()
+    for path in (tmp_path / 'a.jpg', tmp_path / 'photos/a.jpg'):
+        Image.new('RGB', (4, 4)).save(path)
+    file = write_lines(tmp_path / 'a.jsonl', [dict(image=r'C:\me\photos\a.jpg', caption='x')])
+    assert ImageCaptionDataset(file)[0]['img_path'] == str(tmp_path / 'photos/a.jpg')

@@ -4,7 +4,7 @@ import pytest
 from mmpretrain.registry import DATASETS
 
 from tests.datasets.corpora import jpeg, write, write_corpora
-from tests.runs import NO_VALIDATION, assert_identical, weights, write_config
+from tests.runs import NO_VALIDATION, assert_identical, logged, weights, write_config
 from tests.support import ROOT, pairs, write_lines
 from vlc_mm import InputError
 from vlc_mm.apis import load_config, train
@@ -55,6 +55,7 @@ def test_a_mixture_resumes_exactly(root, scenes, tmp_path):
         config.train_dataloader.num_workers = int(resume is None)
         config.train_dataloader.dataset = dataset
         train(config, resume)
+    assert logged(tmp_path / 'resumed')[0]['step'] == 3
     assert_identical(weights(tmp_path / 'resumed'), weights(tmp_path / 'whole'))
 
 
@@ -118,3 +119,14 @@ def test_visual_genome_in_one_folder_or_without_its_table(root, tmp_path):
     write(tmp_path / '12.jpg', jpeg(0))
     info = str(root / 'vg/image_data.json')
     assert len(ImageCaptionDataset(str(file), image_info=info, texts_per_image=1)) == 1
+
+
+def test_vilts_visual_genome_is_matched_through_the_table_beside_it(root):
+    import pyarrow as pa
+    from pyarrow import feather
+
+    table = pa.table(dict(image=[jpeg(0)] * 2, caption=[['11'], ['13']], image_id=['11', '13']))
+    (root / 'arrow').mkdir()
+    feather.write_feather(table, root / 'arrow/vg.arrow', compression='uncompressed')
+    data = ImageCaptionDataset('arrow/vg.arrow', str(root))
+    assert [record['text'] for record in data.load_data_list()] == ['11']

@@ -37,6 +37,7 @@ def see_through_palette():
         (flat('LA', (90, 255)), 'png', (90, 90, 90)),
         (flat('I;16', 90 * 257), 'png', (90, 90, 90)),
         (flat('I;16B', 90 * 257), 'tiff', (90, 90, 90)),
+        (flat('I', 90), 'tiff', (90, 90, 90)),
         (flat('F', 0.5), 'tiff', (128, 128, 128)),
         (flat('RGB', ORANGE), 'webp', ORANGE),
     ],

@@ -1,5 +1,7 @@
+import errno
 import os
 import pickle
+from unittest.mock import Mock
 
 import pyarrow as pa
 import pytest
@@ -99,8 +101,8 @@ def test_plain_arrow_is_not_copied_into_the_index(tmp_path):
 def test_a_shard_cut_short_keeps_its_whole_samples_and_is_named(tmp_path, cut):
     shard = write_tar(tmp_path / 'a.tar', {n: (jpeg(n), 'x', '') for n in range(3)})
     shard.write_bytes(shard.read_bytes()[: cut + 3072])
-    data = ImageCaptionDataset(str(shard), pipeline=LOAD, max_bad_records=0.9)
-    assert 'a.tar is damaged' in data.notes[0]
+    data = ImageCaptionDataset(str(shard), pipeline=LOAD, max_bad_records=1)
+    assert 'a.tar is cut short or damaged' in data.notes[0]
     assert [data[row]['img'].mean() for row in range(len(data))] == [0, 1][: len(data)]
 
 
@@ -201,3 +203,25 @@ def test_the_index_holds_exactly_what_was_read(tmp_path_factory, rows):
     for image in ('a', 'b/é', 'c'):
         for _, text in rows:
             assert opened.has_pair(image, text) == ((image, text.lower()) in known)
+
+
+def test_many_damaged_shards_are_an_error_and_a_passing_fault_is_not_kept(tmp_path, monkeypatch):
+    for number in range(3):
+        arrow(tmp_path / f'{number}.arrow')
+    with monkeypatch.context() as patch:
+        patch.setattr(pa, 'memory_map', Mock(side_effect=OSError(errno.EIO, 'I/O error')))
+        with pytest.raises(InputError, match='Check the disk'):
+            ImageCaptionDataset(str(tmp_path))
+    assert len(ImageCaptionDataset(str(tmp_path))) == 15
+    write(tmp_path / '1.arrow', b'noise' * 99)
+    with pytest.raises(InputError, match='1 of 3 shards are damaged'):
+        ImageCaptionDataset(str(tmp_path))
+
+
+def test_an_open_index_is_unharmed_by_a_newer_one(tmp_path):
+    older = ImageCaptionDataset(str(img2dataset_parquet(tmp_path)), pipeline=LOAD)
+    table = pa.table(dict(caption=['shade 99'], key=['z'], jpg=[jpeg(99)]))
+    parquet.write_table(table, tmp_path / '0.parquet')
+    newer = ImageCaptionDataset(str(tmp_path), pipeline=LOAD)
+    assert newer.index.path == older.index.path
+    assert (older[0]['img'].mean(), newer[0]['img'].mean()) == (10, 99)

@@ -3,11 +3,13 @@ import random
 import shutil
 
 import pytest
+import torch
 
 from tests.runs import NO_VALIDATION, Job, assert_identical, logged, weights, write_config
 from tests.support import GROUNDING
 from vlc_mm import InputError
 from vlc_mm.apis import evaluate, load_config, train
+from vlc_mm.checkpoints import read_checkpoint
 from vlc_mm.cli import main
 
 DAMAGE = (
@@ -70,15 +72,21 @@ def test_substitutes_and_the_list_survive_a_resume(own_scenes, tmp_path):
     config.train_cfg.max_skipped_images = 0.5
     train(config)
     whole, count = weights(tmp_path / 'run'), logged(tmp_path / 'run')[-2]['skipped_images']
-    train(config, str(tmp_path / 'run/iter_4.pth'))
+    resumed = Job('train', tmp_path / 'run/config.py', '--resume', tmp_path / 'run/iter_4.pth')
+    assert 'resumed epoch: 0, iter: 4' in resumed.ends_with(0)
     assert_identical(weights(tmp_path / 'run'), whole)
     assert logged(tmp_path / 'run')[-2]['skipped_images'] == count
     assert listed(tmp_path / 'run') == broken
 
 
-def test_above_the_ceiling_the_run_saves_and_stops(own_scenes, tmp_path):
+def test_above_the_ceiling_even_a_long_run_saves_and_stops(own_scenes, tmp_path):
+    config = load_config(write_config(tmp_path, own_scenes, **NO_VALIDATION))
+    train(config)
+    aged = read_checkpoint(str(tmp_path / 'iter_6.pth'))
+    aged['message_hub']['runtime_info']['vlc_mm_loop'].update(position=10**9)
+    torch.save(aged, tmp_path / 'iter_6.pth')
     spoil(sorted(own_scenes.glob('train2014/*'))[:12])
-    config = load_config(write_config(tmp_path, own_scenes, train_cfg__max_iters=100))
+    config.train_cfg.max_iters, config.resume = 100, True
     with pytest.raises(InputError, match=r'draws met an unreadable image.*skipped_images\.tsv'):
         train(config)
     last = logged(tmp_path)[-1]

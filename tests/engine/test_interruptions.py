@@ -75,10 +75,15 @@ def test_sigkill_at_random_moments_changes_no_bit(scenes, unbroken_long, tmp_pat
 def test_a_signal_to_rank_and_workers_saves_and_exits(scenes, unbroken, tmp_path, name):
     hooks = [dict(type='SignalSelf', update=3, name=name, group=True)]
     config = write_config(tmp_path, scenes, hooks=hooks, train_dataloader__num_workers=2)
-    assert 'Stopped by a signal after update 3' in Job('train', config).ends_with(75)
-    # Slurm reruns the same command, even where that lacks --resume.
-    restarted = Job('train', config, variables=lambda rank: {'SLURM_RESTART_COUNT': 1})
-    assert 'iter: 3' in restarted.ends_with(0)
+
+    def attempt(job, restarts):
+        slurm = {'SLURM_JOB_ID': job, 'SLURM_RESTART_COUNT': restarts}
+        return Job('train', config, variables=lambda rank: slurm)
+
+    assert 'Stopped by a signal after update 3' in attempt(7, 0).ends_with(75)
+    # Slurm reruns a command even where it lacks --resume. Another job's files do not count.
+    assert 'resumed' not in attempt(8, 1).ends_with(75)
+    assert 'resumed epoch: 0, iter: 3' in attempt(8, 2).ends_with(0)
     assert_identical(weights(tmp_path), weights(unbroken))
 
 
@@ -167,9 +172,17 @@ def test_the_loss_scaler_resumes(scenes, tmp_path):
         config = write_config(tmp_path / name, scenes, optim_wrapper=scaling, **NO_VALIDATION)
         runner = train(load_config(config), resume)
         assert runner.optim_wrapper.loss_scaler.get_scale() < 2**20
+    assert logged(tmp_path / 'resumed')[0]['step'] == 5
     whole, resumed = (read_checkpoint(f'{tmp_path}/{n}/iter_6.pth') for n in ('whole', 'resumed'))
     assert whole['optimizer']['loss_scaler'] == resumed['optimizer']['loss_scaler']
     assert_identical(dict(whole['state_dict']), dict(resumed['state_dict']))
+
+
+def test_a_scale_that_always_overflows_stops_the_run(scenes, tmp_path):
+    scaling = dict(dtype='float16', loss_scale=2.0**40)
+    config = write_config(tmp_path, scenes, optim_wrapper=scaling, train_cfg__max_iters=99)
+    with pytest.raises(InputError, match=r'34 update.*finite but the gradient is not'):
+        train(load_config(config, {'train_cfg.global_batch_size': 1}))
 
 
 def test_a_resumed_run_takes_the_rate_from_its_config(scenes, unbroken, tmp_path):

@@ -2,6 +2,8 @@ import itertools
 
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 from mmengine.dataset import DefaultSampler, InfiniteSampler
 from mmengine.optim import OptimWrapper
 
@@ -94,8 +96,9 @@ def test_epochs_become_updates_and_the_rate_scales_with_the_global_batch(scenes,
 def test_batches_that_cannot_be_formed(scenes, tmp_path):
     assert split_batch(4096, 48, 8) == (32, 16)
     assert split_batch(16, 32, 4) == (4, 1)
-    with pytest.raises(InputError, match='4096 does not divide among 6 ranks'):
-        split_batch(4096, 32, 6)
+    assert split_batch(4096, 32, 24) == (29, 6)
+    with pytest.raises(InputError, match='leaves some of 6 ranks an empty step'):
+        split_batch(4, 32, 6)
     with pytest.raises(InputError, match='global_batch_size'):
         run(scenes, tmp_path, **{'optim_wrapper.accumulative_counts': 3})
 
@@ -186,3 +189,18 @@ def test_phrases_weigh_the_same_however_an_update_is_split():
     model.targets_per_batch = 2
     halves = [model.loss(images[[i]], [samples[i]])['loss_affinity'] for i in range(2)]
     torch.testing.assert_close(sum(halves) / 2, whole)
+
+
+@given(st.integers(8, 60), st.integers(2, 9), st.integers(1, 4), st.integers(0, 99))
+def test_the_ranks_together_take_one_stream(global_batch, most, ranks, start):
+    size, steps = split_batch(global_batch, most, ranks)
+    sampler, taken = DefaultSampler(range(23), seed=3), []
+    for rank in range(ranks):
+        stream = EndlessBatchSampler(sampler, size)
+        vars(stream).update(rank=rank, ranks=ranks, steps=steps, start=start)
+        stream.global_batch_size = global_batch
+        batches = list(itertools.islice(stream.with_positions(), 2 * steps))
+        assert all(0 < len(batch) <= size <= most for batch in batches)
+        taken += [(position, index) for batch in batches for index, position in batch]
+    whole = next(iter(EndlessBatchSampler(sampler, start + 2 * global_batch)))
+    assert sorted(taken) == list(enumerate(whole))[start:]

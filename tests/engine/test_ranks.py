@@ -21,6 +21,7 @@ def witnessed(folder):
 def trained(folder, scenes, ranks=1, resume=(), **options):
     config = write_config(folder, scenes, **{**NO_VALIDATION, **options})
     Job('train', config, *(['--resume', resume] if resume else ()), ranks=ranks).ends_with(0)
+    assert logged(folder)[0]['step'] == (int(resume.stem[5:]) + 1 if resume else 1)
     return weights(folder)
 
 
@@ -46,11 +47,18 @@ def test_two_ranks_equal_one_and_exchange_gradients_once(scenes, one_rank, tmp_p
     assert (weights(one_rank, 2)[key] - ours[key]).abs().max() > 1e-3
 
 
-def test_the_size_of_a_micro_batch_does_not_reweigh_masked_tokens(scenes, tmp_path):
+def test_no_split_of_an_update_reweighs_it_even_over_three_ranks(scenes, tmp_path):
     options = dict(optim_wrapper__optimizer=SGD, model__backbone__drop_path_rate=0)
     whole = trained(tmp_path / 'whole', scenes, train_dataloader__batch_size=8, **options)
     split = trained(tmp_path / 'split', scenes, 2, train_dataloader__batch_size=2, **options)
     torch.testing.assert_close(split, whole)
+    start = tmp_path / 'whole/iter_2.pth'
+    uneven = trained(
+        tmp_path / 'uneven', scenes, 3, start, train_dataloader__batch_size=2, **options
+    )
+    torch.testing.assert_close(uneven, whole)
+    expected = curve(tmp_path / 'whole')[2:]
+    torch.testing.assert_close(curve(tmp_path / 'uneven'), expected, atol=1e-5, rtol=0)
 
 
 def test_a_run_goes_on_with_another_number_of_ranks(scenes, one_rank, tmp_path):

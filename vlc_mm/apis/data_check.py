@@ -16,7 +16,7 @@ from tqdm import tqdm
 from vlc_mm.apis.configs import LOADERS, load_config
 from vlc_mm.datasets import GroundingDataset, ImageCaptionDataset, LoadPhoto
 from vlc_mm.datasets.grounding import box_inside
-from vlc_mm.datasets.images import upright_size
+from vlc_mm.datasets.images import image_path, upright_size
 from vlc_mm.datasets.readers import Expression, read_expressions, recognise_task
 from vlc_mm.datasets.readers.captions import matching_files
 from vlc_mm.datasets.readers.refs import read_refs
@@ -57,7 +57,8 @@ def _guess_image_root(file: Path, names: list[str]) -> str:
     """The file's folder, or else a folder near it that holds one of the first images."""
     near = [file.parent, file.absolute().parent.parent]
     near += [Path(e.path) for folder in near for e in islice(os.scandir(folder), 100) if e.is_dir()]
-    return str(next((f for f in near if any((f / name).is_file() for name in names)), file.parent))
+    holding = (f for f in near if any(os.path.isfile(image_path(str(f), n)) for n in names))
+    return str(next(holding, file.parent))
 
 
 def _check_captions(
@@ -95,7 +96,7 @@ def _box_problem(expression: Expression, size: tuple[int, int]) -> str | None:
 def _check_expressions(
     expressions: list[Expression], root: str, report: DataReport, decode: bool
 ) -> None:
-    paths = [os.path.normpath(os.path.join(root, e.image)) for e in expressions]
+    paths = [image_path(root, e.image) for e in expressions]
     sizes = {path: e.size for path, e in zip(paths, expressions, strict=True)}
     report.samples, report.images = len(expressions), len(sizes)
     if not expressions:

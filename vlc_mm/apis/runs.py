@@ -1,6 +1,5 @@
 """Training and testing."""
 
-import os
 from copy import deepcopy
 from pathlib import Path
 from typing import Any
@@ -14,7 +13,7 @@ from mmengine.runner import Runner
 
 from vlc_mm.apis.checks import StartChecks
 from vlc_mm.apis.configs import LOADERS
-from vlc_mm.checkpoints.latest import is_intact, latest_intact
+from vlc_mm.checkpoints.latest import is_intact, latest_intact, saved_before_requeue
 from vlc_mm.errors import InputError
 from vlc_mm.evaluation import DumpPredictions
 
@@ -39,11 +38,9 @@ def _resume_point(config: Config, resume: str | None) -> tuple[str | None, list[
     if resume is None and config.get('resume'):
         resume = config.get('load_from') or 'auto'
     # Slurm reruns a requeued job's first command, which must not undo what the job has done.
-    if resume == 'auto' or int(os.environ.get('SLURM_RESTART_COUNT') or 0):
+    if resume == 'auto' or saved_before_requeue(config.work_dir):
         hook = config.get('default_hooks', {}).get('checkpoint') or {}
-        found = latest_intact(config.work_dir, hook.get('out_dir'), hook.get('filename_tmpl'))
-        if found[0] or resume == 'auto':
-            return found
+        return latest_intact(config.work_dir, hook.get('out_dir'), hook.get('filename_tmpl'))
     if resume and resume.endswith('.pth') and Path(resume).is_file() and not is_intact(resume):
         raise InputError(
             f'{resume} is cut short or damaged. A bare --resume takes the latest whole checkpoint.'

@@ -1,11 +1,27 @@
 """Finds the checkpoint from which a run goes on."""
 
+import os
 import re
 import zipfile
 from contextlib import suppress
 from pathlib import Path
 
 from vlc_mm.errors import InputError
+from vlc_mm.files import written_atomically
+
+_LAST_JOB = 'last_slurm_job'
+
+
+def note_saving_job(work_dir: str) -> None:
+    if (job := os.environ.get('SLURM_JOB_ID')) or Path(work_dir, _LAST_JOB).exists():
+        with written_atomically(Path(work_dir, _LAST_JOB)) as file:
+            file.write((job or '').encode())
+
+
+def saved_before_requeue(work_dir: str) -> bool:
+    """Whether an earlier attempt of this very Slurm job wrote the latest checkpoint."""
+    file, requeued = Path(work_dir, _LAST_JOB), int(os.environ.get('SLURM_RESTART_COUNT') or 0)
+    return requeued > 0 and file.is_file() and file.read_text() == os.environ.get('SLURM_JOB_ID')
 
 
 def is_intact(path: str | Path) -> bool:

@@ -11,8 +11,7 @@ from mmengine.runner.checkpoint import CheckpointLoader
 from safetensors import SafetensorError
 from safetensors.torch import load_file
 
-from vlc_mm.compat.checkpoint_loading import download
-from vlc_mm.compat.pickles import load_pickle
+from vlc_mm.compat.checkpoint_loading import download, load_safely
 from vlc_mm.errors import InputError
 
 _HUB_FILES = ('model.safetensors', 'pytorch_model.bin')
@@ -76,7 +75,7 @@ def locate(source: str) -> Path:
 
 def _read(path: Path, map_location: Any) -> Any:
     if path.suffix != '.safetensors':
-        return load_pickle(path, map_location)
+        return load_safely(path, map_location)
     try:
         return load_file(path)
     except SafetensorError as error:
@@ -111,9 +110,6 @@ def read_checkpoint(source: str, map_location: Any = 'cpu') -> dict:
         checkpoint['state_dict'] = _with_metadata(checkpoint['state_dict'], **facts)
     else:
         checkpoint = _with_metadata(checkpoint, **facts)
-    if isinstance(checkpoint.get('meta'), dict):
-        # `Runner.resume` would execute this text, which only MMCV 1.x wrote.
-        checkpoint['meta'].pop('config', None)
     return checkpoint
 
 

@@ -1,6 +1,8 @@
 """MMEngine counts micro-batches as iterations, so accumulating shortens every schedule."""
 
 from collections.abc import Iterable
+from functools import partial
+from operator import mul
 from typing import Any
 
 import torch
@@ -15,19 +17,22 @@ def count_in_updates(
     optim_wrapper.initialize_count_status(model, done * steps, total * steps)
 
 
-def accumulate(model: Any, optim_wrapper: OptimWrapper, batches: Iterable) -> dict[str, Any]:
+def accumulate(
+    model: Any, optim_wrapper: OptimWrapper, batches: Iterable[tuple[Any, float]]
+) -> dict[str, Any]:
     """Compute the gradients of one update, and return the mean of what its micro-batches log.
 
-    Ranks exchange gradients on the last micro-batch alone. Stepping is left to the caller.
+    Each comes with its weight in that mean. Ranks exchange gradients on the last one alone.
+    Stepping is left to the caller.
     """
     totals: dict[str, Any] = {}
-    steps = 0
     optim_wrapper.should_update = lambda: False
     try:
-        for batch in batches:
-            steps += 1
+        for batch, weight in batches:
+            optim_wrapper.scale_loss = partial(mul, weight)
             for name, value in model.train_step(batch, optim_wrapper=optim_wrapper).items():
-                totals[name] = totals.get(name, 0) + torch.as_tensor(value).detach()
+                totals[name] = totals.get(name, 0) + torch.as_tensor(value).detach() * weight
     finally:
-        del optim_wrapper.should_update
-    return {name: total / steps for name, total in totals.items()}
+        for shadowed in ('should_update', 'scale_loss'):
+            vars(optim_wrapper).pop(shadowed, None)
+    return totals

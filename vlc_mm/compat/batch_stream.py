@@ -1,7 +1,7 @@
 """On resume, MMEngine's iteration loop decodes every past batch. This computes where to go on."""
 
 from collections.abc import Iterator
-from itertools import count, islice
+from itertools import chain, count, islice
 from typing import Any
 
 import numpy as np
@@ -21,7 +21,12 @@ class EndlessBatchSampler:
         self.batch_size = batch_size
         self.rank, self.ranks = get_dist_info()
         self.start = 0
+        self.global_batch_size, self.steps = batch_size * self.ranks, 1
         self.epoch_length = max(1, len(sampler) // batch_size)
+
+    @property
+    def is_standard(self) -> bool:
+        return type(self.sampler) in (DefaultSampler, InfiniteSampler)
 
     def __len__(self) -> int:
         return self.epoch_length
@@ -31,20 +36,19 @@ class EndlessBatchSampler:
 
     def with_positions(self) -> Iterator[list[tuple[int, int]]]:
         """Batches of (index in the data set, position in the stream)."""
-        standard = type(self.sampler) in (DefaultSampler, InfiniteSampler)
-        indices = self._shared_order() if standard else self._samplers_order()
-        draws = zip(indices, self._positions(), strict=False)
-        while True:
-            yield list(islice(draws, self.batch_size))
+        indices = self._shared_order() if self.is_standard else self._samplers_order()
+        for positions in self._batches():
+            yield list(zip(islice(indices, len(positions)), positions, strict=True))
 
-    def _positions(self) -> Iterator[int]:
-        size = self.batch_size
-        for first in count(self.start + self.rank * size, self.ranks * size):
-            yield from range(first, first + size)
+    def _batches(self) -> Iterator[range]:
+        size, parts = self.global_batch_size, self.ranks * self.steps
+        for first in count(self.start, size):
+            for part in range(self.rank, parts, self.ranks):
+                yield range(first + size * part // parts, first + size * (part + 1) // parts)
 
     def _shared_order(self) -> Iterator[int]:
         size, current, order = len(self.sampler.dataset), None, None
-        for position in self._positions():
+        for position in chain.from_iterable(self._batches()):
             epoch, offset = divmod(position, size)
             if self.sampler.shuffle and epoch != current:
                 # RandomState's output is frozen, so a run resumes under another NumPy too.

@@ -30,6 +30,14 @@ def download(url: str) -> Path:
     return path
 
 
+def load_safely(path: str | Path, map_location: Any = None) -> Any:
+    content = load_pickle(path, map_location)
+    if isinstance(content, dict) and isinstance(content.get('meta'), dict):
+        # `Runner.resume` would execute this text, which only MMCV 1.x wrote.
+        content['meta'].pop('config', None)
+    return content
+
+
 class _TorchWithSafeLoad:
     """Stands in for torch in MMEngine's loaders, each of which calls `torch.load` itself."""
 
@@ -38,15 +46,15 @@ class _TorchWithSafeLoad:
 
     def load(self, source: str | io.BytesIO, map_location: Any = None) -> Any:
         if not isinstance(source, io.BytesIO):
-            return load_pickle(source, map_location)
+            return load_safely(source, map_location)
         with NamedTemporaryFile(prefix='downloaded-checkpoint-') as file:
             file.write(source.getbuffer())
             file.flush()
-            return load_pickle(file.name, map_location)
+            return load_safely(file.name, map_location)
 
 
 def _load_url(url: str, map_location: Any = None, **_: Any) -> Any:
-    return load_pickle(download(url), map_location)
+    return load_safely(download(url), map_location)
 
 
 def apply() -> bool:

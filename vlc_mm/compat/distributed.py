@@ -30,8 +30,8 @@ def _adopt_slurm_variables(port: int | None) -> None:
     environment['WORLD_SIZE'] = environment.get('SLURM_STEP_NUM_TASKS', '1')
 
 
-def device_index(local_rank: int, visible: int) -> int:
-    if visible == 1:  # With one GPU bound to each task, every task knows its own as device 0.
+def device_index(local_rank: int, visible: int, bound_by_slurm: bool) -> int:
+    if visible == 1 and bound_by_slurm:  # Every task then knows its own GPU as device 0.
         return 0
     if local_rank >= visible:
         raise InputError(
@@ -47,6 +47,8 @@ def _init_dist(launcher: str, port: int | None = None, **options: Any) -> None:
             f'The {launcher} launcher did not start this process. '
             f'Start it with {_STARTERS[launcher][1]}, or drop --launcher.'
         )
+    # torchrun and our scripts start ranks that all see the same devices.
+    bound_by_slurm = launcher == 'slurm' or 'LOCAL_WORLD_SIZE' not in os.environ
     if launcher == 'slurm':
         _adopt_slurm_variables(port)
         launcher = 'pytorch'
@@ -55,8 +57,8 @@ def _init_dist(launcher: str, port: int | None = None, **options: Any) -> None:
             init_dist(launcher, **{**options, 'backend': 'gloo'})
         return
     if launcher == 'pytorch' and get_device() == 'cuda':
-        local_rank = int(os.environ['LOCAL_RANK'])
-        os.environ['LOCAL_RANK'] = str(device_index(local_rank, torch.cuda.device_count()))
+        local_rank, visible = int(os.environ['LOCAL_RANK']), torch.cuda.device_count()
+        os.environ['LOCAL_RANK'] = str(device_index(local_rank, visible, bound_by_slurm))
     init_dist(launcher, **options)
 
 

@@ -14,6 +14,7 @@ from mmpretrain.registry import DATASETS
 
 from vlc_mm.datasets.base import FileDataset
 from vlc_mm.datasets.held_out import find_held_out
+from vlc_mm.datasets.images import Stored, image_path
 from vlc_mm.datasets.index import CaptionIndex, open_index
 from vlc_mm.datasets.readers.captions import matching_files
 from vlc_mm.datasets.readers.records import MAX_TEXT_CHARACTERS, TRAINING_SPLITS
@@ -39,7 +40,7 @@ class ImageCaptionDataset(FileDataset):
         texts_per_image: Keep only each image's first texts.
         image_info: Visual Genome's `image_data.json` or Open Images' table, for ids and URLs.
         image_name: How a list of URLs was saved: a template of `row`, `shard` and `name`.
-        max_bad_records: The share of records that training may leave out as unusable.
+        max_bad_records: The share of records, and of shards, that training may find unusable.
     """
 
     def __init__(
@@ -89,6 +90,11 @@ class ImageCaptionDataset(FileDataset):
 
     def _judge_records(self) -> None:
         facts, usable = self.index.facts, len(self.index)
+        if facts['damaged_shards'] > self.max_bad_records * facts['shards']:
+            raise InputError(
+                f'{facts["problems"][0]} {facts["damaged_shards"]} of {facts["shards"]} shards are '
+                f'damaged, which is above max_bad_records={self.max_bad_records}.'
+            )
         if bad := facts['problem_count']:
             if self.test_mode or bad > self.max_bad_records * (bad + usable) or not usable:
                 more = (
@@ -111,7 +117,7 @@ class ImageCaptionDataset(FileDataset):
 
     def _rows_of_split(self) -> np.ndarray:
         named = self.index.facts['splits']
-        wanted = self.splits or ['', *(['val'] if self.test_mode else TRAINING_SPLITS)]
+        wanted = self.splits or (['val'] if self.test_mode else ['', *TRAINING_SPLITS])
         if 'all' in wanted or (self.test_mode and not self.splits and len(named) == 1):
             wanted = named
         rows = self.index.rows_in(lambda split: split in wanted)
@@ -134,7 +140,10 @@ class ImageCaptionDataset(FileDataset):
         if not tasks:
             return rows
         if unknown:
-            self._note(f'{unknown} pairs have no id or URL to match with held-out photos.')
+            self._note(
+                f'{unknown} pairs have no id or URL to match with held-out photos. For Visual '
+                "Genome's or Open Images' photos, set image_info."
+            )
         photo, kept, overlaps = self.index.column('photo'), rows.copy(), []
         for task, photos in tasks.items():
             overlap = rows & photos.among(coco, url)
@@ -182,9 +191,11 @@ class ImageCaptionDataset(FileDataset):
     @force_full_init
     def get_data_info(self, idx: int) -> dict:
         pair = self.index[int(self.rows[idx])]
-        path = os.path.normpath(os.path.join(self.image_root, pair.image))
-        record = dict(img_path=path, text=pair.text, sample_idx=idx % len(self))
-        return record if pair.stored is None else {**record, 'img_stored': pair.stored}
+        path = image_path(self.image_root, pair.image)
+        record: dict[str, Any] = dict(img_path=path, text=pair.text, sample_idx=idx % len(self))
+        if isinstance(pair.stored, Stored):
+            record['img_stored'] = self.index.fetch(pair.stored)
+        return record
 
     def load_data_list(self) -> list[dict]:
         return [self.get_data_info(index) for index in range(len(self))]

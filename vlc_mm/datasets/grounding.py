@@ -9,7 +9,7 @@ import numpy as np
 from mmpretrain.registry import DATASETS
 
 from vlc_mm.datasets.base import FileDataset
-from vlc_mm.datasets.images import upright_size
+from vlc_mm.datasets.images import image_path, upright_size
 from vlc_mm.datasets.readers import Expression, read_expressions
 from vlc_mm.datasets.readers.records import Box
 from vlc_mm.datasets.transforms import refuse_unsafe_geometry
@@ -98,7 +98,7 @@ class GroundingDataset(FileDataset):
         return self._sizes[path]
 
     def _record(self, split: str, expression: Expression) -> dict:
-        path = os.path.normpath(os.path.join(self.image_root, expression.image))
+        path = image_path(self.image_root, expression.image)
         size = self._size(path, expression)
 
         def checked(boxes: list[Box]) -> np.ndarray:

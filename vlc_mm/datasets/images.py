@@ -1,6 +1,7 @@
 """Opens photos. A photo is turned upright by its EXIF tag, and boxes refer to it as turned."""
 
 import io
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
@@ -38,6 +39,15 @@ class Stored(NamedTuple):
             return file.read(self.size)
 
 
+def image_path(root: str, name: str) -> str:
+    """Of a path that starts with a Windows drive, the longest end that exists under `root`."""
+    if name[1:3] == ':/':
+        parts = name.split('/')
+        ends = ('/'.join(parts[start:]) for start in range(1, len(parts)))
+        name = next((end for end in ends if os.path.isfile(os.path.join(root, end))), parts[-1])
+    return os.path.normpath(os.path.join(root, name))
+
+
 def _refuse_extreme_size(path: str, width: int, height: int) -> None:
     if width * height > MAX_PIXELS:
         limit = f'{MAX_PIXELS:,} pixels'
@@ -50,9 +60,10 @@ def _refuse_extreme_size(path: str, width: int, height: int) -> None:
 
 
 @contextmanager
-def _opened(path: str, stored: Stored | None = None) -> Iterator[Image.Image]:
+def _opened(path: str, stored: Stored | bytes | None = None) -> Iterator[Image.Image]:
     try:
-        with Image.open(io.BytesIO(stored.read()) if stored else path) as image:
+        data = stored.read() if isinstance(stored, Stored) else stored
+        with Image.open(path if data is None else io.BytesIO(data)) as image:
             _refuse_extreme_size(path, *image.size)
             yield image
     except (UnreadableImageError, MemoryError):
@@ -86,7 +97,7 @@ def upright_size(path: str) -> tuple[int, int]:
 
 def _as_rgb(image: Image.Image) -> Image.Image:
     # Pillow would clip deeper values instead of scaling them.
-    if image.mode.startswith('I'):
+    if image.mode.startswith('I;16') or (image.mode == 'I' and np.asarray(image).max() > 255):
         image = Image.fromarray((np.asarray(image) >> 8).clip(0, 255).astype(np.uint8))
     elif image.mode == 'F' and (values := np.asarray(image)).max() <= 1:
         image = Image.fromarray(values * 255 + 0.5)
@@ -98,7 +109,7 @@ def _as_rgb(image: Image.Image) -> Image.Image:
 
 
 def read_bgr(
-    path: str, stated_size: tuple[int, int] | None = None, stored: Stored | None = None
+    path: str, stated_size: tuple[int, int] | None = None, stored: Stored | bytes | None = None
 ) -> np.ndarray:
     """Pixels `(H, W, 3)` in OpenMMLab's channel order.
 

@@ -7,6 +7,7 @@ is read with `pread`, so a worker's memory does not grow with what it has read.
 import bisect
 import fcntl
 import json
+import logging
 import os
 import struct
 from array import array
@@ -31,7 +32,9 @@ FORMAT_VERSION = 1
 # The lengths of the name and the text; then the container, offset and size of a stored image.
 _RECORD = struct.Struct('<IIiqq')
 _NUMBER = struct.Struct('<Q')
+_PIECE = 1 << 30  # Linux reads at most 2 GiB at once.
 _OWN_FILE, _THIS_INDEX = -1, -2
+_REPORTED = ('layout', 'problems', 'problem_count', 'absent', 'shards', 'damaged_shards', 'watched')
 Reader = Callable[[Source], Iterator[Caption]]
 
 
@@ -69,6 +72,11 @@ class _Writer:
         self.keys = (digest(name), *photo_keys(f'{self.source.image_root}/{name}', url, coco_id))
         self.place = (_OWN_FILE, 0, 0)
         if isinstance(stored := caption.stored, bytes):
+            if not self.written:
+                message = (
+                    f'Copying the images of {self.source.path} into its index, in VLC_MM_CACHE.'
+                )
+                print_log(message, logger='current', level=logging.WARNING)
             self.place = (_THIS_INDEX, self._write(stored), len(stored))
         elif stored is not None:
             container = self.containers.setdefault(stored.file, len(self.containers))
@@ -103,8 +111,7 @@ class _Writer:
             containers=[*self.containers],
             splits=[*self.splits],
             truncated=self.truncated,
-            **{k: getattr(source, k) for k in ('layout', 'problems', 'problem_count', 'absent')},
-            watched=source.watched,
+            **{name: getattr(source, name) for name in _REPORTED},
         )
         encoded = json.dumps(footer).encode()
         self._write(encoded + _NUMBER.pack(len(encoded)))
@@ -137,7 +144,15 @@ class CaptionIndex:
         return self._number(self.facts['columns'][column] + row * _NUMBER.size)
 
     def column(self, name: str) -> np.ndarray:
-        return np.fromfile(self.path, '<u8', len(self), offset=self.facts['columns'][name])
+        start, size = self.facts['columns'][name], len(self) * _NUMBER.size
+        pieces = (min(_PIECE, size - at) for at in range(0, size, _PIECE))
+        data = (os.pread(self._file, piece, start + n * _PIECE) for n, piece in enumerate(pieces))
+        return np.frombuffer(b''.join(data), '<u8')
+
+    def fetch(self, stored: Stored) -> Stored | bytes:
+        """The bytes of an image inside this file, whose path may by now lead to a newer index."""
+        own = stored.file == str(self.path)
+        return os.pread(self._file, stored.size, stored.offset) if own else stored
 
     def __getitem__(self, row: int) -> Caption:
         start = self._cell('start', row)
@@ -179,7 +194,8 @@ def _one_writer(path: Path) -> Iterator[None]:
     with path.with_suffix('.lock').open('a') as lock:
         with suppress(OSError):
             fcntl.lockf(lock, fcntl.LOCK_EX)
-            remove_partials(path.parent, path.name)
+        # Some disks lock within a node only, so a fresh file may be another node's.
+        remove_partials(path.parent, path.name, idle_seconds=3600)
         yield
 
 

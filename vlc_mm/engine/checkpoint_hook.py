@@ -10,6 +10,7 @@ from mmengine.hooks import CheckpointHook
 from mmengine.runner import Runner
 from mmpretrain.registry import HOOKS
 
+from vlc_mm.checkpoints.latest import note_saving_job
 from vlc_mm.engine.divergence import ruined_weight
 from vlc_mm.engine.optimizer import ZeroAdamW
 from vlc_mm.errors import InputError
@@ -90,6 +91,8 @@ class SafeCheckpointHook(CheckpointHook):
         try:
             with self._removing_afterwards():
                 super()._save_checkpoint_with_step(runner, step, meta)
+                if runner.rank == 0:
+                    note_saving_job(runner.work_dir)
         except InputError as error:
             failure = [str(error)]
         except OSError as error:

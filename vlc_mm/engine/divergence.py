@@ -10,6 +10,7 @@ from torch import Tensor
 
 
 def gradient_norm(model: torch.nn.Module) -> Tensor:
+    """Not finite if any gradient is not."""
     gradients = [parameter.grad for parameter in model.parameters() if parameter.grad is not None]
     return torch.stack(torch._foreach_norm(gradients)).norm() if gradients else torch.zeros(())
 

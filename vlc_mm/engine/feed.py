@@ -39,6 +39,7 @@ class MicroBatch(NamedTuple):
 
     data: Any
     position: int
+    size: int
     skipped: list[tuple[str, str]]
 
 
@@ -60,7 +61,7 @@ class _SeededSamples(Dataset):
                 continue
             if isinstance(item, dict) and isinstance(item.get('data_samples'), BaseDataElement):
                 item['data_samples'].set_metainfo({'seed': derive_seed(self.seed, position)})
-            return MicroBatch(item, position, skipped)
+            return MicroBatch(item, position, 1, skipped)
         raise InputError(
             f'{len(skipped)} images in a row could not be read. The last, {skipped[-1][0]}, '
             f'{skipped[-1][1]}. Check data_root, data_prefix, and that the disk is mounted.'
@@ -69,7 +70,8 @@ class _SeededSamples(Dataset):
 
 def _collate(collate: Callable, samples: list[MicroBatch]) -> MicroBatch:
     skipped = [entry for sample in samples for entry in sample.skipped]
-    return MicroBatch(collate([sample.data for sample in samples]), samples[0].position, skipped)
+    data = collate([sample.data for sample in samples])
+    return MicroBatch(data, samples[0].position, len(samples), skipped)
 
 
 class Feed:

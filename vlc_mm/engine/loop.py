@@ -23,6 +23,8 @@ from vlc_mm.engine.skipped_images import SkippedImages
 from vlc_mm.engine.state import LoopState
 from vlc_mm.errors import InputError, require_fraction
 
+_SCALE_HALVINGS = 24
+
 
 def _mean_over_ranks(values: dict[str, Any], ranks: int) -> dict[str, float]:
     """One exchange, and one wait for the device, for all of `values`."""
@@ -81,7 +83,14 @@ class UpdateTrainLoop(IterBasedTrainLoop):
         self._max_iters = self._count_updates(max_iters, max_epochs)
         # The runner converts epochs to iterations by the loader's length.
         epoch_length = math.ceil(len(self.dataloader.dataset) / global_batch_size)
-        self.dataloader.batch_sampler.epoch_length = epoch_length
+        stream = self.dataloader.batch_sampler
+        stream.epoch_length = epoch_length
+        stream.global_batch_size, stream.steps = global_batch_size, self.steps
+        if global_batch_size % runner.world_size and not stream.is_standard:
+            raise InputError(
+                f'A global batch of {global_batch_size} does not divide among {runner.world_size} '
+                'ranks, as this sampler needs. Use DefaultSampler, or change the ranks.'
+            )
         self._max_epochs = math.ceil(self._max_iters / epoch_length)
         self._epoch = self._iter = 0
         self.val_begin, self.val_interval = val_begin, val_interval
@@ -114,17 +123,17 @@ class UpdateTrainLoop(IterBasedTrainLoop):
 
     def _restore_state(self) -> LoopState:
         runner, stream = self.runner, self.dataloader.batch_sampler
-        size = len(self.dataloader.dataset)
+        size, batch = len(self.dataloader.dataset), self.global_batch_size
         state = LoopState.stored_in(runner.message_hub) if self.iter else None
         if state is None:
             seed = int(all_gather_object(getattr(stream.sampler, 'seed', runner.seed))[0])
-            state = LoopState(seed, self.iter * self.global_batch_size, size)
-        if state.dataset_size != size:
+            state = LoopState(seed, self.iter * batch, size, batch)
+        if (state.dataset_size, state.global_batch_size) != (size, batch):
             runner.logger.warning(
-                f'The data set had {state.dataset_size} samples and now has {size}, so this pass '
-                'over it goes on in a new order.'
+                f'The run had {state.dataset_size} samples, {state.global_batch_size} an update. '
+                f'It now has {size} and {batch}, so it will differ from an unbroken one.'
             )
-            state.dataset_size = size
+            state.dataset_size, state.global_batch_size = size, batch
         state.keep_in(runner.message_hub)
         stream.sampler.seed, stream.start = state.seed, state.position
         return state
@@ -133,7 +142,7 @@ class UpdateTrainLoop(IterBasedTrainLoop):
         runner = self.runner
         check_plan(runner, self.steps)
         count_in_updates(runner.optim_wrapper, runner.model, self.steps, self.iter, self.max_iters)
-        log_plan(runner, self.batch_size, self.steps)
+        log_plan(runner, self.global_batch_size, self.batch_size, self.steps)
         self._state = self._restore_state()
         self._skipped = SkippedImages(runner, self._state, self.max_skipped_images)
         if runner.val_loop is not None:
@@ -194,8 +203,7 @@ class UpdateTrainLoop(IterBasedTrainLoop):
         facts = {name: logs.pop(name) for name in facts}
 
         self._step_or_skip(logs, facts['_norm'], first)
-        if facts['_skipped']:
-            self._skipped.record(skipped)
+        self._skipped.record(skipped, any_rank_skipped=bool(facts['_skipped']))
         self.data_wait = facts['_wait']
         state.position += self.global_batch_size
         state.validation_due = self._is_validation_due(self.iter + 1)
@@ -209,18 +217,20 @@ class UpdateTrainLoop(IterBasedTrainLoop):
     def _accumulate(self, feed: Feed) -> dict[str, Any]:
         runner = self.runner
         task = runner.model.module if is_model_wrapper(runner.model) else runner.model
+        targets = 0.0
         if hasattr(task, 'count_targets') and self.steps * runner.world_size > 1:
             own = sum(task.count_targets(batch.data['data_samples']) for batch in feed.upcoming)
-            mean = _mean_over_ranks({'targets': own}, runner.world_size)['targets']
-            task.targets_per_batch = mean / self.steps
+            targets = _mean_over_ranks({'targets': own}, runner.world_size)['targets']
 
-        def seeded() -> Iterator:
+        def seeded() -> Iterator[tuple[Any, float]]:
             for batch in feed.take_update():
                 seed = derive_seed(self._state.seed, 'batch', batch.position)
                 seed_host(seed)
                 if torch.cuda.is_initialized():
                     torch.cuda.manual_seed(seed)
-                yield batch.data
+                weight = batch.size * runner.world_size / self.global_batch_size
+                task.targets_per_batch = targets * weight
+                yield batch.data, weight
 
         logs = accumulate(runner.model, runner.optim_wrapper, seeded())
         task.targets_per_batch = None
@@ -228,16 +238,21 @@ class UpdateTrainLoop(IterBasedTrainLoop):
 
     def _step_or_skip(self, logs: dict[str, float], gradient_norm: float, batch: Any) -> None:
         runner, state, wrapper = self.runner, self._state, self.runner.optim_wrapper
+        if math.isfinite(logs['loss']) and math.isfinite(gradient_norm):
+            wrapper.step()
+            wrapper.zero_grad()
+            state.skipped_in_a_row = 0
+            return
+        state.skipped_updates += 1
+        state.skipped_in_a_row += 1
         # Under fp16, a gradient that overflows is how the loss scaler finds its scale.
         scaled = hasattr(wrapper, 'loss_scaler') and wrapper.loss_scaler.is_enabled()
-        if math.isfinite(logs['loss']) and (scaled or math.isfinite(gradient_norm)):
-            wrapper.step()
-            state.skipped_in_a_row = 0
+        overflow = scaled and math.isfinite(logs['loss'])
+        patience = self.max_skipped_updates + _SCALE_HALVINGS * overflow
+        if state.skipped_in_a_row >= patience or divergence.ruined_weight(runner.model):
+            raise InputError(divergence.diagnose(runner, logs, state.skipped_in_a_row, batch))
+        if overflow:
+            wrapper.step()  # The scaler skips it, and lowers the scale.
         else:
-            state.skipped_updates += 1
-            state.skipped_in_a_row += 1
-            streak = state.skipped_in_a_row
-            if streak >= self.max_skipped_updates or divergence.ruined_weight(runner.model):
-                raise InputError(divergence.diagnose(runner, logs, streak, batch))
             runner.logger.warning(f'Skipping update {self.iter + 1}: {divergence.describe(logs)}.')
         wrapper.zero_grad()

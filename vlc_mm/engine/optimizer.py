@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 import torch
-from mmengine.dist import gather_object, get_world_size
+from mmengine.dist import broadcast_object_list, get_rank, get_world_size
 from mmpretrain.registry import OPTIMIZERS
 from torch.distributed.optim import ZeroRedundancyOptimizer
 
@@ -61,8 +61,14 @@ class ZeroAdamW(ZeroRedundancyOptimizer):
             indices[local]: {name: value.cpu() for name, value in state.items()}
             for local, state in self.optim.state_dict()['state'].items()
         }
-        if shards := gather_object(own):
-            self._gathered = {index: state for shard in shards for index, state in shard.items()}
+        gathered: dict[int, dict] = {}
+        # All at once, NCCL would need the largest shard's room on one GPU for every rank.
+        for rank in range(get_world_size()):
+            shard = [own if rank == get_rank() else {}]
+            broadcast_object_list(shard, src=rank)
+            if get_rank() == 0:
+                gathered.update(shard[0])
+        self._gathered = gathered
 
     def state_dict(self) -> dict[str, Any]:
         if self._gathered is None:

@@ -1,5 +1,6 @@
 """How a run is laid out: checked, and stated at the start of the log."""
 
+import math
 from typing import Any
 
 from mmengine.dist import all_gather_object
@@ -11,17 +12,23 @@ from vlc_mm.errors import InputError
 
 
 def split_batch(global_batch: int, most_at_once: int, ranks: int) -> tuple[int, int]:
-    """The micro-batch size and the accumulation steps that make exactly `global_batch`."""
+    """The largest micro-batch, and the accumulation steps, that make exactly `global_batch`.
+
+    Micro-batches are equal where the ranks divide it, and otherwise differ by one sample.
+    """
     if global_batch < 1 or most_at_once < 1:
         raise InputError('train_cfg.global_batch_size and batch_size must be at least 1.')
-    if global_batch % ranks:
+    share, rest = divmod(global_batch, ranks)
+    if not rest:
+        size = max(size for size in range(1, min(most_at_once, share) + 1) if share % size == 0)
+        return size, share // size
+    steps = math.ceil(global_batch / (ranks * most_at_once))
+    if ranks * steps > global_batch:
         raise InputError(
-            f'A global batch of {global_batch} does not divide among {ranks} ranks. '
-            f'Set train_cfg.global_batch_size to a multiple of {ranks}, or change the ranks.'
+            f'A global batch of {global_batch} leaves some of {ranks} ranks an empty step. Raise '
+            'train_dataloader.batch_size or train_cfg.global_batch_size, or use fewer ranks.'
         )
-    share = global_batch // ranks
-    size = max(size for size in range(1, min(most_at_once, share) + 1) if share % size == 0)
-    return size, share // size
+    return math.ceil(global_batch / (ranks * steps)), steps
 
 
 def check_plan(runner: Runner, steps: int) -> None:
@@ -60,17 +67,17 @@ def _warmup_updates(scheduler: Any) -> int:
     return getattr(scheduler, 'warmup_updates', 0)
 
 
-def log_plan(runner: Runner, batch_size: int, steps: int) -> None:
+def log_plan(runner: Runner, global_batch: int, batch_size: int, steps: int) -> None:
     wrapper, schedulers = runner.optim_wrapper, runner.param_schedulers or ()
     groups = wrapper.optimizer.param_groups
     base = next((s.base_values for s in schedulers if s.param_name == 'lr'), None)
     rates = base[: len(groups)] if base else [group['lr'] for group in groups]
-    global_batch = runner.world_size * batch_size * steps
+    bound = 'up to ' * (global_batch != runner.world_size * batch_size * steps)
     samples = len(runner.train_dataloader.dataset)
     precision = getattr(wrapper, 'cast_dtype', None) or 'default precision'
     runner.logger.info(
-        f'Global batch: {global_batch} = {runner.world_size} rank(s) x {batch_size} at once x '
-        f'{steps} step(s), in {precision}\n'
+        f'Global batch: {global_batch} = {runner.world_size} rank(s) x {bound}{batch_size} at once '
+        f'x {steps} step(s), in {precision}\n'
         f'Updates: {runner.max_iters} ({runner.iter} done), which is '
         f'{runner.max_iters * global_batch / samples:.1f} passes over {samples} samples\n'
         f'Warm-up: {sum(map(_warmup_updates, schedulers))} updates\n'

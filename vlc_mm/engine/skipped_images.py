@@ -1,5 +1,6 @@
 """Counts and lists the images that training went on without."""
 
+import math
 from pathlib import Path
 
 from mmengine.dist import all_gather_object
@@ -10,6 +11,8 @@ from vlc_mm.errors import InputError
 
 # A share of fewer draws says little.
 _LEAST_DRAWS = 1000
+# A disk that drops out late in a run must not hide behind the draws before.
+_RECENT_DRAWS = 20_000
 
 
 class SkippedImages:
@@ -32,11 +35,15 @@ class SkippedImages:
         lines = content.decode(errors='replace').split('\n')[:-1]
         self._listed = {line.partition('\t')[0] for line in lines}
 
-    def record(self, own: list[tuple[str, str]]) -> None:
+    def record(self, own: list[tuple[str, str]], any_rank_skipped: bool) -> None:
         """Every rank must call this, with what it skipped in one update."""
-        skipped = [tuple(entry) for part in all_gather_object(own) for entry in part]
-        self.state.skipped_images += len(skipped)
-        if self.runner.rank == 0:
+        parts = all_gather_object(own) if any_rank_skipped else []
+        skipped, state = [entry for part in parts for entry in part], self.state
+        fading = math.exp(-state.global_batch_size / _RECENT_DRAWS)
+        state.skipped_images += len(skipped)
+        state.recent_skips = state.recent_skips * fading + len(skipped)
+        state.recent_draws = state.recent_draws * fading + len(skipped) + state.global_batch_size
+        if skipped and self.runner.rank == 0:
             self._list({path: why for path, why in skipped if path not in self._listed})
 
     def _list(self, new: dict[str, str]) -> None:
@@ -48,12 +55,13 @@ class SkippedImages:
             file.writelines(f'{path}\t{" ".join(why.split())}\n' for path, why in new.items())
 
     def excess(self) -> InputError | None:
-        skipped = self.state.skipped_images
-        draws = self.state.position + skipped
-        if skipped <= self.max_share * max(draws, _LEAST_DRAWS):
+        state = self.state
+        if state.recent_skips <= self.max_share * max(state.recent_draws, _LEAST_DRAWS):
             return None
+        share = state.recent_skips / state.recent_draws
+        state.recent_skips = state.recent_draws = 0.0  # Mended data gets a fresh start.
         return InputError(
-            f'{skipped} of {draws} draws met an unreadable image, which is above '
+            f'{share:.0%} of the recent draws met an unreadable image, which is above '
             f'train_cfg.max_skipped_images={self.max_share}. {self.file} lists them. Mend the '
             'data, or raise that share, then continue with --resume.'
         )

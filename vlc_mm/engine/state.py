@@ -17,13 +17,17 @@ class LoopState:
     Attributes:
         position: Samples taken so far, over all ranks.
         skipped_images: Draws that met an unreadable image.
+        recent_skips, recent_draws: The same and all draws, as sums that fade.
         validation_due: The checkpoint was saved before a validation, which may not have finished.
     """
 
     seed: int
     position: int
     dataset_size: int
+    global_batch_size: int
     skipped_images: int = 0
+    recent_skips: float = 0.0
+    recent_draws: float = 0.0
     skipped_updates: int = 0
     skipped_in_a_row: int = 0
     validation_due: bool = False

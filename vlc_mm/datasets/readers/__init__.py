@@ -5,7 +5,7 @@ from pathlib import Path
 from vlc_mm.datasets.readers.mdetr import read_mdetr
 from vlc_mm.datasets.readers.records import Expression
 from vlc_mm.datasets.readers.refs import read_refs
-from vlc_mm.datasets.readers.text_files import JSON_LINES, outer_json_keys
+from vlc_mm.datasets.readers.text_files import JSON_LINES, outer_json_keys, read_json_lines
 from vlc_mm.datasets.readers.transvg import read_transvg
 from vlc_mm.datasets.readers.user_files import read_expression_rows
 from vlc_mm.errors import InputError
@@ -14,13 +14,20 @@ __all__ = ['Expression', 'read_expressions', 'recognise_task']
 
 
 def recognise_task(path: Path) -> str:
-    """'grounding', 'nlvr2' or 'captions', from the keys at a file's ends."""
+    """'grounding', 'nlvr2' or 'captions', from a file's suffix and keys."""
     suffix = path.suffix.lower()
     if suffix in ('.p', '.pth'):
         return 'grounding'
     if suffix not in ('.json', *JSON_LINES) or not path.is_file():
         return 'captions'
-    keys = outer_json_keys(path)
+    if suffix in JSON_LINES:
+        try:
+            keys = set(next(read_json_lines(path), ('', {}))[1])
+        except InputError:
+            return 'captions'  # Its reader will say what is wrong.
+    else:
+        keys = outer_json_keys(path)
+        keys -= set() if 'images' in keys else {'bbox', 'phrases'}
     if 'left_url' in keys:
         return 'nlvr2'
     return 'grounding' if keys & {'bbox', 'phrases'} else 'captions'

@@ -1,5 +1,6 @@
 """ViLT's Arrow files and img2dataset's Parquet, which hold the images themselves."""
 
+import re
 from collections.abc import Iterator
 from itertools import pairwise
 from pathlib import Path
@@ -87,9 +88,12 @@ def _read_rows(source: Source, path: Path) -> Iterator[Caption]:
 
 def read_columnar(source: Source, path: Path) -> Iterator[Caption]:
     source.layout = path.suffix[1:].capitalize()
+    source.shards += 1
+    if re.match(r'(pretrain_)?(vg|gqa|vgqa)(?![a-z])', path.name):  # As ViLT and VLC name them.
+        source.find_genome_table(path)
     try:
         yield from _read_rows(source, path.absolute())
     except InputError:
         raise
     except (OSError, pa.ArrowException) as error:
-        source.report(f'{path} is cut short or damaged ({error}). Copy it again.')
+        source.report_damage(path, error, 'Copy it again')

@@ -11,7 +11,7 @@ from vlc_mm.datasets.readers.source import Source
 from vlc_mm.datasets.readers.text_files import text_lines
 from vlc_mm.errors import InputError
 
-# Looking at more files would slow every start. Folders are always watched.
+# Looking at more files would slow every start. Folders and faulty files always count.
 _WATCHED_FILES = 20_000
 
 
@@ -34,12 +34,15 @@ def read_folder(source: Source, root: Path) -> Iterator[Caption]:
             if (captions := files.get((stem, '.txt'))) is None:
                 source.report(f'{image} has no {stem}.txt beside it. Write one, or remove it.')
                 continue
-            if len(source.watched) < _WATCHED_FILES:
-                source.watch(captions)
+            problems = source.problem_count
             try:
                 texts = [line for line in text_lines(Path(captions)) if line.strip()]
             except InputError as error:
+                if isinstance(error.__cause__, OSError):
+                    raise
                 source.report(str(error))
-                continue
-            url = _url(files[stem, '.json']) if (stem, '.json') in files else ''
-            yield from source.pairs(captions, image, texts, url=url)
+            else:
+                url = _url(files[stem, '.json']) if (stem, '.json') in files else ''
+                yield from source.pairs(captions, image, texts, url=url)
+            if len(source.watched) < _WATCHED_FILES or source.problem_count > problems:
+                source.watch(captions)

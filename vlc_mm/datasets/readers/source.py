@@ -43,6 +43,8 @@ class Source:
     problems: list[str] = field(default_factory=list)
     problem_count: int = 0
     absent: int = 0
+    shards: int = 0
+    damaged_shards: int = 0
 
     def watch(self, path: str | Path) -> Path:
         self.watched.setdefault(os.path.abspath(path), signature(path))
@@ -52,6 +54,21 @@ class Source:
         self.problem_count += 1
         if len(self.problems) < _LISTED_PROBLEMS:
             self.problems.append(problem)
+
+    def report_damage(self, shard: Path, error: Exception, remedy: str) -> None:
+        """A fault of the disk may pass, so it must not be remembered as one of the file."""
+        if isinstance(error, OSError) and error.errno is not None:
+            raise InputError(f'{shard} cannot be read ({error}). Check the disk.') from error
+        self.damaged_shards += 1
+        self.report(f'{shard} is cut short or damaged ({error}). {remedy}.')
+
+    def find_genome_table(self, beside: Path) -> None:
+        """Take Visual Genome's `image_data.json` from a usual place, unless one was named."""
+        if self.image_info is None:
+            folders = (beside.parent, Path(self.image_root), beside.absolute().parent.parent / 'vg')
+            places = (self.watch(folder / 'image_data.json') for folder in folders)
+            self.image_info = next((place for place in places if place.is_file()), None)
+            vars(self).pop('known_images', None)
 
     @cached_property
     def known_images(self) -> dict[str, ImageInfo]:

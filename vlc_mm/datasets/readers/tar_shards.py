@@ -45,10 +45,7 @@ def _read_shard(path: Path) -> tuple[list[Caption], Source]:
     try:
         _read_members(path, samples)
     except (OSError, EOFError, tarfile.TarError) as error:
-        source.report(
-            f'{path} is damaged or compressed after {len(samples)} samples ({error}). '
-            'Write it again as a plain tar.'
-        )
+        source.report_damage(path, error, 'Copy it again, as a tar with no compression')
     for key, sample in samples.items():
         where, facts = f'{path}, sample {key}', {}
         if 'stored' not in sample:
@@ -70,4 +67,6 @@ def read_tar_shards(source: Source, paths: list[Path]) -> Iterator[Caption]:
             for problem in shard.problems:
                 source.report(problem)
             source.problem_count += shard.problem_count - len(shard.problems)
+            source.shards += 1
+            source.damaged_shards += shard.damaged_shards
             yield from captions

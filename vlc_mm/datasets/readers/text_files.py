@@ -10,6 +10,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from vlc_mm.datasets.readers.records import IMAGE_SUFFIXES
 from vlc_mm.errors import InputError
 
 JSON_LINES = ('.jsonl', '.ndjson')
@@ -110,6 +111,13 @@ def _find_header(
     raise InputError(f'{path} has no header that names its columns. Start it with: {example}')
 
 
+def _holds_a_row(cell: str, delimiter: str) -> bool:
+    rows = (line.split(delimiter) for line in cell.lower().splitlines())
+    return any(
+        len(row) > 1 and any(c.strip().endswith(IMAGE_SUFFIXES) for c in row) for row in rows
+    )
+
+
 def _repeats(cells: list[str], names: list[str]) -> bool:
     """Joined files repeat their header."""
     if cells[0][:1].lower() != names[0][:1]:
@@ -141,6 +149,11 @@ def read_table(
                 f'{where} has a stray quotation mark ({error}). Put the field in quotes, and '
                 'double each quotation mark inside it.'
             ) from error
+        if any('\n' in cell and _holds_a_row(cell, delimiter) for cell in cells):
+            raise InputError(
+                f'{where} opens a quotation that runs on into the next rows. Put the field in '
+                'quotes, and double each quotation mark inside it.'
+            )
         if any(cells[len(names) :]):
             raise InputError(
                 f'{where} has {len(cells)} fields, and the header {len(names)}. '

@@ -47,10 +47,13 @@ def optional_facts(row: dict) -> dict[str, str]:
 
 def caption_pairs(source: Source, where: str, row: dict) -> Iterator[Caption]:
     if 'annotator_id' in row and 'image_id' in row:
-        source.layout, image = 'Localized Narratives', f'{row["image_id"]}.jpg'
-    else:
-        image = field(row, _IMAGE_NAMES, where)
-    return source.pairs(where, image, field(row, CAPTION_NAMES, where), **optional_facts(row))
+        source.layout, row = 'Localized Narratives', {**row, 'image': f'{row["image_id"]}.jpg'}
+    try:
+        image, texts = field(row, _IMAGE_NAMES, where), field(row, CAPTION_NAMES, where)
+    except InputError as error:
+        source.report(str(error))
+        return iter(())
+    return source.pairs(where, image, texts, **optional_facts(row))
 
 
 def read_caption_rows(source: Source, path: Path) -> Iterator[Caption]:

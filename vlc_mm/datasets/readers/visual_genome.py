@@ -23,11 +23,11 @@ def _image_namer(source: Source) -> Callable[[object], str]:
 def read_visual_genome(source: Source, path: Path, content: list) -> Iterator[Caption]:
     regions = 'regions' in content[0]
     source.layout = f'Visual Genome {"regions" if regions else "questions"}'
-    source.image_info = source.image_info or path.with_name('image_data.json')
-    if not source.image_info.is_file():
+    source.find_genome_table(path)
+    if source.image_info is None:
         raise InputError(
-            f'{path} needs {source.image_info}, which says which photos are also in COCO. '
-            'Download it there, or set image_info.'
+            f'{path} needs image_data.json, which says which photos are also in COCO. '
+            'Put it in the same folder, or set image_info.'
         )
     name = _image_namer(source)
     for index, entry in enumerate(content):
@@ -45,6 +45,7 @@ def read_visual_genome(source: Source, path: Path, content: list) -> Iterator[Ca
 
 def read_gqa(source: Source, path: Path, content: dict) -> Iterator[Caption]:
     source.layout = 'GQA'
+    source.find_genome_table(path)
     name = _image_namer(source)
     for key, entry in content.items():
         where = f'{path}, question {key}'

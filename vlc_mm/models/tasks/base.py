@@ -79,7 +79,7 @@ class VLCTask(FitsCheckpoints, BaseModel):
     def count_targets(self, samples: Sequence[DataSample]) -> int:
         """The number of terms in a loss whose terms vary from sample to sample.
 
-        The loop sets `targets_per_batch` to the mean of this over an update. Dividing by that
+        The loop sets `targets_per_batch` to a batch's even share of an update's. Dividing by that
         weighs all terms alike, however the update is split.
         """
         return len(samples)
