@@ -83,7 +83,7 @@ def in_new_process(function: Any, *arguments: Any) -> Any:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument('--pairs', type=int, nargs='+', default=[1_000_000, 10_000_000])
-    parser.add_argument('--reads', type=int, default=200_000, help='samples that a worker reads')
+    parser.add_argument('--reads', type=int, default=400_000, help='samples that a worker reads')
     args = parser.parse_args()
     for pairs in args.pairs:
         with TemporaryDirectory() as folder:
