@@ -163,7 +163,7 @@ class UpdateTrainLoop(IterBasedTrainLoop):
         while self.iter < self.max_iters and not self.stop_training:
             runner.model.train()
             signalled = self._update(feed)
-            excess = self._skipped.excess()
+            excess = self._skipped.excess
             if signalled or excess or state.validation_due or self.stop_training:
                 self._save()
             if excess:

@@ -21,6 +21,7 @@ class SkippedImages:
     def __init__(self, runner: Runner, state: LoopState, max_share: float) -> None:
         self.runner, self.state, self.max_share = runner, state, max_share
         self.file = Path(runner.work_dir, 'skipped_images.tsv')
+        self.excess: InputError | None = None
         self._listed: set[str] = set()
         if runner.rank == 0 and self.file.exists():
             if runner.iter:
@@ -36,13 +37,14 @@ class SkippedImages:
         self._listed = {line.partition('\t')[0] for line in lines}
 
     def record(self, own: list[tuple[str, str]], any_rank_skipped: bool) -> None:
-        """Every rank must call this, with what it skipped in one update."""
+        """Every rank must call this, with what it skipped in one update. It sets `excess`."""
         parts = all_gather_object(own) if any_rank_skipped else []
         skipped, state = [entry for part in parts for entry in part], self.state
         fading = math.exp(-state.global_batch_size / _RECENT_DRAWS)
         state.skipped_images += len(skipped)
         state.recent_skips = state.recent_skips * fading + len(skipped)
         state.recent_draws = state.recent_draws * fading + len(skipped) + state.global_batch_size
+        self.excess = self._judge()
         if skipped and self.runner.rank == 0:
             self._list({path: why for path, why in skipped if path not in self._listed})
 
@@ -54,7 +56,7 @@ class SkippedImages:
         with self.file.open('a', encoding='utf-8', errors='replace') as file:
             file.writelines(f'{path}\t{" ".join(why.split())}\n' for path, why in new.items())
 
-    def excess(self) -> InputError | None:
+    def _judge(self) -> InputError | None:
         state = self.state
         if state.recent_skips <= self.max_share * max(state.recent_draws, _LEAST_DRAWS):
             return None
