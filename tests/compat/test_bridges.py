@@ -53,6 +53,13 @@ def test_bases_from_packages_resolve_and_build(tmp_path):
     assert Config.fromfile(file).model.backbone.depth == 18
 
 
+def test_a_configs_text_follows_its_changes():
+    config = Config(dict(rate=1))
+    assert config.pretty_text == config.pretty_text == 'rate = 1\n'
+    config.rate = 2
+    assert config.pretty_text == 'rate = 2\n'
+
+
 def test_missing_libgl_names_the_remedy(tmp_path):
     (tmp_path / 'cv2.py').write_text("raise ImportError('libGL.so.1: cannot open shared object')")
     done = python('-m', 'vlc_mm', 'quickstart', check=False, cwd=tmp_path)

@@ -11,6 +11,7 @@ from vlc_mm.compat.opencv import explain_missing_library
 _BRIDGES = (
     ('mmengine', 'package_lookup'),
     ('mmengine', 'config_scope'),
+    ('mmengine', 'config_text'),
     ('mmengine.runner', 'checkpoint_loading'),
     ('mmengine.runner', 'atomic_save'),
     ('mmengine.runner', 'amp'),
