@@ -92,9 +92,7 @@ def test_one_command_starts_and_then_resumes(scenes, tmp_path, capsys):
     ],
 )
 def test_a_mistake_gets_one_line_and_status_2(quickstart, tmp_path, capsys, arguments, message):
-    # Runs of one name in one second would share a logger, with the earlier test's closed stream.
-    own = ['--work-dir', str(tmp_path), '--cfg-options', f'experiment_name={tmp_path.name}']
-    assert main([*arguments.format(q=quickstart).split(), *own]) == 2
+    assert main([*arguments.format(q=quickstart).split(), '--work-dir', str(tmp_path)]) == 2
     [line] = capsys.readouterr().err.splitlines()
     assert message in line
 

@@ -1,6 +1,7 @@
 """Training and testing."""
 
 from copy import deepcopy
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,7 @@ from vlc_mm.errors import InputError
 from vlc_mm.evaluation import DumpPredictions
 
 _OUT_SUFFIXES = ('.pkl', '.pickle', '.json', '.yaml', '.yml')
+_RUNS_SO_FAR = count()
 
 
 def _build_runner(config: Config, checks: StartChecks) -> Runner:
@@ -28,6 +30,10 @@ def _build_runner(config: Config, checks: StartChecks) -> Runner:
             loader.setdefault('persistent_workers', True)
             loader.pin_memory &= get_device() != 'cpu'
             loader.persistent_workers &= loader.get('num_workers', 0) > 0
+    if earlier := next(_RUNS_SO_FAR):
+        # MMEngine would give two runs that start in one second the same logger and message hub.
+        name = config.get('experiment_name') or Path(config.filename or 'run').stem
+        config.experiment_name = f'{name}_{earlier}'
     runner = RUNNERS.build(config) if 'runner_type' in config else Runner.from_cfg(config)
     runner.register_hook(checks)
     return runner
