@@ -10,6 +10,7 @@ os.environ['VLC_MM_CACHE'] = tempfile.mkdtemp()
 atexit.register(shutil.rmtree, os.environ['VLC_MM_CACHE'], ignore_errors=True)
 
 import pytest
+import torch
 from hypothesis import settings
 from mmengine.registry import init_default_scope
 from mmengine.runner import set_random_seed
@@ -41,3 +42,9 @@ def scenes(tmp_path_factory):
     root = tmp_path_factory.mktemp('scenes')
     write_scenes(root, {'train': 24, 'val': 5, 'testA': 7})
     return root
+
+
+@pytest.fixture
+def no_gradients():
+    with torch.no_grad():
+        yield

@@ -44,6 +44,23 @@ class SignalSelf(Hook):
 
 
 @HOOKS.register_module()
+class SignalWhileScoring(Hook):
+    """Signals rank 0 in its `count`th forward pass of a retrieval."""
+
+    def __init__(self, count, name='SIGTERM'):
+        self.left, self.number = count, getattr(signal, name)
+
+    def _before_epoch(self, runner, mode='train'):
+        def count(*_):
+            self.left -= 1
+            if self.left == 0 and runner.rank == 0:
+                os.kill(os.getpid(), self.number)
+
+        if mode != 'train':
+            getattr(runner.model, 'module', runner.model).itm_head.register_forward_hook(count)
+
+
+@HOOKS.register_module()
 class PoisonLoss(Hook):
     def __init__(self, updates, rank=0):
         self.updates, self.rank = updates, rank

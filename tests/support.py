@@ -90,3 +90,27 @@ def from_hub(name, filename):
         return hf_hub_download(name, filename)
     except Exception as error:
         pytest.skip(f'{name} cannot be downloaded: {type(error).__name__}')
+
+
+def assert_near(ours, theirs):
+    print(f'greatest difference {(ours - theirs).abs().max():.1e}')
+    torch.testing.assert_close(ours, theirs, atol=1e-4, rtol=0)
+
+
+def small_vilt(kind, folder):
+    """A random `ViltFor{kind}`, saved with its tokenizer as on the hub."""
+    import transformers
+
+    labels = {
+        'QuestionAnswering': dict(id2label=dict(enumerate(['yes', 'no', '2', 'red', 'blue']))),
+        'ImagesAndTextClassification': dict(num_images=2, modality_type_vocab_size=3),
+    }
+    sizes = dict(hidden_size=32, num_hidden_layers=2, num_attention_heads=4, intermediate_size=48)
+    config = transformers.ViltConfig(
+        vocab_size=20, image_size=32, patch_size=8, **sizes, **labels.get(kind, {})
+    )
+    model = jitter(getattr(transformers, f'ViltFor{kind}')(config)).eval()
+    model.save_pretrained(folder)
+    ids = {token: row for row, token in enumerate(VOCABULARY)}
+    transformers.BertTokenizer(vocab=ids).save_pretrained(folder)
+    return model

@@ -1,11 +1,14 @@
+import re
+
 import mmengine
 import pytest
 import torch
 from mmengine.optim import build_optim_wrapper
 from mmengine.runner import Runner
+from mmpretrain.models import ImageClassifier
 from mmpretrain.registry import MODELS
 
-from tests.support import ROOT
+from tests.support import ROOT, python
 from vlc_mm import InputError
 from vlc_mm.apis import load_config
 
@@ -21,18 +24,41 @@ def optimised(name):
     return config, model, {names[p]: group for group in groups for p in group['params']}
 
 
-@pytest.mark.parametrize('file', CONFIGS, ids=lambda file: file.stem)
-def test_every_config_builds_and_is_indexed(file):
-    config, model, groups = optimised(file.name)
-    assert model.backbone.grid == (config.image_size // model.backbone.patch_size,) * 2
-    assert set(groups) == dict(model.named_parameters()).keys()
-    assert len({id(group) for group in groups.values()}) <= 2 * model.get_layer_depth('')[1]
-    indexed = mmengine.load(ROOT / 'configs/vlc/metafile.yml')['Models']
-    assert {
-        'Name': file.stem,
-        'In Collection': 'VLC',
-        'Config': f'configs/vlc/{file.name}',
-    } in indexed
+def test_every_config_builds_in_a_fresh_process_and_is_indexed():
+    built = python(ROOT / 'tests/build_configs.py', *CONFIGS, HF_HUB_OFFLINE='1').stdout
+    assert re.findall('^built (.*)', built, re.MULTILINE) == [file.stem for file in CONFIGS]
+    assert mmengine.load(ROOT / 'configs/vlc/metafile.yml')['Models'] == [
+        {'Name': file.stem, 'In Collection': 'VLC', 'Config': f'configs/vlc/{file.name}'}
+        for file in CONFIGS
+    ]
+
+
+def test_the_docs_name_every_config_and_no_other():
+    text = ''.join(page.read_text() for page in [ROOT / 'README.md', *ROOT.glob('docs/*.md')])
+    named = set(re.findall(r'\b(?:vlc_(?:base|large|tiny)|vilt_b32)_\w+\b(?![*{])', text))
+    shipped = {file.stem for file in CONFIGS}
+    assert named <= shipped
+    assert {name.replace('large', 'base') for name in shipped - named} <= named
+
+
+@pytest.mark.parametrize(
+    ('task', 'side'), [('vqa', 480), ('nlvr2', 384), ('retrieval_coco', 384)], ids=str
+)
+def test_appendix_b(task, side):
+    config, model, groups = optimised(f'vlc_base_{task}.py')
+    assert (config.train_cfg.max_epochs, model.backbone.grid) == (10, (side // 16,) * 2)
+    assert max(group['lr'] for group in groups.values()) == 5e-4
+    sizes = {name: tuple(weight.shape) for name, weight in model.named_parameters()}
+    assert sizes.get('nlvr2_head.layers.0.weight', (1536, 1536)) == (1536, 1536)
+    assert sizes.get('vqa_head.layers.3.weight', (3129, 1536)) == (3129, 1536)
+
+
+def test_imagenet_decays_by_layer():
+    _, model, groups = optimised('vlc_base_imagenet.py')
+    assert (type(model), model.backbone.grid) == (ImageClassifier, (24, 24))
+    parts = 'head.fc.weight', 'backbone.transformer.blocks.11.fc1.weight'
+    rates = [groups[name]['lr'] for name in (*parts, 'backbone.patch_embed.projection.weight')]
+    assert rates == pytest.approx([2e-3, 2e-3 * 0.65, 2e-3 * 0.65**13])
 
 
 @pytest.mark.parametrize(('size', 'depth'), [('base', 12), ('large', 24)])

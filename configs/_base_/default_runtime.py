@@ -11,7 +11,7 @@ default_hooks = dict(
         by_epoch=False,
         interval=1000,
         max_keep_ckpts=3,
-        greater_keys=['acc', 'iou'],
+        greater_keys=['acc', 'iou', 'recall', 'consistency', 'score'],
     ),
     sampler_seed=dict(type='DistSamplerSeedHook'),
 )

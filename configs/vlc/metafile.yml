@@ -6,39 +6,189 @@ Collections:
 
 # No weights are published.
 Models:
-  - Name: vlc_base_pretrain
+  - Name: vilt_b32_nlvr2
     In Collection: VLC
-    Config: configs/vlc/vlc_base_pretrain.py
-  - Name: vlc_large_pretrain
+    Config: configs/vlc/vilt_b32_nlvr2.py
+  - Name: vilt_b32_retrieval_coco
     In Collection: VLC
-    Config: configs/vlc/vlc_large_pretrain.py
-  - Name: vlc_base_grounding_refcoco
+    Config: configs/vlc/vilt_b32_retrieval_coco.py
+  - Name: vilt_b32_retrieval_flickr30k
     In Collection: VLC
-    Config: configs/vlc/vlc_base_grounding_refcoco.py
-  - Name: vlc_large_grounding_refcoco
+    Config: configs/vlc/vilt_b32_retrieval_flickr30k.py
+  - Name: vilt_b32_vqa
     In Collection: VLC
-    Config: configs/vlc/vlc_large_grounding_refcoco.py
+    Config: configs/vlc/vilt_b32_vqa.py
+  - Name: vlc_base_aokvqa
+    In Collection: VLC
+    Config: configs/vlc/vlc_base_aokvqa.py
   - Name: vlc_base_grounding_from_mae
     In Collection: VLC
     Config: configs/vlc/vlc_base_grounding_from_mae.py
-  - Name: vlc_tiny_pretrain_scenes
+  - Name: vlc_base_grounding_refcoco
     In Collection: VLC
-    Config: configs/vlc/vlc_tiny_pretrain_scenes.py
-  - Name: vlc_tiny_grounding_scenes
+    Config: configs/vlc/vlc_base_grounding_refcoco.py
+  - Name: vlc_base_grounding_refcoco_from_vilt
     In Collection: VLC
-    Config: configs/vlc/vlc_tiny_grounding_scenes.py
+    Config: configs/vlc/vlc_base_grounding_refcoco_from_vilt.py
+  - Name: vlc_base_grounding_refcoco_from_vit
+    In Collection: VLC
+    Config: configs/vlc/vlc_base_grounding_refcoco_from_vit.py
+  - Name: vlc_base_imagenet
+    In Collection: VLC
+    Config: configs/vlc/vlc_base_imagenet.py
+  - Name: vlc_base_kilogram
+    In Collection: VLC
+    Config: configs/vlc/vlc_base_kilogram.py
+  - Name: vlc_base_nlvr2
+    In Collection: VLC
+    Config: configs/vlc/vlc_base_nlvr2.py
+  - Name: vlc_base_pretrain
+    In Collection: VLC
+    Config: configs/vlc/vlc_base_pretrain.py
   - Name: vlc_base_pretrain_4m
     In Collection: VLC
     Config: configs/vlc/vlc_base_pretrain_4m.py
+  - Name: vlc_base_pretrain_4m_from_random
+    In Collection: VLC
+    Config: configs/vlc/vlc_base_pretrain_4m_from_random.py
+  - Name: vlc_base_pretrain_4m_from_vilt
+    In Collection: VLC
+    Config: configs/vlc/vlc_base_pretrain_4m_from_vilt.py
+  - Name: vlc_base_pretrain_4m_from_vit
+    In Collection: VLC
+    Config: configs/vlc/vlc_base_pretrain_4m_from_vit.py
+  - Name: vlc_base_pretrain_4m_itm
+    In Collection: VLC
+    Config: configs/vlc/vlc_base_pretrain_4m_itm.py
+  - Name: vlc_base_pretrain_4m_mim_itm
+    In Collection: VLC
+    Config: configs/vlc/vlc_base_pretrain_4m_mim_itm.py
+  - Name: vlc_base_pretrain_4m_mlm
+    In Collection: VLC
+    Config: configs/vlc/vlc_base_pretrain_4m_mlm.py
+  - Name: vlc_base_pretrain_4m_mlm_itm
+    In Collection: VLC
+    Config: configs/vlc/vlc_base_pretrain_4m_mlm_itm.py
+  - Name: vlc_base_pretrain_4m_mlm_mim
+    In Collection: VLC
+    Config: configs/vlc/vlc_base_pretrain_4m_mlm_mim.py
   - Name: vlc_base_pretrain_5m6
     In Collection: VLC
     Config: configs/vlc/vlc_base_pretrain_5m6.py
+  - Name: vlc_base_pretrain_release
+    In Collection: VLC
+    Config: configs/vlc/vlc_base_pretrain_release.py
+  - Name: vlc_base_retrieval_coco
+    In Collection: VLC
+    Config: configs/vlc/vlc_base_retrieval_coco.py
+  - Name: vlc_base_retrieval_coco_shortlist
+    In Collection: VLC
+    Config: configs/vlc/vlc_base_retrieval_coco_shortlist.py
+  - Name: vlc_base_retrieval_flickr30k
+    In Collection: VLC
+    Config: configs/vlc/vlc_base_retrieval_flickr30k.py
+  - Name: vlc_base_retrieval_from_mae
+    In Collection: VLC
+    Config: configs/vlc/vlc_base_retrieval_from_mae.py
+  - Name: vlc_base_vqa
+    In Collection: VLC
+    Config: configs/vlc/vlc_base_vqa.py
+  - Name: vlc_base_winoground
+    In Collection: VLC
+    Config: configs/vlc/vlc_base_winoground.py
+  - Name: vlc_base_winoground_itm
+    In Collection: VLC
+    Config: configs/vlc/vlc_base_winoground_itm.py
+  - Name: vlc_large_aokvqa
+    In Collection: VLC
+    Config: configs/vlc/vlc_large_aokvqa.py
+  - Name: vlc_large_grounding_refcoco
+    In Collection: VLC
+    Config: configs/vlc/vlc_large_grounding_refcoco.py
+  - Name: vlc_large_grounding_refcoco_from_vit
+    In Collection: VLC
+    Config: configs/vlc/vlc_large_grounding_refcoco_from_vit.py
+  - Name: vlc_large_imagenet
+    In Collection: VLC
+    Config: configs/vlc/vlc_large_imagenet.py
+  - Name: vlc_large_kilogram
+    In Collection: VLC
+    Config: configs/vlc/vlc_large_kilogram.py
+  - Name: vlc_large_nlvr2
+    In Collection: VLC
+    Config: configs/vlc/vlc_large_nlvr2.py
+  - Name: vlc_large_pretrain
+    In Collection: VLC
+    Config: configs/vlc/vlc_large_pretrain.py
   - Name: vlc_large_pretrain_4m
     In Collection: VLC
     Config: configs/vlc/vlc_large_pretrain_4m.py
+  - Name: vlc_large_pretrain_4m_from_random
+    In Collection: VLC
+    Config: configs/vlc/vlc_large_pretrain_4m_from_random.py
+  - Name: vlc_large_pretrain_4m_from_vit
+    In Collection: VLC
+    Config: configs/vlc/vlc_large_pretrain_4m_from_vit.py
+  - Name: vlc_large_pretrain_4m_itm
+    In Collection: VLC
+    Config: configs/vlc/vlc_large_pretrain_4m_itm.py
+  - Name: vlc_large_pretrain_4m_mim_itm
+    In Collection: VLC
+    Config: configs/vlc/vlc_large_pretrain_4m_mim_itm.py
+  - Name: vlc_large_pretrain_4m_mlm
+    In Collection: VLC
+    Config: configs/vlc/vlc_large_pretrain_4m_mlm.py
+  - Name: vlc_large_pretrain_4m_mlm_itm
+    In Collection: VLC
+    Config: configs/vlc/vlc_large_pretrain_4m_mlm_itm.py
+  - Name: vlc_large_pretrain_4m_mlm_mim
+    In Collection: VLC
+    Config: configs/vlc/vlc_large_pretrain_4m_mlm_mim.py
   - Name: vlc_large_pretrain_5m6
     In Collection: VLC
     Config: configs/vlc/vlc_large_pretrain_5m6.py
+  - Name: vlc_large_pretrain_release
+    In Collection: VLC
+    Config: configs/vlc/vlc_large_pretrain_release.py
   - Name: vlc_large_pretrain_sharded
     In Collection: VLC
     Config: configs/vlc/vlc_large_pretrain_sharded.py
+  - Name: vlc_large_retrieval_coco
+    In Collection: VLC
+    Config: configs/vlc/vlc_large_retrieval_coco.py
+  - Name: vlc_large_retrieval_coco_shortlist
+    In Collection: VLC
+    Config: configs/vlc/vlc_large_retrieval_coco_shortlist.py
+  - Name: vlc_large_retrieval_flickr30k
+    In Collection: VLC
+    Config: configs/vlc/vlc_large_retrieval_flickr30k.py
+  - Name: vlc_large_vqa
+    In Collection: VLC
+    Config: configs/vlc/vlc_large_vqa.py
+  - Name: vlc_large_winoground
+    In Collection: VLC
+    Config: configs/vlc/vlc_large_winoground.py
+  - Name: vlc_large_winoground_itm
+    In Collection: VLC
+    Config: configs/vlc/vlc_large_winoground_itm.py
+  - Name: vlc_tiny_classification_scenes
+    In Collection: VLC
+    Config: configs/vlc/vlc_tiny_classification_scenes.py
+  - Name: vlc_tiny_generation_scenes
+    In Collection: VLC
+    Config: configs/vlc/vlc_tiny_generation_scenes.py
+  - Name: vlc_tiny_grounding_scenes
+    In Collection: VLC
+    Config: configs/vlc/vlc_tiny_grounding_scenes.py
+  - Name: vlc_tiny_nlvr_scenes
+    In Collection: VLC
+    Config: configs/vlc/vlc_tiny_nlvr_scenes.py
+  - Name: vlc_tiny_pretrain_scenes
+    In Collection: VLC
+    Config: configs/vlc/vlc_tiny_pretrain_scenes.py
+  - Name: vlc_tiny_retrieval_scenes
+    In Collection: VLC
+    Config: configs/vlc/vlc_tiny_retrieval_scenes.py
+  - Name: vlc_tiny_vqa_scenes
+    In Collection: VLC
+    Config: configs/vlc/vlc_tiny_vqa_scenes.py

@@ -13,7 +13,12 @@ from mmengine.runner import Runner
 from vlc_mm.errors import InputError
 
 LOADERS = ('train_dataloader', 'val_dataloader', 'test_dataloader')
-_SIZE_ARGUMENTS = {'StretchImage': 'size', 'RandomCrop': 'crop_size', 'CenterCrop': 'crop_size'}
+_SIZE_ARGUMENTS = {
+    'StretchImage': 'size',
+    'RandomCrop': 'crop_size',
+    'CenterCrop': 'crop_size',
+    'RandomResizedCrop': 'scale',
+}
 _KEYS_IN_USE = {
     *inspect.signature(Runner.__init__).parameters,
     *('compile', 'model_wrapper_cfg', 'find_unused_parameters', 'sync_bn', 'runner_type'),
@@ -21,17 +26,17 @@ _KEYS_IN_USE = {
 }
 
 
-def _nested_dicts(node: Any) -> Iterator[dict]:
+def nested_dicts(node: Any) -> Iterator[dict]:
     if isinstance(node, dict):
         yield node
         node = list(node.values())
     if isinstance(node, list | tuple):
         for child in node:
-            yield from _nested_dicts(child)
+            yield from nested_dicts(child)
 
 
 def _loader_parts(config: Config) -> list[dict]:
-    return list(_nested_dicts([config.get(name) for name in LOADERS]))
+    return list(nested_dicts([config.get(name) for name in LOADERS]))
 
 
 def _move_data(config: Config, root: str) -> None:
@@ -56,6 +61,8 @@ def _resize(config: Config, size: Any) -> None:
     for part in _loader_parts(config):
         if part.get('type') == 'ResizeEdge':
             part['scale'] = max(sides)
+        elif part.get('type') == 'ResizeToPatches':
+            part['short_side'] = min(sides)
         elif part.get('type') in _SIZE_ARGUMENTS:
             # MMCV's `CenterCrop` alone takes the width first.
             ordered = sides[::-1] if part['type'] == 'CenterCrop' else sides

@@ -14,15 +14,26 @@ from mmpretrain.registry import DATASETS
 from tqdm import tqdm
 
 from vlc_mm.apis.configs import LOADERS, load_config
-from vlc_mm.datasets import GroundingDataset, ImageCaptionDataset, LoadPhoto
+from vlc_mm.datasets import (
+    GroundingDataset,
+    ImageCaptionDataset,
+    LoadPhoto,
+    NLVRDataset,
+    VQADataset,
+    WinogroundDataset,
+)
 from vlc_mm.datasets.grounding import box_inside
 from vlc_mm.datasets.images import image_path, upright_size
 from vlc_mm.datasets.readers import Expression, read_expressions, recognise_task
 from vlc_mm.datasets.readers.captions import matching_files
 from vlc_mm.datasets.readers.refs import read_refs
+from vlc_mm.datasets.records import RecordDataset, paths_of
 from vlc_mm.errors import InputError
 
 _IMAGES_AT_ONCE = 1024
+_READERS: dict[str, type[RecordDataset]] = {
+    kind.task: kind for kind in (NLVRDataset, VQADataset, WinogroundDataset)
+}
 
 
 @dataclass
@@ -84,6 +95,23 @@ def _check_captions(
         report.problems += _decode_all(records, report.images)
 
 
+def _require_some(paths: list[str]) -> None:
+    if not any(map(os.path.isfile, paths)):
+        raise InputError(
+            f'No image exists, from {paths[0]} on. Give --images FOLDER or, for a config, '
+            'data_root; or check the annotations alone with --no-images.'
+        )
+
+
+def _check_records(data: RecordDataset, report: DataReport, decode: bool) -> None:
+    records = data.checked_records()
+    paths = [*{path: None for record in records for path in paths_of(record)}]
+    report.task, report.samples, report.images = data.task, len(records), len(paths)
+    if decode:
+        _require_some(paths)
+        report.problems += _decode_all((dict(img_path=path) for path in paths), len(paths))
+
+
 def _box_problem(expression: Expression, size: tuple[int, int]) -> str | None:
     try:
         for box in filter(None, [expression.box, *(box for _, box in expression.phrases)]):
@@ -102,11 +130,7 @@ def _check_expressions(
     if not expressions:
         raise InputError(f'{report.source} gives no expressions. Check the file and the split.')
     if decode:
-        if not any(map(os.path.isfile, sizes)):
-            raise InputError(
-                f'No image exists, from {paths[0]} on. Give --images FOLDER or, for a config, '
-                'data_root; or check the annotations alone with --no-images.'
-            )
+        _require_some(paths)
         records = [
             dict(img_path=path, **(dict(height=size[0], width=size[1]) if size else {}))
             for path, size in sizes.items()
@@ -124,9 +148,13 @@ def _check_expressions(
 def _check_file(path: Path, images: str | None, decode: bool) -> DataReport:
     report = DataReport(str(path), recognise_task(path))
     try:
-        if report.task == 'nlvr2':
-            raise InputError(f'{path} is NLVR2, which only serves to leave photos out of training.')
-        if report.task == 'grounding':
+        if reader := _READERS.get(report.task):
+            place = {'data_prefix': os.path.abspath(images)} if images else {}
+            report.layout = reader.__name__
+            _check_records(
+                reader(str(path), test_mode=True, lazy_init=True, **place), report, decode
+            )
+        elif report.task == 'grounding':
             report.layout = {'.p': 'refs', '.pth': 'TransVG', '.json': 'MDETR'}.get(
                 path.suffix.lower(), 'JSON Lines'
             )
@@ -166,6 +194,8 @@ def _check_configured(stage: str, settings: dict, decode: bool) -> DataReport:
             data.require_files()
             expressions = [expression for _, expression in data.named_expressions()]
             _check_expressions(expressions, data.image_root, report, decode)
+        elif isinstance(data, RecordDataset):
+            _check_records(data, report, decode)
         else:
             report.problems.append(f'{report.layout} is not a vlc_mm data set, and is unchecked.')
     except InputError as error:

@@ -13,16 +13,23 @@ from mmengine.registry import RUNNERS
 from mmengine.runner import Runner
 
 from vlc_mm.apis.checks import StartChecks
-from vlc_mm.apis.configs import LOADERS
+from vlc_mm.apis.configs import LOADERS, nested_dicts
+from vlc_mm.apis.following import follow_checkpoint
 from vlc_mm.checkpoints.latest import is_intact, latest_intact, saved_before_requeue
 from vlc_mm.errors import InputError
 from vlc_mm.evaluation import DumpPredictions
+from vlc_mm.evaluation.submissions import SubmissionMetric
 
 _OUT_SUFFIXES = ('.pkl', '.pickle', '.json', '.yaml', '.yml')
 _RUNS_SO_FAR = count()
 
 
 def _build_runner(config: Config, checks: StartChecks) -> Runner:
+    follow_checkpoint(config)
+    for metric in nested_dicts([config.get('val_evaluator'), config.get('test_evaluator')]):
+        if metric.get('submission'):
+            file = Path(config.work_dir, Path(metric['submission']).expanduser())
+            metric['submission'] = str(file.absolute())
     for name in LOADERS:
         if (loader := config.get(name)) is not None:
             loader.setdefault('collate_fn', dict(type='default_collate'))
@@ -56,6 +63,8 @@ def _resume_point(config: Config, resume: str | None) -> tuple[str | None, list[
 
 def train(config: Config, resume: str | None = None) -> Runner:
     """Train. `resume` is a checkpoint, or 'auto' for the work folder's latest if there is one."""
+    if config.get('train_cfg') is None:
+        raise InputError(f'{config.filename} is a test, with nothing to train. Use tools/test.py.')
     config = deepcopy(config)
     resume, damaged = _resume_point(config, resume and str(resume))
     saver = config.get('default_hooks', {}).get('checkpoint') or {}
@@ -90,6 +99,9 @@ def evaluate(
         if out is not None:
             Path(out).parent.mkdir(parents=True, exist_ok=True)
             if out_item == 'pred':
+                for metric in runner.test_evaluator.metrics:
+                    if isinstance(metric, SubmissionMetric):
+                        metric.needs_labels = False
                 runner.test_evaluator.metrics.append(DumpPredictions(out))
         metrics = runner.test()
     if out is not None and out_item == 'metrics' and is_main_process():

@@ -1,6 +1,7 @@
 """What a checkpoint says about itself.
 
 It is JSON in a byte tensor of the state dict, so it survives every tool that keeps only weights.
+A field may be absent, as all but `task`, `encoder` and `tokenizer` are in the earliest files.
 """
 
 import json
@@ -14,12 +15,24 @@ from vlc_mm.errors import InputError
 FORMAT_VERSION = 1
 KEY = '_extra_state'
 UNDESCRIBED = 'no description'
+_UNSTORED = ('init_cfg', 'pretrained', 'train_cfg', 'with_cp', '_scope_')
 
 
 def pack(room: int = 0, **fields: Any) -> Tensor:
     """Padded to `room` bytes, because EMA expects each entry of a state dict to keep its shape."""
     text = json.dumps({'format_version': FORMAT_VERSION, **fields}, ensure_ascii=False)
     return torch.frombuffer(bytearray(text.encode().ljust(room)), dtype=torch.uint8).clone()
+
+
+def storable(config: Any) -> Any:
+    """A model's config as plain data, without what only starts or economises its training."""
+    if isinstance(config, dict):
+        return {key: storable(value) for key, value in config.items() if key not in _UNSTORED}
+    if isinstance(config, list | tuple):
+        return [*map(storable, config)]
+    if config is None or isinstance(config, str | int | float):
+        return config
+    return getattr(config, '__name__', None) or str(config)
 
 
 def unpack(packed: Tensor, source: str = 'The checkpoint') -> dict[str, Any]:

@@ -9,12 +9,20 @@ import torch
 from mmengine.logging import print_log
 from torch import Tensor
 
-from vlc_mm.checkpoints import description, mae
+from vlc_mm.checkpoints import description
+from vlc_mm.checkpoints.contents import Contents, interpret
 from vlc_mm.checkpoints.mae import State
 from vlc_mm.errors import InputError
-from vlc_mm.ops.patches import resize_positions
+from vlc_mm.ops.patches import resize_positions, stretch_positions
 
 _ABSENT_FROM_MAE = re.compile(r'backbone\.(text_embed\.|patch_embed\.(modality|norm\.))')
+_POOLERS = ('pooler.', 'itm_head.pooler.')
+# Optional parts, the heads that read them, and the setting that builds them.
+_READ_BY = {
+    _POOLERS: (('itm_head.', 'vqa_head.', 'nlvr2_head.'), 'model.pooler or model.itm_head.pooler'),
+    ('mlm_head.transform.',): (('mlm_head.',), 'model.mlm_head.transform'),
+    ('second_type_shift',): (('nlvr2_head.',), 'model.second_type'),
+}
 
 
 def _summarise(keys: list[str]) -> str:
@@ -42,28 +50,42 @@ class LoadReport:
         return '\n'.join([f'Weights from {self.source} ({self.kind})', *lines])
 
 
-def _resized(key: str, stored: Tensor, own: Tensor) -> Tensor | None:
+def _resized(key: str, stored: Tensor, own: Tensor, as_vilt: bool) -> Tensor | None:
     if not key.endswith('.positions') or (stored.ndim, stored.shape[-1]) != (
         own.ndim,
         own.shape[-1],
     ):
         return None
     if own.ndim == 3:
-        return resize_positions(stored, own.shape[:2])
+        return (stretch_positions if as_vilt else resize_positions)(stored, own.shape[:2])
     return torch.cat([stored[: len(own)], own[len(stored) :].to(stored)])
 
 
-def _match(stored: State, own: State, report: LoadReport) -> State:
-    fitted = {}
+def _move_pooler(stored: State, own: State) -> State:
+    """One pooler serves pretraining's ITM head, and then the task's own."""
+    for there, here in (_POOLERS, _POOLERS[::-1]):
+        if f'{here}0.weight' in own:
+            return {re.sub(f'^{re.escape(there)}', here, key): v for key, v in stored.items()}
+    return stored
+
+
+def _match(stored: State, own: State, report: LoadReport, as_vilt: bool) -> State:
+    stored, fitted = _move_pooler(stored, own), {}
     for key, tensor in own.items():
         if key not in stored:
             report.new.append(key)
         elif stored[key].shape == tensor.shape:
             report.loaded.append(key)
             fitted[key] = stored[key]
-        elif (resized := _resized(key, stored[key], tensor)) is not None:
+        elif (resized := _resized(key, stored[key], tensor, as_vilt)) is not None:
             report.resized.append(key)
             fitted[key] = resized
+        elif key == 'vqa_head.layers.3.weight':
+            raise InputError(
+                f'{report.source} has a head of {len(stored[key])} answers, and this model one of '
+                f'{len(tensor)}. Set model.vqa_head.num_answers={len(stored[key])}, and give no '
+                'model.answers or the list that the checkpoint was trained with.'
+            )
         else:
             raise InputError(
                 f'{report.source} does not fit this model: {key} is {[*stored[key].shape]} there '
@@ -83,13 +105,35 @@ def _require_backbone(report: LoadReport, from_mae: bool) -> None:
     if missing:
         raise InputError(
             f'{report.source} lacks {len(missing)} backbone tensors, such as {missing[0]}. '
-            'Give a whole MAE or vlc_mm checkpoint of the size that the config names.'
+            'Give a whole checkpoint of the size that the config names.'
         )
     if surplus := [key for key in report.unused if key.startswith('backbone.transformer.')]:
         raise InputError(
             f'{report.source} has backbone tensors that this model has no place for, such as '
             f"{surplus[0]}. Match the config's arch to the checkpoint."
         )
+
+
+def _require_whole_heads(report: LoadReport) -> None:
+    for part, (readers, setting) in _READ_BY.items():
+        dropped = [key for key in report.unused if key.startswith(part)]
+        if dropped and any(key.startswith(readers) for key in report.loaded):
+            raise InputError(
+                f'The head of {report.source} needs {dropped[0]}, which this model has no place '
+                f'for. Set {setting} to True.'
+            )
+
+
+def _require_settings(contents: Contents, own: dict[str, Any]) -> None:
+    stated = dict(contents.fields['encoder'])
+    if (heads := contents.fields.get('heads')) and heads != own['arch']['heads']:
+        stated['arch'] = contents.arch()
+    for name, value in own.items():
+        if stated.get(name, value) != value:
+            raise InputError(
+                f'{contents.source} was trained with {name}={stated[name]!r}, and the config has '
+                f'{value!r}. Match model.backbone.{name} to the checkpoint.'
+            )
 
 
 class FitsCheckpoints:
@@ -102,45 +146,25 @@ class FitsCheckpoints:
         """The settings that change what weights compute without changing their shapes."""
         raise NotImplementedError
 
-    def _fit_checkpoint(self, state: dict, metadata: dict) -> State:
-        source = metadata.get('source', 'The checkpoint')
-        packed = state.pop(description.KEY, None)
-        stored = {str(key): value for key, value in state.items() if isinstance(value, Tensor)}
-        layout = mae.recognise(stored)
-        report = LoadReport(source, layout.name if layout else description.UNDESCRIBED)
-        if layout:
-            stored = mae.convert(stored, layout, source, metadata.get('norm_eps'))
-        elif 'patch_embed.modality' in stored:
-            stored = {f'backbone.{key}': value for key, value in stored.items()}
-        elif 'backbone.patch_embed.modality' not in stored:
-            raise InputError(
-                f'{source} is neither an MAE nor a vlc_mm checkpoint (its keys begin '
-                f'{[*state][:3]}). Give one of those.'
-            )
-        if packed is not None:
-            fields = description.unpack(packed, source)
-            report.kind = fields['task']
-            for name, value in self.encoder_settings().items():
-                if fields['encoder'][name] != value:
-                    raise InputError(
-                        f'{source} was trained with {name}={fields["encoder"][name]!r}, and the '
-                        f'config has {value!r}. Match model.backbone.{name} to the checkpoint.'
-                    )
-
+    def _fit(self, contents: Contents) -> State:
+        settings, report = self.encoder_settings(), LoadReport(contents.source, contents.kind)
+        _require_settings(contents, settings)
         own = self.state_dict()  # type: ignore[attr-defined]
-        own_description = own.pop(description.KEY, None)
-        fitted = _match(stored, {self.checkpoint_prefix + k: v for k, v in own.items()}, report)
-        _require_backbone(report, from_mae=layout is not None)
+        describes_itself = own.pop(description.KEY, None) is not None
+        own = {self.checkpoint_prefix + key: value for key, value in own.items()}
+        fitted = _match(contents.weights, own, report, settings['embedding'] == 'vilt')
+        _require_backbone(report, from_mae=contents.vision_only)
+        _require_whole_heads(report)
         self.load_report = report
         print_log(str(report), logger='current')
         fitted = {key.removeprefix(self.checkpoint_prefix): value for key, value in fitted.items()}
-        if own_description is not None:
-            fitted[description.KEY] = own_description if packed is None else packed
+        if describes_itself:
+            fitted[description.KEY] = description.pack(**contents.fields)
         return fitted
 
     def _load_from_state_dict(self, state: dict, prefix: str, metadata: dict, *rest: Any) -> None:
         if prefix == '':
-            fitted = self._fit_checkpoint(state, metadata)
+            fitted = self._fit(interpret(state, metadata))
             state.clear()
             state.update(fitted)
         super()._load_from_state_dict(state, prefix, metadata, *rest)  # type: ignore[misc]

@@ -1,6 +1,5 @@
 """Where a checkpoint comes from: a file, a folder, a URL, or a model's name."""
 
-import json
 import re
 from collections import OrderedDict
 from contextlib import suppress
@@ -11,6 +10,7 @@ from mmengine.runner.checkpoint import CheckpointLoader
 from safetensors import SafetensorError
 from safetensors.torch import load_file
 
+from vlc_mm.checkpoints import side_files
 from vlc_mm.compat.checkpoint_loading import download, load_safely
 from vlc_mm.errors import InputError
 
@@ -25,13 +25,18 @@ _CHOICES = (
 def _from_hub(name: str) -> Path:
     from huggingface_hub import hf_hub_download
 
+    def fetch_beside(filename: str) -> None:
+        with suppress(Exception):
+            hf_hub_download(name, filename)
+
     failures = []
     for filename in _HUB_FILES:
         try:
-            weights = hf_hub_download(name, filename)
-            with suppress(Exception):
-                hf_hub_download(name, 'config.json')  # It lands beside the weights.
-            return Path(weights)
+            weights = Path(hf_hub_download(name, filename))
+            fetch_beside('config.json')
+            for other in side_files.needed_beside_config(weights.parent):
+                fetch_beside(other)
+            return weights
         except Exception as error:  # The client's errors share no base class across versions.
             failures.append(error)
     raise InputError(
@@ -73,20 +78,20 @@ def locate(source: str) -> Path:
     raise InputError(f'The checkpoint {source} does not exist. {_CHOICES}')
 
 
-def _read(path: Path, map_location: Any) -> Any:
+def _read(path: Path, map_location: Any, lazily: bool) -> Any:
     if path.suffix != '.safetensors':
-        return load_safely(path, map_location)
+        return load_safely(path, map_location, lazily)
     try:
         return load_file(path)
     except SafetensorError as error:
         raise InputError(f'{path} is cut short or damaged ({error}). Copy it again.') from error
 
 
-def _stated_norm_eps(path: Path) -> float | None:
-    if path.name in _HUB_FILES:
-        with suppress(OSError, ValueError, KeyError):
-            return float(json.loads(path.with_name('config.json').read_text())['layer_norm_eps'])
-    return None
+def _stated(path: Path, checkpoint: dict) -> dict:
+    if isinstance(lightning := checkpoint.get('hyper_parameters'), dict):
+        config = lightning.get('config', lightning)
+        return dict(config) if isinstance(config, dict) else {}
+    return side_files.stated_in(path.parent) if path.name in _HUB_FILES else {}
 
 
 def _with_metadata(state: dict, **facts: Any) -> OrderedDict:
@@ -97,13 +102,13 @@ def _with_metadata(state: dict, **facts: Any) -> OrderedDict:
     return tagged
 
 
-def read_checkpoint(source: str, map_location: Any = 'cpu') -> dict:
-    """Read `source` without running any of its code."""
+def read_checkpoint(source: str, map_location: Any = 'cpu', lazily: bool = False) -> dict:
+    """Read `source` without running any of its code; `lazily`, each tensor only when it is used."""
     path = locate(str(source))
-    checkpoint = _read(path, map_location)
-    facts = dict(source=source, norm_eps=_stated_norm_eps(path))
+    checkpoint = _read(path, map_location, lazily)
     if not isinstance(checkpoint, dict):
         raise InputError(f'{source} holds a {type(checkpoint).__name__}, not weights. {_CHOICES}')
+    facts = dict(source=source, stated=_stated(path, checkpoint))
     if isinstance(checkpoint.get('model'), dict) and 'pos_embed' in checkpoint['model']:
         checkpoint = {'state_dict': checkpoint['model']}  # Meta's MAE files.
     if isinstance(checkpoint.get('state_dict'), dict):

@@ -30,8 +30,8 @@ def download(url: str) -> Path:
     return path
 
 
-def load_safely(path: str | Path, map_location: Any = None) -> Any:
-    content = load_pickle(path, map_location)
+def load_safely(path: str | Path, map_location: Any = None, lazily: bool = False) -> Any:
+    content = load_pickle(path, map_location, lazily)
     if isinstance(content, dict) and isinstance(content.get('meta'), dict):
         # `Runner.resume` would execute this text, which only MMCV 1.x wrote.
         content['meta'].pop('config', None)

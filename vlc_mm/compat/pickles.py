@@ -31,6 +31,25 @@ _ALLOWED = {
         *(f'HistoryBuffer.{s}' for s in _STATISTICS),
     },
 }
+# The authors' files name these packages' classes beside the weights.
+_STOOD_IN_FOR = ('pytorch_lightning', 'lightning', 'lightning_fabric', 'sacred')
+
+
+class _Inert(dict):
+    """Stands in for a class: it keeps a mapping's items, and does nothing else."""
+
+    __hash__ = object.__hash__  # type: ignore[assignment]
+
+    def __init__(self, *args: Any, **_: Any) -> None:
+        super().__init__(*(arg for arg in args[:1] if isinstance(arg, dict)))
+
+    def __setstate__(self, state: Any) -> None:
+        pass
+
+    def extend(self, items: Any) -> None:
+        pass
+
+    append = extend
 
 
 class _RefusedError(pickle.UnpicklingError):
@@ -63,6 +82,8 @@ class _Unpickler(pickle.Unpickler):
             return vars(torch)[name]
         if name in _ALLOWED.get(module, ()) or _trusted_by_user(module, name):
             return super().find_class(module, name)
+        if module.partition('.')[0] in _STOOD_IN_FOR:
+            return type(name, (_Inert,), {})
         raise _RefusedError(f'{module}.{name}')
 
 
@@ -84,12 +105,15 @@ def _is_torch_file(path: Path) -> bool:
         return torch.serialization.MAGIC_NUMBER.to_bytes(10, 'little') in file.read(32)
 
 
-def load_pickle(path: str | Path, map_location: Any = 'cpu') -> Any:
+def load_pickle(path: str | Path, map_location: Any = 'cpu', lazily: bool = False) -> Any:
     """Read a plain pickle (Python 2's too) or a `torch.save` file without running its code."""
     path = Path(path)
     try:
         if _is_torch_file(path):
-            return torch.load(path, map_location, _PICKLE_MODULE, weights_only=False)
+            mapped = lazily and zipfile.is_zipfile(path)
+            return torch.load(
+                str(path), map_location, _PICKLE_MODULE, weights_only=False, mmap=mapped
+            )
         with path.open('rb') as file:
             return _load(file, encoding='utf-8', errors='replace')
     except _RefusedError as error:

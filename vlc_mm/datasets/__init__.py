@@ -2,12 +2,17 @@
 
 from vlc_mm.datasets.captions import ImageCaptionDataset
 from vlc_mm.datasets.grounding import GroundingDataset
+from vlc_mm.datasets.matching import KiloGramDataset, WinogroundDataset
+from vlc_mm.datasets.nlvr import NLVRDataset
+from vlc_mm.datasets.questions import PackQuestionInputs, VQADataset
 from vlc_mm.datasets.refcoco import RefCOCOGrounding
+from vlc_mm.datasets.retrieval import RetrievalDataset
 from vlc_mm.datasets.transforms import (
     CropAroundTargets,
     FlipWithText,
     LoadPhoto,
     PackGroundingInputs,
+    ResizeToPatches,
     StretchImage,
 )
 
@@ -16,8 +21,15 @@ __all__ = [
     'FlipWithText',
     'GroundingDataset',
     'ImageCaptionDataset',
+    'KiloGramDataset',
     'LoadPhoto',
+    'NLVRDataset',
     'PackGroundingInputs',
+    'PackQuestionInputs',
     'RefCOCOGrounding',
+    'ResizeToPatches',
+    'RetrievalDataset',
     'StretchImage',
+    'VQADataset',
+    'WinogroundDataset',
 ]

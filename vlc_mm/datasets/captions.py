@@ -4,6 +4,7 @@ import copy
 import logging
 import os
 from collections.abc import Sequence
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -41,6 +42,7 @@ class ImageCaptionDataset(FileDataset):
         image_info: Visual Genome's `image_data.json` or Open Images' table, for ids and URLs.
         image_name: How a list of URLs was saved: a template of `row`, `shard` and `name`.
         max_bad_records: The share of records, and of shards, that training may find unusable.
+        false_texts: Also give each sample a list of this many false captions, for retrieval.
     """
 
     def __init__(
@@ -56,6 +58,7 @@ class ImageCaptionDataset(FileDataset):
         image_info: str | None = None,
         image_name: str | None = None,
         max_bad_records: float = 0.1,
+        false_texts: int = 0,
         **kwargs: Any,
     ) -> None:
         self.splits = [split] if isinstance(split, str) else split
@@ -66,6 +69,7 @@ class ImageCaptionDataset(FileDataset):
         self.texts_per_image = texts_per_image
         self.image_info, self.image_name = image_info, image_name
         self.max_bad_records = max_bad_records
+        self.false_texts = false_texts
         self.notes: list[str] = []
         super().__init__(ann_file, data_root, data_prefix, **kwargs)
 
@@ -203,11 +207,14 @@ class ImageCaptionDataset(FileDataset):
     def prepare_data(self, idx: int) -> dict | None:
         record, image = self.get_data_info(idx), self.index[int(self.rows[idx])].image
         generator = np.random.default_rng([1, idx]) if self.test_mode else np.random
-        for _ in range(_DRAWS):
-            text = self.index[int(self.rows[int(generator.random() * len(self))])].text
-            if not self.index.has_pair(image, text):
-                record['false_text'] = text
-                break
+        wanted = max(1, self.false_texts)
+        rows = (self.rows[int(generator.random() * len(self))] for _ in range(_DRAWS * wanted))
+        texts = (self.index[int(row)].text for row in rows)
+        false = [*islice((text for text in texts if not self.index.has_pair(image, text)), wanted)]
+        if false:
+            record['false_text'] = false[0]
+        if self.false_texts:
+            record['false_texts'] = false
         return self.pipeline(record)
 
     def _subset(self, indices: int | Sequence[int]) -> Any:

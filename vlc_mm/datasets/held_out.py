@@ -12,6 +12,7 @@ from vlc_mm.compat.pickles import load_pickle
 from vlc_mm.datasets.index import CaptionIndex, open_index
 from vlc_mm.datasets.readers import read_expressions, recognise_task
 from vlc_mm.datasets.readers.captions import read_captions
+from vlc_mm.datasets.readers.questions import read_questions
 from vlc_mm.datasets.readers.records import TRAINING_SPLITS, Caption, expecting
 from vlc_mm.datasets.readers.source import Source
 from vlc_mm.datasets.readers.text_files import read_json_lines
@@ -42,6 +43,7 @@ DOWNSTREAM = {
     'RefCOCO': ('coco', _REFCOCO),
     'Flickr30K': ('flickr30k', ('dataset_flickr30k.json', 'annotations/dataset_flickr30k.json')),
     'NLVR2': ('', ('nlvr2/dev.json', 'nlvr2/test1.json')),
+    'A-OKVQA': ('coco', ('aokvqa_v1p0_val.json',)),
 }
 # These give the Flickr URL of each COCO id.
 _LINKS = ('coco', ('annotations/captions_train201?.json', 'annotations/captions_val201?.json'))
@@ -64,6 +66,8 @@ def read_photos(source: Source) -> Iterator[Caption]:
         for where, row in read_json_lines(path):
             with expecting(where, 'a "left_url" and a "right_url", as in NLVR2'):
                 yield from (Caption('-', '-', row[key]) for key in ('left_url', 'right_url'))
+    elif task == 'questions':
+        yield from (Caption(record['img_path'], '-') for record in read_questions(path, ''))
     elif task == 'grounding':
         yield from (Caption(expression.image, '-') for expression in read_expressions(path))
     else:

@@ -72,6 +72,24 @@ class StretchImage(BaseTransform):
 
 
 @TRANSFORMS.register_module()
+class ResizeToPatches(BaseTransform):
+    """ViLT's resize. It keeps the proportions, so its loader needs `pseudo_collate`.
+
+    The shorter side becomes `short_side`, unless the longer would exceed 1333 / 800 of that.
+    Both then shrink to whole patches.
+    """
+
+    def __init__(self, short_side: int = 384, patch_size: int = 32) -> None:
+        self.short_side, self.patch_size = short_side, patch_size
+
+    def transform(self, results: dict) -> dict:
+        sides, longest = results['img'].shape[:2], int(1333 / 800 * self.short_side)
+        scale = min(self.short_side / min(sides), longest / max(sides))
+        patches = [max(1, int(side * scale + 0.5) // self.patch_size) for side in sides]
+        return StretchImage([count * self.patch_size for count in patches]).transform(results)
+
+
+@TRANSFORMS.register_module()
 class FlipWithText(BaseTransform):
     """Mirrors the image and its boxes, and swaps "left" and "right" in an English text.
 

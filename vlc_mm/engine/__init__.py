@@ -3,21 +3,26 @@
 from mmpretrain.registry import OPTIM_WRAPPERS
 
 from vlc_mm.compat.amp import MixedPrecisionOptimWrapper
+from vlc_mm.engine.answer_list import AnswerListHook
 from vlc_mm.engine.checkpoint_hook import SafeCheckpointHook
 from vlc_mm.engine.loop import UpdateTrainLoop
 from vlc_mm.engine.optimizer import FusedAdamW
 from vlc_mm.engine.progress import ProgressBarHook
-from vlc_mm.engine.schedule import WarmupLinearLR
+from vlc_mm.engine.retrieval_loop import RetrievalLoop
+from vlc_mm.engine.schedule import WarmupCosineLR, WarmupLinearLR
 from vlc_mm.engine.throughput import ThroughputHook
 
 OPTIM_WRAPPERS.register_module(module=MixedPrecisionOptimWrapper)
 
 __all__ = [
+    'AnswerListHook',
     'FusedAdamW',
     'MixedPrecisionOptimWrapper',
     'ProgressBarHook',
+    'RetrievalLoop',
     'SafeCheckpointHook',
     'ThroughputHook',
     'UpdateTrainLoop',
+    'WarmupCosineLR',
     'WarmupLinearLR',
 ]

@@ -7,7 +7,6 @@ from typing import Any
 
 import torch
 from mmengine.dist import all_gather_object, all_reduce
-from mmengine.model import is_model_wrapper
 from mmengine.runner import BaseLoop, IterBasedTrainLoop, Runner
 from mmengine.runner.utils import calc_dynamic_intervals
 from mmpretrain.registry import LOOPS
@@ -21,6 +20,7 @@ from vlc_mm.engine.plan import check_plan, log_plan, split_batch
 from vlc_mm.engine.preemption import Preemption, surviving_signals
 from vlc_mm.engine.skipped_images import SkippedImages
 from vlc_mm.engine.state import LoopState
+from vlc_mm.engine.wrappers import unwrapped
 from vlc_mm.errors import InputError, require_fraction
 
 _SCALE_HALVINGS = 24
@@ -216,7 +216,7 @@ class UpdateTrainLoop(IterBasedTrainLoop):
 
     def _accumulate(self, feed: Feed) -> dict[str, Any]:
         runner = self.runner
-        task = runner.model.module if is_model_wrapper(runner.model) else runner.model
+        task = unwrapped(runner.model)
         targets = 0.0
         if hasattr(task, 'count_targets') and self.steps * runner.world_size > 1:
             own = sum(task.count_targets(batch.data['data_samples']) for batch in feed.upcoming)

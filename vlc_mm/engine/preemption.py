@@ -61,10 +61,12 @@ class Preemption(Hook):
             for number, handler in before.items():
                 signal.signal(number, signal.SIG_DFL if handler is None else handler)
 
-    def leave(self, runner: Runner) -> NoReturn:
+    def leave(self, runner: Runner, remedy: str | None = None) -> NoReturn:
+        """`remedy` is for a run that is not training."""
+        when = '' if remedy else f' after update {runner.iter}'
         runner.logger.warning(
-            f'Stopped by a signal after update {runner.iter}, with status {REQUEUE_STATUS}. '
-            'Continue with --resume.'
+            f'Stopped by a signal{when}, with status {REQUEUE_STATUS}. '
+            f'{remedy or "Continue with --resume."}'
         )
         runner.visualizer.close()
         raise SystemExit(REQUEUE_STATUS)

@@ -1,5 +1,6 @@
-"""The paper's learning-rate schedule."""
+"""Learning-rate schedules that span a run."""
 
+import math
 from typing import Any
 
 from mmengine.optim.scheduler import _ParamScheduler
@@ -18,7 +19,9 @@ class WarmupLinearLR(_ParamScheduler):
 
     def __init__(self, optimizer: Any, warmup: float = 0.1, **kwargs: Any) -> None:
         if kwargs.get('by_epoch', True):
-            raise InputError('WarmupLinearLR counts updates. Add by_epoch=False to its config.')
+            raise InputError(
+                f'{type(self).__name__} counts updates. Add by_epoch=False to its config.'
+            )
         self.warmup = require_fraction('param_scheduler.warmup', warmup, closed=True)
         super().__init__(optimizer, param_name='lr', **kwargs)
 
@@ -26,12 +29,15 @@ class WarmupLinearLR(_ParamScheduler):
     def warmup_updates(self) -> int:
         return round(self.warmup * (self.end - self.begin))
 
+    def _falling(self, left: float) -> float:
+        return left
+
     def _get_value(self) -> list[float]:
         total, rising = self.end - self.begin, self.warmup_updates
         if self.last_step < rising:
             factor = (self.last_step + 1) / rising
         else:
-            factor = (total - self.last_step) / (total - rising)
+            factor = self._falling((total - self.last_step) / (total - rising))
         return [base * factor for base in self.base_values]
 
     def load_state_dict(self, state_dict: dict) -> None:
@@ -42,3 +48,11 @@ class WarmupLinearLR(_ParamScheduler):
         if self.last_step >= 0:
             for group, rate in zip(self.optimizer.param_groups, self._get_value(), strict=True):
                 group['lr'] = rate
+
+
+@PARAM_SCHEDULERS.register_module()
+class WarmupCosineLR(WarmupLinearLR):
+    """Falls along half a cosine instead."""
+
+    def _falling(self, left: float) -> float:
+        return (1 - math.cos(math.pi * left)) / 2

@@ -7,13 +7,13 @@ from typing import Any
 
 import torch
 from mmengine.hooks import IterTimerHook
-from mmengine.model import is_model_wrapper
 from mmengine.runner import Runner
 from mmpretrain.registry import HOOKS
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
 from vlc_mm.engine.loop import UpdateTrainLoop
+from vlc_mm.engine.wrappers import unwrapped
 
 # The makers' half-precision TFLOPS without sparsity, by words in the device's name. The first
 # match counts. An MI250X shows as two devices.
@@ -66,7 +66,7 @@ class ThroughputHook(IterTimerHook):
         if not isinstance(loop := runner.train_loop, UpdateTrainLoop):
             super().before_train_iter(runner, batch_idx, data_batch)
         elif self.peak_tflops and self._flops is None:
-            model = runner.model.module if is_model_wrapper(runner.model) else runner.model
+            model = unwrapped(runner.model)
             self._flops = loop.steps * training_flops(model, data_batch)
 
     def after_train_iter(

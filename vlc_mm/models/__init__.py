@@ -1,22 +1,45 @@
 """The encoder, its heads, and the tasks that join them."""
 
 from vlc_mm.models.backbones.encoder import Encoding, VLCEncoder
+from vlc_mm.models.backbones.vision import VLCBackbone
+from vlc_mm.models.heads.classifier import VLCNLVRHead, VLCVQAHead
+from vlc_mm.models.heads.contrastive import VLCContrastiveHead
+from vlc_mm.models.heads.decoder import VLCAnswerDecoder
 from vlc_mm.models.heads.grounding import AffinityGroundingHead
 from vlc_mm.models.heads.itm import VLCITMHead
 from vlc_mm.models.heads.mim import VLCMIMHead
 from vlc_mm.models.heads.mlm import VLCMLMHead
+from vlc_mm.models.heads.wpa import VLCWPAHead
 from vlc_mm.models.preprocessor import VLCDataPreprocessor
+from vlc_mm.models.tasks.answer_generation import VLCAnswerGeneration
+from vlc_mm.models.tasks.base import VLCTask
 from vlc_mm.models.tasks.grounding import VLCGrounding
+from vlc_mm.models.tasks.matching import VLCMatching
+from vlc_mm.models.tasks.nlvr import VLCNLVR
 from vlc_mm.models.tasks.pretraining import VLCPretraining
+from vlc_mm.models.tasks.retrieval import VLCRetrieval
+from vlc_mm.models.tasks.vqa import VLCVQA
 
 __all__ = [
+    'VLCNLVR',
+    'VLCVQA',
     'AffinityGroundingHead',
     'Encoding',
+    'VLCAnswerDecoder',
+    'VLCAnswerGeneration',
+    'VLCBackbone',
+    'VLCContrastiveHead',
     'VLCDataPreprocessor',
     'VLCEncoder',
     'VLCGrounding',
     'VLCITMHead',
     'VLCMIMHead',
     'VLCMLMHead',
+    'VLCMatching',
+    'VLCNLVRHead',
     'VLCPretraining',
+    'VLCRetrieval',
+    'VLCTask',
+    'VLCVQAHead',
+    'VLCWPAHead',
 ]

@@ -5,11 +5,26 @@ from collections.abc import Sequence
 import torch
 from mmpretrain.models import MultiModalDataPreprocessor
 from mmpretrain.registry import MODELS
+from mmpretrain.structures import DataSample
+from torch import Tensor
+from torch.nn import functional as F
+
+
+def _stacked(images: Sequence[Tensor], samples: Sequence[DataSample]) -> Tensor:
+    """Images of unequal sizes are padded, and each sample notes its `unpadded_shapes`."""
+    shapes = [tuple(image.shape[-2:]) for image in images]
+    if len(set(shapes)) == 1 or not samples:
+        return torch.stack(list(images))
+    each = len(images) // len(samples)
+    for index, sample in enumerate(samples):
+        sample.set_metainfo({'unpadded_shapes': shapes[index * each : (index + 1) * each]})
+    height, width = map(max, zip(*shapes, strict=True))
+    return torch.stack([F.pad(i, (0, width - i.shape[2], 0, height - i.shape[1])) for i in images])
 
 
 @MODELS.register_module()
 class VLCDataPreprocessor(MultiModalDataPreprocessor):
-    """MMPretrain's preprocessor with MAE's statistics, for BGR images of one size.
+    """MMPretrain's preprocessor with MAE's statistics, for BGR images.
 
     Data samples stay on the host, where the models build masks and targets without waiting for
     the device.
@@ -25,8 +40,16 @@ class VLCDataPreprocessor(MultiModalDataPreprocessor):
         self._non_blocking = True
 
     def forward(self, data: dict, training: bool = False) -> dict:
-        images = data['inputs']
-        if not isinstance(images, torch.Tensor):
-            images = torch.stack(images)
-        batch = super().forward({'inputs': images}, training)
-        return {**batch, 'data_samples': data.get('data_samples')}
+        images, samples = data['inputs'], data.get('data_samples')
+        # Collation makes samples of two images into two batches.
+        paired = not isinstance(images, Tensor) and (
+            not isinstance(images[0], Tensor) or images[0].ndim == 4
+        )
+        if paired:
+            images = [image for pair in zip(*images, strict=True) for image in pair]
+        if not isinstance(images, Tensor):
+            images = _stacked(images, samples or ())
+        images = super().forward({'inputs': images}, training)['images']
+        if paired:
+            images = images.unflatten(0, (-1, len(data['inputs'])))
+        return {'images': images, 'data_samples': samples}

@@ -28,6 +28,22 @@ def resize_positions(table: Tensor, grid: tuple[int, ...]) -> Tensor:
     return resized[0].permute(1, 2, 0).to(table.dtype)
 
 
+def stretch_positions(table: Tensor, grid: tuple[int, ...], sizes: Tensor | None = None) -> Tensor:
+    """ViLT's resizing of a `(rows, columns, D)` table: bilinear, from corner to corner.
+
+    Given each image's unpadded (rows, columns) `(B, 2)`, it returns a padded table for each.
+    """
+    extents = table.new_tensor([grid]) if sizes is None else sizes.to(table.dtype)
+    weights = []
+    for axis in (0, 1):
+        stride = (table.shape[axis] - 1) / (extents[:, axis] - 1).clamp(min=1)
+        places = torch.arange(grid[axis], device=table.device) * stride[:, None]
+        distances = places[..., None] - torch.arange(table.shape[axis], device=table.device)
+        weights.append((1 - distances.abs()).clamp(min=0))
+    tables = torch.einsum('bri,ijd,bcj->brcd', weights[0], table, weights[1])
+    return tables[0] if sizes is None else tables
+
+
 def sincos_positions(grid: tuple[int, int], width: int) -> Tensor:
     """A `(rows, columns, width)` sine-cosine table, for a model that starts from no checkpoint."""
     bands = -(-width // 4)

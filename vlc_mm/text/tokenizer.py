@@ -1,5 +1,6 @@
 """BERT's WordPiece tokenizer, reduced to what a checkpoint can carry: a vocabulary and a flag."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,6 +13,7 @@ from torch import Tensor
 from vlc_mm.errors import InputError
 
 SPECIAL_TOKENS = ('[PAD]', '[UNK]', '[CLS]', '[SEP]', '[MASK]')
+_NO_SPACE = re.compile(r"(?:^| )##| (?=[-'/.,:;?!%)])|(?<=[-'/($]) |(?<=\d [.,:]) (?=\d)")
 
 
 @dataclass(frozen=True)
@@ -59,6 +61,19 @@ class WordPieceTokenizer:
                 'Set model.tokenizer to a BERT-style WordPiece tokenizer.'
             )
         return cls(vocabulary, lowercase)
+
+    def settings(self) -> dict:
+        """The constructor's arguments."""
+        return {'vocabulary': self.vocabulary, 'lowercase': self.lowercase}
+
+    def ids_of(self, *tokens: str) -> list[int]:
+        return [self._backend.token_to_id(token) for token in tokens]
+
+    def decode(self, ids: Sequence[int]) -> str:
+        """WordPiece forgets spacing, so marks join their neighbours as they do in most phrases."""
+        tokens = (self.vocabulary[index] for index in ids)
+        text = ' '.join(token for token in tokens if token not in SPECIAL_TOKENS)
+        return _NO_SPACE.sub('', text)
 
     def __call__(self, texts: Sequence[str], max_length: int) -> Tokens:
         self._backend.enable_truncation(max_length)

@@ -1,6 +1,6 @@
 model = dict(
     type='VLCGrounding',
-    backbone=dict(type='VLCEncoder', arch='base', patch_size=16),
+    backbone=dict(type='VLCEncoder', arch='base'),
     tokenizer='google-bert/bert-base-uncased',
     head=dict(type='AffinityGroundingHead', scale=2.0, method='exact', step=4),
     zoom=None,

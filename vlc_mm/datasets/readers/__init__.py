@@ -7,14 +7,14 @@ from vlc_mm.datasets.readers.records import Expression
 from vlc_mm.datasets.readers.refs import read_refs
 from vlc_mm.datasets.readers.text_files import JSON_LINES, outer_json_keys, read_json_lines
 from vlc_mm.datasets.readers.transvg import read_transvg
-from vlc_mm.datasets.readers.user_files import read_expression_rows
+from vlc_mm.datasets.readers.user_files import CAPTION_NAMES, read_expression_rows
 from vlc_mm.errors import InputError
 
 __all__ = ['Expression', 'read_expressions', 'recognise_task']
 
 
 def recognise_task(path: Path) -> str:
-    """'grounding', 'nlvr2' or 'captions', from a file's suffix and keys."""
+    """'grounding', 'nlvr2', 'questions', 'winoground' or 'captions', by suffix and keys."""
     suffix = path.suffix.lower()
     if suffix in ('.p', '.pth'):
         return 'grounding'
@@ -28,8 +28,14 @@ def recognise_task(path: Path) -> str:
     else:
         keys = outer_json_keys(path)
         keys -= set() if 'images' in keys else {'bbox', 'phrases'}
-    if 'left_url' in keys:
+    own = suffix in JSON_LINES
+    if 'left_url' in keys or (own and {'images', 'label'} <= keys):
         return 'nlvr2'
+    if {'caption_0', 'image_1'} <= keys:
+        return 'winoground'
+    # VQAv2's files with their answers are also a corpus of captions, and are checked as one.
+    if 'question' in keys and ('choices' in keys or (own and not keys & set(CAPTION_NAMES))):
+        return 'questions'
     return 'grounding' if keys & {'bbox', 'phrases'} else 'captions'
 
 

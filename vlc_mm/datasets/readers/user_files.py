@@ -21,7 +21,7 @@ from vlc_mm.datasets.readers.text_files import JSON_LINES, normal_name, read_jso
 from vlc_mm.errors import InputError
 
 # The first of each is the documented name, and wins over the others.
-_IMAGE_NAMES = ('image', 'img_path', 'image_path', 'file_name', 'filename', 'filepath', 'file_path',
+IMAGE_NAMES = ('image', 'img_path', 'image_path', 'file_name', 'filename', 'filepath', 'file_path',
           'image_name', 'image_file', 'img', 'file', 'path')  # fmt: skip
 CAPTION_NAMES = ('caption', 'text', 'captions', 'sentence', 'description', 'comment', 'txt')
 _EXPRESSION_NAMES = ('text', 'expression', 'phrase', 'sentence', 'caption', 'query')
@@ -38,7 +38,7 @@ def field(row: dict, names: tuple[str, ...], where: str) -> Any:
 
 
 def _is_header(names: list[str]) -> bool:
-    return bool(set(names) & set(_IMAGE_NAMES)) and bool(set(names) & set(CAPTION_NAMES))
+    return bool(set(names) & set(IMAGE_NAMES)) and bool(set(names) & set(CAPTION_NAMES))
 
 
 def optional_facts(row: dict) -> dict[str, str]:
@@ -49,7 +49,7 @@ def caption_pairs(source: Source, where: str, row: dict) -> Iterator[Caption]:
     if 'annotator_id' in row and 'image_id' in row:
         source.layout, row = 'Localized Narratives', {**row, 'image': f'{row["image_id"]}.jpg'}
     try:
-        image, texts = field(row, _IMAGE_NAMES, where), field(row, CAPTION_NAMES, where)
+        image, texts = field(row, IMAGE_NAMES, where), field(row, CAPTION_NAMES, where)
     except InputError as error:
         source.report(str(error))
         return iter(())
@@ -98,7 +98,7 @@ def read_expression_rows(path: Path) -> Iterator[Expression]:
             whole = row.get('bbox') is not None or not phrases
             expression = Expression(
                 where,
-                checked_image(field(row, _IMAGE_NAMES, where), where),
+                checked_image(field(row, IMAGE_NAMES, where), where),
                 text,
                 checked_box(row['bbox'], where) if whole else None,
                 phrases,

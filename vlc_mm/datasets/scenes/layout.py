@@ -5,7 +5,7 @@ import pickle
 from pathlib import Path
 from random import Random
 
-from vlc_mm.datasets.scenes import language, world
+from vlc_mm.datasets.scenes import language, tasks, world
 from vlc_mm.text.tokenizer import SPECIAL_TOKENS
 
 _CAPTIONS_AN_IMAGE = 3
@@ -19,7 +19,8 @@ def _write_json(path: Path, **content: list) -> None:
 def write_scenes(root: str | Path, counts: dict[str, int], seed: int = 0) -> None:
     """Write `counts[split]` scenes for each split. A split's scenes do not depend on the others.
 
-    `root` gets `train2014/`, `annotations/captions_{split}.json`, `refcoco/` and `vocab.txt`.
+    `root` gets `train2014/`, `refcoco/`, `vocab.txt`, and in `annotations/` each split's captions
+    and its labels for the other tasks.
     """
     root = Path(root)
     (root / 'train2014').mkdir(parents=True, exist_ok=True)
@@ -30,11 +31,13 @@ def write_scenes(root: str | Path, counts: dict[str, int], seed: int = 0) -> Non
     for split, count in counts.items():
         random, first_image = Random(f'{seed} {split}'), len(images)
         captions: list[dict] = []
+        scenes: list[tasks.Scene] = []
         for image_id in range(first_image, first_image + count):
             shapes = world.random_scene(random)
             name = f'COCO_train2014_{image_id:012d}.jpg'
             world.draw(shapes, random).save(root / 'train2014' / name, quality=95, subsampling=0)
             images.append(dict(id=image_id, file_name=name, height=world.SIDE, width=world.SIDE))
+            scenes.append((name, shapes))
             for _ in range(_CAPTIONS_AN_IMAGE):
                 text = language.caption(shapes, random)
                 captions.append(dict(id=len(captions), image_id=image_id, caption=text))
@@ -49,6 +52,7 @@ def write_scenes(root: str | Path, counts: dict[str, int], seed: int = 0) -> Non
                 objects.append(dict(id=len(objects), bbox=box, segmentation=[polygon], **ids))
         captions_file = root / 'annotations' / f'captions_{split}.json'
         _write_json(captions_file, images=images[first_image:], annotations=captions)
+        tasks.write_tasks(captions_file.parent, split, scenes, random)
     categories = [dict(id=number, name=kind) for number, kind in enumerate(world.OUTLINES, 1)]
     instances = root / 'refcoco' / 'instances.json'
     _write_json(instances, images=images, annotations=objects, categories=categories)

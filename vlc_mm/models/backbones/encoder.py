@@ -30,7 +30,7 @@ class Encoding:
     Attributes:
         text: `(B, T, D)`, [CLS] first; or the rows that were asked for.
         patches: `(B, P, D)` in row-major order; or the visible patches, in the order given.
-        class_token: `(B, 1, D)` with the release's embeddings, else `(B, 0, D)`.
+        class_token: `(B, 1, D)`, or `(B, 0, D)` with the paper's embeddings.
         grid: (rows, columns) of the whole image.
     """
 
@@ -40,7 +40,7 @@ class Encoding:
     grid: tuple[int, int]
 
 
-def _sizes(arch: str | dict) -> dict[str, int]:
+def sizes_of(arch: str | dict) -> dict[str, int]:
     sizes = ARCHITECTURES.get(arch, {}) if isinstance(arch, str) else dict(arch)
     if set(sizes) != set(ARCHITECTURES['base']):
         raise InputError(
@@ -62,8 +62,10 @@ class VLCEncoder(FitsCheckpoints, BaseModule):
         max_text_length: The most tokens in a text, [CLS] and [SEP] included.
         embedding: 'paper' for equations 1 and 2. 'release' for the authors' code, which keeps
             MAE's class token, leaves patches unnormalised and adds the text's type after its norm.
+            'vilt' is like 'release', and stretches the position table over each unpadded image.
         drop_path_rate: The last block's rate of stochastic depth.
         with_cp: Recompute activations in the backward pass, to save memory.
+        text_drop_rate: Dropout on the text embeddings.
     """
 
     checkpoint_prefix = 'backbone.'
@@ -79,20 +81,23 @@ class VLCEncoder(FitsCheckpoints, BaseModule):
         drop_path_rate: float = 0.0,
         with_cp: bool = False,
         init_cfg: dict | list[dict] | None = None,
+        text_drop_rate: float = 0.0,
     ) -> None:
         super().__init__(init_cfg)
-        if embedding not in ('paper', 'release'):
-            raise InputError(f"embedding is {embedding!r}. Use 'paper' or 'release'.")
-        self.arch = _sizes(arch)
+        if embedding not in ('paper', 'release', 'vilt'):
+            raise InputError(f"embedding is {embedding!r}. Use 'paper', 'release' or 'vilt'.")
+        self.arch = sizes_of(arch)
         self.width = self.arch['width']
         self.patch_size = patch_size
         self.vocab_size = vocab_size
         self.max_text_length = max_text_length
         self.embedding = embedding
         self.grid = self.grid_of((img_size, img_size) if isinstance(img_size, int) else img_size)
-        released = embedding == 'release'
-        self.text_embed = TextEmbedding(vocab_size, max_text_length, self.width, released)
-        self.patch_embed = PatchEmbedding(self.grid, patch_size, self.width, released)
+        released = embedding != 'paper'
+        self.text_embed = TextEmbedding(
+            vocab_size, max_text_length, self.width, released, text_drop_rate
+        )
+        self.patch_embed = PatchEmbedding(self.grid, patch_size, self.width, embedding)
         self.transformer = Transformer(**self.arch, drop_path_rate=drop_path_rate, with_cp=with_cp)
 
     def encoder_settings(self) -> dict[str, Any]:
@@ -117,6 +122,8 @@ class VLCEncoder(FitsCheckpoints, BaseModule):
         visible: Tensor | None = None,
         text_rows: Tensor | None = None,
         read_patches: bool = True,
+        image_index: Tensor | None = None,
+        type_shift: Tensor | None = None,
     ) -> Encoding:
         """Encode image-text pairs, or images alone.
 
@@ -128,20 +135,29 @@ class VLCEncoder(FitsCheckpoints, BaseModule):
             visible: `(B, V)` indices of the patches to encode. The others cost nothing.
             text_rows: `(B, R)` indices of the tokens whose states are needed. Default: all.
             read_patches: Whether the states of the patches are needed.
+            image_index: For each text, the image that it is paired with. Default: its own row's.
+            type_shift: `(B, D)`, added to each image's modality type.
         """
         grid = self.grid_of(images.shape[-2:])
-        vision = self.patch_embed(patchify(images, self.patch_size), visible)
+        vision = self.patch_embed(
+            patchify(images, self.patch_size), visible, patch_mask, type_shift
+        )
+        real = None if patch_mask is None else patch_mask.flatten(1)
+        if real is not None and visible is not None:
+            real = real.gather(1, visible)
+        if image_index is not None:
+            vision = vision.index_select(0, image_index)
+            real = None if real is None else real[image_index]
         text = vision[:, :0] if token_ids is None else self.text_embed(token_ids)
-        batch, tokens, extra = len(images), text.shape[1], int(self.embedding == 'release')
+        batch, tokens, extra = len(vision), text.shape[1], int(self.embedding != 'paper')
 
         key_mask = None
-        if token_mask is not None or patch_mask is not None:
+        if token_mask is not None or real is not None:
             key_mask = images.new_ones(batch, tokens + vision.shape[1], dtype=torch.bool)
             if token_mask is not None:
                 key_mask[:, :tokens] = token_mask
-            if patch_mask is not None:
-                real = patch_mask.flatten(1)
-                key_mask[:, tokens + extra :] = real if visible is None else real.gather(1, visible)
+            if real is not None:
+                key_mask[:, tokens + extra :] = real
 
         rows = None
         if text_rows is not None or not read_patches:
@@ -155,6 +171,10 @@ class VLCEncoder(FitsCheckpoints, BaseModule):
         return Encoding(
             states[:, :tokens], states[:, first_patch:], states[:, tokens:first_patch], grid
         )
+
+    def encode_text(self, token_ids: Tensor, token_mask: Tensor | None = None) -> Tensor:
+        """The states `(B, T, D)` of texts alone."""
+        return self.transformer(self.text_embed(token_ids), token_mask, None)
 
     def get_layer_depth(self, param_name: str, prefix: str = '') -> tuple[int, int]:
         """A parameter's depth and the number of depths, for MMPretrain's layer decay."""

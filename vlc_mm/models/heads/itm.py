@@ -7,6 +7,11 @@ from vlc_mm.errors import require_fraction
 from vlc_mm.models.heads.outcome import Outcome
 
 
+def build_pooler(width: int, wanted: bool) -> nn.Module:
+    """BERT's dense layer and tanh, or nothing."""
+    return nn.Sequential(nn.Linear(width, width), nn.Tanh()) if wanted else nn.Identity()
+
+
 @MODELS.register_module()
 class VLCITMHead(nn.Module):
     """Tells from [CLS] whether a pair is mismatched (class 0) or matched (class 1).
@@ -26,9 +31,7 @@ class VLCITMHead(nn.Module):
         super().__init__()
         self.swap_ratio = require_fraction('itm_head.swap_ratio', swap_ratio)
         self.loss_weight = loss_weight
-        self.pooler: nn.Module = nn.Identity()
-        if pooler:
-            self.pooler = nn.Sequential(nn.Linear(in_channels, in_channels), nn.Tanh())
+        self.pooler = build_pooler(in_channels, pooler)
         self.classifier = nn.Linear(in_channels, 2)
         nn.init.normal_(self.classifier.weight, std=0.02)
         nn.init.zeros_(self.classifier.bias)

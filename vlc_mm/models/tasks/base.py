@@ -1,39 +1,59 @@
 """What all tasks share: the encoder, the tokenizer and a self-describing state dict."""
 
+import inspect
 import logging
 from collections.abc import Sequence
 from typing import Any
 
+import torch
 from mmengine.logging import print_log
 from mmengine.model import BaseModel
 from mmpretrain.registry import MODELS
 from mmpretrain.structures import DataSample
-from torch import Tensor
+from torch import Tensor, nn
 
 from vlc_mm.checkpoints import FitsCheckpoints, description
+from vlc_mm.checkpoints.contents import IMAGENET_PIXELS
 from vlc_mm.errors import InputError
-from vlc_mm.models.backbones.encoder import VLCEncoder
+from vlc_mm.models.backbones.encoder import Encoding, VLCEncoder
 from vlc_mm.models.preprocessor import VLCDataPreprocessor
 from vlc_mm.text import Tokens, WordPieceTokenizer
 
 
-class _TokenizerSlot:
-    """Shared with a model's copies, since EMA copies the model before any vocabulary is read."""
+class _Slot:
+    """What a model learns of after it is built. Its copies share it, since EMA copies it first."""
 
-    tokenizer: WordPieceTokenizer | None = None
+    def __init__(self) -> None:
+        self.tokenizer: WordPieceTokenizer | None = None
+        self.facts: dict[str, Any] = {}
 
-    def __deepcopy__(self, memo: dict) -> '_TokenizerSlot':
+    def __deepcopy__(self, memo: dict) -> '_Slot':
         return self
 
 
+@MODELS.register_module()
 class VLCTask(FitsCheckpoints, BaseModel):
-    """A task adds heads, `loss` and `predict`.
+    """The encoder and its tokenizer. A task adds heads, `loss` and `predict`.
 
     Args:
         backbone: The config of a `VLCEncoder`.
         tokenizer: A Hugging Face name or folder, or a `vocab.txt`. It is read at first use, and
-            not at all after loading a checkpoint of ours, which brings its own vocabulary.
+            not at all after loading a checkpoint that brings its own vocabulary.
+        data_preprocessor: Unless it gives a `mean` and `std`, a checkpoint's are taken.
     """
+
+    text_field = 'text'
+    takes_padding = False
+    arguments: dict[str, Any]
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> 'VLCTask':
+        # Whatever a subclass takes is noted here, so that a checkpoint can rebuild its model.
+        model = super().__new__(cls)
+        names = [*inspect.signature(cls.__init__).parameters][1:]
+        vars(model)['arguments'] = description.storable(
+            dict(zip(names, args, strict=False)) | kwargs
+        )
+        return model
 
     def __init__(
         self,
@@ -46,9 +66,17 @@ class VLCTask(FitsCheckpoints, BaseModel):
         super().__init__(MODELS.build(preprocessor), init_cfg)
         self.backbone: VLCEncoder = MODELS.build(backbone)
         self.tokenizer_source = tokenizer
-        self._slot = _TokenizerSlot()
+        self._slot = _Slot()
+        self._pixels_are_set = bool({'mean', 'std'} & set(preprocessor))
+        if self._pixels_are_set:
+            pixels = {key: preprocessor.get(key, usual) for key, usual in IMAGENET_PIXELS.items()}
+            self._slot.facts['pixels'] = description.storable(pixels)
+        self._spare_room = 4096 + 16 * self.backbone.vocab_size
         self._truncated = 0
         self.targets_per_batch: float | None = None
+
+    def build_head(self, config: dict | None, **defaults: Any) -> Any:
+        return MODELS.build({'in_channels': self.backbone.width, **defaults, **(config or {})})
 
     @property
     def tokenizer(self) -> WordPieceTokenizer:
@@ -62,6 +90,15 @@ class VLCTask(FitsCheckpoints, BaseModel):
                 )
             self._slot.tokenizer = tokenizer
         return self._slot.tokenizer
+
+    def texts_of(self, samples: Sequence[DataSample]) -> list[str]:
+        for sample in samples:
+            if not sample.get(self.text_field, '').strip():
+                raise InputError(
+                    f'The sample of {sample.get("img_path", "an image")} has no {self.text_field}. '
+                    'Give one, and name it among the algorithm_keys of PackInputs.'
+                )
+        return [sample.get(self.text_field) for sample in samples]
 
     def tokenize(self, texts: Sequence[str]) -> Tokens:
         tokens = self.tokenizer(texts, self.backbone.max_text_length)
@@ -93,18 +130,61 @@ class VLCTask(FitsCheckpoints, BaseModel):
         ids, mask = ids[:, :length], mask[:, :length]
         return self.on_device(ids), None if mask.all() else self.on_device(mask)
 
+    def patch_mask(self, images: Tensor, samples: Sequence[DataSample]) -> Tensor | None:
+        """`(images, rows, columns)`, false where the preprocessor padded, or None if it did not."""
+        if 'unpadded_shapes' not in samples[0]:
+            return None
+        shapes = [shape for sample in samples for shape in sample.unpadded_shapes]
+        mask = torch.zeros(len(shapes), *self.backbone.grid_of(images.shape[-2:]), dtype=torch.bool)
+        for real, (rows, columns) in zip(mask, map(self.backbone.grid_of, shapes), strict=True):
+            real[:rows, :columns] = True
+        return self.on_device(mask)
+
+    def cls_states(self, images: Tensor, ids: Tensor, mask: Tensor, **options: Any) -> Tensor:
+        """`(B, D)` from host tokens, with nothing else computed in the last block."""
+        rows = images.new_zeros(len(ids), 1, dtype=torch.long)
+        inputs = self.text_inputs(ids, mask)
+        encoding = self.backbone(images, *inputs, text_rows=rows, read_patches=False, **options)
+        return encoding.text[:, 0]
+
+    def in_full_precision(self, head: nn.Module, states: Tensor) -> Tensor:
+        with torch.autocast(states.device.type, enabled=False):
+            return head(states.to(next(head.parameters()).dtype))
+
+    def encode(
+        self,
+        images: Tensor,
+        token_ids: Tensor | None = None,
+        token_mask: Tensor | None = None,
+        patch_mask: Tensor | None = None,
+    ) -> Encoding:
+        """The states of normalised RGB `images` `(B, 3, H, W)` and their tokens `(B, T)`.
+
+        Masks are false on padding; `patch_mask` is `(B, rows, columns)`.
+        """
+        return self.backbone(images, token_ids, token_mask, patch_mask=patch_mask)
+
     def forward(
         self, images: Tensor, data_samples: Sequence[DataSample] | None = None, mode: str = 'tensor'
     ) -> Any:
+        padded = data_samples and 'unpadded_shapes' in data_samples[0]
+        if padded and not (self.takes_padding and self.backbone.embedding == 'vilt'):
+            raise InputError(
+                "A batch's images differ in size, which this model cannot take. Give the pipeline "
+                'a StretchImage or a crop.'
+            )
         if mode == 'tensor':
             if data_samples is None:
                 return self.backbone(images)
-            tokens = self.tokenize([sample.text for sample in data_samples])
-            return self.backbone(images, *self.text_inputs(tokens.ids, tokens.mask))
+            tokens = self.tokenize([sample.get(self.text_field) for sample in data_samples])
+            inputs = self.text_inputs(tokens.ids, tokens.mask)
+            return self.encode(images, *inputs, self.patch_mask(images, data_samples))
         if mode not in ('loss', 'predict') or data_samples is None:
             raise InputError(
                 f"mode is {mode!r}. Use 'tensor', or 'loss' or 'predict' with samples."
             )
+        if not hasattr(self, mode):
+            raise InputError(f'A {type(self).__name__} has no {mode}. Use a model for your task.')
         return getattr(self, mode)(images, data_samples)
 
     def get_layer_depth(self, param_name: str) -> tuple[int, int]:
@@ -114,14 +194,28 @@ class VLCTask(FitsCheckpoints, BaseModel):
         return self.backbone.encoder_settings()
 
     def get_extra_state(self) -> Tensor:
-        known = self._slot.tokenizer
+        known, task = self._slot.tokenizer, type(self).__name__
+        model = {'type': task, **description.storable(self.arguments)}
+        if known:
+            model.pop('tokenizer', None)
         return description.pack(
-            room=1024 + 16 * self.backbone.vocab_size,
-            task=type(self).__name__,
+            room=self._spare_room,
+            task=task,
             encoder=self.encoder_settings(),
-            tokenizer=known and {'vocabulary': known.vocabulary, 'lowercase': known.lowercase},
+            tokenizer=known and known.settings(),
+            model=model,
+            **self._slot.facts,
         )
 
     def set_extra_state(self, state: Tensor) -> None:
-        if tokenizer := description.unpack(state)['tokenizer']:
+        self.adopt(description.unpack(state))
+
+    def adopt(self, fields: dict[str, Any]) -> None:
+        """Take from a checkpoint's description what its weights were trained with."""
+        if tokenizer := fields.get('tokenizer'):
             self._slot.tokenizer = WordPieceTokenizer(**tokenizer)
+        if (pixels := fields.get('pixels')) and not self._pixels_are_set:
+            self._slot.facts['pixels'] = pixels
+            for name, values in pixels.items():
+                if (buffer := getattr(self.data_preprocessor, name, None)) is not None:
+                    buffer.copy_(torch.tensor(values).view_as(buffer))

@@ -46,16 +46,21 @@ class Noise:
         return cls(swap[:, 0], partner[:, 0], *rest)
 
 
-def _false_text(sample: DataSample, batch: Sequence[DataSample], draw: float) -> str | None:
-    if 'false_text' in sample:
-        return sample.false_text
+def false_texts_in_batch(sample: DataSample, batch: Sequence[DataSample]) -> list[str]:
+    """The texts of `batch`, in order, that it does not also give for this sample's image."""
     image = sample.get('img_path')
     own = {
         other.text
         for other in batch
         if other is sample or (image and other.get('img_path') == image)
     }
-    others = [other.text for other in batch if other.text not in own]
+    return [other.text for other in batch if other.text not in own]
+
+
+def _false_text(sample: DataSample, batch: Sequence[DataSample], draw: float) -> str | None:
+    if 'false_text' in sample:
+        return sample.false_text
+    others = false_texts_in_batch(sample, batch)
     if not others:
         warnings.warn(
             'An ITM pair stays matched, because its batch holds no other image. Pack `false_text` '

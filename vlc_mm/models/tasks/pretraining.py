@@ -26,6 +26,7 @@ class VLCPretraining(VLCTask):
     Args:
         shared_pass: Let ITM read its matched pairs from the first pass, so that the second holds
             only the mismatched ones. Those are then masked too, or [MASK] would reveal the label.
+        wpa_head: The config of a `VLCWPAHead`, which reads the ITM pass.
     """
 
     def __init__(
@@ -35,6 +36,7 @@ class VLCPretraining(VLCTask):
         mim_head: dict | None = None,
         itm_head: dict | None = None,
         shared_pass: bool = False,
+        wpa_head: dict | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(backbone, **kwargs)
@@ -43,9 +45,7 @@ class VLCPretraining(VLCTask):
         encoder = self.backbone
 
         def build(head: dict | None, **defaults: Any) -> Any:
-            return (
-                MODELS.build({'in_channels': encoder.width, **defaults, **head}) if head else None
-            )
+            return self.build_head(head, **defaults) if head else None
 
         self.mlm_head = build(mlm_head, vocab_size=encoder.vocab_size)
         self.mim_head = build(
@@ -56,6 +56,9 @@ class VLCPretraining(VLCTask):
         )
         self.itm_head = build(itm_head)
         self.shared_pass = shared_pass and bool(mlm_head or mim_head)
+        if wpa_head and (self.shared_pass or not itm_head):
+            raise InputError('wpa_head needs a whole ITM pass. Set itm_head, and no shared_pass.')
+        self.wpa_head: Any = MODELS.build(wpa_head) if wpa_head else None
 
     def loss(self, images: Tensor, data_samples: Sequence[DataSample]) -> dict[str, Tensor]:
         outcomes, _ = self._score(images, data_samples, fixed=False)
@@ -77,8 +80,8 @@ class VLCPretraining(VLCTask):
     def predict(self, images: Tensor, data_samples: Sequence[DataSample]) -> list[DataSample]:
         """Score each pair under masks fixed by its index.
 
-        Sets `objectives`: for 'mlm', 'mim' and 'itm', the `losses` of the pair's predictions and,
-        but for MIM, which were `correct`.
+        Sets `objectives`: for each, the `losses` of the pair's predictions and, for 'mlm' and
+        'itm', which were `correct`.
         """
         outcomes, masked_counts = self._score(images, data_samples, fixed=True)
         for sample in data_samples:
@@ -103,7 +106,9 @@ class VLCPretraining(VLCTask):
             tokens = self.tokenize([sample.text for sample in samples])
             outcomes, chosen, cls_states = self._reconstruct(images, tokens, noise)
             masked_counts = chosen.sum(dim=1).tolist()
-        if self.itm_head:
+        if self.wpa_head:
+            outcomes.update(self._match_and_align(images, samples, noise))
+        elif self.itm_head:
             shared = cls_states if self.shared_pass else None
             outcomes['itm'] = self._match(images, samples, noise, shared)
         return outcomes, masked_counts
@@ -172,11 +177,19 @@ class VLCPretraining(VLCTask):
             states = shared.index_copy(0, where, self._cls_states(images[where], *inputs))
         return self.itm_head.score(states, self.on_device(matched))
 
+    def _match_and_align(
+        self, images: Tensor, samples: Sequence[DataSample], noise: Noise
+    ) -> dict[str, Outcome]:
+        texts, matched = swap_texts(samples, noise, self.itm_head.swap_ratio)
+        tokens, matched = self.tokenize(texts), self.on_device(matched)
+        visible, _ = self._hide_patches(noise.matching_patches)
+        encoding = self.backbone(
+            images, *self.text_inputs(tokens.ids, tokens.mask), visible=visible
+        )
+        return {
+            'itm': self.itm_head.score(encoding.text[:, 0], matched),
+            'wpa': self.wpa_head.score(encoding, self.on_device(tokens.word_ids >= 0), matched),
+        }
+
     def _cls_states(self, images: Tensor, ids: Tensor, mask: Tensor, draws: Tensor) -> Tensor:
-        return self.backbone(
-            images,
-            *self.text_inputs(ids, mask),
-            visible=self._hide_patches(draws)[0],
-            text_rows=images.new_zeros(len(images), 1, dtype=torch.long),
-            read_patches=False,
-        ).text[:, 0]
+        return self.cls_states(images, ids, mask, visible=self._hide_patches(draws)[0])

@@ -1,0 +1,17 @@
+# How the authors' release prepares photos for fine-tuning. Nothing is mirrored.
+_base_ = './rand_augment.py'
+
+image_size = 384
+crop = dict(
+    type='RandomResizedCrop', crop_ratio_range=(0.9, 1.0), backend='pillow', interpolation='bicubic'
+)
+train_steps = [dict(type='LoadPhoto'), dict(crop, scale=image_size), _base_.rand_augment]
+test_steps = [dict(type='LoadPhoto'), dict(type='StretchImage', size=image_size)]
+
+train_dataloader = dict(
+    batch_size=32, num_workers=8, sampler=dict(type='DefaultSampler', shuffle=True)
+)
+val_dataloader = dict(
+    batch_size=32, num_workers=4, sampler=dict(type='DefaultSampler', shuffle=False)
+)
+test_dataloader = dict(val_dataloader)

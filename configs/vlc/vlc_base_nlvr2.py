@@ -1,0 +1,12 @@
+# Start from a pretrained VLC: --cfg-options load_from=CHECKPOINT
+_base_ = [
+    '../_base_/models/vlc_base_task.py',
+    '../_base_/datasets/nlvr2.py',
+    '../_base_/schedules/finetune.py',
+    '../_base_/default_runtime.py',
+]
+
+# A second modality type for the right image, and the batch, are the authors' release's.
+model = dict(type='VLCNLVR', backbone=dict(img_size=_base_.image_size), second_type=True)
+train_cfg = dict(global_batch_size=128)
+auto_scale_lr = dict(base_batch_size=train_cfg['global_batch_size'])

@@ -1,0 +1,4 @@
+# Figure 5, left: MLM and ITM alone.
+_base_ = './vlc_base_pretrain_4m.py'
+
+model = dict(mim_head=None)

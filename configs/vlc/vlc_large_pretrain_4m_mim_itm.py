@@ -1,0 +1,3 @@
+_base_ = './vlc_large_pretrain_4m.py'
+
+model = dict(mlm_head=None)

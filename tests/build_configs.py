@@ -1,0 +1,56 @@
+"""Builds each config that it is given in a process where nothing of vlc_mm has been imported.
+
+The processes are forks of one that has only torch and OpenMMLab, which take long to import.
+"""
+
+import os
+import sys
+from pathlib import Path
+
+
+def build(file):
+    from mmengine import Config
+
+    config = Config.fromfile(file)  # Its `custom_imports` must register all that it names.
+
+    import torch
+    from mmengine.dataset import Compose
+    from mmengine.evaluator import Evaluator
+    from mmengine.optim import build_optim_wrapper
+    from mmengine.registry import init_default_scope
+    from mmpretrain import registry
+
+    from vlc_mm.apis.configs import LOADERS, nested_dicts
+
+    init_default_scope(config.default_scope)
+    with torch.device('meta'):
+        model = registry.MODELS.build(config.model)
+    assert model.backbone.grid == (config.image_size // model.backbone.patch_size,) * 2
+    for part in nested_dicts([config.get(name) for name in LOADERS]):
+        if 'pipeline' in part:
+            assert Compose(part['pipeline']).transforms
+            assert len(registry.DATASETS.build({**part, 'lazy_init': True}).pipeline.transforms) > 1
+    for stage in ('train', 'val', 'test'):
+        assert registry.LOOPS.get(config.get(f'{stage}_cfg', {}).get('type', 'TestLoop'))
+        Evaluator(config.get(f'{stage}_evaluator', []))
+    for hook in config.default_hooks.values():
+        registry.HOOKS.build(hook)
+    if 'optim_wrapper' in config:
+        wrapper = build_optim_wrapper(model, config.optim_wrapper)
+        groups = wrapper.optimizer.param_groups
+        assert {p for group in groups for p in group['params']} == set(model.parameters())
+        assert len(groups) <= 2 * model.get_layer_depth('head.')[1]
+        registry.PARAM_SCHEDULERS.build({**config.param_scheduler, 'optimizer': wrapper, 'end': 9})
+    print('built', Path(file).stem, flush=True)
+
+
+if __name__ == '__main__':
+    import torch._dynamo  # noqa: F401
+    import torchvision  # noqa: F401
+
+    for file in sys.argv[1:]:
+        assert 'vlc_mm' not in sys.modules
+        if os.fork() == 0:
+            build(file)
+            os._exit(0)
+        assert os.wait()[1] == 0, file

@@ -1,0 +1,108 @@
+"""The config of the model that a checkpoint's weights belong to."""
+
+import ast
+import math
+from typing import Any
+
+from vlc_mm.checkpoints.contents import Contents
+from vlc_mm.errors import InputError
+
+_MIM_BLOCKS = 'mim_head.transformer.blocks.'
+
+
+def _literal(node: ast.expr) -> Any:
+    if isinstance(node, ast.Call) and getattr(node.func, 'id', None) == 'dict':
+        entries = [_literal(argument) for argument in node.args]
+        return dict(*entries, **{str(entry.arg): _literal(entry.value) for entry in node.keywords})
+    if isinstance(node, ast.Dict):
+        return {_literal(k): _literal(v) for k, v in zip(node.keys, node.values, strict=True) if k}
+    if isinstance(node, ast.List | ast.Tuple):
+        return [_literal(element) for element in node.elts]
+    return ast.literal_eval(node)
+
+
+def model_in_text(config_text: Any) -> dict | None:
+    """`model` from the config that MMEngine saves. The text is parsed, and never run."""
+    try:
+        for statement in ast.parse(config_text).body:
+            if isinstance(statement, ast.Assign) and ast.unparse(statement.targets[0]) == 'model':
+                return dict(_literal(statement.value))
+    except (SyntaxError, ValueError, TypeError):
+        pass
+    return None
+
+
+def variant(contents: Contents) -> dict[str, Any]:
+    """The settings, by dotted key under `model`, without which these weights would not fit."""
+    if contents.vision_only and 'embedding' not in contents.fields['encoder']:
+        return {}
+    normed = contents.holds('backbone.patch_embed.norm.')
+    pooled = contents.holds('pooler.') or contents.holds('itm_head.pooler.')
+    settings = {
+        'backbone.embedding': contents.fields['encoder'].get('embedding')
+        or ('paper' if normed else 'release'),
+        'backbone.patch_size': _patch_size(contents),
+        'pooler': pooled,
+        'itm_head.pooler': pooled,
+        'second_type': contents.holds('second_type_shift'),
+        'mlm_head.transform': contents.holds('mlm_head.transform.'),
+        'mim_head.norm_pix': contents.fields.get('norm_pix'),
+    }
+    if contents.holds('vqa_head.'):
+        settings['vqa_head.num_answers'] = contents.shape('vqa_head.layers.3.weight')[0]
+    return {key: value for key, value in settings.items() if value}
+
+
+def _patch_size(contents: Contents) -> int:
+    return math.isqrt(contents.shape('backbone.patch_embed.projection.weight')[1] // 3)
+
+
+def _backbone(contents: Contents) -> dict[str, Any]:
+    patch_size, grid = _patch_size(contents), contents.shape('backbone.patch_embed.positions')[:2]
+    backbone = dict(type='VLCEncoder', arch=contents.arch(), patch_size=patch_size)
+    backbone.update(img_size=[side * patch_size for side in grid])
+    backbone.update(embedding=variant(contents).get('backbone.embedding', 'release'))
+    if not contents.vision_only:
+        backbone.update(vocab_size=contents.shape('backbone.text_embed.words')[0])
+        backbone.update(max_text_length=contents.shape('backbone.text_embed.positions')[0])
+    return backbone
+
+
+def _pretraining_heads(contents: Contents, itm_head: dict) -> dict[str, Any]:
+    heads = {'itm_head': itm_head} if contents.holds('itm_head.') else {}
+    if contents.holds('mlm_head.'):
+        heads['mlm_head'] = dict(type='VLCMLMHead', transform=contents.holds('mlm_head.transform.'))
+    if contents.holds('mim_head.'):
+        width = contents.shape('mim_head.embed.weight')[0]
+        usual = 16 if width == 512 else math.gcd(width, contents.arch()['heads'])
+        heads['mim_head'] = dict(
+            type='VLCMIMHead',
+            width=width,
+            depth=contents.depth(_MIM_BLOCKS),
+            heads=contents.fields.get('decoder_heads') or usual,
+            norm_pix=bool(contents.fields.get('norm_pix')),
+        )
+    return heads
+
+
+def infer_model(contents: Contents, task: str) -> dict[str, Any]:
+    """From the names and shapes of the weights. What they do not show keeps its default."""
+    settings = variant(contents)
+    pooler = settings.get('pooler', False)
+    itm_head = dict(type='VLCITMHead', pooler=pooler)
+    vqa_head = dict(num_answers=settings.get('vqa_head.num_answers'))
+    parts: dict[str, dict] = {
+        'VLCTask': {},
+        'VLCGrounding': {},
+        'VLCPretraining': _pretraining_heads(contents, itm_head),
+        'VLCMatching': dict(itm_head=itm_head),
+        'VLCRetrieval': dict(itm_head=itm_head),
+        'VLCVQA': dict(pooler=pooler, vqa_head=vqa_head),
+        'VLCNLVR': dict(pooler=pooler, second_type=settings.get('second_type', False)),
+    }
+    if task not in parts:
+        raise InputError(
+            f'{contents.source} holds no config for a {task}. Build that from its config file, '
+            f'or ask for one of {[*parts]}.'
+        )
+    return dict(type=task, backbone=_backbone(contents), **parts[task])

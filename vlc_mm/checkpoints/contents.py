@@ -1,0 +1,118 @@
+"""Any known checkpoint, as weights in our names and a description."""
+
+import re
+from dataclasses import dataclass
+from typing import Any
+
+from torch import Tensor
+
+from vlc_mm.checkpoints import description, mae, release
+from vlc_mm.checkpoints.mae import State
+from vlc_mm.errors import InputError
+
+IMAGENET_PIXELS = dict(mean=[123.675, 116.28, 103.53], std=[58.395, 57.12, 57.375])
+_HALF_PIXELS = dict(mean=[127.5] * 3, std=[127.5] * 3)
+# No tensor shows the number of heads.
+_USUAL_HEADS = {192: 3, 384: 6, 768: 12, 1024: 16, 1280: 16}
+_BLOCK = 'backbone.transformer.blocks.'
+
+
+@dataclass
+class Contents:
+    """`kind` names the weights in messages. `fields` are a description's, as far as known."""
+
+    source: str
+    kind: str
+    weights: State
+    fields: dict[str, Any]
+
+    @property
+    def vision_only(self) -> bool:
+        return bool(self.fields.get('vision_only'))
+
+    def holds(self, prefix: str) -> bool:
+        return any(key.startswith(prefix) for key in self.weights)
+
+    def shape(self, key: str) -> tuple[int, ...]:
+        if key not in self.weights:
+            raise InputError(f'{self.source} lacks {key}. Give the whole checkpoint.')
+        return tuple(self.weights[key].shape)
+
+    def depth(self, prefix: str) -> int:
+        return len({m[1] for k in self.weights if (m := re.match(rf'{prefix}(\d+)\.', k))})
+
+    def arch(self) -> dict[str, int]:
+        if 'arch' in self.fields['encoder']:
+            return self.fields['encoder']['arch']
+        mlp_width, width = self.shape(f'{_BLOCK}0.fc1.weight')
+        if not (heads := self.fields.get('heads') or _USUAL_HEADS.get(width)):
+            raise InputError(
+                f'{self.source} does not say how many attention heads it has. Give the folder '
+                'that also holds its config.json, or load it with a config.'
+            )
+        return dict(width=width, depth=self.depth(_BLOCK), heads=heads, mlp_width=mlp_width)
+
+
+def _vision_only(state: State, layout: mae.Layout, source: str, stated: dict) -> Contents:
+    supervised = stated.get('model_type') == 'vit'
+    fields = dict(task='VLCTask', encoder={}, vision_only=True)
+    fields.update(heads=stated.get('num_attention_heads'))
+    fields.update(decoder_heads=stated.get('decoder_num_attention_heads'))
+    if supervised:
+        fields.update(pixels=stated.get('pixels') or _HALF_PIXELS)
+    weights = mae.convert(state, layout, source, stated.get('layer_norm_eps'))
+    return Contents(source, "transformers' ViT" if supervised else layout.name, weights, fields)
+
+
+def _authors(state: State, source: str, stated: dict) -> Contents:
+    weights, task = release.convert_authors(state, source)
+    # Their `num_heads` reaches the text embeddings alone, so it may be wrong for Large.
+    width = weights['backbone.patch_embed.modality'].numel()
+    heads = _USUAL_HEADS[width] if width in (768, 1024) else stated.get('num_heads')
+    fields = dict(task=task, encoder={'embedding': 'release'}, heads=heads, norm_pix=True)
+    return Contents(source, f"the authors' {task}", weights, dict(fields, pixels=IMAGENET_PIXELS))
+
+
+def _vilt(state: State, source: str, stated: dict) -> Contents:
+    weights, task = release.convert_vilt(state, source, stated.get('layer_norm_eps'))
+    if (activation := stated.get('hidden_act', 'gelu')) != 'gelu':
+        raise InputError(f'{source} uses {activation}. Give a ViLT with the usual GELU.')
+    fields = dict(task=task, encoder={'embedding': 'vilt'}, tokenizer=stated.get('tokenizer'))
+    fields.update(heads=stated.get('num_attention_heads'))
+    fields.update(pixels=stated.get('pixels') or _HALF_PIXELS)
+    labels = stated.get('id2label') or {}
+    if task == 'VLCVQA' and labels.get('0', 'LABEL_0') != 'LABEL_0':
+        fields.update(answers=[str(labels[key]) for key in sorted(labels, key=int)])
+    return Contents(source, f"ViLT's {task}", weights, fields)
+
+
+def interpret(state: dict, metadata: dict) -> Contents:
+    """`metadata` may give the `source`'s name, and what its other files and entries `stated`."""
+    source, stated = metadata.get('source', 'The checkpoint'), metadata.get('stated', {})
+    tensors = {str(key): value for key, value in state.items() if isinstance(value, Tensor)}
+    tensors = {key.removeprefix('module.'): value for key, value in tensors.items()}
+    if release.is_authors(tensors):
+        return _authors(tensors, source, stated)
+    if release.is_vilt(tensors):
+        return _vilt(tensors, source, stated)
+    if layout := mae.recognise(tensors):
+        return _vision_only(tensors, layout, source, stated)
+    if 'patch_embed.modality' in tensors:
+        tensors = {f'backbone.{key}': value for key, value in tensors.items()}
+    elif 'backbone.patch_embed.modality' not in tensors:
+        raise InputError(
+            f'{source} is neither an MAE nor a ViT, ViLT or VLC checkpoint (its keys begin '
+            f'{[*state][:3]}). Give one of those.'
+        )
+    # A classifier is MMPretrain's, so its backbone holds the description.
+    packed = [tensors.pop(prefix + description.KEY, None) for prefix in ('', 'backbone.')]
+    if described := [each for each in packed if each is not None]:
+        fields = description.unpack(described[0], source)
+        return Contents(source, fields['task'], tensors, fields)
+    return Contents(source, description.UNDESCRIBED, tensors, {'encoder': {}})
+
+
+def contents_of(checkpoint: dict) -> Contents:
+    """`checkpoint` is what `read_checkpoint` returned."""
+    state: Any = checkpoint.get('state_dict', checkpoint)
+    return interpret(state, getattr(state, '_metadata', {}).get('', {}))

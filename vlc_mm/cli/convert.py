@@ -1,0 +1,22 @@
+"""Write a checkpoint as one self-describing file, or for MMPretrain's VisionTransformer."""
+
+import argparse
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument('source', help="ours, the authors', ViLT, MAE or ViT: a path or a name")
+    parser.add_argument('target', help='a .safetensors file or, with --to mmpretrain, a .pth')
+    parser.add_argument('--to', choices=['vlc', 'mmpretrain'], default='vlc')
+    parser.add_argument('--answers', help='the answer list of a VQA head that has none')
+    parser.add_argument('--tokenizer', help="a name, folder or vocab.txt, if it is not BERT's")
+    parser.add_argument('--force', action='store_true', help='replace an existing target')
+
+
+def run(args: argparse.Namespace) -> None:
+    from vlc_mm.apis import convert
+
+    backbone = convert(args.source, args.target, args.to, args.answers, args.tokenizer, args.force)
+    print(f'Wrote {args.target}')
+    if backbone:
+        start = dict(type='Pretrained', checkpoint=args.target, prefix='backbone.')
+        print(f'backbone = {dict(backbone, init_cfg=start)}')

@@ -1,0 +1,49 @@
+"""Gives a VQA head the answers of its training data."""
+
+from collections import Counter
+
+from mmengine.hooks import Hook
+from mmengine.runner import Runner
+from mmpretrain.registry import HOOKS
+
+from vlc_mm.engine.wrappers import innermost, unwrapped
+from vlc_mm.errors import InputError
+from vlc_mm.text.answer_lists import commonest_answers
+from vlc_mm.text.answers import normalise_answer
+
+
+@HOOKS.register_module()
+class AnswerListHook(Hook):
+    """Lists the commonest answers for a new head that was given none, and logs what they cover.
+
+    Args:
+        rebuild: Do so for a trained head too. The answers that it knew keep their weights.
+    """
+
+    priority = 'VERY_HIGH'
+
+    def __init__(self, rebuild: bool = False) -> None:
+        self.rebuild = rebuild
+
+    def before_train(self, runner: Runner) -> None:
+        model, counts = unwrapped(runner.model), Counter[str]()
+        for dataset in innermost(runner.train_dataloader.dataset):
+            counts.update(getattr(dataset, 'answer_counts', ()))
+        trained = 'vqa_head.layers.3.weight' in getattr(model.load_report, 'loaded', ())
+        if not runner.iter and (self.rebuild or not (model.has_answers or trained)):
+            if not counts:
+                raise InputError(
+                    'The training data offers no answers to list. Use VQADataset, or set '
+                    'model.answers.'
+                )
+            model.replace_answers(commonest_answers(counts, model.vqa_head.num_answers))
+        listed = {*map(normalise_answer, model.answers)}
+        if counts:
+            share = sum(counts[answer] for answer in listed) / counts.total()
+            message = f'{len(model.answers)} answers cover {share:.1%} of the training questions.'
+            if share < 0.8 and trained and not self.rebuild:
+                runner.logger.warning(
+                    f"{message} To list your data's own, set default_hooks.answers.rebuild=True."
+                )
+            else:
+                runner.logger.info(message)

@@ -1,0 +1,85 @@
+"""Is a sentence true of two images? The pair method (appendix B)."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from mmpretrain.registry import MODELS
+from mmpretrain.structures import DataSample
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from vlc_mm.errors import InputError
+from vlc_mm.models.heads.classifier import VLCNLVRHead
+from vlc_mm.models.heads.itm import build_pooler
+from vlc_mm.models.tasks.base import VLCTask
+
+
+@MODELS.register_module()
+class VLCNLVR(VLCTask):
+    """Encodes the sentence with each image, and classifies the two [CLS] states together.
+
+    Args:
+        nlvr2_head: The config of a `VLCNLVRHead`.
+        pooler: Put BERT's dense layer and tanh first, as the authors' release does.
+        second_type: Give the right image a modality type of its own, which starts as the left's,
+            as the authors' release does.
+    """
+
+    takes_padding = True
+
+    def __init__(
+        self,
+        backbone: dict,
+        nlvr2_head: dict | None = None,
+        pooler: bool = False,
+        second_type: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(backbone, **kwargs)
+        width = self.backbone.width
+        self.pooler = build_pooler(width, pooler)
+        self.second_type_shift = nn.Parameter(torch.zeros(width)) if second_type else None
+        self.nlvr2_head = self.build_head(nlvr2_head, type=VLCNLVRHead)
+
+    def get_layer_depth(self, param_name: str) -> tuple[int, int]:
+        is_embedding = param_name == 'second_type_shift'
+        return super().get_layer_depth('backbone.patch_embed.' if is_embedding else param_name)
+
+    def logits(self, images: Tensor, samples: Sequence[DataSample]) -> Tensor:
+        if images.ndim != 5 or images.shape[1] != 2:
+            raise InputError(
+                f'VLCNLVR takes two images a sample, and got {[*images.shape]}. Use NLVRDataset, '
+                'with ApplyToList in its pipeline.'
+            )
+        tokens = self.tokenize(self.texts_of(samples))
+        return self.pair_logits(images, tokens.ids, tokens.mask, self.patch_mask(images, samples))
+
+    def pair_logits(
+        self, images: Tensor, ids: Tensor, mask: Tensor, patch_mask: Tensor | None = None
+    ) -> Tensor:
+        """`(B, 2)` from `images` `(B, 2, 3, H, W)`, the left one first, and host tokens."""
+        shifts = None
+        if (shift := self.second_type_shift) is not None:
+            shifts = torch.stack([torch.zeros_like(shift), shift]).repeat(len(images), 1)
+        states = self.cls_states(
+            images.flatten(0, 1),
+            ids.repeat_interleave(2, dim=0),
+            mask.repeat_interleave(2, dim=0),
+            patch_mask=patch_mask,
+            type_shift=shifts,
+        )
+        return self.nlvr2_head(self.pooler(states).reshape(len(images), -1)).float()
+
+    def loss(self, images: Tensor, data_samples: Sequence[DataSample]) -> dict[str, Tensor]:
+        logits = self.logits(images, data_samples)
+        labels = self.on_device(torch.cat([sample.gt_label for sample in data_samples]))
+        accuracy = (logits.argmax(dim=1) == labels).float().mean()
+        return {'loss_nlvr': F.cross_entropy(logits, labels), 'acc_nlvr': accuracy}
+
+    def predict(self, images: Tensor, data_samples: Sequence[DataSample]) -> list[DataSample]:
+        """Sets `pred_label` `(1,)`, 1 for true, and the probabilities `pred_score` `(2,)`."""
+        scores = self.logits(images, data_samples).softmax(dim=1).cpu()
+        for sample, score in zip(data_samples, scores, strict=True):
+            sample.set_pred_score(score).set_pred_label(score.argmax()[None])
+        return list(data_samples)

@@ -1,0 +1,47 @@
+"""The answers that a VQA head chooses among."""
+
+import json
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+
+from vlc_mm.errors import InputError
+
+STANDARD_COUNT = 3129
+_LAYOUTS = 'Give a JSON list, a JSON object of answers and their rows, or a .txt of one a line.'
+
+
+def _read(path: Path) -> object:
+    try:
+        raw = path.read_bytes()
+        if path.suffix.lower() == '.json':
+            return json.loads(raw)
+        text = raw.decode('utf-16' if raw[:2] in (b'\xff\xfe', b'\xfe\xff') else 'utf-8-sig')
+    except (OSError, ValueError) as error:
+        raise InputError(f'The answer list {path} cannot be read ({error}). {_LAYOUTS}') from error
+    # The standard list has one empty answer, so only the ends may lose blank lines.
+    return [line.strip() for line in text.strip().splitlines()]
+
+
+def checked_answers(source: str | Path | Sequence[str]) -> list[str]:
+    """A list, or the one in a file."""
+    name = str(source) if isinstance(source, str | Path) else 'model.answers'
+    answers = _read(Path(source).expanduser()) if isinstance(source, str | Path) else source
+    if isinstance(answers, dict):
+        by_row = {row: answer for answer, row in answers.items() if isinstance(row, int)}
+        answers = [by_row.get(row) for row in range(len(answers))]
+    if not isinstance(answers, list | tuple) or not answers:
+        raise InputError(f'{name} holds no list of answers. {_LAYOUTS}')
+    for row, answer in enumerate(answers):
+        if not isinstance(answer, str):
+            raise InputError(f'{name} has {answer!r}, not a string, for row {row}. {_LAYOUTS}')
+    [(commonest, count)] = Counter(answers).most_common(1)
+    if count > 1:
+        raise InputError(f'{name} lists {commonest!r} {count} times. Keep one.')
+    return list(answers)
+
+
+def commonest_answers(counts: Counter[str], most: int) -> list[str]:
+    """In order of first appearance, which is how the standard list of VQAv2 was made."""
+    kept = {answer for answer, _ in counts.most_common(most)}
+    return [answer for answer in counts if answer in kept]
