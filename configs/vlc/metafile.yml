@@ -93,6 +93,9 @@ Models:
   - Name: vlc_base_vqa
     In Collection: VLC
     Config: configs/vlc/vlc_base_vqa.py
+  - Name: vlc_base_vqa_custom
+    In Collection: VLC
+    Config: configs/vlc/vlc_base_vqa_custom.py
   - Name: vlc_base_winoground
     In Collection: VLC
     Config: configs/vlc/vlc_base_winoground.py

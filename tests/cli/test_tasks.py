@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+from copy import deepcopy
 
 import pytest
 import torch
@@ -11,9 +12,11 @@ import vlc_mm
 from tests.datasets.corpora import jpeg, write
 from tests.runs import Job
 from tests.support import ARCH, ROOT, VOCABULARY, as_flags, small_model, small_vilt, write_lines
+from vlc_mm.apis import load_config
 
-SMALL = {'model.backbone.arch': ARCH, 'model.backbone.patch_size': 8, 'image_size': 32}
-AUTHORS = {'model.backbone.arch': dict(width=64, depth=2, heads=4, mlp_width=256), 'image_size': 64}
+SIZES = dict(ARCH, _delete_=True)
+SMALL = {'model.backbone.arch': SIZES, 'model.backbone.patch_size': 8, 'image_size': 32}
+AUTHORS = {'model.backbone.arch': dict(SIZES, width=64, mlp_width=256), 'image_size': 64}
 AUTHORS['model.backbone.vocab_size'] = 200
 
 
@@ -39,10 +42,8 @@ class Commands:
         self.vocabulary = str(write(folder / 'vocab.txt', '\n'.join(VOCABULARY)))
 
     def run(self, command, name, root, *flags, status=0, **options):
-        from vlc_mm.apis import load_config
-
         options = {'data_root': str(root), 'work_dir': str(self.folder), **options}
-        config = load_config(ROOT / f'configs/vlc/{name}.py', json.loads(json.dumps(options)))
+        config = load_config(ROOT / f'configs/vlc/{name}.py', deepcopy(options))
         for stage in ('train', 'val', 'test'):
             config.get(f'{stage}_dataloader', {}).update(num_workers=0)
         if config.model.type != 'ImageClassifier':
@@ -151,7 +152,7 @@ def test_from_vilt(commands, real_data, tmp_path, name, kind, folder, sample):
 
 def test_aokvqa(commands, real_data):
     options = {**SMALL, **in_datasets('train test', ann_file='aokvqa_v1p0_val.json')}
-    options['model.decoder'] = dict(arch=ARCH, pretrained=None, max_length=5)
+    options['model.decoder'] = dict(arch=SIZES, pretrained=None, max_length=5)
     arguments = 'vlc_base_aokvqa', real_data / 'aokvqa-mini', commands.saved('VLCPretraining')
     assert {'choice_accuracy', 'direct_accuracy'} <= {
         *commands.train_and_test(*arguments, **options)

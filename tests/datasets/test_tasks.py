@@ -53,7 +53,7 @@ def test_the_papers_vqa_mixture_never_trains_on_a_held_out_photo(tmp_path):
     assert len(held) == 4 and not photos.keys() & {record['img_path'] for record in held}
     assert [*photos.values()] == [3 + 1] * 3
     assert (kept[-1]['gt_answer'], kept.answer_counts) == (['2'], {'2': 15})
-    with pytest.raises(InputError, match='hold_out is 1000, and .* has 9 questions'):
+    with pytest.raises(InputError, match=r'hold_out is 1000, and .* has 9 questions'):
         VQADataset(val, **{**shared, 'hold_out': 1000})
 
 
@@ -162,7 +162,7 @@ def test_a_gallery_gathers_scattered_captions(tmp_path):
 
 def test_false_texts_are_never_the_images_own(scenes):
     data = ImageCaptionDataset(
-        'annotations/captions_val.json', str(scenes), 'train2014', false_texts=15
+        'annotations/captions_val.json', str(scenes), 'train2014', false_texts=15, test_mode=True
     )
     for index in range(len(data)):
         own = {data[row]['text'] for row in range(index // 3 * 3, index // 3 * 3 + 3)}

@@ -140,7 +140,9 @@ def test_winoground():
     samples = groups(('Object', both), ('Object', text_only), ('', image_only), ('', tie))
     assert scored(WinogroundMetric(), samples) == {
         **dict(text_score=0.5, image_score=0.5, group_score=0.25),
-        'object/text_score': 1, 'object/image_score': 0.5, 'object/group_score': 0.5,
+        'object/text_score': 1,
+        'object/image_score': 0.5,
+        'object/group_score': 0.5,
     }
     # Over all orders of four distinct scores, chance is the published 25, 25 and 16.67.
     orders = [('', s) for s in product(range(4), repeat=4) if len(set(s)) == 4]

@@ -125,7 +125,7 @@ class StartChecks(Hook):
             return
         self._size_checked = True
         image = data_batch['inputs'][0]
-        size = (image[0] if isinstance(image, list) else image).shape[-2:]
+        size = (image[0] if isinstance(image, list | tuple) else image).shape[-2:]
         if task.backbone.embedding != 'vilt' and task.backbone.grid_of(size) != task.backbone.grid:
             runner.logger.warning(
                 f'The pipeline gives images of {size[0]} x {size[1]}, which is not '

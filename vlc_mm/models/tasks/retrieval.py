@@ -23,6 +23,7 @@ class VLCRetrieval(VLCMatching):
         negatives: False captions for each image: its sample's `false_texts`, or else the batch's.
         contrastive_head: The config of a `VLCContrastiveHead`, which `RetrievalLoop` needs for a
             shortlist. The paper has none.
+        hardest: Take the false captions of the batch that the contrastive head finds nearest.
     """
 
     def __init__(
@@ -30,12 +31,15 @@ class VLCRetrieval(VLCMatching):
         backbone: dict,
         negatives: int = 15,
         contrastive_head: dict | None = None,
+        hardest: bool = False,
         **kwargs: Any,
     ) -> None:
         super().__init__(backbone, **kwargs)
         if negatives < 1:
             raise InputError(f'model.negatives is {negatives}. Give 1 or more.')
-        self.negatives = negatives
+        if hardest and contrastive_head is None:
+            raise InputError('model.hardest needs a model.contrastive_head. Set both, or neither.')
+        self.negatives, self.hardest = negatives, hardest
         self.contrastive_head: Any = None
         if contrastive_head is not None:
             self.contrastive_head = self.build_head(contrastive_head, type=VLCContrastiveHead)
@@ -43,12 +47,14 @@ class VLCRetrieval(VLCMatching):
     def score(self, logits: Tensor) -> Tensor:
         return logits[:, 1]
 
-    def _candidates(self, samples: Sequence[DataSample]) -> list[list[str]]:
-        """Each image's caption, and then its false ones."""
+    def _candidates(self, samples: Sequence[DataSample], nearest: list | None) -> list[list[str]]:
+        """Each image's caption, and then its false ones. `nearest` orders the batch for each."""
         candidates = []
         for index, sample in enumerate(samples):
             false = sample.get('false_texts')
-            if false is None:
+            if nearest:
+                false = false_texts_in_batch(sample, [samples[row] for row in nearest[index]])
+            elif false is None:
                 false = false_texts_in_batch(sample, [*samples[index:], *samples[:index]])
             elif 0 < len(false) < self.negatives:
                 raise InputError(
@@ -64,10 +70,23 @@ class VLCRetrieval(VLCMatching):
         return candidates
 
     def loss(self, images: Tensor, data_samples: Sequence[DataSample]) -> dict[str, Tensor]:
-        candidates = self._candidates(data_samples)
+        patch_mask, losses, nearest = self.patch_mask(images, data_samples), {}, None
+        if (head := self.contrastive_head) is not None:
+            tokens = self.tokenizer(self.texts_of(data_samples), self.backbone.max_text_length)
+            seen = self._project_images(images, patch_mask)
+            read = self._project_texts(tokens.ids, tokens.mask)
+            pairs = [(sample.get('img_path', sample.text), sample.text) for sample in data_samples]
+            if self.hardest:
+                similar = head.embed(IMAGE, seen) @ head.embed(TEXT, read).T
+                nearest = similar.argsort(dim=1, descending=True).tolist()
+            losses['loss_contrastive'] = head.loss_weight * head.loss(seen, read, pairs)
+        return self._rank(images, patch_mask, self._candidates(data_samples, nearest)) | losses
+
+    def _rank(
+        self, images: Tensor, patch_mask: Tensor | None, candidates: list[list[str]]
+    ) -> dict[str, Tensor]:
         counts = torch.tensor([len(texts) for texts in candidates])
         tokens = self.tokenize([text for texts in candidates for text in texts])
-        patch_mask = self.patch_mask(images, data_samples)
         owners = self.on_device(torch.repeat_interleave(counts))
         logits = self.match_logits(
             images, tokens.ids, tokens.mask, patch_mask=patch_mask, image_index=owners
@@ -82,17 +101,11 @@ class VLCRetrieval(VLCMatching):
         mismatched = (likelihood[:, 1:, 0] * false).sum(dim=1) / false.sum(dim=1).clamp(min=1)
         swapped = self.itm_head.swap_ratio
         itm = -(swapped * mismatched + (1 - swapped) * likelihood[:, 0, 1]).mean()
-        losses = {
+        return {
             'loss_rank': -F.log_softmax(scores, dim=1)[:, 0].mean(),
             'loss_itm': self.itm_head.loss_weight * itm,
             'acc_rank': (scores[:, 1:] < scores[:, :1]).all(dim=1).float().mean(),
         }
-        if (head := self.contrastive_head) is not None:
-            texts = self._project_texts(tokens.ids[firsts], tokens.mask[firsts])
-            pairs = [(sample.get('img_path', sample.text), sample.text) for sample in data_samples]
-            loss = head.loss(self._project_images(images, patch_mask), texts, pairs)
-            losses['loss_contrastive'] = head.loss_weight * loss
-        return losses
 
     def _project_images(self, images: Tensor, patch_mask: Tensor | None) -> Tensor:
         patches = self.backbone(images, patch_mask=patch_mask).patches

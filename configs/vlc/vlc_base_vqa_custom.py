@@ -1,0 +1,17 @@
+# Questions of your own, in JSON Lines. Give a pretrained VLC or a VQA model as `load_from`.
+_base_ = './vlc_base_vqa.py'
+
+data_root = 'data/questions'
+
+own = dict(_delete_=True, type='VQADataset', data_root=data_root)
+train_dataloader = dict(dataset=dict(own, ann_file='train.jsonl', pipeline=_base_.train_pipeline))
+val_dataloader = dict(
+    dataset=dict(own, ann_file='val.jsonl', test_mode=True, pipeline=_base_.test_pipeline)
+)
+test_dataloader = val_dataloader
+test_evaluator = dict(submission=None)
+default_hooks = dict(answers=dict(rebuild=True))
+
+train_cfg = dict(global_batch_size=32, val_interval=500)
+optim_wrapper = dict(optimizer=dict(lr=1e-4))
+auto_scale_lr = dict(base_batch_size=train_cfg['global_batch_size'])
