@@ -1,9 +1,5 @@
-"""Builds each config that it is given in a process where nothing of vlc_mm has been imported.
+"""Builds each config that it is given, having imported nothing of vlc_mm before the first."""
 
-The processes are forks of one that has only torch and OpenMMLab, which take long to import.
-"""
-
-import os
 import sys
 from pathlib import Path
 
@@ -12,6 +8,7 @@ def build(file):
     from mmengine import Config
 
     config = Config.fromfile(file)  # Its `custom_imports` must register all that it names.
+    assert config.custom_imports.imports == ['vlc_mm.registry']
 
     import torch
     from mmengine.dataset import Compose
@@ -45,12 +42,5 @@ def build(file):
 
 
 if __name__ == '__main__':
-    import torch._dynamo  # noqa: F401
-    import torchvision  # noqa: F401
-
     for file in sys.argv[1:]:
-        assert 'vlc_mm' not in sys.modules
-        if os.fork() == 0:
-            build(file)
-            os._exit(0)
-        assert os.wait()[1] == 0, file
+        build(file)

@@ -14,7 +14,6 @@ train_pipeline = [
     dict(type='LoadPhoto'),
     dict(type='FlipWithText', prob=0.5),
     dict(bicubic, type='RandomResizedCrop', scale=_base_.image_size, crop_ratio_range=(0.8, 1.0)),
-    _base_.rand_augment,
     _base_.pack,
 ]
 test_pipeline = [

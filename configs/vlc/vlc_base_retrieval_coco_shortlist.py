@@ -1,7 +1,9 @@
 # Beyond the paper: a contrastive head picks the pairs that the encoder scores.
 _base_ = './vlc_base_retrieval_coco.py'
 
-model = dict(contrastive_head=dict(width=256))
+# The head learns from the images that all ranks hold at once, so each gets fewer false captions.
+model = dict(contrastive_head=dict(width=256), negatives=3, hardest=True)
+train_dataloader = dict(batch_size=16, dataset=dict(false_texts=3))
 val_cfg = dict(shortlist=64)
 test_cfg = dict(shortlist=64)
 val_dataloader = dict(batch_size=32, dataset=dict(indices=1000))

@@ -9,6 +9,7 @@ model = dict(
     negatives=1,
     itm_head=dict(loss_weight=0.5),
     contrastive_head=dict(width=256, temperature=0.3),
+    add_similarity=True,
 )
 
 files = dict(data_root=data_root, data_prefix='images')

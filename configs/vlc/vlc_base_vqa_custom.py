@@ -10,6 +10,7 @@ val_dataloader = dict(
 )
 test_dataloader = val_dataloader
 test_evaluator = dict(submission=None)
+model = dict(vqa_head=dict(num_answers=3129))
 default_hooks = dict(answers=dict(rebuild=True))
 
 train_cfg = dict(global_batch_size=32, val_interval=500)

@@ -1,7 +1,7 @@
 _base_ = '../_base_/tiny_scenes.py'
 
 model = dict(_base_.tiny, type='VLCNLVR', second_type=True)
-train_cfg = dict(global_batch_size=16, max_iters=1000)
+train_cfg = dict(global_batch_size=16, max_iters=3000)
 auto_scale_lr = dict(base_batch_size=train_cfg['global_batch_size'])
 
 pipeline = [

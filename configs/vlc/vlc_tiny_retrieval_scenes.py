@@ -4,13 +4,16 @@ _base_ = '../_base_/tiny_scenes.py'
 model = dict(
     _base_.tiny, type='VLCRetrieval', negatives=1, contrastive_head=dict(width=64), hardest=True
 )
+train_cfg = dict(max_iters=3000)
 val_cfg = dict(type='RetrievalLoop', pairs_at_once=64)
 test_cfg = val_cfg
 
-pack = dict(type='PackInputs', algorithm_keys=['text'])
+pack = dict(type='PackInputs', algorithm_keys=['text', 'false_texts'])
 data = dict(_base_.scenes, type='RetrievalDataset', pipeline=[*_base_.steps, pack])
 train_dataloader = dict(
-    dataset=dict(data, type='ImageCaptionDataset', ann_file='annotations/captions_train.json')
+    dataset=dict(
+        data, type='ImageCaptionDataset', ann_file='annotations/captions_train.json', false_texts=1
+    )
 )
 val_dataloader = dict(batch_size=10, dataset=dict(data, ann_file='annotations/captions_val.json'))
 test_dataloader = dict(

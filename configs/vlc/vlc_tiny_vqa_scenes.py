@@ -1,6 +1,7 @@
 _base_ = '../_base_/tiny_scenes.py'
 
 model = dict(_base_.tiny, type='VLCVQA', vqa_head=dict(num_answers=11))
+train_cfg = dict(max_iters=4000)
 default_hooks = dict(answers=dict(type='AnswerListHook'))
 
 pipeline = [*_base_.steps, dict(type='PackQuestionInputs')]

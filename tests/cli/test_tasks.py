@@ -193,4 +193,4 @@ def test_imagenet(commands, tmp_path):
         'vlc_base_imagenet', tmp_path, start, **options
     )
     log = commands.run('test', 'vlc_base_imagenet', tmp_path, start, status=2, **options)
-    assert 'has no head.fc.weight, which would be tested untrained' in log
+    assert 'has no head.fc.weight that fits, so it would be tested untrained' in log

@@ -52,7 +52,7 @@ def test_the_papers_vqa_mixture_never_trains_on_a_held_out_photo(tmp_path):
     photos = Counter(record['img_path'] for record in kept)
     assert len(held) == 4 and not photos.keys() & {record['img_path'] for record in held}
     assert [*photos.values()] == [3 + 1] * 3
-    assert (kept[-1]['gt_answer'], kept.answer_counts) == (['2'], {'2': 15})
+    assert (kept[-1]['gt_answer'], kept.answer_counts) == (['2'], {'Two': 15})
     with pytest.raises(InputError, match=r'hold_out is 1000, and .* has 9 questions'):
         VQADataset(val, **{**shared, 'hold_out': 1000})
 
@@ -86,11 +86,11 @@ def test_aokvqa_photos_are_held_out_of_pretraining(real_data, tmp_path):
 
 def test_answers_of_ones_own(tmp_path):
     write(tmp_path / 'a.jpg', jpeg(0))
-    labels = [dict(answer=0), dict(answer=False), dict(answers=['A cat', 'dog', 'cat'])]
-    labels.append(dict(choices=['x', 'y'], correct_choice_idx=1))
+    labels = [dict(answer=0.0), dict(answer=False), dict(answers=['A cat', 'dog', 'cat'])]
+    labels.append(dict(choices=['x', 'y'], correct_choice_idx=1.0))
     rows = [dict(label, image='a.jpg', question='what?') for label in labels]
     data = VQADataset(write_lines(tmp_path / 'a.jsonl', rows))
-    assert data.answer_counts == dict.fromkeys(['0', 'no', 'cat', 'y'], 1)
+    assert data.answer_counts == dict.fromkeys(['0', 'no', 'A cat', 'y'], 1)
 
 
 GOOD = {
@@ -107,7 +107,8 @@ GOOD = {
         (VQADataset, dict(question=' '), 'is empty'),
         (VQADataset, dict(question_id=2, answer=None), 'no answer to train on'),
         (VQADataset, dict(answer=['x', '']), 'is empty'),
-        (VQADataset, dict(choices=['x', 'y'], correct_choice_idx=2), 'Give 0 to 1'),
+        (VQADataset, dict(choices=['x', 'y'], correct_choice_idx=2), 'from 0 to 1'),
+        (VQADataset, dict(answer=float('nan')), 'is nan, not a string'),
         (VQADataset, dict(choices='xy'), 'list of two or more'),
         (NLVRDataset, dict(label='maybe'), 'Give true or false'),
         (NLVRDataset, dict(label=None), 'no answer to train on'),

@@ -32,10 +32,14 @@ def trained(tmp_path_factory, scenes):
     return folder / 'iter_6.pth', json.loads((folder / 'whole.json').read_text())
 
 
-def test_rankings_equal_scoring_each_pair_alone(trained, scenes, tmp_path, no_gradients):
-    checkpoint, found = trained
-    model = vlc_mm.load_model(checkpoint)
-    gallery = DATASETS.build(load_config(configure(tmp_path, scenes)).test_dataloader.dataset)
+@pytest.mark.parametrize('added', [False, True])
+def test_rankings_equal_scoring_each_pair_alone(trained, scenes, tmp_path, no_gradients, added):
+    config = load_config(configure(tmp_path, scenes, model__add_similarity=added))
+    evaluate(config, trained[0], str(tmp_path / 'a.json'))
+    found = json.loads((tmp_path / 'a.json').read_text())
+    assert (found != trained[1]) == added
+    model = vlc_mm.load_model(trained[0], add_similarity=added)
+    gallery = DATASETS.build(config.test_dataloader.dataset)
     texts, rows = [text for image in found for text in image['texts']], []
     for index in range(23):
         samples = [gallery[index] for _ in texts]

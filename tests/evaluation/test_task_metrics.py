@@ -94,6 +94,8 @@ def test_aokvqa(tmp_path):
     )
     written = json.loads((tmp_path / 'a.json').read_text())
     assert (len(written), written['q2']) == (4, dict(multiple_choice='y', direct_answer='Bag'))
+    own = dict(pred_answer='bag', gt_answer=['A Bag'])
+    assert scored(AOKVQAMetric(), [own]) == dict(direct_accuracy=1)
 
 
 def test_nlvr2(tmp_path):

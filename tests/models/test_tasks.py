@@ -29,6 +29,17 @@ def test_ranking_against_false_captions():
     torch.testing.assert_close((losses['loss_rank'], losses['loss_itm']), (rank, itm))
 
 
+def test_the_hardest_false_caption_is_the_nearest(monkeypatch):
+    model = small_model('VLCRetrieval', negatives=1, contrastive_head=dict(width=8), hardest=True)
+    images, chosen, tokens = torch.randn(3, 3, 24, 32), [], model.tokenize(TEXTS)
+    similar = model.embed_images(images) @ model.embed_texts(tokens.ids, tokens.mask).T
+    nearest = similar.fill_diagonal_(-2).argmax(dim=1)
+    monkeypatch.setattr(model, '_rank', lambda *given: chosen.extend(given[2]) or {})
+    model(images, [sample(text, row) for row, text in enumerate(TEXTS)], 'loss')
+    model(images[:1], [sample('cat', false_texts=['dog'])], 'loss')
+    assert chosen == [*([TEXTS[row], TEXTS[nearest[row]]] for row in range(3)), ['cat', 'dog']]
+
+
 def test_the_contrastive_loss_spares_an_images_other_captions():
     head = small_model('VLCRetrieval', contrastive_head=dict(width=8)).contrastive_head
     images, texts = torch.randn(3, 8), torch.randn(3, 8)
@@ -111,6 +122,14 @@ def test_the_answer_loss_and_the_choice(generator):
     for image, found in zip(images, generator(images, samples, 'predict'), strict=True):
         best = max(found.choices, key=lambda c: likelihood(generator, image, found.question, c))
         assert found.choices[found.pred_choice] == best
+
+
+def test_a_decoder_of_other_heads_is_refused(generator):
+    other = small_model(
+        'VLCAnswerGeneration', decoder=dict(arch={**ARCH, 'heads': 2}, max_length=5)
+    )
+    with pytest.raises(InputError, match=r'Match model\.decoder\.arch'):
+        other.load_state_dict(generator.state_dict())
 
 
 def test_greedy_answers(generator):

@@ -1,5 +1,6 @@
 """Checks made before the first step, to spare a wasted run."""
 
+import copy
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -7,45 +8,63 @@ from typing import Any
 from mmengine.hooks import Hook
 from mmengine.runner import Runner
 
-from vlc_mm.checkpoints import description
+from vlc_mm.checkpoints import LoadReport, description
 from vlc_mm.engine.wrappers import unwrapped
 from vlc_mm.errors import InputError
+from vlc_mm.evaluation.submissions import SubmissionMetric
 from vlc_mm.models import VLCVQA, VLCBackbone, VLCGrounding, VLCTask
 
-
-def _task(runner: Runner) -> VLCTask | None:
-    model = unwrapped(runner.model)
-    return model if isinstance(model, VLCTask) else None
+_FEWEST_CONTRASTED = 16
 
 
-def _require_task(task: VLCTask, kind: str, source: str) -> None:
-    if kind not in (type(task).__name__, description.UNDESCRIBED):
+def _loaded_part(model: Any) -> Any:
+    """What fits checkpoints: a task, or the backbone of another package's model, or None."""
+    if isinstance(model, VLCTask):
+        return model
+    return (
+        backbone if isinstance(backbone := getattr(model, 'backbone', None), VLCBackbone) else None
+    )
+
+
+def _report(model: Any) -> LoadReport | None:
+    return getattr(_loaded_part(model), 'load_report', None)
+
+
+def _require_task(part: Any, kind: str, source: str) -> None:
+    if kind not in (type(part).__name__, description.UNDESCRIBED):
         raise InputError(
-            f'{source} holds {kind} weights, and the config is for {type(task).__name__}. Use the '
+            f'{source} holds {kind} weights, and the config is for {type(part).__name__}. Use the '
             f'config that trained it, or first train from it with --cfg-options load_from={source}'
         )
 
 
-def require_trained(model: Any, untouched: Sequence[str] = ()) -> None:
+def require_trained(model: Any, untouched: Sequence[str]) -> None:
     """Refuse to predict with a part that the checkpoint did not train.
 
-    `untouched` are the weights that the load did not set, where the model keeps no report of them.
+    `untouched` are the weights that the load did not set, for a model that is not ours.
     """
-    own = isinstance(model, VLCTask)
-    backbone: Any = getattr(model, 'backbone', None)
-    if not own and not isinstance(backbone, VLCBackbone):
+    if (report := _report(model)) is None:
         return
-    if (report := (model if own else backbone).load_report) is None:
-        return
-    new = report.new if own else untouched
+    new = report.new if isinstance(model, VLCTask) else untouched
     # Grounding has no weights of its own to show that it was trained.
-    if own and (new or isinstance(model, VLCGrounding)):
+    if isinstance(model, VLCTask) and (new or isinstance(model, VLCGrounding)):
         _require_task(model, report.kind, report.source)
     if new:
         raise InputError(
-            f'{report.source} has no {new[0]}, which would be tested untrained. '
+            f'{report.source} has no {new[0]} that fits, so it would be tested untrained. '
             'Use the config that trained it.'
         )
+
+
+def _require_validation_labels(runner: Runner) -> None:
+    for metric in runner.val_evaluator.metrics:
+        if isinstance(metric, SubmissionMetric) and metric.needs_labels:
+            record = runner.val_dataloader.dataset.get_data_info(0)
+            if not metric.is_labelled(record):
+                raise InputError(
+                    f'The validation sample of {record.get("img_path")} has no label. Give '
+                    'val_dataloader a labelled split, or use --no-validate.'
+                )
 
 
 class StartChecks(Hook):
@@ -54,7 +73,7 @@ class StartChecks(Hook):
     def __init__(self) -> None:
         self.started = False
         self._size_checked = False
-        self._stored: set[str] = set()
+        self._shapes: dict[str, Any] = {}
 
     @contextmanager
     def explaining(self, config_file: str | None) -> Iterator[None]:
@@ -71,47 +90,54 @@ class StartChecks(Hook):
             ) from error
 
     def after_load_checkpoint(self, runner: Runner, checkpoint: dict) -> None:
-        state = checkpoint.get('state_dict', checkpoint)
-        self._stored = {str(name).removeprefix('module.') for name in state}
+        if 'state_dict' not in checkpoint:  # Other hooks, such as EMA's, expect it.
+            weights = copy.copy(checkpoint)
+            checkpoint.clear()
+            checkpoint['state_dict'] = weights
+        state, source = checkpoint['state_dict'], runner.cfg.get('load_from')
+        self._shapes = {
+            str(name).removeprefix('module.'): getattr(value, 'shape', None)
+            for name, value in state.items()
+        }
         if not runner.cfg.get('resume'):
             return
-        source = runner.cfg.load_from
         if not {'optimizer', 'message_hub'} <= set(checkpoint):
             raise InputError(
                 f'{source} holds weights but no training state to resume. '
                 f'Start from it with --cfg-options load_from={source}'
             )
-        packed = state.get(description.KEY)
-        if (task := _task(runner)) is not None and packed is not None:
-            _require_task(task, description.unpack(packed, source)['task'], source)
+        packed = state.get(description.KEY, state.get(f'backbone.{description.KEY}'))
+        if (part := _loaded_part(unwrapped(runner.model))) is not None and packed is not None:
+            _require_task(part, description.unpack(packed, source)['task'], source)
 
     def before_train(self, runner: Runner) -> None:
+        if runner.val_loop is not None:
+            _require_validation_labels(runner)
         self.started = True
-        task = _task(runner)
-        if task is None or 'backbone.text_embed.words' not in getattr(task.load_report, 'new', ()):
-            return
-        if (runner.cfg.optim_wrapper.get('paramwise_cfg') or {}).get('layer_decay_rate', 1) < 1:
+        model, decay = unwrapped(runner.model), runner.cfg.optim_wrapper.get('paramwise_cfg') or {}
+        new = getattr(_report(model), 'new', ())
+        if 'backbone.text_embed.words' in new and decay.get('layer_decay_rate', 1) < 1:
             runner.logger.warning(
                 'The text embeddings are untrained, and layer decay will all but freeze them. '
                 'Give a pretrained VLC with --cfg-options load_from=CHECKPOINT, or use '
                 'the optim_wrapper of vlc_base_grounding_from_mae.py.'
             )
+        at_once = getattr(runner.train_loop, 'batch_size', _FEWEST_CONTRASTED) * runner.world_size
+        if getattr(model, 'contrastive_head', None) is not None and at_once < _FEWEST_CONTRASTED:
+            runner.logger.warning(
+                f'The contrastive head compares only {at_once} images at once, and will learn '
+                'little. Raise train_dataloader.batch_size, or use more ranks.'
+            )
 
     def before_test(self, runner: Runner) -> None:
         self.started = True
         model = unwrapped(runner.model)
-        require_trained(
-            model,
-            [
-                name
-                for name, _ in model.named_parameters()
-                if name.startswith('head.') and name not in self._stored
-            ],
-        )
-        if (task := _task(runner)) is None or (report := task.load_report) is None:
+        if (report := _report(model)) is None:
             return
-        if isinstance(task, VLCVQA):
-            task.answers  # noqa: B018  (It raises where there are none.)
+        heads = ((name, p) for name, p in model.named_parameters() if name.startswith('head.'))
+        require_trained(model, [name for name, p in heads if self._shapes.get(name) != p.shape])
+        if isinstance(model, VLCVQA):
+            model.answers  # noqa: B018  (It raises where there are none.)
         if 'backbone.patch_embed.positions' in report.resized:
             runner.logger.warning(
                 f'{report.source} was trained at another image size, which changes its scores. '
@@ -121,7 +147,7 @@ class StartChecks(Hook):
     def _before_iter(
         self, runner: Runner, batch_idx: int, data_batch: Any = None, mode: str = 'train'
     ) -> None:
-        if self._size_checked or (task := _task(runner)) is None:
+        if self._size_checked or not isinstance(task := unwrapped(runner.model), VLCTask):
             return
         self._size_checked = True
         image = data_batch['inputs'][0]

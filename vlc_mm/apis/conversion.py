@@ -12,7 +12,7 @@ from mmengine.logging import print_log
 
 from vlc_mm.apis.models import build_loaded, stored_config
 from vlc_mm.checkpoints import description, read_checkpoint, vision_transformer
-from vlc_mm.checkpoints.contents import Contents, contents_of
+from vlc_mm.checkpoints.contents import IMAGENET_PIXELS, Contents, contents_of
 from vlc_mm.checkpoints.mae import State
 from vlc_mm.errors import InputError
 from vlc_mm.files import written_atomically
@@ -67,7 +67,7 @@ def convert(
     tokenizer: str | None = None,
     force: bool = False,
 ) -> dict | None:
-    """Returns, for 'mmpretrain', the config of the backbone that takes the weights."""
+    """Returns, for 'mmpretrain', the configs of the `backbone` and its `data_preprocessor`."""
     target = Path(target).expanduser()
     if target.suffix != _SUFFIXES.get(to):
         raise InputError(
@@ -80,17 +80,19 @@ def convert(
     if options and to != 'vlc':
         raise InputError(f'Vision weights have no use for --{next(iter(options))}. Drop it.')
     checkpoint = read_checkpoint(str(source), lazily=True)
-    contents, backbone = contents_of(checkpoint), None
+    contents, config = contents_of(checkpoint), None
     if to == 'vlc':
         state = _described(checkpoint, contents, options)
     else:
         build_loaded(stored_config(checkpoint, contents, 'VLCTask'), checkpoint, contents.source)
         state, backbone = vision_transformer.export(contents)
+        pixels = contents.fields.get('pixels') or IMAGENET_PIXELS
+        config = dict(data_preprocessor=dict(pixels, to_rgb=True), backbone=backbone)
     # A view would bring all of its storage along, and safetensors refuses shared ones.
     state = {k: v.detach().clone(memory_format=torch.contiguous_format) for k, v in state.items()}
     content = io.BytesIO()
-    if backbone:
-        torch.save({'meta': {'backbone': backbone}, 'state_dict': state}, content)
+    if config:
+        torch.save({'meta': config, 'state_dict': state}, content)
     else:
         content.write(safetensors.torch.save(state, {'format': 'pt'}))
     try:
@@ -98,4 +100,4 @@ def convert(
             file.write(content.getbuffer())
     except OSError as error:
         raise InputError(f'{target} cannot be written ({error}). Choose another place.') from error
-    return backbone
+    return config

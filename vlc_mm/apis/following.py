@@ -1,16 +1,18 @@
 """Fills in what a config leaves unsaid and its checkpoint needs."""
 
 import inspect
+import warnings
 from functools import reduce
 from typing import Any
 
+import numpy as np
 from mmengine.config import Config
 from mmengine.runner.checkpoint import CheckpointLoader
 from mmpretrain.registry import MODELS
 
 from vlc_mm.checkpoints import read_checkpoint
 from vlc_mm.checkpoints.blueprint import variant
-from vlc_mm.checkpoints.contents import contents_of
+from vlc_mm.checkpoints.contents import Contents, contents_of
 from vlc_mm.models import VLCEncoder, VLCPretraining
 
 
@@ -29,6 +31,24 @@ def _source(config: Config) -> str | None:
     starts = (part.get('init_cfg') for part in (config.model, config.model.backbone))
     whole = (s.get('checkpoint') for s in starts if isinstance(s, dict) and not s.get('prefix'))
     return config.get('load_from') or next(filter(None, whole), None)
+
+
+def _warn(contents: Contents, setting: str) -> None:
+    message = f'{contents.source} was trained with {setting}, and the config says otherwise.'
+    warnings.warn(f'{message} To match it, give that with --cfg-options.', stacklevel=1)
+
+
+def _follow_pixels(config: Config, contents: Contents) -> None:
+    if not (pixels := contents.fields.get('pixels')):
+        return
+    own = config.model.get('data_preprocessor')
+    stated = own or config.get('data_preprocessor') or {}
+    if not (stated.get('mean') or stated.get('std')):
+        config.model.data_preprocessor = {'to_rgb': True, **stated, **pixels}
+    elif not all(np.allclose(stated.get(key, 0), pixels[key], atol=0.01) for key in pixels):
+        prefix = 'model.' * bool(own) + 'data_preprocessor'
+        settings = (f'{prefix}.{key}={pixels[key]}'.replace(' ', '') for key in pixels)
+        _warn(contents, ' '.join(settings))
 
 
 def follow_checkpoint(config: Config) -> None:
@@ -52,6 +72,9 @@ def follow_checkpoint(config: Config) -> None:
         if key.split('.')[0] in _arguments(task) and not dropped:
             if parts and model.get(parts[0]) is None:
                 model[parts[0]] = {}
-            reduce(lambda node, part: node[part], parts, model).setdefault(name, value)
+            used = reduce(lambda node, part: node[part], parts, model).setdefault(name, value)
+            if name == 'norm_pix' and not used:
+                _warn(contents, f'model.{key}={value}')
+    _follow_pixels(config, contents)
     if contents.holds('decoder.') and model.get('decoder'):
         model.decoder.pretrained = None

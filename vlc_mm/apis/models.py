@@ -12,8 +12,9 @@ from mmpretrain.registry import MODELS
 from vlc_mm.apis.checks import require_trained
 from vlc_mm.apis.configs import nested_dicts
 from vlc_mm.checkpoints import description, read_checkpoint
-from vlc_mm.checkpoints.blueprint import infer_model, model_in_text
+from vlc_mm.checkpoints.blueprint import infer_model
 from vlc_mm.checkpoints.contents import Contents, contents_of
+from vlc_mm.checkpoints.saved_config import saved_model
 from vlc_mm.errors import InputError
 
 _CLASSIFIER_PARTS = (
@@ -36,10 +37,7 @@ def _require_known_parts(config: dict, source: str) -> None:
 
 
 def stored_config(checkpoint: dict, contents: Contents, task: str | None = None) -> dict[str, Any]:
-    meta = checkpoint.get('meta')
-    stored = contents.fields.get('model') or model_in_text(
-        isinstance(meta, dict) and meta.get('cfg')
-    )
+    stored = contents.fields.get('model') or saved_model(checkpoint)
     if stored and task in (None, str(stored.get('type')).rpartition('.')[2]):
         config = description.storable(stored)
         _require_known_parts(config, contents.source)

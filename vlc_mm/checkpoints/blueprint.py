@@ -1,6 +1,5 @@
 """The config of the model that a checkpoint's weights belong to."""
 
-import ast
 import math
 from typing import Any
 
@@ -8,28 +7,6 @@ from vlc_mm.checkpoints.contents import Contents
 from vlc_mm.errors import InputError
 
 _MIM_BLOCKS = 'mim_head.transformer.blocks.'
-
-
-def _literal(node: ast.expr) -> Any:
-    if isinstance(node, ast.Call) and getattr(node.func, 'id', None) == 'dict':
-        entries = [_literal(argument) for argument in node.args]
-        return dict(*entries, **{str(entry.arg): _literal(entry.value) for entry in node.keywords})
-    if isinstance(node, ast.Dict):
-        return {_literal(k): _literal(v) for k, v in zip(node.keys, node.values, strict=True) if k}
-    if isinstance(node, ast.List | ast.Tuple):
-        return [_literal(element) for element in node.elts]
-    return ast.literal_eval(node)
-
-
-def model_in_text(config_text: Any) -> dict | None:
-    """`model` from the config that MMEngine saves. The text is parsed, and never run."""
-    try:
-        for statement in ast.parse(config_text).body:
-            if isinstance(statement, ast.Assign) and ast.unparse(statement.targets[0]) == 'model':
-                return dict(_literal(statement.value))
-    except (SyntaxError, ValueError, TypeError):
-        pass
-    return None
 
 
 def variant(contents: Contents) -> dict[str, Any]:
@@ -46,11 +23,20 @@ def variant(contents: Contents) -> dict[str, Any]:
         'itm_head.pooler': pooled,
         'second_type': contents.holds('second_type_shift'),
         'mlm_head.transform': contents.holds('mlm_head.transform.'),
-        'mim_head.norm_pix': contents.fields.get('norm_pix'),
+        'mim_head.norm_pix': _has_standardised_targets(contents),
     }
     if contents.holds('vqa_head.'):
         settings['vqa_head.num_answers'] = contents.shape('vqa_head.layers.3.weight')[0]
     return {key: value for key, value in settings.items() if value}
+
+
+def _stated_mim_head(contents: Contents) -> dict:
+    return contents.fields.get('model', {}).get('mim_head') or {}
+
+
+def _has_standardised_targets(contents: Contents) -> bool:
+    stated = contents.fields.get('norm_pix') or _stated_mim_head(contents).get('norm_pix')
+    return bool(stated) and contents.holds('mim_head.')
 
 
 def _patch_size(contents: Contents) -> int:
@@ -80,7 +66,7 @@ def _pretraining_heads(contents: Contents, itm_head: dict) -> dict[str, Any]:
             width=width,
             depth=contents.depth(_MIM_BLOCKS),
             heads=contents.fields.get('decoder_heads') or usual,
-            norm_pix=bool(contents.fields.get('norm_pix')),
+            norm_pix=_has_standardised_targets(contents),
         )
     return heads
 
@@ -105,4 +91,5 @@ def infer_model(contents: Contents, task: str) -> dict[str, Any]:
             f'{contents.source} holds no config for a {task}. Build that from its config file, '
             f'or ask for one of {[*parts]}.'
         )
-    return dict(type=task, backbone=_backbone(contents), **parts[task])
+    pixels = contents.fields.get('pixels')
+    return dict(type=task, backbone=_backbone(contents), data_preprocessor=pixels, **parts[task])

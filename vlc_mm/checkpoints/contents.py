@@ -8,6 +8,7 @@ from torch import Tensor
 
 from vlc_mm.checkpoints import description, mae, release
 from vlc_mm.checkpoints.mae import State
+from vlc_mm.checkpoints.saved_config import saved_model
 from vlc_mm.errors import InputError
 
 IMAGENET_PIXELS = dict(mean=[123.675, 116.28, 103.53], std=[58.395, 57.12, 57.375])
@@ -115,4 +116,9 @@ def interpret(state: dict, metadata: dict) -> Contents:
 def contents_of(checkpoint: dict) -> Contents:
     """`checkpoint` is what `read_checkpoint` returned."""
     state: Any = checkpoint.get('state_dict', checkpoint)
-    return interpret(state, getattr(state, '_metadata', {}).get('', {}))
+    contents = interpret(state, getattr(state, '_metadata', {}).get('', {}))
+    # A classifier, and the earliest files, state these in the saved config alone.
+    stated = (saved_model(checkpoint) or {}).get('data_preprocessor') or {}
+    if stated.get('mean') and stated.get('std'):
+        contents.fields.setdefault('pixels', {key: stated[key] for key in IMAGENET_PIXELS})
+    return contents

@@ -61,6 +61,15 @@ def _resized(key: str, stored: Tensor, own: Tensor, as_vilt: bool) -> Tensor | N
     return torch.cat([stored[: len(own)], own[len(stored) :].to(stored)])
 
 
+def _with_spare_answers(stored: State, own: State) -> State:
+    """Rows beyond a head's list of answers are never read, so a head may gain some."""
+    keys = [key for key in own if key.startswith('vqa_head.layers.3.') and key in stored]
+    fits = (k for k in keys if stored[k].shape[1:] == own[k].shape[1:])
+    return stored | {
+        k: torch.cat([stored[k], own[k][len(stored[k]) :].to(stored[k])]) for k in fits
+    }
+
+
 def _move_pooler(stored: State, own: State) -> State:
     """One pooler serves pretraining's ITM head, and then the task's own."""
     for there, here in (_POOLERS, _POOLERS[::-1]):
@@ -152,7 +161,10 @@ class FitsCheckpoints:
         own = self.state_dict()  # type: ignore[attr-defined]
         describes_itself = own.pop(description.KEY, None) is not None
         own = {self.checkpoint_prefix + key: value for key, value in own.items()}
-        fitted = _match(contents.weights, own, report, settings['embedding'] == 'vilt')
+        stored = contents.weights
+        if contents.fields.get('answers'):
+            stored = _with_spare_answers(stored, own)
+        fitted = _match(stored, own, report, settings['embedding'] == 'vilt')
         _require_backbone(report, from_mae=contents.vision_only)
         _require_whole_heads(report)
         self.load_report = report

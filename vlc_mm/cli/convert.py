@@ -15,8 +15,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     from vlc_mm.apis import convert
 
-    backbone = convert(args.source, args.target, args.to, args.answers, args.tokenizer, args.force)
+    config = convert(args.source, args.target, args.to, args.answers, args.tokenizer, args.force)
     print(f'Wrote {args.target}')
-    if backbone:
+    if config:
         start = dict(type='Pretrained', checkpoint=args.target, prefix='backbone.')
-        print(f'backbone = {dict(backbone, init_cfg=start)}')
+        print(f'data_preprocessor = {config["data_preprocessor"]}')
+        print(f'backbone = {dict(config["backbone"], init_cfg=start)}')

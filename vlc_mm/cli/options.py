@@ -59,3 +59,12 @@ def switch_off(config: 'Config', loader_option: str) -> None:
 
     for loader in filter(None, map(config.get, LOADERS)):
         loader[loader_option] = False
+
+
+def leave_process_group() -> None:
+    """A rank that exits with its group still open can abort, and fail a job that has succeeded."""
+    from torch import distributed
+
+    if distributed.is_available() and distributed.is_initialized():
+        distributed.barrier()
+        distributed.destroy_process_group()

@@ -2,7 +2,7 @@
 
 import argparse
 
-from vlc_mm.cli.options import add_run_arguments, config_from, switch_off
+from vlc_mm.cli.options import add_run_arguments, config_from, leave_process_group, switch_off
 from vlc_mm.errors import InputError
 
 
@@ -40,3 +40,4 @@ def run(args: argparse.Namespace) -> None:
             raise InputError(f'{args.config} has no auto_scale_lr.base_batch_size. Add it.')
         config.auto_scale_lr.enable = True
     train(config, args.resume)
+    leave_process_group()

@@ -21,7 +21,7 @@ from vlc_mm.text.answers import normalise_answer
 def _consensus(record: dict) -> str:
     given = record.get('gt_answer') or [record['choices'][record['gt_choice']]]
     stated = record.pop('consensus', None)
-    return Counter(map(normalise_answer, [stated] if stated else given)).most_common(1)[0][0]
+    return stated or commonest_answers(Counter(given), 1)[0]
 
 
 @DATASETS.register_module()
@@ -90,7 +90,9 @@ class VQADataset(RecordDataset):
         yield from kept
         if genome:
             photos = {r['coco_id']: r['img_path'] for r in kept if 'coco_id' in r}
-            answers = set(commonest_answers(self.answer_counts, STANDARD_COUNT))
+            answers = {
+                *map(normalise_answer, commonest_answers(self.answer_counts, STANDARD_COUNT))
+            }
             added = list(read_genome_questions(genome, photos, answers))
             print_log(f'{genome} adds {len(added)} questions to {len(kept)}.', logger='current')
             yield from added

@@ -1,5 +1,6 @@
 """Gives a VQA head the answers of its training data."""
 
+import re
 from collections import Counter
 
 from mmengine.hooks import Hook
@@ -8,8 +9,12 @@ from mmpretrain.registry import HOOKS
 
 from vlc_mm.engine.wrappers import innermost, unwrapped
 from vlc_mm.errors import InputError
-from vlc_mm.text.answer_lists import commonest_answers
+from vlc_mm.text.answer_lists import commonest_answers, spellings
 from vlc_mm.text.answers import normalise_answer
+
+
+def _signs(answer: str) -> list[str]:
+    return re.findall(r'(?<!\w)-(?=\d)|[+-]+$', answer)
 
 
 @HOOKS.register_module()
@@ -29,21 +34,27 @@ class AnswerListHook(Hook):
         model, counts = unwrapped(runner.model), Counter[str]()
         for dataset in innermost(runner.train_dataloader.dataset):
             counts.update(getattr(dataset, 'answer_counts', ()))
-        trained = 'vqa_head.layers.3.weight' in getattr(model.load_report, 'loaded', ())
-        if not runner.iter and (self.rebuild or not (model.has_answers or trained)):
+        trained = model.has_trained_head
+        if not runner.iter and (self.rebuild if trained else not model.has_answers):
             if not counts:
                 raise InputError(
                     'The training data offers no answers to list. Use VQADataset, or set '
                     'model.answers.'
                 )
             model.replace_answers(commonest_answers(counts, model.vqa_head.num_answers))
-        listed = {*map(normalise_answer, model.answers)}
-        if counts:
-            share = sum(counts[answer] for answer in listed) / counts.total()
-            message = f'{len(model.answers)} answers cover {share:.1%} of the training questions.'
-            if share < 0.8 and trained and not self.rebuild:
-                runner.logger.warning(
-                    f"{message} To list your data's own, set default_hooks.answers.rebuild=True."
-                )
-            else:
-                runner.logger.info(message)
+        listed, groups = {*map(normalise_answer, model.answers)}, spellings(counts)
+        if not counts:
+            return
+        share = sum(groups[answer].total() for answer in listed & groups.keys()) / counts.total()
+        message = f'{len(model.answers)} answers cover {share:.1%} of the training questions.'
+        if share < 0.8 and trained and not self.rebuild:
+            runner.logger.warning(
+                f"{message} To list your data's own, set default_hooks.answers.rebuild=True."
+            )
+        else:
+            runner.logger.info(message)
+        if merged := [[*own] for own in groups.values() if len({repr(_signs(a)) for a in own}) > 1]:
+            runner.logger.warning(
+                f"VQA's normalisation drops signs, so {merged[0]} count as one answer. If they "
+                'differ, write their signs as words.'
+            )

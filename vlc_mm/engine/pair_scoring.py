@@ -20,6 +20,7 @@ class PairScorer:
         self.tokens = model.tokenize(texts)
         # Texts of one length go together, so that little is spent on padding.
         self.by_length = self.tokens.mask.sum(dim=1).argsort(stable=True)
+        self.adds_similarity = getattr(model, 'add_similarity', False)
         self.shortlist: Shortlist | None = None
 
     def fingerprint(self, *settings: object) -> str:
@@ -33,15 +34,18 @@ class PairScorer:
     def _image(self, batch: dict) -> Tensor:
         return self.model.data_preprocessor(batch, False)['images']
 
-    def make_shortlist(self, own_images: Iterable[dict], size: int) -> None:
+    def embed(self, own_images: Iterable[dict], shortlist: int | None) -> None:
         """Rank r gives the images r, r + ranks, and so on, each as a batch of one."""
         ids, mask, order = self.tokens.ids, self.tokens.mask, self.by_length
         parts = [self.model.embed_texts(ids[p], mask[p]) for p in order.split(self.pairs_at_once)]
-        texts = torch.cat(parts).cpu()[order.argsort()]
+        self._texts = torch.cat(parts).cpu()[order.argsort()]
         own = [self.model.embed_images(self._image(batch)).cpu().numpy() for batch in own_images]
         ranks = all_gather_object(own)
         rows = [ranks[i % len(ranks)][i // len(ranks)] for i in range(sum(map(len, ranks)))]
-        self.shortlist = Shortlist(torch.cat([*map(torch.from_numpy, rows)]), texts, size)
+        self._images = torch.cat([*map(torch.from_numpy, rows)])
+        if shortlist:
+            with torch.autocast('cpu', enabled=False):
+                self.shortlist = Shortlist(self._images, self._texts, shortlist)
 
     def row(self, index: int, batch: dict) -> Tensor:
         """`(T,)` on the host: -inf for a text that is not shortlisted, NaN for a failed score."""
@@ -56,5 +60,8 @@ class PairScorer:
                 self.model.score(self.model.match_logits(image, *inputs, image_index=owner))
             )
         found = torch.cat(scores).float().cpu()
+        if self.adds_similarity:
+            cosines = (self._texts[texts] * self._images[index]).sum(dim=1)
+            found = found + self.model.contrastive_head.scale.cpu() * cosines
         row = torch.full((len(self.by_length),), -torch.inf)
         return row.index_copy(0, texts, found.where(found.isfinite(), torch.nan))

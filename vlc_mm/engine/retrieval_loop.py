@@ -110,7 +110,7 @@ class RetrievalLoop(ValLoop):
         config = self.runner.cfg
         pipeline = config.get(f'{stage}_dataloader', {}).get('dataset', {}).get('pipeline')
         pixels = config.get('model', {}).get('data_preprocessor'), config.get('data_preprocessor')
-        scoring = type(scorer.model).__name__, self.shortlist, self.fp16
+        scoring = type(scorer.model).__name__, scorer.adds_similarity, self.shortlist, self.fp16
         return scorer.fingerprint(_FORMAT_VERSION, images, pipeline, pixels, scoring)
 
     def _images(self, indices: Sequence[int]) -> Iterator[dict]:
@@ -141,9 +141,9 @@ class RetrievalLoop(ValLoop):
         """Every image, or those done when a signal came."""
         rank, ranks, total = self.runner.rank, self.runner.world_size, len(self.gallery)
         rankings = self._restore(file, len(scorer.by_length))
-        if self.shortlist:
+        if self.shortlist or scorer.adds_similarity:
             with autocast(enabled=self.fp16):
-                scorer.make_shortlist(self._images(range(rank, total, ranks)), self.shortlist)
+                scorer.embed(self._images(range(rank, total, ranks)), self.shortlist)
         first, pairs, signalled = rankings.done, 0, False
         own = range(first + rank, total, ranks)
         batches = zip(own, self._images(own), strict=True)

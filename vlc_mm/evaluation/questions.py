@@ -15,12 +15,13 @@ class VQAMetric(SubmissionMetric):
     """`accuracy`, and `TYPE_accuracy` for each answer type."""
 
     prediction_key = 'pred_answer'
-    label_keys = ('gt_answer',)
+    label_keys = ('gt_answer', 'gt_choice')
 
     def keep(self, sample: dict) -> dict:
         kept = {key: sample.get(key) for key in ('question_id', 'pred_answer', 'answer_type')}
-        if 'gt_answer' in sample:
-            kept['credit'] = answer_accuracy(sample['pred_answer'], sample['gt_answer'])
+        if self.is_labelled(sample):
+            given = sample.get('gt_answer') or [sample['choices'][sample['gt_choice']]]
+            kept['credit'] = answer_accuracy(sample['pred_answer'], given)
         return kept
 
     def score(self, results: list[dict]) -> dict[str, float]:
@@ -41,7 +42,8 @@ class VQAMetric(SubmissionMetric):
 class AOKVQAMetric(SubmissionMetric):
     """`choice_accuracy`, and `direct_accuracy` on the questions that are not marked difficult.
 
-    A direct answer earns a third for each annotator who gave exactly it, up to 1.
+    A direct answer earns a third for each annotator who gave exactly it, up to 1. With three
+    answers or fewer, as in data of one's own, any match after VQA's normalisation earns 1.
     """
 
     prediction_key = 'pred_answer'
@@ -54,9 +56,10 @@ class AOKVQAMetric(SubmissionMetric):
             if 'gt_choice' in sample:
                 credits['choice_accuracy'] = float(chosen == sample['choices'][sample['gt_choice']])
         if (given := sample.get('gt_answer')) and not sample.get('difficult'):
-            # Data of one's own may have fewer than three answers to a question.
-            enough = 3 if len(given) > 3 else 1
-            credits['direct_accuracy'] = min(1.0, given.count(sample['pred_answer']) / enough)
+            said = sample['pred_answer']
+            credits['direct_accuracy'] = (
+                min(1.0, given.count(said) / 3) if len(given) > 3 else answer_accuracy(said, given)
+            )
         return dict(question_id=sample.get('question_id'), answer=answer, credits=credits)
 
     def score(self, results: list[dict]) -> dict[str, float]:

@@ -12,6 +12,12 @@ from vlc_mm.evaluation.base import GatheredMetric
 from vlc_mm.files import written_atomically
 
 
+def _require_writable(file: Path) -> None:
+    folder = next(parent for parent in file.absolute().parents if parent.exists())
+    if file.is_dir() or not folder.is_dir() or not os.access(folder, os.W_OK):
+        raise InputError(f'The submission {file} cannot be written. Name a file in another place.')
+
+
 class SubmissionMetric(GatheredMetric):
     """Scores labelled samples, and writes the file that the benchmark's server takes.
 
@@ -26,6 +32,8 @@ class SubmissionMetric(GatheredMetric):
         super().__init__(prefix)
         self.submission = submission and os.path.expanduser(submission)
         self.needs_labels = not submission
+        if self.submission:
+            _require_writable(Path(self.submission))
 
     def is_labelled(self, sample: dict) -> bool:
         return any(key in sample for key in self.label_keys)

@@ -1,11 +1,12 @@
 """The answers that a VQA head chooses among."""
 
 import json
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
 from vlc_mm.errors import InputError
+from vlc_mm.text.answers import normalise_answer
 
 STANDARD_COUNT = 3129
 _LAYOUTS = 'Give a JSON list, a JSON object of answers and their rows, or a .txt of one a line.'
@@ -28,8 +29,12 @@ def checked_answers(source: str | Path | Sequence[str]) -> list[str]:
     name = str(source) if isinstance(source, str | Path) else 'model.answers'
     answers = _read(Path(source).expanduser()) if isinstance(source, str | Path) else source
     if isinstance(answers, dict):
-        by_row = {row: answer for answer, row in answers.items() if isinstance(row, int)}
-        answers = [by_row.get(row) for row in range(len(answers))]
+        by_row = {row: answer for answer, row in answers.items() if isinstance(row, int | float)}
+        if absent := [row for row in range(len(answers)) if row not in by_row]:
+            raise InputError(
+                f'{name} gives no answer the number {absent[0]} as its row. {_LAYOUTS}'
+            )
+        answers = [by_row[row] for row in range(len(answers))]
     if not isinstance(answers, list | tuple) or not answers:
         raise InputError(f'{name} holds no list of answers. {_LAYOUTS}')
     for row, answer in enumerate(answers):
@@ -41,7 +46,16 @@ def checked_answers(source: str | Path | Sequence[str]) -> list[str]:
     return list(answers)
 
 
+def spellings(counts: Counter[str]) -> dict[str, Counter[str]]:
+    """`counts`, grouped by the answer that they normalise to."""
+    groups: dict[str, Counter[str]] = defaultdict(Counter)
+    for answer, count in counts.items():
+        groups[normalise_answer(answer)][answer] = count
+    return groups
+
+
 def commonest_answers(counts: Counter[str], most: int) -> list[str]:
-    """In order of first appearance, which is how the standard list of VQAv2 was made."""
-    kept = {answer for answer, _ in counts.most_common(most)}
-    return [answer for answer in counts if answer in kept]
+    """Each in its commonest spelling, and in order of first appearance, as in VQAv2's list."""
+    totals = Counter({own.most_common(1)[0][0]: own.total() for own in spellings(counts).values()})
+    kept = {answer for answer, _ in totals.most_common(most)}
+    return [answer for answer in totals if answer in kept]

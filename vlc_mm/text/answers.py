@@ -60,8 +60,8 @@ def _credit(agreeing: int, annotators: int) -> float:
 
 def answer_accuracy(prediction: str, answers: Sequence[str]) -> float:
     prediction, answers = _trimmed(prediction), [*map(_trimmed, answers)]
-    # Officially, nothing is normalised where the annotators are unanimous.
-    if len(set(answers)) > 1 or len(answers) <= _ENOUGH:
+    # Officially, nothing is normalised where all ten annotators agree.
+    if len(set(answers)) > 1 or len(answers) != 10:
         prediction, answers = normalise_answer(prediction), [*map(normalise_answer, answers)]
     return _credit(answers.count(prediction), len(answers))
 

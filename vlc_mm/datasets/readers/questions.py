@@ -1,5 +1,6 @@
 """Questions about images: VQAv2, A-OKVQA, Visual Genome, and a user's JSON Lines."""
 
+import math
 import os
 import re
 from collections import Counter
@@ -23,7 +24,10 @@ def _answer(value: Any, where: str) -> str:
     value = value['answer'] if isinstance(value, dict) else value
     if isinstance(value, bool):
         return 'yes' if value else 'no'
-    return checked_text(str(value) if isinstance(value, int | float) else value, where)
+    # A table's export writes 2 as 2.0, and a gap as NaN.
+    if isinstance(value, int | float) and math.isfinite(value):
+        value = str(value).removesuffix('.0')
+    return checked_text(value, where).strip()
 
 
 def _choices(row: dict, where: str) -> dict[str, Any]:
@@ -33,11 +37,12 @@ def _choices(row: dict, where: str) -> dict[str, Any]:
         raise InputError(f'{where}: the choices are {choices!r}. Give a list of two or more.')
     found: dict[str, Any] = {'choices': [_answer(choice, where) for choice in choices]}
     if (right := row.get('correct_choice_idx')) is not None:
-        if type(right) is not int or not 0 <= right < len(choices):
+        if isinstance(right, bool) or right not in range(len(choices)):
             raise InputError(
-                f'{where}: correct_choice_idx is {right!r}. Give 0 to {len(choices) - 1}.'
+                f'{where}: correct_choice_idx is {right!r}. Give a number from 0 to '
+                f'{len(choices) - 1}.'
             )
-        found['gt_choice'] = right
+        found['gt_choice'] = int(right)
     return found
 
 
@@ -68,7 +73,7 @@ def _aokvqa(path: Path, content: list, root: str) -> Iterator[dict]:
         with expecting(where, 'a "split", "image_id", "question_id" and "question", as in A-OKVQA'):
             record = dict(
                 where=where,
-                img_path=image_path(root, f'{row["split"]}2017/{row["image_id"]:012d}.jpg'),
+                img_path=image_path(root, f'{row["split"]}2017/{int(row["image_id"]):012d}.jpg'),
                 question=checked_text(row['question'], where),
                 question_id=row['question_id'],
                 difficult=bool(row.get('difficult_direct_answer')),
@@ -97,7 +102,7 @@ def _vqa_labels(path: Path) -> tuple[Path, dict[int, dict] | None]:
 
 def _vqa(path: Path, content: dict, root: str) -> Iterator[dict]:
     def photo(folder: str, entry: dict) -> str:
-        return image_path(root, f'{folder}/COCO_{folder}_{entry["image_id"]:012d}.jpg')
+        return image_path(root, f'{folder}/COCO_{folder}_{int(entry["image_id"]):012d}.jpg')
 
     with expecting(str(path), "VQA's questions file"):
         questions, stated = content['questions'], content.get('data_subtype') or path.name

@@ -58,6 +58,11 @@ class VLCContrastiveHead(nn.Module):
         self.log_scale = nn.Parameter(torch.tensor([-math.log(temperature)]))
         self.register_buffer('centres', torch.zeros(2, width))
 
+    @property
+    def scale(self) -> Tensor:
+        """What turns a cosine into a logit."""
+        return self.log_scale.clamp(max=_SHARPEST).exp()
+
     def project(self, side: int, states: Tensor, mask: Tensor | None) -> Tensor:
         """`(B, width)` from the `states` `(B, N, D)` of `IMAGE` or `TEXT`."""
         with torch.autocast(states.device.type, enabled=False):
@@ -79,7 +84,7 @@ class VLCContrastiveHead(nn.Module):
         known = set(pairs)
         true = torch.tensor([[(image, text) in known for _, text in pairs] for image, _ in pairs])
         with torch.autocast(both.device.type, enabled=False):
-            logits = self.log_scale.clamp(max=_SHARPEST).exp() * images @ texts.T
+            logits = self.scale * images @ texts.T
         logits = logits.masked_fill(true.fill_diagonal_(False).to(logits.device), -torch.inf)
         labels = torch.arange(len(logits), device=logits.device)
         return (F.cross_entropy(logits, labels) + F.cross_entropy(logits.T, labels)) / 2

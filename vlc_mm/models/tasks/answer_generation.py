@@ -10,7 +10,8 @@ from mmpretrain.structures import DataSample
 from torch import Tensor
 from torch.nn import functional as F
 
-from vlc_mm.errors import require_fraction
+from vlc_mm.errors import InputError, require_fraction
+from vlc_mm.models.backbones.encoder import sizes_of
 from vlc_mm.models.heads.decoder import Memory, VLCAnswerDecoder
 from vlc_mm.models.tasks.base import VLCTask
 
@@ -35,6 +36,19 @@ class VLCAnswerGeneration(VLCTask):
         self.choice_share = require_fraction('model.choice_share', choice_share, closed=True)
         vocab_size = self.backbone.vocab_size
         self.decoder = self.build_head(decoder, type=VLCAnswerDecoder, vocab_size=vocab_size)
+
+    def adopt(self, fields: dict[str, Any]) -> None:
+        super().adopt(fields)
+        if fields.get('task') == type(self).__name__ and 'model' in fields:
+            stated = [
+                (m.get('decoder') or {}).get('arch', 'base')
+                for m in (fields['model'], self.arguments)
+            ]
+            if sizes_of(stated[0]) != sizes_of(stated[1]):
+                raise InputError(
+                    f"The checkpoint's decoder has arch={stated[0]!r}, and the config's "
+                    f'{stated[1]!r}. Match model.decoder.arch to the checkpoint.'
+                )
 
     def _remember(self, images: Tensor, samples: Sequence[DataSample]) -> Memory:
         tokens, patch_mask = self.tokenize(self.texts_of(samples)), self.patch_mask(images, samples)

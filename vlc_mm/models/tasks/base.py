@@ -100,7 +100,8 @@ class VLCTask(FitsCheckpoints, BaseModel):
                 )
         return [sample.get(self.text_field) for sample in samples]
 
-    def tokenize(self, texts: Sequence[str]) -> Tokens:
+    def tokenize(self, texts: str | Sequence[str]) -> Tokens:
+        texts = [texts] if isinstance(texts, str) else texts
         tokens = self.tokenizer(texts, self.backbone.max_text_length)
         for index in tokens.truncated:
             self._truncated += 1

@@ -24,6 +24,7 @@ class VLCRetrieval(VLCMatching):
         contrastive_head: The config of a `VLCContrastiveHead`, which `RetrievalLoop` needs for a
             shortlist. The paper has none.
         hardest: Take the false captions of the batch that the contrastive head finds nearest.
+        add_similarity: Add the contrastive head's logit to a pair's score.
     """
 
     def __init__(
@@ -32,14 +33,15 @@ class VLCRetrieval(VLCMatching):
         negatives: int = 15,
         contrastive_head: dict | None = None,
         hardest: bool = False,
+        add_similarity: bool = False,
         **kwargs: Any,
     ) -> None:
         super().__init__(backbone, **kwargs)
         if negatives < 1:
             raise InputError(f'model.negatives is {negatives}. Give 1 or more.')
-        if hardest and contrastive_head is None:
-            raise InputError('model.hardest needs a model.contrastive_head. Set both, or neither.')
-        self.negatives, self.hardest = negatives, hardest
+        if (hardest or add_similarity) and contrastive_head is None:
+            raise InputError('model.hardest and add_similarity need a contrastive_head. Set one.')
+        self.negatives, self.hardest, self.add_similarity = negatives, hardest, add_similarity
         self.contrastive_head: Any = None
         if contrastive_head is not None:
             self.contrastive_head = self.build_head(contrastive_head, type=VLCContrastiveHead)
@@ -47,13 +49,26 @@ class VLCRetrieval(VLCMatching):
     def score(self, logits: Tensor) -> Tensor:
         return logits[:, 1]
 
+    def predict(self, images: Tensor, data_samples: Sequence[DataSample]) -> list[DataSample]:
+        samples = super().predict(images, data_samples)
+        if self.add_similarity:
+            tokens = self.tokenizer(self.texts_of(samples), self.backbone.max_text_length)
+            seen = self.embed_images(images, self.patch_mask(images, samples))
+            cosines = (seen * self.embed_texts(tokens.ids, tokens.mask)).sum(dim=1)
+            for sample, added in zip(
+                samples, (self.contrastive_head.scale * cosines).cpu(), strict=True
+            ):
+                sample.pred_score = sample.pred_score + added
+        return samples
+
     def _candidates(self, samples: Sequence[DataSample], nearest: list | None) -> list[list[str]]:
         """Each image's caption, and then its false ones. `nearest` orders the batch for each."""
         candidates = []
         for index, sample in enumerate(samples):
             false = sample.get('false_texts')
             if nearest:
-                false = false_texts_in_batch(sample, [samples[row] for row in nearest[index]])
+                hard = false_texts_in_batch(sample, [samples[row] for row in nearest[index]])
+                false = [*hard, *(false or ())]
             elif false is None:
                 false = false_texts_in_batch(sample, [*samples[index:], *samples[:index]])
             elif 0 < len(false) < self.negatives:

@@ -66,6 +66,12 @@ class VLCVQA(VLCTask):
         return bool(self._slot.facts['answers'])
 
     @property
+    def has_trained_head(self) -> bool:
+        return (
+            self.load_report is not None and 'vqa_head.layers.3.weight' not in self.load_report.new
+        )
+
+    @property
     def answers(self) -> list[str]:
         """The answer of each row of the head. A list built from little data leaves rows unused."""
         if not self.has_answers:
@@ -80,19 +86,22 @@ class VLCVQA(VLCTask):
     def replace_answers(self, answers: Sequence[str]) -> None:
         """Answers that were known keep their weights, and the others start afresh."""
         known = self._rows
-        if known:
+        if known or self.has_trained_head:
             last = self.vqa_head.layers[-1]
             rows = torch.tensor([known.get(answer, -1) for answer in answers])
             weight, bias, new = last.weight[rows], last.bias[rows], (rows < 0).to(last.bias.device)
             last.weight[: len(rows)] = weight.masked_fill(new[:, None], 0)
             last.bias[: len(rows)] = bias.masked_fill(new, self.vqa_head.prior)
         self._hold(answers)
+        self._slot.facts['answers_replaced'] = self.configured_answers is not None
 
     def adopt(self, fields: dict[str, Any]) -> None:
         super().adopt(fields)
         if not (stored := fields.get('answers')):
             return
-        if self.configured_answers not in (None, stored):
+        # A run that replaced its config's list must go on with that same config.
+        replaced = self._slot.facts['answers_replaced'] = bool(fields.get('answers_replaced'))
+        if self.configured_answers not in (None, stored) and not replaced:
             raise InputError(
                 'model.answers is not the list that the checkpoint was trained with. Remove it; '
                 "to train on your data's answers, set default_hooks.answers.rebuild=True."
