@@ -102,6 +102,7 @@ def test_a_shortlist_keeps_scores_and_drops_pairs(trained, scenes, tmp_path):
 
 def test_the_contrastive_loss_is_the_same_on_two_ranks(scenes, tmp_path):
     options = dict(optim_wrapper__optimizer=SGD, model__backbone__drop_path_rate=0.0)
+    options.update(model__hardest=False)  # The hardest are sought within a rank's batch.
     for ranks in (1, 2):
         config = configure(
             tmp_path / str(ranks), scenes, train_dataloader__batch_size=8 // ranks, **options
@@ -114,7 +115,10 @@ def test_the_contrastive_loss_is_the_same_on_two_ranks(scenes, tmp_path):
     ('options', 'message'),
     [
         (dict(test_cfg__shortlist=5), 'Give 10 or more'),
-        (dict(test_cfg__shortlist=10, model__contrastive_head=None), 'shortlist=None'),
+        (
+            dict(test_cfg__shortlist=10, model__contrastive_head=None, model__hardest=False),
+            'shortlist=None',
+        ),
         (dict(test_cfg=dict(_delete_=True)), 'needs rankings'),
     ],
 )
