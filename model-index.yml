@@ -1,2 +1,3 @@
 Import:
   - configs/vlc/metafile.yml
+  - configs/self_retrieval/metafile.yml

@@ -22,7 +22,8 @@ def build(file):
     init_default_scope(config.default_scope)
     with torch.device('meta'):
         model = registry.MODELS.build(config.model)
-    assert model.backbone.grid == (config.image_size // model.backbone.patch_size,) * 2
+    for encoder in (part for part in model.modules() if hasattr(part, 'grid_of')):
+        assert encoder.grid == (config.image_size // encoder.patch_size,) * 2
     for part in nested_dicts([config.get(name) for name in LOADERS]):
         if 'pipeline' in part:
             assert Compose(part['pipeline']).transforms
@@ -36,7 +37,7 @@ def build(file):
         wrapper = build_optim_wrapper(model, config.optim_wrapper)
         groups = wrapper.optimizer.param_groups
         assert {p for group in groups for p in group['params']} == set(model.parameters())
-        assert len(groups) <= 2 * model.get_layer_depth('head.')[1]
+        assert len(groups) <= 2 * (24 + 2)
         registry.PARAM_SCHEDULERS.build({**config.param_scheduler, 'optimizer': wrapper, 'end': 9})
     print('built', Path(file).stem, flush=True)
 

@@ -12,7 +12,7 @@ from tests.support import ROOT, python
 from vlc_mm import InputError
 from vlc_mm.apis import load_config
 
-CONFIGS = sorted((ROOT / 'configs/vlc').glob('*.py'))
+CONFIGS = sorted(ROOT.glob('configs/[!_]*/*.py'))
 
 
 def optimised(name):
@@ -27,18 +27,24 @@ def optimised(name):
 def test_every_config_builds_in_a_fresh_process_and_is_indexed():
     built = python(ROOT / 'tests/build_configs.py', *CONFIGS, HF_HUB_OFFLINE='1').stdout
     assert re.findall('^built (.*)', built, re.MULTILINE) == [file.stem for file in CONFIGS]
-    assert mmengine.load(ROOT / 'configs/vlc/metafile.yml')['Models'] == [
-        {'Name': file.stem, 'In Collection': 'VLC', 'Config': f'configs/vlc/{file.name}'}
-        for file in CONFIGS
-    ]
+    indexes = sorted(mmengine.load(ROOT / 'model-index.yml')['Import'])
+    indexed = [model for index in indexes for model in mmengine.load(ROOT / index)['Models']]
+    assert [(m['Name'], ROOT / m['Config']) for m in indexed] == [(f.stem, f) for f in CONFIGS]
 
 
 def test_the_docs_name_every_config_and_no_other():
     text = ''.join(page.read_text() for page in [ROOT / 'README.md', *ROOT.glob('docs/*.md')])
-    named = set(re.findall(r'\b(?:vlc_(?:base|large|tiny)|vilt_b32)_\w+\b(?![*{])', text))
+    named = set(
+        re.findall(
+            r'\b(?:vlc_(?:base|large|tiny|coco)|vilt_b32|resnet\d+_(?:coco|small)|tiny_scenes)_\w+\b(?![*{])',
+            text,
+        )
+    )
     shipped = {file.stem for file in CONFIGS}
     assert named <= shipped
-    assert {name.replace('large', 'base') for name in shipped - named} <= named
+    # A Large twin, and a stage that leads to another, go without saying.
+    unnamed = {name for name in shipped - named if not re.search('_[1-3]_', name)}
+    assert {name.replace('large', 'base') for name in unnamed} <= named
 
 
 @pytest.mark.parametrize(

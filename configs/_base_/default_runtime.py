@@ -11,12 +11,14 @@ default_hooks = dict(
         by_epoch=False,
         interval=1000,
         max_keep_ckpts=3,
-        greater_keys=['acc', 'iou', 'recall', 'consistency', 'score'],
+        greater_keys=['acc', 'iou', 'recall', 'consistency', 'score', 'CIDEr', 'Bleu', 'ROUGE'],
     ),
     sampler_seed=dict(type='DistSamplerSeedHook'),
 )
 # MMEngine's own pattern would also average a validation loss with the validations before it.
-log_processor = dict(by_epoch=False, mean_pattern=r'^(loss|acc_|time|data_time|grad_norm)')
+log_processor = dict(
+    by_epoch=False, mean_pattern=r'^(loss|acc_|reward_|bad_endings|time|data_time|grad_norm)'
+)
 log_level = 'INFO'
 vis_backends = [dict(type='LocalVisBackend')]
 visualizer = dict(type='UniversalVisualizer', vis_backends=vis_backends)

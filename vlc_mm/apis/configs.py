@@ -57,7 +57,9 @@ def _resize(config: Config, size: Any) -> None:
     sides = list(size) if isinstance(size, list | tuple) else [size, size]
     if len(sides) != 2 or not all(isinstance(side, int) and side > 0 for side in sides):
         raise InputError(f'image_size is {size!r}. Give a side in pixels, or [height,width].')
-    config.model.backbone.img_size = size
+    for part in nested_dicts(config.model):
+        if isinstance(part.get('backbone'), dict):
+            part['backbone']['img_size'] = size
     for part in _loader_parts(config):
         if part.get('type') == 'ResizeEdge':
             part['scale'] = max(sides)

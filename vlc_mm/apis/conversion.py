@@ -16,7 +16,7 @@ from vlc_mm.checkpoints.contents import IMAGENET_PIXELS, Contents, contents_of
 from vlc_mm.checkpoints.mae import State
 from vlc_mm.errors import InputError
 from vlc_mm.files import written_atomically
-from vlc_mm.models import VLCVQA
+from vlc_mm.models import VLCVQA, VLCTask
 
 _SUFFIXES = {'vlc': '.safetensors', 'mmpretrain': '.pth'}
 _BERT_VOCABULARY = 30522
@@ -47,10 +47,12 @@ def _described(checkpoint: dict, contents: Contents, options: dict[str, str]) ->
     config, fields = stored_config(checkpoint, contents), dict(contents.fields)
     if 'answers' in options and not contents.holds('vqa_head.'):
         raise InputError(f'{contents.source} has no VQA head. Drop --answers.')
-    if 'tokenizer' in options and (fields.get('tokenizer') or contents.vision_only):
+    if 'tokenizer' in options and (
+        fields.get('tokenizer') or contents.vision_only or 'words' in fields
+    ):
         raise InputError(f'{contents.source} needs no vocabulary. Drop --tokenizer.')
     model, key = build_loaded({**config, **options}, checkpoint, contents.source), description.KEY
-    if not contents.vision_only:
+    if isinstance(model, VLCTask) and not contents.vision_only:
         fields.update(_facts_of(model, contents, 'tokenizer' in options))
     elif config['type'] == 'VLCTask':
         fields.update(heads=contents.arch()['heads'])

@@ -17,9 +17,9 @@ from vlc_mm.checkpoints.contents import Contents, contents_of
 from vlc_mm.checkpoints.saved_config import saved_model
 from vlc_mm.errors import InputError
 
-_CLASSIFIER_PARTS = (
+_HARMLESS_PARTS = (
     *('ImageClassifier', 'ClsDataPreprocessor', 'GlobalAveragePooling', 'LinearClsHead'),
-    *('MultiLabelLinearClsHead', 'CrossEntropyLoss', 'LabelSmoothLoss'),
+    *('MultiLabelLinearClsHead', 'CrossEntropyLoss', 'LabelSmoothLoss', 'BN', 'GN'),
 )
 
 
@@ -29,7 +29,7 @@ def _require_known_parts(config: dict, source: str) -> None:
         if 'type' in part:
             name = re.sub(r'^(mmpretrain|vlc_mm)\.', '', str(part['type']))
             package = getattr(MODELS.module_dict.get(name), '__module__', 'mmengine').split('.')[0]
-            if package in ('mmengine', 'mmpretrain') and name not in _CLASSIFIER_PARTS:
+            if package in ('mmengine', 'mmpretrain') and name not in _HARMLESS_PARTS:
                 raise InputError(
                     f'{source} names a {name}, which is not built on the word of a checkpoint. If '
                     'it is yours, import it first; otherwise build the model from its config file.'

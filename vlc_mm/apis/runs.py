@@ -46,14 +46,18 @@ def _build_runner(config: Config, checks: StartChecks) -> Runner:
     return runner
 
 
+def latest_checkpoint(config: Config) -> tuple[str | None, list[str]]:
+    hook = config.get('default_hooks', {}).get('checkpoint') or {}
+    return latest_intact(config.work_dir, hook.get('out_dir'), hook.get('filename_tmpl'))
+
+
 def _resume_point(config: Config, resume: str | None) -> tuple[str | None, list[str]]:
     """The checkpoint to go on from, and the later ones that are damaged."""
     if resume is None and config.get('resume'):
         resume = config.get('load_from') or 'auto'
     # Slurm reruns a requeued job's first command, which must not undo what the job has done.
     if resume == 'auto' or saved_before_requeue(config.work_dir):
-        hook = config.get('default_hooks', {}).get('checkpoint') or {}
-        return latest_intact(config.work_dir, hook.get('out_dir'), hook.get('filename_tmpl'))
+        return latest_checkpoint(config)
     if resume and resume.endswith('.pth') and Path(resume).is_file() and not is_intact(resume):
         raise InputError(
             f'{resume} is cut short or damaged. A bare --resume takes the latest whole checkpoint.'

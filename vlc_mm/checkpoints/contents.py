@@ -98,6 +98,9 @@ def interpret(state: dict, metadata: dict) -> Contents:
         return _vilt(tensors, source, stated)
     if layout := mae.recognise(tensors):
         return _vision_only(tensors, layout, source, stated)
+    if description.KEY in tensors and 'decoder.words.weight' in tensors:
+        fields = description.unpack(tensors.pop(description.KEY), source)
+        return Contents(source, fields['task'], tensors, {'encoder': {}, **fields})
     if 'patch_embed.modality' in tensors:
         tensors = {f'backbone.{key}': value for key, value in tensors.items()}
     elif 'backbone.patch_embed.modality' not in tensors:

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Sequence
 
 from vlc_mm import __version__
-from vlc_mm.cli import check_data, convert, doctor, quickstart, test, train
+from vlc_mm.cli import check_data, convert, doctor, quickstart, score_captions, test, train
 from vlc_mm.compat.opencv import HeadlessNodeError
 from vlc_mm.errors import InputError
 
@@ -21,7 +21,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser('vlc-mm', description='VLC for OpenMMLab.')
     parser.add_argument('--version', action='version', version=__version__)
     commands = parser.add_subparsers(required=True, metavar='COMMAND')
-    for module in (train, test, check_data, convert, doctor, quickstart):
+    for module in (train, test, check_data, convert, score_captions, doctor, quickstart):
         name = module.__name__.rpartition('.')[2].replace('_', '-')
         command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
         module.add_arguments(command)

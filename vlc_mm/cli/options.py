@@ -41,11 +41,11 @@ def parse_cfg_options(args: argparse.Namespace) -> dict:
     return parsed.options
 
 
-def config_from(args: argparse.Namespace) -> 'Config':
+def config_from(args: argparse.Namespace, file: str | None = None) -> 'Config':
     from vlc_mm.apis import load_config
 
     os.environ.setdefault('LOCAL_RANK', str(args.local_rank))
-    config = load_config(args.config, parse_cfg_options(args))
+    config = load_config(file or args.config, parse_cfg_options(args))
     config.launcher = args.launcher
     if args.work_dir is not None:
         config.work_dir = args.work_dir

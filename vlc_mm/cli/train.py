@@ -1,9 +1,13 @@
 """Train a model."""
 
 import argparse
+from typing import TYPE_CHECKING
 
 from vlc_mm.cli.options import add_run_arguments, config_from, leave_process_group, switch_off
 from vlc_mm.errors import InputError
+
+if TYPE_CHECKING:
+    from mmengine.config import Config
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -15,6 +19,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar='CHECKPOINT',
         help="continue from this checkpoint, or from the work folder's latest whole one",
     )
+    parser.add_argument(
+        '--chain', action='store_true', help="train the config's earlier stages first; all resume"
+    )
     parser.add_argument('--no-validate', action='store_true', help='skip validation')
     parser.add_argument(
         '--auto-scale-lr', action='store_true', help='scale the rate with the global batch'
@@ -22,10 +29,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument('--no-persistent-workers', action='store_true', help='restart workers')
 
 
-def run(args: argparse.Namespace) -> None:
-    config = config_from(args)
-    from vlc_mm.apis import train
-
+def _config(args: argparse.Namespace, file: str) -> 'Config':
+    config = config_from(args, file)
     if args.no_validate:
         config.val_cfg = config.val_dataloader = config.val_evaluator = None
     if args.no_persistent_workers:
@@ -39,5 +44,18 @@ def run(args: argparse.Namespace) -> None:
         if 'base_batch_size' not in config.get('auto_scale_lr', {}):
             raise InputError(f'{args.config} has no auto_scale_lr.base_batch_size. Add it.')
         config.auto_scale_lr.enable = True
-    train(config, args.resume)
+    return config
+
+
+def run(args: argparse.Namespace) -> None:
+    if args.chain and args.resume not in (None, 'auto'):
+        raise InputError('--chain resumes each stage from its own folder. Drop --resume.')
+    config = _config(args, args.config)
+    from vlc_mm.apis import train
+    from vlc_mm.apis.stages import stage_files, train_stages
+
+    if args.chain:
+        train_stages([_config(args, file) for file in stage_files(args.config)], config.work_dir)
+    else:
+        train(config, args.resume)
     leave_process_group()

@@ -1,5 +1,6 @@
 """Data sets, their readers, and transforms."""
 
+from vlc_mm.datasets.captioning import CaptioningDataset
 from vlc_mm.datasets.captions import ImageCaptionDataset
 from vlc_mm.datasets.grounding import GroundingDataset
 from vlc_mm.datasets.matching import KiloGramDataset, WinogroundDataset
@@ -17,6 +18,7 @@ from vlc_mm.datasets.transforms import (
 )
 
 __all__ = [
+    'CaptioningDataset',
     'CropAroundTargets',
     'FlipWithText',
     'GroundingDataset',

@@ -119,7 +119,7 @@ class ImageCaptionDataset(FileDataset):
         if facts['truncated']:
             self._note(f'cut {facts["truncated"]} caption(s) to {MAX_TEXT_CHARACTERS} characters.')
 
-    def _rows_of_split(self) -> np.ndarray:
+    def rows_of_split(self) -> np.ndarray:
         named = self.index.facts['splits']
         wanted = self.splits or (['val'] if self.test_mode else ['', *TRAINING_SPLITS])
         if 'all' in wanted or (self.test_mode and not self.splits and len(named) == 1):
@@ -167,7 +167,7 @@ class ImageCaptionDataset(FileDataset):
         return kept
 
     def select_rows(self) -> None:
-        rows = self._rows_of_split()
+        rows = self.rows_of_split()
         if self.exclude_held_out and not self.test_mode:
             rows = self._without_held_out(rows)
         self.rows = range(len(rows)) if rows.all() else np.flatnonzero(rows).astype(np.uint32)

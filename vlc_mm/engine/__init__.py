@@ -4,6 +4,7 @@ from mmpretrain.registry import OPTIM_WRAPPERS
 
 from vlc_mm.compat.amp import MixedPrecisionOptimWrapper
 from vlc_mm.engine.answer_list import AnswerListHook
+from vlc_mm.engine.captioning_hook import CaptioningHook
 from vlc_mm.engine.checkpoint_hook import SafeCheckpointHook
 from vlc_mm.engine.loop import UpdateTrainLoop
 from vlc_mm.engine.optimizer import FusedAdamW
@@ -16,6 +17,7 @@ OPTIM_WRAPPERS.register_module(module=MixedPrecisionOptimWrapper)
 
 __all__ = [
     'AnswerListHook',
+    'CaptioningHook',
     'FusedAdamW',
     'MixedPrecisionOptimWrapper',
     'ProgressBarHook',

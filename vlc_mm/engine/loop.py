@@ -217,6 +217,9 @@ class UpdateTrainLoop(IterBasedTrainLoop):
     def _accumulate(self, feed: Feed) -> dict[str, Any]:
         runner = self.runner
         task = unwrapped(runner.model)
+        if hasattr(task, 'before_update'):
+            with runner.optim_wrapper.optim_context(task):
+                task.before_update([(batch.data, batch.position) for batch in feed.upcoming])
         targets = 0.0
         if hasattr(task, 'count_targets') and self.steps * runner.world_size > 1:
             own = sum(task.count_targets(batch.data['data_samples']) for batch in feed.upcoming)

@@ -1,6 +1,5 @@
 """Scores one image against a gallery's texts."""
 
-import hashlib
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -8,7 +7,6 @@ import torch
 from mmengine.dist import all_gather_object
 from torch import Tensor
 
-from vlc_mm.checkpoints import description
 from vlc_mm.ops.ranking import Shortlist
 
 
@@ -22,14 +20,6 @@ class PairScorer:
         self.by_length = self.tokens.mask.sum(dim=1).argsort(stable=True)
         self.adds_similarity = getattr(model, 'add_similarity', False)
         self.shortlist: Shortlist | None = None
-
-    def fingerprint(self, *settings: object) -> str:
-        """It changes with the weights, the texts or `settings`."""
-        digest = hashlib.blake2b(repr(settings).encode(), digest_size=8)
-        for name, tensor in [*self.model.state_dict().items(), ('ids', self.tokens.ids)]:
-            if name != description.KEY:
-                digest.update(tensor.detach().cpu().reshape(-1).view(torch.uint8).numpy().data)
-        return digest.hexdigest()
 
     def _image(self, batch: dict) -> Tensor:
         return self.model.data_preprocessor(batch, False)['images']

@@ -1,6 +1,5 @@
 """Validation and testing of retrieval: every image against every text."""
 
-import os
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
@@ -18,6 +17,7 @@ from torch.utils.data import DataLoader
 
 from vlc_mm.compat.checkpoint_loading import load_safely
 from vlc_mm.datasets import RetrievalDataset
+from vlc_mm.engine.digests import digest_of, names_and_sizes
 from vlc_mm.engine.pair_scoring import PairScorer
 from vlc_mm.engine.preemption import Preemption, surviving_signals
 from vlc_mm.engine.wrappers import unwrapped
@@ -106,12 +106,12 @@ class RetrievalLoop(ValLoop):
         if self.runner.rank:
             return ''  # Only rank 0 touches the file.
         paths = [self.gallery.get_data_info(i)['img_path'] for i in range(len(self.gallery))]
-        images = [(Path(p).name, os.path.isfile(p) and os.path.getsize(p)) for p in paths]
+        data = names_and_sizes(paths), scorer.tokens.ids.tolist()
         config = self.runner.cfg
         pipeline = config.get(f'{stage}_dataloader', {}).get('dataset', {}).get('pipeline')
         pixels = config.get('model', {}).get('data_preprocessor'), config.get('data_preprocessor')
         scoring = type(scorer.model).__name__, scorer.adds_similarity, self.shortlist, self.fp16
-        return scorer.fingerprint(_FORMAT_VERSION, images, pipeline, pixels, scoring)
+        return digest_of(_FORMAT_VERSION, data, pipeline, pixels, scoring, model=scorer.model)
 
     def _images(self, indices: Sequence[int]) -> Iterator[dict]:
         loader = self.dataloader

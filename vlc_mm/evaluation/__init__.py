@@ -1,5 +1,6 @@
 """Metrics."""
 
+from vlc_mm.evaluation.captions import CaptionMetric, SelfRetrievalMetric
 from vlc_mm.evaluation.dump import DumpPredictions
 from vlc_mm.evaluation.grounding import GroundingMetric
 from vlc_mm.evaluation.matching import KiloGramMetric, WinogroundMetric
@@ -10,12 +11,14 @@ from vlc_mm.evaluation.retrieval import RetrievalMetric
 
 __all__ = [
     'AOKVQAMetric',
+    'CaptionMetric',
     'DumpPredictions',
     'GroundingMetric',
     'KiloGramMetric',
     'NLVRMetric',
     'PretrainingMetric',
     'RetrievalMetric',
+    'SelfRetrievalMetric',
     'VQAMetric',
     'WinogroundMetric',
 ]

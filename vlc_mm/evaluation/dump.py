@@ -33,7 +33,9 @@ class DumpPredictions(GatheredMetric):
         self.out_file_path = out_file_path
 
     def process(self, data_batch: Any, data_samples: Sequence[dict]) -> None:
-        self.results.extend({k: _plain(k, v) for k, v in s.items()} for s in data_samples)
+        for sample in data_samples:
+            kept = (name for name in sample if not name.endswith('_embedding'))
+            self.results.append({name: _plain(name, sample[name]) for name in kept})
 
     def compute_metrics(self, results: list) -> dict:
         mmengine.dump(results, self.out_file_path)

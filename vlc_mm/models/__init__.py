@@ -2,6 +2,10 @@
 
 from vlc_mm.models.backbones.encoder import Encoding, VLCEncoder
 from vlc_mm.models.backbones.vision import VLCBackbone
+from vlc_mm.models.captioning.captioner import SelfRetrievalCaptioner
+from vlc_mm.models.captioning.decoder import TopDownDecoder
+from vlc_mm.models.captioning.encoders import ResNetFeatures, VLCFeatures
+from vlc_mm.models.captioning.retrievers import GRURetriever, VLCRetriever
 from vlc_mm.models.heads.classifier import VLCNLVRHead, VLCVQAHead
 from vlc_mm.models.heads.contrastive import VLCContrastiveHead
 from vlc_mm.models.heads.decoder import VLCAnswerDecoder
@@ -25,12 +29,17 @@ __all__ = [
     'VLCVQA',
     'AffinityGroundingHead',
     'Encoding',
+    'GRURetriever',
+    'ResNetFeatures',
+    'SelfRetrievalCaptioner',
+    'TopDownDecoder',
     'VLCAnswerDecoder',
     'VLCAnswerGeneration',
     'VLCBackbone',
     'VLCContrastiveHead',
     'VLCDataPreprocessor',
     'VLCEncoder',
+    'VLCFeatures',
     'VLCGrounding',
     'VLCITMHead',
     'VLCMIMHead',
@@ -39,6 +48,7 @@ __all__ = [
     'VLCNLVRHead',
     'VLCPretraining',
     'VLCRetrieval',
+    'VLCRetriever',
     'VLCTask',
     'VLCVQAHead',
     'VLCWPAHead',

@@ -4,10 +4,11 @@ import math
 from collections.abc import Sequence
 
 import torch
-from mmengine.dist import all_gather_object, get_rank, get_world_size
 from mmpretrain.registry import MODELS
 from torch import Tensor, nn
 from torch.nn import functional as F
+
+from vlc_mm.models.gathering import of_all_ranks
 
 _SHARPEST = math.log(100)
 _MOMENTUM = 0.1
@@ -18,17 +19,6 @@ def _mean(states: Tensor, mask: Tensor | None) -> Tensor:
     if mask is None:
         return states.mean(dim=1)
     return (states * mask[..., None]).sum(dim=1) / mask.sum(dim=1, keepdim=True)
-
-
-def _of_all_ranks(own: Tensor, names: list) -> tuple[Tensor, list]:
-    """Every rank's rows. Ours carry the gradient, scaled to undo the mean over ranks."""
-    if get_world_size() == 1:
-        return own, names
-    parts, all_names = zip(*all_gather_object((own.detach().cpu(), names)), strict=True)
-    rows = [part.to(own) for part in parts]
-    share = len(own) / sum(map(len, parts))
-    rows[get_rank()] = own.detach() + (own - own.detach()) / share
-    return torch.cat(rows), [name for part in all_names for name in part]
 
 
 @MODELS.register_module()
@@ -76,7 +66,7 @@ class VLCContrastiveHead(nn.Module):
 
         A pair that occurs anywhere in the batch is no negative.
         """
-        both, pairs = _of_all_ranks(torch.stack([images, texts], dim=1), list(pairs))
+        [both], pairs = of_all_ranks([torch.stack([images, texts], dim=1)], list(pairs))
         centres = both.mean(dim=0)
         if self.training:
             self.centres.lerp_(centres.detach().where(centres.isfinite(), self.centres), _MOMENTUM)

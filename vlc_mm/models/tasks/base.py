@@ -20,14 +20,14 @@ from vlc_mm.models.preprocessor import VLCDataPreprocessor
 from vlc_mm.text import Tokens, WordPieceTokenizer
 
 
-class _Slot:
+class SharedFacts:
     """What a model learns of after it is built. Its copies share it, since EMA copies it first."""
 
     def __init__(self) -> None:
         self.tokenizer: WordPieceTokenizer | None = None
         self.facts: dict[str, Any] = {}
 
-    def __deepcopy__(self, memo: dict) -> '_Slot':
+    def __deepcopy__(self, memo: dict) -> 'SharedFacts':
         return self
 
 
@@ -66,7 +66,7 @@ class VLCTask(FitsCheckpoints, BaseModel):
         super().__init__(MODELS.build(preprocessor), init_cfg)
         self.backbone: VLCEncoder = MODELS.build(backbone)
         self.tokenizer_source = tokenizer
-        self._slot = _Slot()
+        self._slot = SharedFacts()
         self._pixels_are_set = bool({'mean', 'std'} & set(preprocessor))
         if self._pixels_are_set:
             pixels = {key: preprocessor.get(key, usual) for key, usual in IMAGENET_PIXELS.items()}

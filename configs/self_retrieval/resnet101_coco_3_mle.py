@@ -1,0 +1,13 @@
+# The paper's summary gives no lengths or rates for the captioning stages. These are our choice.
+_base_ = './resnet101_coco_2_retrieval_whole.py'
+
+previous_stage = 'vlc_mm::self_retrieval/resnet101_coco_2_retrieval_whole.py'
+model = dict(stage='mle', scheduled_sampling=0.25)
+train_cfg = dict(global_batch_size=32, max_epochs=30, val_interval=5000)
+optim_wrapper = dict(optimizer=dict(lr=5e-4))
+
+val_evaluator = [dict(type='CaptionMetric'), dict(type='SelfRetrievalMetric')]
+test_evaluator = [
+    dict(type='CaptionMetric', submission='captions.json', java_scores=['METEOR', 'SPICE']),
+    dict(type='SelfRetrievalMetric'),
+]

@@ -1,0 +1,9 @@
+# Tunes the quick start's VLC on the captioning scenes, as the retriever of the next two stages.
+_base_ = '../vlc/vlc_tiny_retrieval_scenes.py'
+
+data_root = 'work_dirs/caption_scenes/data'
+files = dict(data_root=data_root, data_prefix='images')
+train_dataloader = dict(dataset=dict(files, ann_file='train.csv'))
+val_dataloader = dict(dataset=dict(files, ann_file='val.csv'))
+test_dataloader = dict(dataset=dict(files, ann_file='test.csv'))
+train_cfg = dict(max_iters=400)

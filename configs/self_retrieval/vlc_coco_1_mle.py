@@ -1,0 +1,20 @@
+# Beyond both papers: one VLC is the captioner's image encoder and the reward's retriever.
+# Give it with --cfg-options model.retriever.pretrained=CHECKPOINT, from
+# vlc_base_retrieval_coco_shortlist.py.
+_base_ = './resnet101_coco_3_mle.py'
+
+previous_stage = None
+image_size = 384
+vlc = dict(backbone=dict(type='VLCEncoder', arch='base', img_size=image_size))
+model = dict(image_encoder=None, retriever=dict(_delete_=True, type='VLCRetriever', model=vlc))
+# 576 patches an image would fill 200 GB.
+default_hooks = dict(captioning=dict(feature_cache=None))
+
+pipeline = [
+    dict(type='LoadPhoto'),
+    dict(type='StretchImage', size=image_size),
+    dict(type='PackInputs'),
+]
+train_dataloader = dict(batch_size=32, dataset=dict(pipeline=pipeline))
+val_dataloader = dict(batch_size=16, dataset=dict(pipeline=pipeline))
+test_dataloader = val_dataloader

@@ -1,0 +1,45 @@
+"""A fixed encoder's features of a list of images, in shards on disk."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from vlc_mm.errors import UnreadableImageError
+from vlc_mm.files import written_atomically
+
+# It goes into each shard's name, so a shard of another version is never read.
+FORMAT_VERSION = 1
+SHARD_SIZE = 256
+
+
+@dataclass(frozen=True)
+class FeatureStore:
+    """Each of `shards` is an `.npy` of `(images, P, C)` in fp16, with NaN for an unreadable one."""
+
+    shards: list[Path]
+
+    def has(self, shard: int) -> bool:
+        try:
+            np.load(self.shards[shard], mmap_mode='r')
+        except (OSError, ValueError, EOFError):
+            return False
+        return True
+
+    def write(self, shard: int, features: Sequence[Tensor | None]) -> None:
+        shape = next((each.shape for each in features if each is not None), (1, 1))
+        rows = [torch.full(shape, torch.nan) if each is None else each for each in features]
+        limit = torch.finfo(torch.float16).max
+        with written_atomically(self.shards[shard]) as file:
+            np.save(file, torch.stack(rows).clamp(-limit, limit).half().numpy())
+
+    def read(self, index: int, path: str) -> Tensor:
+        shard, row = divmod(index, SHARD_SIZE)
+        features = np.array(np.load(self.shards[shard], mmap_mode='r')[row])
+        if np.isnan(features[0, 0]):
+            reason = 'could not be read when its features were cached'
+            raise UnreadableImageError.of(path, reason, 'Replace it, or remove its records')
+        return torch.from_numpy(features)

@@ -1,0 +1,100 @@
+"""Passes of a fixed captioner over all its images, shared among the ranks."""
+
+from collections.abc import Iterator, Sequence
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from mmengine.dist import all_gather_object, barrier, broadcast_object_list
+from mmengine.runner import Runner
+from torch import Tensor
+from torch.utils.data import DataLoader, Dataset
+
+from vlc_mm.datasets.feature_store import FORMAT_VERSION, SHARD_SIZE, FeatureStore
+from vlc_mm.engine.digests import digest_of, names_and_sizes
+from vlc_mm.engine.preemption import surviving_signals
+from vlc_mm.engine.wrappers import unwrapped
+from vlc_mm.errors import InputError, UnreadableImageError
+from vlc_mm.files import remove_partials
+
+_AT_ONCE = 32
+
+
+class _Images(Dataset):
+    def __init__(self, data: Any, unlabelled: bool) -> None:
+        self.data, self.unlabelled = data, unlabelled
+
+    def __getitem__(self, index: int) -> Tensor | None:
+        try:
+            return self.data.seen(index, self.unlabelled)
+        except UnreadableImageError:
+            return None
+
+
+def _seen(runner: Runner, rows: Sequence[int], unlabelled: bool) -> Iterator[Any]:
+    """Each image's features and embedding on the host, or None where it cannot be read."""
+    model, loader = unwrapped(runner.model), runner.train_dataloader
+    options = dict(num_workers=loader.num_workers, worker_init_fn=surviving_signals(None))
+    images = _Images(loader.dataset, unlabelled)
+    for batch in DataLoader(images, _AT_ONCE, sampler=rows, collate_fn=list, **options):
+        found: Iterator = iter(())
+        if readable := [each for each in batch if each is not None]:
+            key = 'features' if unlabelled in loader.dataset.stores else 'inputs'
+            inputs = model.data_preprocessor({key: torch.stack(readable), 'data_samples': None})
+            with torch.no_grad(), runner.optim_wrapper.optim_context(model):
+                seen = model.see(inputs['images'], inputs.get('features'))
+            found = zip(*(part.float().cpu() for part in seen), strict=True)
+        yield from (None if each is None else next(found) for each in batch)
+
+
+def cache_features(runner: Runner, folder: Path, unlabelled: bool) -> FeatureStore:
+    """Only missing shards are computed, so an interrupted pass loses little."""
+    model, data = unwrapped(runner.model), runner.train_dataloader.dataset
+    total = data.count(unlabelled)
+    parts = [range(start, min(total, start + SHARD_SIZE)) for start in range(0, total, SHARD_SIZE)]
+    plan: list[Any] = [None, None]
+    if runner.rank == 0:
+        pipeline = runner.cfg.train_dataloader.dataset.get('pipeline')
+        parts_used = model.arguments['image_encoder'] or model.arguments['retriever']
+        common = digest_of(FORMAT_VERSION, pipeline, parts_used, model=model.seeing_part)
+        paths = ([data.record(row, unlabelled)['img_path'] for row in part] for part in parts)
+        names = [digest_of(common, names_and_sizes(own)) for own in paths]
+        store = FeatureStore([folder / common / f'{name}.npy' for name in names])
+        remove_partials(folder / common, idle_seconds=3600)
+        plan = [store, [shard for shard in range(len(parts)) if not store.has(shard)]]
+    broadcast_object_list(plan)
+    store, missing = plan
+    runner.logger.info(
+        f'Features of {total} images: {len(missing)} shard(s) to compute in {folder}.'
+    )
+    own = missing[runner.rank :: runner.world_size]
+    seen = _seen(runner, [*chain.from_iterable(parts[shard] for shard in own)], unlabelled)
+    for shard in own:
+        try:
+            store.write(shard, [each and each[0] for each in islice(seen, len(parts[shard]))])
+        except OSError as error:
+            raise InputError(
+                f'Features cannot be cached in {folder} ({error}). Make room, or set '
+                'default_hooks.captioning.feature_cache to another folder or None.'
+            ) from error
+    barrier()
+    return store
+
+
+def embed_unlabelled(runner: Runner) -> tuple[np.ndarray, Tensor]:
+    """The rows of the readable unlabelled images, and their embeddings on the device."""
+    total, ranks = runner.train_dataloader.dataset.count(True), runner.world_size
+    seen = _seen(runner, range(runner.rank, total, ranks), unlabelled=True)
+    rows: list[int] = []
+    pool = torch.empty(0)
+    # A round at a time, so that the embeddings are never held twice.
+    for start in range(0, total, _AT_ONCE * ranks):
+        parts = all_gather_object([each and each[1].numpy() for each in islice(seen, _AT_ONCE)])
+        for offset in range(sum(map(len, parts))):
+            if (embedding := parts[offset % ranks][offset // ranks]) is not None:
+                pool = pool if rows else torch.empty(total, len(embedding))
+                pool[len(rows)] = torch.from_numpy(embedding)
+                rows.append(start + offset)
+    return np.array(rows), pool[: len(rows)].to(unwrapped(runner.model).data_preprocessor.device)

@@ -1,0 +1,33 @@
+"""METEOR and SPICE, which only pycocoevalcap's Java programs compute."""
+
+import shutil
+import sys
+from collections.abc import Sequence
+from contextlib import redirect_stdout
+from importlib import import_module
+
+from vlc_mm.errors import InputError
+from vlc_mm.text.cider import Words
+
+JAVA_SCORES = {'METEOR': 'Meteor', 'SPICE': 'Spice'}
+
+
+def java_score(
+    name: str, captions: Sequence[Words], references: Sequence[Sequence[Words]]
+) -> float:
+    try:
+        module = import_module(f'pycocoevalcap.{name.lower()}.{name.lower()}')
+    except ImportError:
+        raise InputError(f'{name} needs pycocoevalcap: pip install pycocoevalcap') from None
+    if not shutil.which('java'):
+        raise InputError(f'{name} needs Java. Install it, and put `java` on the PATH.')
+    given = {index: [' '.join(words)] for index, words in enumerate(captions)}
+    wanted = {index: [*map(' '.join, own)] for index, own in enumerate(references)}
+    try:
+        with redirect_stdout(sys.stderr):
+            return float(getattr(module, JAVA_SCORES[name])().compute_score(wanted, given)[0])
+    except Exception as error:  # A download or a Java process can fail in any way.
+        raise InputError(
+            f"pycocoevalcap's {name} failed ({type(error).__name__}: {error}). Check that Java "
+            'runs; SPICE also downloads CoreNLP at its first use.'
+        ) from error
