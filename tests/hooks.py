@@ -31,6 +31,9 @@ class SignalSelf(Hook):
     def __init__(self, update, name='SIGTERM', stage='train', rank=0, group=False):
         self.moment, self.number, self.group = (update, stage, rank), getattr(signal, name), group
 
+    def before_train(self, runner):
+        self._before_iter(runner, 0, mode='cache')
+
     def _before_iter(self, runner, batch_idx, data_batch=None, mode='train'):
         if (runner.iter + (mode == 'train'), mode, runner.rank) != self.moment:
             return

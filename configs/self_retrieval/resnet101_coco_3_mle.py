@@ -8,6 +8,6 @@ optim_wrapper = dict(optimizer=dict(lr=5e-4))
 
 val_evaluator = [dict(type='CaptionMetric'), dict(type='SelfRetrievalMetric')]
 test_evaluator = [
-    dict(type='CaptionMetric', submission='captions.json', java_scores=['METEOR', 'SPICE']),
+    dict(type='CaptionMetric', submission='captions.json', java_scores=['METEOR']),
     dict(type='SelfRetrievalMetric'),
 ]

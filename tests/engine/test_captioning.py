@@ -7,7 +7,8 @@ from itertools import pairwise
 
 import pytest
 import torch
-from mmpretrain.registry import DATASETS
+from mmengine.runner import load_checkpoint
+from mmpretrain.registry import DATASETS, MODELS
 
 import vlc_mm
 from tests.runs import NO_VALIDATION, SGD, Job, assert_identical, logged, weights
@@ -17,7 +18,9 @@ from vlc_mm.apis import convert, evaluate, load_config, train
 from vlc_mm.apis.stages import stage_files, train_stages
 from vlc_mm.cli import main
 from vlc_mm.datasets import CaptioningDataset
+from vlc_mm.datasets.images import Stored
 from vlc_mm.datasets.scenes import write_captioned_scenes
+from vlc_mm.engine.digests import digest_of_images
 from vlc_mm.evaluation import CaptionMetric, SelfRetrievalMetric
 from vlc_mm.text.words import caption_words
 
@@ -103,6 +106,32 @@ def test_two_ranks_equal_one(chained, data, tmp_path, file, before, at_once):
         torch.testing.assert_close(weights(tmp_path / '1/run', 2), one, atol=2e-4, rtol=0)
 
 
+@pytest.mark.parametrize(('update', 'stage'), [(4, 'train'), (0, 'cache')])
+def test_a_signal_at_either_end_of_a_stage_stops_the_chain(data, tmp_path, update, stage):
+    hooks = [dict(type='SignalSelf', update=update, stage=stage)]
+    hooks[0].update(priority='HIGHEST')
+    configured(FROZEN, tmp_path, data, custom_hooks=hooks, **NO_VALIDATION)
+    last = tmp_path / 'last.py'
+    last.write_text("_base_ = './config.py'\nprevious_stage = 'config.py'")
+    Job('train', last, '--chain').ends_with(75)
+    assert (tmp_path / 'config/finished').exists() == (stage == 'train')
+    assert bool([*tmp_path.rglob('*.npy')]) == (stage == 'train')
+    assert not (tmp_path / 'last').exists()
+
+
+def test_chains_do_not_share_an_out_dir(data, tmp_path):
+    config = configured(FROZEN, tmp_path, data, default_hooks__checkpoint__out_dir=str(tmp_path))
+    assert train_stages([config], tmp_path / 'x/a') != train_stages([config], tmp_path / 'x/b')
+
+
+def test_other_pictures_under_the_same_names_get_other_shards(tmp_path):
+    (tmp_path / 'a.tar').write_bytes(b'abcd')
+    places = [Stored(str(tmp_path / 'a.tar'), offset, 2) for offset in (0, 2)]
+    stored = [dict(img_path='0.png', img_stored=place) for place in [*places, b'ef', b'ab']]
+    names = [digest_of_images([record]) for record in stored]
+    assert len(set(names)) == 3 and names[0] == names[3]
+
+
 def test_cached_features_change_only_the_rounding(chained, data, tmp_path):
     found = []
     for cache in ('cache', None):
@@ -133,7 +162,8 @@ def test_mined_negatives_fall_in_the_stated_range(chained, data, tmp_path, capsy
 
 
 def test_labelled_images_are_never_taken_as_unlabelled(chained, data, tmp_path):
-    options = dict(train_dataloader__dataset__unlabelled='images')
+    options = dict(train_dataloader__dataset__unlabelled=str(tmp_path / 'link'))
+    (tmp_path / 'link').symlink_to(data / 'images')
     runner = train(configured(REINFORCE, tmp_path / 'a', data, chained[MLE], **options))
     assert runner.train_dataloader.dataset.count(unlabelled=True) == 6 + 9
 
@@ -201,6 +231,13 @@ def test_either_part_alone_can_be_a_vlc(chained, data, tmp_path, vlc):
     swapped = dict(model__retriever=dict(vlc, type='VLCRetriever'))
     model = train(configured(REINFORCE, tmp_path / 'a', data, chained[MLE], **swapped)).model
     assert model.retriever.model.load_report.new == []
+    # A test takes the named retriever too, also in place of one of the same shape.
+    other = small_model('VLCRetrieval', **vlc['model'])
+    torch.save(other.state_dict(), vlc['pretrained'])
+    for start in (chained[MLE], tmp_path / 'a/iter_4.pth'):
+        model = MODELS.build(configured(MLE, tmp_path / 'b', data, **swapped).model)
+        load_checkpoint(model, str(start))
+        assert_identical(model.retriever.model.backbone.state_dict(), other.backbone.state_dict())
     seeing = dict(vlc, type='VLCFeatures', model=dict(backbone=vlc['model']['backbone']))
     configs = [configured(f, tmp_path, data, model__image_encoder=seeing) for f in (FROZEN, WHOLE)]
     model = vlc_mm.load_model(train_stages(configs, tmp_path))
@@ -213,6 +250,7 @@ def test_either_part_alone_can_be_a_vlc(chained, data, tmp_path, vlc):
         (WHOLE, None, {}, "stage 'retrieval_frozen'.*--chain"),
         (REINFORCE, WHOLE, {}, r"iter_4\.pth has not been through the stage 'mle'"),
         (MLE, WHOLE, dict(model__decoder__width=8), 'does not fit this model at decoder'),
+        (FROZEN, None, dict(train_dataloader__batch_size=1), 'only the 1 image'),
         (FROZEN, None, dict(model__vocab_size=5), r'Raise model\.vocab_size'),
         (REINFORCE, MLE, dict(model__reward__pool_size=5), 'do not divide into pools of 5'),
         (REINFORCE, MLE, dict(train_dataloader__dataset__unlabelled='x'), 'no unlabelled images'),

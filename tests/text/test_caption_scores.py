@@ -1,5 +1,6 @@
 """Caption scores, against pycocoevalcap and its published values."""
 
+import gc
 import json
 import shutil
 import sys
@@ -70,6 +71,10 @@ def test_words_equal_the_java_tokenizers_on_real_captions(real_data):
     assert len(differing) <= len(notes) / 1000
 
 
+def test_accents_and_control_characters():
+    assert caption_words('Cafe\u0301\x00') == ('caf\u00e9',)
+
+
 def test_the_vocabulary_has_the_words_seen_more_than_five_times():
     vocabulary = Vocabulary.of(['A dog.'] * 6 + ['cat'] * 5, 5)
     assert vocabulary.words == ['a', 'dog']
@@ -80,7 +85,8 @@ def test_the_vocabulary_has_the_words_seen_more_than_five_times():
 def score(tmp_path, capsys):
     def score(predictions, *flags):
         notes = [dict(image_id=1, caption='a red dog'), dict(image_id=2, caption='two cats')]
-        (tmp_path / 'r.json').write_text(json.dumps(dict(annotations=notes)))
+        images = [dict(id=2, file_name='cats.jpg')]
+        (tmp_path / 'r.json').write_text(json.dumps(dict(annotations=notes, images=images)))
         rows = [dict(image_id=image, caption=text) for image, text in predictions]
         (tmp_path / 'p.json').write_text(json.dumps(rows))
         status = main(
@@ -117,6 +123,16 @@ def test_meteor(score):
     assert json.loads(out)['METEOR'] == 1
 
 
+@pytest.mark.filterwarnings('ignore::pytest.PytestUnraisableExceptionWarning')
+def test_a_java_that_fails_does_not_hang(score, tmp_path, monkeypatch):
+    (tmp_path / 'java').write_text('#!/bin/sh\nexit 1\n')
+    (tmp_path / 'java').chmod(0o755)
+    monkeypatch.setenv('PATH', str(tmp_path))
+    status, _, error = score([(2, 'A cat')], '--meteor')
+    gc.collect()
+    assert status == 2 and 'METEOR failed' in error
+
+
 def test_spice_is_called_as_pycocoevalcap_expects(score, monkeypatch):
     """The real one downloads CoreNLP."""
 
@@ -129,6 +145,6 @@ def test_spice_is_called_as_pycocoevalcap_expects(score, monkeypatch):
     monkeypatch.setitem(
         sys.modules, 'pycocoevalcap.spice.spice', types.SimpleNamespace(Spice=Spice)
     )
-    assert 'SPICE   0.2500' in score([(2, 'A cat')], '--spice')[1]
+    assert 'SPICE   0.2500' in score([('cats.jpg', 'A cat')], '--spice')[1]
     monkeypatch.setitem(sys.modules, 'pycocoevalcap.spice.spice', None)
     assert 'pip install pycocoevalcap' in score([(2, 'A cat')], '--spice')[2]

@@ -61,9 +61,7 @@ def main() -> int:
         gap = max(gap, np.abs(fast - plain).max())
     low, ratio, high = quantiles([theirs / own for own, theirs in seconds])
     own, theirs = (1000 * median(column) for column in zip(*seconds, strict=True))
-    print(
-        f'{len(corpus)} images, {2 * args.batch} captions a batch: {own:.1f} and {theirs:.1f} ms'
-    )
+    print(f'{len(corpus)} images, {2 * args.batch} captions a batch: {own:.1f} and {theirs:.1f} ms')
     print(f'ratio {ratio:.1f} (quartiles {low:.1f} to {high:.1f}), greatest difference {gap:.1e}')
     return int(ratio < 10 or gap > 1e-9)
 

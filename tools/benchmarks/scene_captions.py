@@ -1,4 +1,4 @@
-"""Does self-retrieval make captions more discriminative? Five captioners on generated scenes.
+"""Does self-retrieval make captions more discriminative? Six captioners on generated scenes.
 
 A retriever that is trained on other scenes, from another seed, judges them all. The VLC variant
 starts from the quick start's pretraining, so run `vlc-mm quickstart` first. All of it resumes.
@@ -24,10 +24,11 @@ from vlc_mm.text.words import caption_words
 COUNTS = dict(train=2000, val=200, test=500, unlabelled=4000)
 COLUMNS = ('CIDEr', 'uniqueness', 'novelty', 'recall_1', 'recall_5', 'recall_10')
 LABELLED_ONLY = {'train_dataloader.dataset.unlabelled': None}
-VARIANTS = {
+VARIANTS: dict[str, dict] = {
     'CIDEr alone': {**LABELLED_ONLY, 'model.reward.alpha': 0.0},
     '+ self-retrieval': LABELLED_ONLY,
     '+ unlabelled images': {},
+    'The same with alpha 5': {'model.reward.alpha': 5.0},
 }
 
 

@@ -1,14 +1,17 @@
 """Trains a config after the stages that it builds on."""
 
+import os
 from collections.abc import Sequence
 from copy import deepcopy
 from pathlib import Path
 
 from mmengine.config import Config
 from mmengine.dist import barrier, is_main_process
+from mmengine.logging import print_log
 
 from vlc_mm.apis.configs import load_config
 from vlc_mm.apis.runs import latest_checkpoint, train
+from vlc_mm.engine.preemption import heed_signals
 from vlc_mm.errors import InputError
 from vlc_mm.files import written_atomically
 
@@ -32,13 +35,21 @@ def train_stages(configs: Sequence[Config], work_dir: str | Path) -> str:
     for place, config in enumerate(map(deepcopy, configs), 1):
         folder = Path(work_dir, Path(config.filename).stem)
         config.work_dir, config.load_from = str(folder), checkpoint or config.get('load_from')
-        # The last stage always resumes, so that it can be made longer.
-        if place == len(configs) or not (folder / _FINISHED).is_file():
+        saver = config.get('default_hooks', {}).get('checkpoint') or {}
+        if saver.get('out_dir'):  # MMEngine adds only the stage's name, which all chains share.
+            saver['out_dir'] = os.path.join(saver['out_dir'], Path(work_dir).absolute().name)
+        if place == len(configs):  # It always resumes, so that it can be made longer.
             train(config, 'auto')
+        elif (folder / _FINISHED).is_file():
+            message = f'Skipping the finished {folder}. To train it with other settings, remove it.'
+            print_log(message, logger='current')
+        else:
+            runner = train(config, 'auto')
             if is_main_process():
                 with written_atomically(folder / _FINISHED):
                     pass
             barrier()
+            heed_signals(runner)
         if (checkpoint := latest_checkpoint(config)[0]) is None:
             raise InputError(f'{folder} holds no checkpoint. Remove that folder to train it again.')
     return str(checkpoint)

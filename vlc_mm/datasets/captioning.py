@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -68,8 +67,18 @@ class CaptioningDataset(ByImageDataset):
     def list_unlabelled(self) -> None:
         folder = os.path.join(self.data_root, os.path.expanduser(self.unlabelled or ''))
         names = {self.index[row].image for row in range(len(self.index))}
-        labelled = {os.path.abspath(image_path(self.image_root, name)) for name in names}
-        paths = [path for path in _images_under(folder) if os.path.abspath(path) not in labelled]
+        labelled, paths = (
+            [image_path(self.image_root, name) for name in names],
+            [*_images_under(folder)],
+        )
+        # Following links is slow on a network disk, so only files that share a name are compared.
+        shared = {*map(os.path.basename, labelled)} & {*map(os.path.basename, paths)}
+        taken = {os.path.realpath(p) for p in labelled if os.path.basename(p) in shared}
+        paths = [
+            p
+            for p in paths
+            if os.path.basename(p) not in shared or os.path.realpath(p) not in taken
+        ]
         if not paths:
             raise InputError(
                 f'{folder} holds no unlabelled images. Set train_dataloader.dataset.unlabelled to '
@@ -95,7 +104,7 @@ class CaptioningDataset(ByImageDataset):
 
     def prepare_data(self, idx: int) -> dict:
         path, coco = self.get_data_info(idx)['img_path'], self.index.column('coco')[self.rows[idx]]
-        image_id = int(coco) - 1 if coco else Path(path).name
+        image_id = int(coco) - 1 if coco else self.index[int(self.rows[idx])].image
         meta = dict(img_path=path, image_id=image_id, sample_idx=idx % len(self))
         seen = [self.seen(idx, False)]
         if self.partners is not None:

@@ -13,6 +13,8 @@ from mmpretrain.registry import HOOKS
 
 from vlc_mm.datasets import CaptioningDataset
 from vlc_mm.engine.image_passes import cache_features, embed_unlabelled
+from vlc_mm.engine.loop import UpdateTrainLoop
+from vlc_mm.engine.preemption import heed_signals
 from vlc_mm.engine.wrappers import unwrapped
 from vlc_mm.errors import InputError
 from vlc_mm.models.captioning.captioner import with_end
@@ -22,6 +24,28 @@ from vlc_mm.text.words import Vocabulary, caption_words
 
 _PARTNERS = 32
 _IMAGES_AT_ONCE = 256
+
+
+def _check_batches(runner: Runner, model: Any, images_a_sample: int) -> None:
+    loop, pool = runner.train_loop, model.reward.pool_size
+    if not isinstance(loop, UpdateTrainLoop):
+        raise InputError("A captioner needs train_cfg.type='UpdateTrainLoop'. Set that.")
+    images = loop.global_batch_size * images_a_sample
+    if model.stage == 'reinforce' and (images % pool or pool % images_a_sample):
+        raise InputError(
+            f'An update has {images} images, {images_a_sample} a sample, which do not divide into '
+            f'pools of {pool}. Change model.reward.pool_size or train_cfg.global_batch_size.'
+        )
+    if model.stage.startswith('retrieval'):
+        at_once = loop.global_batch_size // loop.steps
+        message = (
+            f'A caption is compared with only the {at_once} image(s) that the ranks hold at once. '
+            'Raise train_dataloader.batch_size, or use more ranks.'
+        )
+        if at_once < 2:
+            raise InputError(message)
+        if loop.steps > 1:
+            runner.logger.warning(message)
 
 
 @HOOKS.register_module()
@@ -55,6 +79,7 @@ class CaptioningHook(Hook):
         model.begin_stage()
         model.eval()
         mixed = model.stage == 'reinforce' and bool(data.unlabelled)
+        _check_batches(runner, model, 1 + mixed)
         if mixed:
             data.list_unlabelled()
         if not model.has_vocabulary:
@@ -95,7 +120,10 @@ class CaptioningHook(Hook):
             f'{scaled * ((first, last) != self.negative_ranks)}.'
         )
         found = {}
-        for start in range(0, len(data), _IMAGES_AT_ONCE)[runner.rank :: runner.world_size]:
+        for first_of_round in range(0, len(data), _IMAGES_AT_ONCE * runner.world_size):
+            heed_signals(runner)
+            if (start := first_of_round + _IMAGES_AT_ONCE * runner.rank) >= len(data):
+                continue
             texts = [*map(data.texts_of, range(start, min(len(data), start + _IMAGES_AT_ONCE)))]
             queries = model.embed_captions([caption_words(text) for own in texts for text in own])
             ranks = np.random.RandomState(start).randint(first, last + 1, (len(queries), _PARTNERS))

@@ -2,13 +2,14 @@
 
 import hashlib
 import os
-from collections.abc import Iterable
+from collections.abc import Sequence
 from pathlib import Path
 
 import torch
 from torch import nn
 
 from vlc_mm.checkpoints import description
+from vlc_mm.datasets.images import Stored
 
 
 def digest_of(*settings: object, model: nn.Module | None = None) -> str:
@@ -19,6 +20,25 @@ def digest_of(*settings: object, model: nn.Module | None = None) -> str:
     return digest.hexdigest()
 
 
-def names_and_sizes(paths: Iterable[str]) -> list[tuple[str, int]]:
-    """Not folders or dates, which change when data is copied to a node."""
-    return [(Path(path).name, os.path.isfile(path) and os.path.getsize(path)) for path in paths]
+def _size(record: dict) -> int:
+    if (stored := record.get('img_stored')) is not None:
+        return stored.size if isinstance(stored, Stored) else len(stored)
+    return os.path.getsize(record['img_path']) if os.path.isfile(record['img_path']) else 0
+
+
+def _content(record: dict) -> bytes:
+    stored = record.get('img_stored')
+    try:
+        return (
+            stored.read()
+            if isinstance(stored, Stored)
+            else stored or Path(record['img_path']).read_bytes()
+        )
+    except OSError:
+        return b''
+
+
+def digest_of_images(records: Sequence[dict]) -> str:
+    """By names, sizes and the first one's bytes. Folders and dates change when data is copied."""
+    facts = [(Path(record['img_path']).name, _size(record)) for record in records]
+    return digest_of(facts, _content(records[0]))

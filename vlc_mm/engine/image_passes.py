@@ -1,5 +1,6 @@
 """Passes of a fixed captioner over all its images, shared among the ranks."""
 
+import math
 from collections.abc import Iterator, Sequence
 from itertools import chain, islice
 from pathlib import Path
@@ -13,8 +14,8 @@ from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
 from vlc_mm.datasets.feature_store import FORMAT_VERSION, SHARD_SIZE, FeatureStore
-from vlc_mm.engine.digests import digest_of, names_and_sizes
-from vlc_mm.engine.preemption import surviving_signals
+from vlc_mm.engine.digests import digest_of, digest_of_images
+from vlc_mm.engine.preemption import heed_signals, surviving_signals
 from vlc_mm.engine.wrappers import unwrapped
 from vlc_mm.errors import InputError, UnreadableImageError
 from vlc_mm.files import remove_partials
@@ -41,6 +42,10 @@ def _seen(runner: Runner, rows: Sequence[int], unlabelled: bool) -> Iterator[Any
     for batch in DataLoader(images, _AT_ONCE, sampler=rows, collate_fn=list, **options):
         found: Iterator = iter(())
         if readable := [each for each in batch if each is not None]:
+            if len({each.shape for each in readable}) > 1:
+                raise InputError(
+                    "A batch's images differ in size. Give the pipeline a StretchImage."
+                )
             key = 'features' if unlabelled in loader.dataset.stores else 'inputs'
             inputs = model.data_preprocessor({key: torch.stack(readable), 'data_samples': None})
             with torch.no_grad(), runner.optim_wrapper.optim_context(model):
@@ -59,8 +64,8 @@ def cache_features(runner: Runner, folder: Path, unlabelled: bool) -> FeatureSto
         pipeline = runner.cfg.train_dataloader.dataset.get('pipeline')
         parts_used = model.arguments['image_encoder'] or model.arguments['retriever']
         common = digest_of(FORMAT_VERSION, pipeline, parts_used, model=model.seeing_part)
-        paths = ([data.record(row, unlabelled)['img_path'] for row in part] for part in parts)
-        names = [digest_of(common, names_and_sizes(own)) for own in paths]
+        records = ([data.record(row, unlabelled) for row in part] for part in parts)
+        names = [*map(digest_of_images, records)]
         store = FeatureStore([folder / common / f'{name}.npy' for name in names])
         remove_partials(folder / common, idle_seconds=3600)
         plan = [store, [shard for shard in range(len(parts)) if not store.has(shard)]]
@@ -71,9 +76,11 @@ def cache_features(runner: Runner, folder: Path, unlabelled: bool) -> FeatureSto
     )
     own = missing[runner.rank :: runner.world_size]
     seen = _seen(runner, [*chain.from_iterable(parts[shard] for shard in own)], unlabelled)
-    for shard in own:
+    for turn in range(math.ceil(len(missing) / runner.world_size)):
+        heed_signals(runner)
         try:
-            store.write(shard, [each and each[0] for each in islice(seen, len(parts[shard]))])
+            for shard in own[turn : turn + 1]:
+                store.write(shard, [each and each[0] for each in islice(seen, len(parts[shard]))])
         except OSError as error:
             raise InputError(
                 f'Features cannot be cached in {folder} ({error}). Make room, or set '
@@ -91,6 +98,7 @@ def embed_unlabelled(runner: Runner) -> tuple[np.ndarray, Tensor]:
     pool = torch.empty(0)
     # A round at a time, so that the embeddings are never held twice.
     for start in range(0, total, _AT_ONCE * ranks):
+        heed_signals(runner)
         parts = all_gather_object([each and each[1].numpy() for each in islice(seen, _AT_ONCE)])
         for offset in range(sum(map(len, parts))):
             if (embedding := parts[offset % ranks][offset // ranks]) is not None:

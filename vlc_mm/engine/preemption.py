@@ -78,7 +78,14 @@ class Preemption(Hook):
 
     def before_val_iter(self, runner: Runner, batch_idx: int, data_batch: Any = None) -> None:
         if batch_idx < self._common_batches:
-            requests = torch.tensor(int(self.requested))
+            heed_signals(runner)
+
+
+def heed_signals(runner: Runner) -> None:
+    """Every rank must call this. All leave if any has been signalled."""
+    for hook in runner.hooks:
+        if isinstance(hook, Preemption):
+            requests = torch.tensor(int(hook.requested))
             all_reduce(requests)
             if requests:
-                self.leave(runner)
+                hook.leave(runner)

@@ -17,7 +17,7 @@ from torch.utils.data import DataLoader
 
 from vlc_mm.compat.checkpoint_loading import load_safely
 from vlc_mm.datasets import RetrievalDataset
-from vlc_mm.engine.digests import digest_of, names_and_sizes
+from vlc_mm.engine.digests import digest_of, digest_of_images
 from vlc_mm.engine.pair_scoring import PairScorer
 from vlc_mm.engine.preemption import Preemption, surviving_signals
 from vlc_mm.engine.wrappers import unwrapped
@@ -105,8 +105,8 @@ class RetrievalLoop(ValLoop):
     def _fingerprint(self, scorer: PairScorer, stage: str) -> str:
         if self.runner.rank:
             return ''  # Only rank 0 touches the file.
-        paths = [self.gallery.get_data_info(i)['img_path'] for i in range(len(self.gallery))]
-        data = names_and_sizes(paths), scorer.tokens.ids.tolist()
+        records = [*map(self.gallery.get_data_info, range(len(self.gallery)))]
+        data = digest_of_images(records), scorer.tokens.ids.tolist()
         config = self.runner.cfg
         pipeline = config.get(f'{stage}_dataloader', {}).get('dataset', {}).get('pipeline')
         pixels = config.get('model', {}).get('data_preprocessor'), config.get('data_preprocessor')

@@ -23,11 +23,17 @@ def java_score(
         raise InputError(f'{name} needs Java. Install it, and put `java` on the PATH.')
     given = {index: [' '.join(words)] for index, words in enumerate(captions)}
     wanted = {index: [*map(' '.join, own)] for index, own in enumerate(references)}
+    scorer = None
     try:
         with redirect_stdout(sys.stderr):
-            return float(getattr(module, JAVA_SCORES[name])().compute_score(wanted, given)[0])
+            scorer = getattr(module, JAVA_SCORES[name])()
+            return float(scorer.compute_score(wanted, given)[0])
     except Exception as error:  # A download or a Java process can fail in any way.
         raise InputError(
             f"pycocoevalcap's {name} failed ({type(error).__name__}: {error}). Check that Java "
             'runs; SPICE also downloads CoreNLP at its first use.'
         ) from error
+    finally:
+        # METEOR fails with its lock held, and its destructor would wait for it for ever.
+        if (lock := getattr(scorer, 'lock', None)) and lock.locked():
+            lock.release()

@@ -1,6 +1,7 @@
 """Captions as words: the COCO scorer's tokenisation, and a captioner's vocabulary."""
 
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
@@ -33,7 +34,8 @@ _DANGLING = frozenset(
 @lru_cache(1 << 16)
 def caption_words(text: str) -> tuple[str, ...]:
     """In lower case and without punctuation, split as Stanford's PTB tokenizer splits captions."""
-    return tuple(_BRACKETS.get(t, t) for t in _TOKEN.findall(text.lower().translate(_PLAIN)))
+    tokens = _TOKEN.findall(unicodedata.normalize('NFC', text).lower().translate(_PLAIN))
+    return tuple(_BRACKETS.get(token, token) for token in tokens if token.isprintable())
 
 
 def ends_badly(words: Sequence[str]) -> bool:

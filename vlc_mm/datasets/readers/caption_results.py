@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from vlc_mm.datasets.readers.records import expecting
 from vlc_mm.datasets.readers.text_files import read_json
@@ -11,8 +12,12 @@ from vlc_mm.text.cider import Words
 from vlc_mm.text.words import caption_words
 
 
-def _entries(path: Path) -> Iterator[tuple[str, str, Words]]:
-    content = read_json(path)
+def _key(image: object) -> str:
+    """42, 42.0 and "42" are one image."""
+    return str(image).strip().removesuffix('.0')
+
+
+def _entries(path: Path, content: Any) -> Iterator[tuple[str, str, Words]]:
     entries = content.get('annotations') if isinstance(content, dict) else content
     if not isinstance(entries, list) or not entries:
         raise InputError(
@@ -24,18 +29,22 @@ def _entries(path: Path) -> Iterator[tuple[str, str, Words]]:
         with expecting(where, '{"image_id": ID, "caption": TEXT}'):
             image, text = entry['image_id'], entry['caption']
             words = () if text is None else caption_words(text)
-        # 42, 42.0 and "42" are one image.
-        yield where, str(image).strip().removesuffix('.0'), words
+        yield where, _key(image), words
 
 
 def read_results(predictions: Path, references: Path) -> tuple[list[Words], list[list[Words]], int]:
     """Each predicted caption, its references, and the number of images with no prediction."""
     known, captions = defaultdict(list), dict[str, Words]()
-    for where, image, words in _entries(references):
+    content = read_json(references)
+    for where, image, words in _entries(references, content):
         if not words:
             raise InputError(f'{where}: a reference of image {image} is empty. Remove the record.')
         known[image].append(words)
-    for where, image, words in _entries(predictions):
+    with expecting(str(references), '"images" with an "id" each'):
+        listed = content.get('images', ()) if isinstance(content, dict) else ()
+        ids = {entry.get('file_name'): _key(entry['id']) for entry in listed}
+    for where, name, words in _entries(predictions, read_json(predictions)):
+        image = name if name in known else ids.get(name, name)
         if image not in known:
             raise InputError(
                 f'{where}: image {image} has no reference in {references}. Give the references of '

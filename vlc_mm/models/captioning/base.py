@@ -163,14 +163,15 @@ class CaptionerParts(BaseModel):
                 f"{self._source} is not a captioner's checkpoint. Give other weights as "
                 'model.image_encoder.pretrained or model.retriever.pretrained.'
             )
+        # A config may swap the retriever, unless the decoder was trained on its patches.
+        if self.retriever.pretrained and self.image_encoder is not None:
+            self.retriever.init_weights()
+            for key in [key for key in state if key.startswith('retriever.')]:
+                del state[key]
+            state.update(self.retriever.state_dict(prefix='retriever.'))
         own = {k: v for k, v in self.state_dict().items() if not k.endswith(description.KEY)}
         unfit = [key for key in own if key not in state or state[key].shape != own[key].shape]
         unfit += [key for key in state if key not in own and not key.endswith(description.KEY)]
-        if self.retriever.pretrained and any(key.startswith('retriever.') for key in unfit):
-            # The config swaps in another retriever, which has loaded its own weights.
-            for key in [key for key in state if key.startswith('retriever.')]:
-                del state[key]
-            unfit = [key for key in unfit if not key.startswith('retriever.')]
         if unfit:
             raise InputError(
                 f'{self._source} does not fit this model at {unfit[0]}. Give every stage the same '

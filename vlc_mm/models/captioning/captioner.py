@@ -195,11 +195,6 @@ class SelfRetrievalCaptioner(CaptionerParts):
         parts = sorted((p for rank in all_gather_object(own) for p in rank), key=lambda p: p[0])
         embeddings = torch.from_numpy(np.concatenate([part[1] for part in parts]))
         names = [name for part in parts for name in part[2]]
-        if len(names) % self.reward.pool_size:
-            raise InputError(
-                f'An update has {len(names)} images, which do not divide into pools of '
-                f'{self.reward.pool_size}. Change model.reward.pool_size or the global batch.'
-            )
         device = self.data_preprocessor.device
         self._distractors = Distractors.of(embeddings.to(device), names, self.reward.pool_size)
         for data, position in batches:

@@ -72,13 +72,22 @@ class VLCFeatures(BaseModule):
         self.pretrained = pretrained
         self.model = MODELS.build({'type': 'VLCTask', **model})
         self.width = self.model.backbone.width
-        # Text is never trained here, and DDP expects a gradient for all that could have one.
-        self.model.backbone.text_embed.requires_grad_(False)
+        # DDP expects a gradient for all that could have one.
+        for name, parameter in self.model.named_parameters():
+            parameter.requires_grad_(
+                name.startswith(('backbone.patch_embed.', 'backbone.transformer.'))
+            )
 
     def init_weights(self) -> None:
         if self.pretrained:
             checkpoint = read_checkpoint(self.pretrained)
-            self.model.load_state_dict(checkpoint.get('state_dict', checkpoint), strict=False)
+            try:
+                self.model.load_state_dict(checkpoint.get('state_dict', checkpoint), strict=False)
+            except InputError as error:
+                raise InputError(
+                    f'{error} In a captioner, `model` stands for model.retriever.model or '
+                    'model.image_encoder.model.'
+                ) from error
 
     def forward(self, images: Tensor) -> Tensor:
         own = self.model.data_preprocessor

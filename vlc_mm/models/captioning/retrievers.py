@@ -43,7 +43,9 @@ class GRURetriever(BaseModule):
         rows = [torch.tensor(vocabulary.encode(words) or [END_ID]) for words in captions]
         words = self.words(pad_sequence(rows, batch_first=True).to(self.words.weight.device))
         packed = pack_padded_sequence(words, [*map(len, rows)], True, enforce_sorted=False)
-        return F.normalize(self.text(self.gru(packed)[1][0]).float(), dim=1)
+        # Autocast would run cuDNN's GRU in fp16, also where bf16 leaves the loss unscaled.
+        with torch.autocast(words.device.type, enabled=False):
+            return F.normalize(self.text(self.gru(packed)[1][0]), dim=1)
 
 
 @MODELS.register_module()
