@@ -107,8 +107,39 @@ def test_decoding_against_exhaustive_search(no_gradients, seed):
         torch.testing.assert_close(found_scores, chances.sort(descending=True).values)
         best = CAPTIONS[chances.argmax()]
         assert found[0, : len(best)].tolist() == best
-    narrowest = sequences.beam_search(step, start, LENGTH, 1)
-    torch.testing.assert_close(narrowest, sequences.greedy(step, start, LENGTH))
+    greedy, chances = sequences.greedy(step, start, LENGTH)
+    for image, [ids], [chance] in zip(features, greedy.tolist(), chances, strict=True):
+        ids = ids[: [*ids, 0].index(0) + 1]
+        torch.testing.assert_close(chance, log_chance(model, image, ids))
+        for at in range(len(ids)):
+            rivals = [log_chance(model, image, [*ids[:at], t]) for t in [2, 3, 0][: 2 + bool(at)]]
+            assert log_chance(model, image, ids[: at + 1]) == max(rivals)
+    assert (sequences.beam_search(step, start, LENGTH, 1)[1] >= chances - 1e-6).all()
+
+
+@pytest.mark.parametrize('repeats', [True, False])
+def test_beam_search_with_a_length_penalty_against_exhaustive_search(no_gradients, repeats):
+    model, features = jitter(toy(), 1.0), torch.randn(2, 2, 4)
+    every = [[*w, 0][:5] for n in range(1, 6) for w in product([2, 3], repeat=n)]
+    triples = [[*zip(ids, ids[1:], ids[2:], strict=False)] for ids in every]
+    allowed = [
+        ids for ids, own in zip(every, triples, strict=True) if repeats or len({*own}) == len(own)
+    ]
+    step, start = model.decoder.reading(features, 4), torch.zeros(2, 1, dtype=torch.long)
+    beams, _ = sequences.beam_search(step, start, 5, 64, 1.0, repeats)
+    for image, found in zip(features, beams.tolist(), strict=True):
+        ranked = sorted(allowed, key=lambda ids: -log_chance(model, image, ids) / len(ids))
+        assert found[: len(ranked)] == [[*ids, 0, 0, 0][:5] for ids in ranked]
+
+
+def test_a_loop_does_not_evict_a_likelier_ending():
+    def step(tokens, state):
+        chances = torch.tensor([0.3, 0.35, 0.35] if state else [0.0, 0.6, 0.4])
+        return chances.log().expand(*tokens.shape, -1), (tokens[..., None],)
+
+    found, total = sequences.beam_search(step, torch.zeros(1, 1, dtype=torch.long), 6, 2)
+    assert found[0, 0].tolist() == [1, 0, 0, 0, 0, 0]
+    assert total[0, 0].exp().item() == pytest.approx(0.6 * 0.3)
 
 
 def test_an_impossible_token_is_never_drawn():

@@ -54,6 +54,8 @@ class SelfRetrievalCaptioner(CaptionerParts):
         scheduled_sampling: In MLE, the chance of feeding the model its own word rises to this.
         reward: The fields of a `Reward`.
         decoding: 'greedy', 'sample' or 'beam'.
+        length_penalty: Beam search divides a log-probability by the length to this power.
+        repeats: Whether beam search may write the same three words twice.
     """
 
     def __init__(
@@ -70,16 +72,22 @@ class SelfRetrievalCaptioner(CaptionerParts):
         reward: dict | None = None,
         decoding: str = 'beam',
         beam_width: int = 5,
+        length_penalty: float = 1.0,
+        repeats: bool = False,
     ) -> None:
         parts = dict(image_encoder=image_encoder, retriever=retriever, decoder=decoder or {})
         options = dict(max_length=max_length, decoding=decoding, beam_width=beam_width)
         options.update(margin=margin, scheduled_sampling=scheduled_sampling, reward=reward)
+        options.update(length_penalty=length_penalty, repeats=repeats)
         options.update(all_negatives_until=all_negatives_until)
         super().__init__(dict(stage=stage, vocab_size=vocab_size, **parts, **options))
         if decoding not in _DECODINGS:
             raise InputError(f'model.decoding is {decoding!r}. Use one of {_DECODINGS}.')
         if beam_width < 1 or max_length < 2:
             raise InputError('Give a model.beam_width of 1 or more, and a max_length of 2 or more.')
+        if length_penalty < 0:
+            raise InputError(f'model.length_penalty is {length_penalty}. Give 0 or more.')
+        self.length_penalty, self.repeats = length_penalty, repeats
         self.max_length, self.margin = max_length, margin
         self.decoding, self.beam_width = decoding, beam_width
         self.scheduled_sampling = require_fraction('scheduled_sampling', scheduled_sampling, True)
@@ -275,4 +283,6 @@ class SelfRetrievalCaptioner(CaptionerParts):
         start = features.new_zeros(len(features), 1, dtype=torch.long)
         if self.decoding == 'greedy':
             return sequences.greedy(step, start, self.max_length)
-        return sequences.beam_search(step, start, self.max_length, self.beam_width)
+        return sequences.beam_search(
+            step, start, self.max_length, self.beam_width, self.length_penalty, self.repeats
+        )
