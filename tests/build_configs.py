@@ -20,7 +20,8 @@ def build(file):
     from vlc_mm.apis.configs import LOADERS, nested_dicts
 
     init_default_scope(config.default_scope)
-    with torch.device('meta'):
+    # MMPretrain's ResNet reads a tensor as it is built.
+    with torch.device('cpu' if config.model.get('image_encoder') else 'meta'):
         model = registry.MODELS.build(config.model)
     for encoder in (part for part in model.modules() if hasattr(part, 'grid_of')):
         assert encoder.grid == (config.image_size // encoder.patch_size,) * 2

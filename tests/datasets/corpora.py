@@ -67,6 +67,8 @@ def write_corpora(root):
     refs = [dict(image_id=1, split='train'), dict(image_id=2, split='testA')]
     write(root / 'coco/refcoco/refs(unc).p', pickle.dumps(refs))
     nlvr2 = dict(left_url='https://www.Example.com/Held.jpg', right_url='http://example.com/b.jpg')
+    asked = dict(split='val', image_id=9999, question_id='q', question='Why?', choices=['a', 'b'])
+    write(root / 'coco/aokvqa_v1p0_val.json', json.dumps([asked]))
     write(root / 'nlvr2/dev.json', json.dumps(nlvr2) + '\n' + json.dumps(nlvr2))
 
     flickr = {800: ('800.jpg', 'train'), 903: ('903.jpg', 'train'), 905: ('905.jpg', 'test')}

@@ -42,7 +42,7 @@ def test_the_papers_corpora_load_without_any_held_out_photo(root, name, expected
     assert data.datasets[0].notes == [
         "left out 2 pairs of the splits ['val', 'test'].",
         'left out 2 pairs on 2 held-out photos '
-        '(COCO retrieval: 0, RefCOCO: 1, Flickr30K: 1, NLVR2: 0); 2 pairs remain.',
+        '(COCO retrieval: 0, RefCOCO: 1, Flickr30K: 1, NLVR2: 0, A-OKVQA: 0); 2 pairs remain.',
     ]
     assert texts(DATASETS.build(config.val_dataloader.dataset)) == ['coco 3']
     assert texts(DATASETS.build(config.test_dataloader.dataset)) == ['coco 4']

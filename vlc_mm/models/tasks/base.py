@@ -197,6 +197,9 @@ class VLCTask(FitsCheckpoints, BaseModel):
     def get_extra_state(self) -> Tensor:
         known, task = self._slot.tokenizer, type(self).__name__
         model = {'type': task, **description.storable(self.arguments)}
+        # A resumed run's config states these, and its checkpoints must equal an unbroken run's.
+        resolved = {name: getattr(self.backbone, name) for name in ('embedding', 'patch_size')}
+        model['backbone'] = {**model['backbone'], **resolved}
         if known:
             model.pop('tokenizer', None)
         return description.pack(
