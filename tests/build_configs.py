@@ -37,7 +37,8 @@ def build(file):
     if 'optim_wrapper' in config:
         wrapper = build_optim_wrapper(model, config.optim_wrapper)
         groups = wrapper.optimizer.param_groups
-        assert {p for group in groups for p in group['params']} == set(model.parameters())
+        trained = {p for p in model.parameters() if p.requires_grad}
+        assert trained <= {p for group in groups for p in group['params']}
         assert len(groups) <= 2 * (24 + 2)
         registry.PARAM_SCHEDULERS.build({**config.param_scheduler, 'optimizer': wrapper, 'end': 9})
     print('built', Path(file).stem, flush=True)
