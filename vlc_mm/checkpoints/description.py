@@ -27,7 +27,8 @@ def pack(room: int = 0, **fields: Any) -> Tensor:
 def storable(config: Any) -> Any:
     """A model's config as plain data, without what only starts or economises its training."""
     if isinstance(config, dict):
-        return {key: storable(value) for key, value in config.items() if key not in _UNSTORED}
+        keys = sorted(config, key=str)
+        return {key: storable(config[key]) for key in keys if key not in _UNSTORED}
     if isinstance(config, list | tuple):
         return [*map(storable, config)]
     if config is None or isinstance(config, str | int | float):

@@ -196,7 +196,7 @@ class VLCTask(FitsCheckpoints, BaseModel):
 
     def get_extra_state(self) -> Tensor:
         known, task = self._slot.tokenizer, type(self).__name__
-        model = {'type': task, **description.storable(self.arguments)}
+        model = {'type': task, **self.arguments}
         # A resumed run's config states these, and its checkpoints must equal an unbroken run's.
         resolved = {name: getattr(self.backbone, name) for name in ('embedding', 'patch_size')}
         model['backbone'] = {**model['backbone'], **resolved}
@@ -207,7 +207,7 @@ class VLCTask(FitsCheckpoints, BaseModel):
             task=task,
             encoder=self.encoder_settings(),
             tokenizer=known and known.settings(),
-            model=model,
+            model=description.storable(model),
             **self._slot.facts,
         )
 
