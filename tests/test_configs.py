@@ -55,8 +55,12 @@ def test_appendix_b(task, side):
     assert (config.train_cfg.max_epochs, model.backbone.grid) == (10, (side // 16,) * 2)
     assert max(group['lr'] for group in groups.values()) == 5e-4
     sizes = {name: tuple(weight.shape) for name, weight in model.named_parameters()}
-    assert sizes.get('nlvr2_head.layers.0.weight', (1536, 1536)) == (1536, 1536)
-    assert sizes.get('vqa_head.layers.3.weight', (3129, 1536)) == (3129, 1536)
+    name, shape = {
+        'nlvr2': ('nlvr2_head.layers.0.weight', (1536, 1536)),
+        'vqa': ('vqa_head.layers.3.weight', (3129, 1536)),
+        'retrieval_coco': ('itm_head.classifier.weight', (2, 768)),
+    }[task]
+    assert sizes[name] == shape
 
 
 def test_imagenet_decays_by_layer():

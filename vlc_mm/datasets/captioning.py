@@ -14,6 +14,7 @@ from vlc_mm.datasets.captions import ImageCaptionDataset
 from vlc_mm.datasets.feature_store import FeatureStore
 from vlc_mm.datasets.identity import digest
 from vlc_mm.datasets.images import image_path
+from vlc_mm.datasets.readers.folders import visible_files
 from vlc_mm.datasets.readers.records import IMAGE_SUFFIXES
 from vlc_mm.datasets.retrieval import ByImageDataset
 from vlc_mm.errors import InputError
@@ -21,10 +22,9 @@ from vlc_mm.text.words import caption_words
 
 
 def _images_under(root: str) -> Iterator[str]:
-    for folder, subfolders, names in os.walk(root, followlinks=True):
-        subfolders[:] = sorted(name for name in subfolders if not name.startswith(('.', '__')))
-        for name in sorted(names):
-            if name.lower().endswith(IMAGE_SUFFIXES) and not name.startswith('.'):
+    for folder, names in visible_files(root):
+        for name in names:
+            if name.lower().endswith(IMAGE_SUFFIXES):
                 yield os.path.normpath(os.path.join(folder, name))
 
 

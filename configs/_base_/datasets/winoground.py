@@ -1,20 +1,5 @@
-data_root = 'data/winoground'
-image_size = 384
+_base_ = './kilogram.py'
 
-test_pipeline = [
-    dict(type='LoadPhoto'),
-    dict(type='StretchImage', size=image_size),
-    dict(
-        type='PackInputs',
-        algorithm_keys=['text'],
-        meta_keys=['img_path', 'group', 'place', 'subset'],
-    ),
-]
-test_dataloader = dict(
-    batch_size=40,
-    num_workers=4,
-    sampler=dict(type='DefaultSampler', shuffle=False),
-    dataset=dict(type='WinogroundDataset', data_root=data_root, pipeline=test_pipeline),
-)
+data_root = 'data/winoground'
+test_dataloader = dict(dataset=dict(type='WinogroundDataset', data_root=data_root))
 test_evaluator = dict(type='WinogroundMetric')
-test_cfg = dict()

@@ -21,12 +21,18 @@ def _url(metadata: str) -> str:
     return ''
 
 
+def visible_files(root: str | Path) -> Iterator[tuple[str, list[str]]]:
+    """Each folder under `root` with its files' names, in order and without the hidden ones."""
+    for folder, subfolders, names in os.walk(root, followlinks=True):
+        subfolders[:] = sorted(name for name in subfolders if not name.startswith(('.', '__')))
+        yield folder, sorted(name for name in names if name[0] != '.')
+
+
 def read_folder(source: Source, root: Path) -> Iterator[Caption]:
     source.layout = 'images with .txt captions'
-    for folder, subfolders, names in os.walk(root.absolute(), followlinks=True):
+    for folder, names in visible_files(root.absolute()):
         source.watch(folder)
-        subfolders[:] = sorted(name for name in subfolders if not name.startswith(('.', '__')))
-        parts = [(*os.path.splitext(name), name) for name in sorted(names) if name[0] != '.']
+        parts = [(*os.path.splitext(name), name) for name in names]
         files = {(stem, suffix.lower()): os.path.join(folder, name) for stem, suffix, name in parts}
         for (stem, suffix), image in files.items():
             if suffix not in IMAGE_SUFFIXES:
