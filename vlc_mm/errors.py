@@ -1,7 +1,11 @@
 """The one exception for a user's mistake, and the exit of a preempted run."""
 
+from importlib import import_module
+from types import ModuleType
+
 # sysexits.h calls it a temporary failure: the user is invited to retry.
 REQUEUE_STATUS = 75
+_PACKAGE_NAMES = {'sklearn': 'scikit-learn'}
 
 
 class InputError(ValueError):
@@ -26,3 +30,18 @@ def require_fraction(name: str, value: float, closed: bool = False) -> float:
     if not (0 <= value <= 1 if closed else 0 < value < 1):
         raise InputError(f'{name} is {value}. Give a fraction between 0 and 1.')
     return value
+
+
+def import_extra(module: str, extra: str) -> ModuleType:
+    """Import a module that only the optional `extra` of this package installs."""
+    top = module.partition('.')[0]
+    package = _PACKAGE_NAMES.get(top, top)
+    try:
+        return import_module(module)
+    except ImportError as error:
+        absent = isinstance(error, ModuleNotFoundError) and error.name == top
+        state = 'is not installed' if absent else f'cannot be imported ({error})'
+        raise InputError(
+            f"This needs {package}, which {state}. Run pip install '.[{extra}]' in a clone of "
+            f'vlc_mm, or pip install {package}.'
+        ) from error
