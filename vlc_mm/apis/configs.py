@@ -53,15 +53,19 @@ def _move_data(config: Config, root: str) -> None:
         config.model.tokenizer = str(Path(root, Path(tokenizer).name))
 
 
-def _resize(config: Config, size: Any) -> None:
+def sides_of(size: Any) -> list[int]:
     sides = list(size) if isinstance(size, list | tuple) else [size, size]
     if len(sides) != 2 or not all(isinstance(side, int) and side > 0 for side in sides):
         raise InputError(f'image_size is {size!r}. Give a side in pixels, or [height,width].')
-    for part in nested_dicts(config.model):
-        if isinstance(part.get('backbone'), dict):
-            part['backbone']['img_size'] = size
-    for part in _loader_parts(config):
-        if part.get('type') == 'ResizeEdge':
+    return sides
+
+
+def resize_steps(steps: list[dict], size: Any) -> None:
+    sides = sides_of(size)
+    for part in steps:
+        if part.get('type') == 'Resize':
+            part['scale'] = tuple(sides[::-1])
+        elif part.get('type') == 'ResizeEdge':
             part['scale'] = max(sides)
         elif part.get('type') == 'ResizeToPatches':
             part['short_side'] = min(sides)
@@ -69,6 +73,13 @@ def _resize(config: Config, size: Any) -> None:
             # MMCV's `CenterCrop` alone takes the width first.
             ordered = sides[::-1] if part['type'] == 'CenterCrop' else sides
             part[_SIZE_ARGUMENTS[part['type']]] = tuple(ordered)
+
+
+def _resize(config: Config, size: Any) -> None:
+    resize_steps(_loader_parts(config), size)
+    for part in nested_dicts(config.model):
+        if isinstance(part.get('backbone'), dict):
+            part['backbone']['img_size'] = size
 
 
 def _check_keys(config: Config, options: dict) -> None:

@@ -46,7 +46,8 @@ def stored_config(checkpoint: dict, contents: Contents, task: str | None = None)
     return infer_model(contents, task or own)
 
 
-def build_loaded(config: dict, checkpoint: dict, source: str) -> Any:
+def build_loaded(config: dict, checkpoint: dict, source: str, whole: bool = True) -> Any:
+    """Unless `whole`, parts that the checkpoint lacks may stay untrained."""
     # New weights are drawn before they are overwritten; that must not move the caller's seed.
     with DefaultScope.overwrite_default_scope('mmpretrain'), torch.random.fork_rng([]):
         try:
@@ -58,7 +59,7 @@ def build_loaded(config: dict, checkpoint: dict, source: str) -> Any:
             ) from error
     state = checkpoint.get('state_dict', checkpoint)
     missing = model.load_state_dict(state, strict=False).missing_keys
-    if config['type'] != 'VLCTask':
+    if whole and config['type'] != 'VLCTask':
         require_trained(model, missing)
     return model.eval()
 

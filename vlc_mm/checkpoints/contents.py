@@ -8,7 +8,7 @@ from torch import Tensor
 
 from vlc_mm.checkpoints import description, mae, release
 from vlc_mm.checkpoints.mae import State
-from vlc_mm.checkpoints.saved_config import saved_model
+from vlc_mm.checkpoints.saved_config import saved_model, saved_steps
 from vlc_mm.errors import InputError
 
 IMAGENET_PIXELS = dict(mean=[123.675, 116.28, 103.53], std=[58.395, 57.12, 57.375])
@@ -124,4 +124,6 @@ def contents_of(checkpoint: dict) -> Contents:
     stated = (saved_model(checkpoint) or {}).get('data_preprocessor') or {}
     if stated.get('mean') and stated.get('std'):
         contents.fields.setdefault('pixels', {key: stated[key] for key in IMAGENET_PIXELS})
+    if steps := saved_steps(checkpoint):
+        contents.fields['steps'] = steps
     return contents

@@ -1,6 +1,7 @@
 """Where a checkpoint comes from: a file, a folder, a URL, or a model's name."""
 
 import re
+import warnings
 from collections import OrderedDict
 from contextlib import suppress
 from pathlib import Path
@@ -11,14 +12,15 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 
 from vlc_mm.checkpoints import side_files
+from vlc_mm.checkpoints.latest import latest_intact
 from vlc_mm.compat.checkpoint_loading import download, load_safely
 from vlc_mm.errors import InputError
 
 _HUB_FILES = ('model.safetensors', 'pytorch_model.bin')
 _FILE_SUFFIXES = ('.pth', '.pt', '.ckpt', '.bin', '.safetensors', '.pkl')
 _CHOICES = (
-    'Give a checkpoint file, a Hugging Face name or folder (facebook/vit-mae-base), '
-    'or an MMPretrain model name.'
+    "Give a checkpoint file, a run's work folder, a Hugging Face name or folder "
+    '(facebook/vit-mae-base), or an MMPretrain model name.'
 )
 
 
@@ -69,7 +71,13 @@ def locate(source: str) -> Path:
         for filename in _HUB_FILES:
             if (path / filename).is_file():
                 return path / filename
-        raise InputError(f'The folder {source} holds no {" or ".join(_HUB_FILES)}. {_CHOICES}')
+        latest, damaged = latest_intact(str(path))
+        if latest is None:
+            names = ', '.join(_HUB_FILES)
+            raise InputError(f'The folder {source} holds no {names} or iter_N.pth. {_CHOICES}')
+        for file in damaged:
+            warnings.warn(f'{file} is cut short or damaged. Taking {latest}.', stacklevel=1)
+        return locate(latest)
     if not source.endswith(_FILE_SUFFIXES):
         if re.fullmatch(r'\w[\w.-]*/\w[\w.-]*', source):
             return _from_hub(source)

@@ -108,6 +108,25 @@ def _as_rgb(image: Image.Image) -> Image.Image:
     return image if image.mode == 'RGB' else image.convert('RGB')
 
 
+def _upright_bgr(opened: Image.Image, stated_size: tuple[int, int] | None = None) -> np.ndarray:
+    opened.load()
+    image, orientation = _as_rgb(opened), _orientation(opened)
+    annotated_unturned = orientation >= 5 and stated_size == image.size[::-1] != image.size
+    if orientation in _TURNS and not annotated_unturned:
+        image = image.transpose(_TURNS[orientation])
+    pixels = np.frombuffer(bytearray(image.tobytes('raw', 'BGR')), dtype=np.uint8)
+    return pixels.reshape(image.height, image.width, 3)
+
+
+def bgr_of(image: Image.Image, name: str) -> np.ndarray:
+    """What `read_bgr` would give for the file of an image that is already open."""
+    _refuse_extreme_size(name, *image.size)
+    try:
+        return _upright_bgr(image)
+    except (OSError, ValueError) as error:
+        raise UnreadableImageError.of(name, f'cannot be decoded ({error})', _MEND) from error
+
+
 def read_bgr(
     path: str, stated_size: tuple[int, int] | None = None, stored: Stored | bytes | None = None
 ) -> np.ndarray:
@@ -117,10 +136,4 @@ def read_bgr(
     photo then stays as stored.
     """
     with _opened(path, stored) as opened:
-        opened.load()
-        image, orientation = _as_rgb(opened), _orientation(opened)
-        annotated_unturned = orientation >= 5 and stated_size == image.size[::-1] != image.size
-        if orientation in _TURNS and not annotated_unturned:
-            image = image.transpose(_TURNS[orientation])
-        pixels = np.frombuffer(bytearray(image.tobytes('raw', 'BGR')), dtype=np.uint8)
-        return pixels.reshape(image.height, image.width, 3)
+        return _upright_bgr(opened, stated_size)

@@ -1,0 +1,165 @@
+"""A checkpoint's model, with the steps by which its test pipeline sized images."""
+
+import logging
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import cached_property
+from os import PathLike
+from typing import Any
+
+import numpy as np
+import torch
+from mmengine.config import Config
+from mmengine.dataset import Compose
+from mmengine.logging import MMLogger
+from mmpretrain.registry import TRANSFORMS
+from torch import Tensor
+
+from vlc_mm.apis.configs import resize_steps, sides_of
+from vlc_mm.apis.models import build_loaded, stored_config
+from vlc_mm.checkpoints import read_checkpoint
+from vlc_mm.checkpoints.contents import Contents, contents_of
+from vlc_mm.errors import InputError
+from vlc_mm.models import VLCEncoder
+
+# A checkpoint's word is enough to build these, which only move pixels.
+_SIZING_STEPS = ('StretchImage', 'ResizeToPatches', 'Resize', 'ResizeEdge', 'CenterCrop')
+_CAPTIONER_SIDE = 224
+_COMMANDS = {
+    'VLCGrounding': 'ground',
+    'VLCVQA': 'ask',
+    'VLCAnswerGeneration': 'ask',
+    'VLCNLVR': 'compare',
+    'VLCPretraining': 'search',
+    'VLCMatching': 'search',
+    'VLCRetrieval': 'search',
+    'SelfRetrievalCaptioner': 'caption',
+}
+
+
+@dataclass(frozen=True)
+class Loaded:
+    """`kind` names the checkpoint's weights in messages. `steps` are configs of transforms."""
+
+    source: str
+    kind: str
+    model: Any
+    steps: list[dict]
+    reads_text: bool
+
+    @cached_property
+    def _pipeline(self) -> Compose:
+        try:
+            return Compose([TRANSFORMS.build(step) for step in self.steps])
+        except (TypeError, ValueError, AssertionError) as error:
+            raise InputError(
+                f'The test pipeline of {self.source} cannot be built ({error}). Upgrade vlc_mm.'
+            ) from error
+
+    def sized(self, bgr: np.ndarray) -> Tensor:
+        """`(3, H, W)` bytes in BGR order, for the model's data preprocessor."""
+        pixels = self._pipeline({'img': bgr, 'img_shape': bgr.shape[:2]})['img']
+        return torch.from_numpy(np.ascontiguousarray(pixels.transpose(2, 0, 1)))
+
+    def uncropped(self) -> 'Loaded':
+        """With steps that keep the whole image, so that a map spans it."""
+        crops = [step['crop_size'] for step in self.steps if step['type'] == 'CenterCrop']
+        if not crops:
+            return self
+        return replace(self, steps=[dict(type='StretchImage', size=sides_of(crops[-1])[::-1])])
+
+    def require(self, wanted: type | tuple[type, ...], purpose: str) -> None:
+        if isinstance(self.model, wanted):
+            return
+        other = _COMMANDS.get(self.kind.rpartition(' ')[2])
+        raise InputError(
+            f'{self.source} holds {self.kind} weights, which cannot {purpose}. Give a checkpoint '
+            'that was trained for that' + (f'; this one serves `{other}`.' if other else '.')
+        )
+
+
+def _usual_steps(model: Any) -> list[dict]:
+    encoder = next((part for part in model.modules() if isinstance(part, VLCEncoder)), None)
+    if encoder is None:
+        return [dict(type='StretchImage', size=_CAPTIONER_SIDE)]
+    size = [side * encoder.patch_size for side in encoder.grid]
+    if encoder.embedding == 'vilt':
+        return [dict(type='ResizeToPatches', short_side=min(size), patch_size=encoder.patch_size)]
+    return [dict(type='StretchImage', size=size)]
+
+
+def _steps(contents: Contents, model: Any, image_size: Any) -> list[dict]:
+    stated = contents.fields.get('steps') or []
+    if others := [step['type'] for step in stated if step['type'] not in _SIZING_STEPS]:
+        warnings.warn(
+            f'The test pipeline of {contents.source} has {", ".join(others)}, which is left out '
+            'here. To apply it, use tools/test.py with the config.',
+            stacklevel=1,
+        )
+    steps = [dict(step) for step in stated if step['type'] in _SIZING_STEPS]
+    if not steps and image_size is None and 'words' in contents.fields:
+        warnings.warn(
+            f'{contents.source} does not state its image size. If that was not '
+            f'{_usual_steps(model)[0].get("size")}, give image_size.',
+            stacklevel=1,
+        )
+    steps = steps or _usual_steps(model)
+    if image_size is not None:
+        resize_steps(steps, image_size)
+    return steps
+
+
+def _device(name: str | torch.device | None) -> torch.device:
+    try:
+        device = torch.device(name or ('cuda' if torch.cuda.is_available() else 'cpu'))
+        torch.zeros(1, device=device).item()
+    except (RuntimeError, AssertionError, ImportError) as error:
+        reason = str(error).splitlines()[0][:120]
+        raise InputError(f'The device {name} cannot be used ({reason}). Try cpu.') from error
+    return device
+
+
+@contextmanager
+def _without_notes() -> Iterator[None]:
+    """Which tensors were loaded matters to training. Here a missing one is an error."""
+    logger = MMLogger.get_current_instance()
+
+    def serious(record: logging.LogRecord) -> bool:
+        return record.levelno >= logging.WARNING
+
+    logger.addFilter(serious)
+    try:
+        yield
+    finally:
+        logger.removeFilter(serious)
+
+
+def load(
+    source: str | PathLike,
+    device: str | torch.device | None = None,
+    image_size: int | Sequence[int] | None = None,
+    reconstructing: bool = False,
+    **options: Any,
+) -> Loaded:
+    """The checkpoint's own task; for pretraining, its matching head or its bare encoder.
+
+    With `reconstructing`, it is the pretraining model wherever there is an MIM decoder.
+    """
+    place = _device(device)
+    checkpoint = read_checkpoint(str(source), lazily=True)
+    contents, task = contents_of(checkpoint), None
+    if reconstructing and contents.holds('mim_head.'):
+        task = 'VLCPretraining' if contents.vision_only else None
+    elif contents.fields.get('task') == 'VLCPretraining':
+        task = 'VLCMatching' if contents.holds('itm_head.') else 'VLCTask'
+    config = Config(stored_config(checkpoint, contents, task))
+    try:
+        config.merge_from_dict(options)
+    except (TypeError, KeyError) as error:
+        raise InputError(f'The options do not fit {source}: {error}') from error
+    with _without_notes():
+        model = build_loaded(config.to_dict(), checkpoint, str(source), whole=task is None)
+    steps = _steps(contents, model, image_size)
+    return Loaded(str(source), contents.kind, model.to(place), steps, not contents.vision_only)
