@@ -1,0 +1,99 @@
+"""Noun chunks, nouns and head nouns (appendix F), by spaCy or else by simple rules."""
+
+import logging
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from importlib.util import find_spec
+from typing import Any, Protocol
+
+from vlc_mm.errors import InputError, import_extra
+from vlc_mm.text.noun_rules import Span, chunks_and_nouns
+
+_DEFAULT_MODEL = 'en_core_web_sm'
+_DOWNLOAD = f'python -m spacy download {_DEFAULT_MODEL}'
+
+
+@dataclass(frozen=True)
+class Parse:
+    """Spans count characters. `head` is in lower case, and None where none is found."""
+
+    chunks: list[Span]
+    nouns: list[Span]
+    head: str | None
+
+
+class Parser(Protocol):
+    name: str
+
+    def parse(self, texts: Sequence[str]) -> list[Parse]: ...
+
+
+class _RuleParser:
+    name = 'simple English rules'
+
+    def parse(self, texts: Sequence[str]) -> list[Parse]:
+        return [self._parse(text) for text in texts]
+
+    @staticmethod
+    def _parse(text: str) -> Parse:
+        chunks, nouns = chunks_and_nouns(text)
+        starts = {end: start for start, end in nouns}
+        heads = (text[starts[end] : end].lower() for _, end in chunks if end in starts)
+        return Parse(chunks, nouns, next(heads, None))
+
+
+class _SpacyParser:
+    def __init__(self, model: str) -> None:
+        spacy = import_extra('spacy', 'analysis')
+        try:
+            self._pipeline = spacy.load(model, exclude=['ner', 'lemmatizer'])
+        except Exception as error:  # A damaged model can raise nearly anything.
+            reason = str(error).strip().partition('\n')[0].partition('. ')[0]
+            raise InputError(
+                f'spaCy cannot load {model} ({reason}). Give an installed model ({_DOWNLOAD}), a '
+                "model's folder, or 'rules'."
+            ) from error
+        probe = self._pipeline('the man on the left')
+        tagged = probe.has_annotation('POS') and probe.has_annotation('DEP')
+        if not tagged or probe.noun_chunks_iterator is None:
+            raise InputError(
+                f'The spaCy model {model} finds no noun chunks. Give one with a tagger and a '
+                f"parser, such as {_DEFAULT_MODEL}, or 'rules'."
+            )
+        self.name = 'spaCy {lang}_{name} {version}'.format_map(self._pipeline.meta)
+
+    def parse(self, texts: Sequence[str]) -> list[Parse]:
+        distinct = list(dict.fromkeys(texts))
+        # spaCy cannot encode a lone surrogate. One character for another keeps the spans true.
+        encodable = (re.sub('[\ud800-\udfff]', '\ufffd', text) for text in distinct)
+        parsed = map(self._parse, self._pipeline.pipe(encodable, batch_size=256))
+        by_text = dict(zip(distinct, parsed, strict=True))
+        return [by_text[text] for text in texts]
+
+    @staticmethod
+    def _parse(document: Any) -> Parse:
+        nouns = [token for token in document if token.pos_ in ('NOUN', 'PROPN')]
+        # The paper's definition. Where several tokens meet it, the first is taken.
+        heads = (token.lower_ for token in nouns if token.dep_ in ('nsubj', 'ROOT'))
+        return Parse(
+            [(chunk.start_char, chunk.end_char) for chunk in document.noun_chunks],
+            [(token.idx, token.idx + len(token)) for token in nouns],
+            next(heads, None),
+        )
+
+
+def load_parser(name: str | None = None) -> Parser:
+    """A parser, by a spaCy model's name or folder, or 'rules'.
+
+    None takes en_core_web_sm where it is installed, and otherwise the rules, with a warning.
+    """
+    if name is None and not (find_spec('spacy') and find_spec(_DEFAULT_MODEL)):
+        logging.getLogger(__name__).warning(
+            "note: simple English rules find the nouns. For the paper's parser, run "
+            f'pip install spacy && {_DOWNLOAD}'
+        )
+        name = 'rules'
+    if name == 'rules':
+        return _RuleParser()
+    return _SpacyParser(_DEFAULT_MODEL if name is None else name)
