@@ -1,7 +1,17 @@
 PYTHON ?= python3
 BIN := .venv/bin
+PYTEST_FLAGS ?= -n 2 --dist loadfile
+TEST_TOOLS := build hypothesis pycocoevalcap pytest pytest-xdist tensorboard wandb
 
-.PHONY: quickstart test test-slurm format
+# The interpreter $(1) from PATH, unless PYTHON was given.
+interpreter = $(if $(filter file,$(origin PYTHON)),$(1),$(PYTHON))
+# OpenMMLab asks for the desktop build of OpenCV, which does not load on a headless node.
+mend_opencv = $(1)/python -c 'import cv2' 2>/dev/null || { \
+	version=$$($(1)/pip show opencv-python | sed -n 's/^Version: //p') && \
+	$(1)/pip uninstall -y opencv-python && \
+	$(1)/pip install --force-reinstall --no-deps opencv-python-headless==$$version; }
+
+.PHONY: quickstart test test-slurm test-oldest test-py312 format
 
 quickstart: .venv/.runtime
 	$(BIN)/vlc-mm quickstart
@@ -11,23 +21,40 @@ test: .venv/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(BIN)/pytest -n 2 --dist loadfile
+	$(BIN)/pytest $(PYTEST_FLAGS)
 
 test-slurm: .venv/.dev
 	tests/slurm/cluster.sh $(BIN)/pytest -m slurm tests/slurm
+
+# These have no optional extra, so the tests that need one skip.
+test-oldest test-py312: test-%: .venv-%/.ready
+	.venv-$*/bin/pytest $(PYTEST_FLAGS)
 
 format: .venv/.dev
 	$(BIN)/ruff check --fix .
 	$(BIN)/ruff format .
 
-# OpenMMLab asks for the desktop build of OpenCV, which does not load on a headless node.
 .venv/.runtime: pyproject.toml requirements/runtime.txt requirements/mmcv.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --prefer-binary -e .
-	$(BIN)/python -c 'import cv2' 2>/dev/null || { $(BIN)/pip uninstall -y opencv-python && \
-		$(BIN)/pip install --force-reinstall --no-deps opencv-python-headless; }
+	$(call mend_opencv,$(BIN))
 	touch $@
 
 .venv/.dev: .venv/.runtime requirements/dev.txt
 	$(BIN)/pip install --prefer-binary -r requirements/dev.txt
+	touch $@
+
+# openmim's own pins suit this stack alone.
+.venv-oldest/.ready: pyproject.toml requirements/runtime.txt requirements/mmcv.txt requirements/oldest.txt
+	$(call interpreter,python3.10) -m venv $(@D)
+	$(@D)/bin/pip install --prefer-binary -c requirements/oldest.txt -e . $(TEST_TOOLS) openmim
+	$(call mend_opencv,$(@D)/bin)
+	touch $@
+
+.venv-py312/.ready: pyproject.toml requirements/runtime.txt requirements/mmcv.txt
+	$(call interpreter,python3.12) -c 'import sys; sys.version_info[:2] == (3, 12) or \
+		sys.exit("This is not Python 3.12. Run: make test-py312 PYTHON=/path/to/python3.12")'
+	$(call interpreter,python3.12) -m venv $(@D)
+	$(@D)/bin/pip install --prefer-binary -e . $(TEST_TOOLS)
+	$(call mend_opencv,$(@D)/bin)
 	touch $@

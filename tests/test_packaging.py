@@ -7,7 +7,7 @@ from tests.support import ROOT, python
 def test_the_wheel_runs_the_quick_start_outside_the_checkout(tmp_path):
     source, site = tmp_path / 'source', tmp_path / 'site'
     skipped = shutil.ignore_patterns(
-        '.venv', '.git', '.*_cache', 'work_dirs', 'data', 'build', '*.egg-info'
+        '.venv*', '.git', '.*_cache', 'work_dirs', 'data', 'build', '*.egg-info'
     )
     shutil.copytree(ROOT, source, symlinks=True, ignore=skipped)
     python('-m', 'build', '--outdir', tmp_path, source)

@@ -9,6 +9,7 @@ from mmengine.device import get_device
 from mmengine.optim import AmpOptimWrapper, OptimWrapper
 from mmengine.registry import OPTIM_WRAPPERS
 
+from vlc_mm.compat.old_torch import grad_scaler
 from vlc_mm.errors import InputError
 
 _DTYPES = {name: getattr(torch, name) for name in ('bfloat16', 'float16', 'float32')}
@@ -55,7 +56,7 @@ class MixedPrecisionOptimWrapper(AmpOptimWrapper):
             options['init_scale'] = fixed
         options['enabled'] = self.cast_dtype == torch.float16
         self._scale_update_param = fixed
-        self.loss_scaler = torch.amp.GradScaler(self.device_type, **options)
+        self.loss_scaler = grad_scaler(self.device_type, **options)
 
     @contextmanager
     def optim_context(self, model: torch.nn.Module) -> Iterator[None]:

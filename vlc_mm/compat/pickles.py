@@ -120,7 +120,7 @@ def load_pickle(path: str | Path, map_location: Any = 'cpu', lazily: bool = Fals
         raise InputError(
             f'{path} holds {error}, and loading that could run code. Save the file again with '
             'plain data and tensors only, or, for a class that you trust, call '
-            'torch.serialization.add_safe_globals first.'
+            'torch.serialization.add_safe_globals first (torch 2.4 or later).'
         ) from None
     except (OSError, MemoryError) as error:
         raise InputError(f'{path} cannot be read: {error}. Check the path and the file.') from error

@@ -8,6 +8,8 @@ from mmengine.dist import broadcast_object_list, get_rank, get_world_size
 from mmpretrain.registry import OPTIMIZERS
 from torch.distributed.optim import ZeroRedundancyOptimizer
 
+from vlc_mm.compat.old_torch import FUSED_ADAMW_DEVICES
+
 
 def _merged(params: Iterable) -> list[dict]:
     merged: dict[str, dict] = {}
@@ -24,7 +26,7 @@ def _parameters(optimizer: torch.optim.Optimizer) -> list[torch.Tensor]:
 
 
 def _can_fuse(groups: list[dict]) -> bool:
-    return {p.device.type for group in groups for p in group['params']} <= {'cuda', 'cpu'}
+    return {p.device.type for group in groups for p in group['params']} <= FUSED_ADAMW_DEVICES
 
 
 @OPTIMIZERS.register_module()

@@ -1,0 +1,30 @@
+"""What torch has gained since 2.1, which many clusters are pinned to."""
+
+from contextlib import AbstractContextManager
+from typing import Any
+
+import torch
+
+from vlc_mm.errors import InputError
+
+# `torch.__version__` compares as a version, and not as text.
+FUSED_ADAMW_DEVICES = {'cuda', 'cpu'} if torch.__version__ >= '2.4' else {'cuda'}
+
+
+def unfused_attention() -> AbstractContextManager:
+    if torch.__version__ < '2.3':
+        return torch.backends.cuda.sdp_kernel(enable_flash=False, enable_mem_efficient=False)
+    from torch.nn.attention import SDPBackend, sdpa_kernel
+
+    return sdpa_kernel(SDPBackend.MATH)
+
+
+def grad_scaler(device: str, **options: Any) -> Any:
+    if hasattr(torch.amp, 'GradScaler'):
+        return torch.amp.GradScaler(device, **options)
+    if options['enabled'] and device != 'cuda':
+        raise InputError(
+            f'torch {torch.__version__} scales float16 losses on a GPU alone. '
+            "Set optim_wrapper.dtype to 'bfloat16', or use torch 2.3 or later."
+        )
+    return torch.cuda.amp.GradScaler(**options)
