@@ -10,8 +10,14 @@ tiny = dict(backbone=backbone, tokenizer=f'{data_root}/vocab.txt')
 scenes = dict(data_root=data_root, data_prefix='train2014')
 steps = [dict(type='LoadPhoto'), dict(type='StretchImage', size=image_size)]
 
-train_dataloader = dict(batch_size=32, sampler=dict(type='DefaultSampler', shuffle=True))
-val_dataloader = dict(batch_size=100, sampler=dict(type='DefaultSampler', shuffle=False))
+# MMPretrain's tools would ask for persistent workers even where there are none.
+no_workers = dict(num_workers=0, persistent_workers=False)
+train_dataloader = dict(
+    no_workers, batch_size=32, sampler=dict(type='DefaultSampler', shuffle=True)
+)
+val_dataloader = dict(
+    no_workers, batch_size=100, sampler=dict(type='DefaultSampler', shuffle=False)
+)
 test_dataloader = dict(val_dataloader)
 
 train_cfg = dict(global_batch_size=32, max_epochs=None, max_iters=2000, val_interval=10_000)

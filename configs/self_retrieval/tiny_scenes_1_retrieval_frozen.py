@@ -21,9 +21,11 @@ pipeline = [
     dict(type='PackInputs'),
 ]
 scenes = dict(data_root=data_root, pipeline=pipeline)
-train_dataloader = dict(num_workers=0, dataset=scenes)
-val_dataloader = dict(num_workers=0, dataset=scenes)
-test_dataloader = dict(num_workers=0, dataset=dict(scenes, ann_file='test.csv'))
+# MMPretrain's tools would ask for persistent workers even where there are none.
+no_workers = dict(num_workers=0, persistent_workers=False)
+train_dataloader = dict(no_workers, dataset=scenes)
+val_dataloader = dict(no_workers, dataset=scenes)
+test_dataloader = dict(no_workers, dataset=dict(scenes, ann_file='test.csv'))
 train_cfg = dict(max_epochs=1)
 optim_wrapper = dict(dtype='float32', optimizer=dict(lr=2e-3))
 default_hooks = dict(logger=dict(interval=100))

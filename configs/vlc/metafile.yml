@@ -4,11 +4,13 @@ Collections:
       Title: Training Vision-Language Transformers from Captions
     README: README.md
 
-# No weights are published.
+# No weights are published, so there are no metrics. A `Task` picks MMPretrain's inferencer;
+# a model that none of them fits has no `Results`.
 Models:
   - Name: vilt_b32_nlvr2
     In Collection: VLC
     Config: configs/vlc/vilt_b32_nlvr2.py
+    Results: [{Task: NLVR, Dataset: NLVR2, Metrics: null}]
   - Name: vilt_b32_retrieval_coco
     In Collection: VLC
     Config: configs/vlc/vilt_b32_retrieval_coco.py
@@ -18,30 +20,38 @@ Models:
   - Name: vilt_b32_vqa
     In Collection: VLC
     Config: configs/vlc/vilt_b32_vqa.py
+    Results: [{Task: Visual Question Answering, Dataset: VQAv2, Metrics: null}]
   - Name: vlc_base_aokvqa
     In Collection: VLC
     Config: configs/vlc/vlc_base_aokvqa.py
+    Results: [{Task: Visual Question Answering, Dataset: A-OKVQA, Metrics: null}]
   - Name: vlc_base_grounding_from_mae
     In Collection: VLC
     Config: configs/vlc/vlc_base_grounding_from_mae.py
+    Results: [{Task: Visual Grounding, Dataset: RefCOCO, Metrics: null}]
   - Name: vlc_base_grounding_refcoco
     In Collection: VLC
     Config: configs/vlc/vlc_base_grounding_refcoco.py
+    Results: [{Task: Visual Grounding, Dataset: RefCOCO, Metrics: null}]
   - Name: vlc_base_grounding_refcoco_from_vilt
     In Collection: VLC
     Config: configs/vlc/vlc_base_grounding_refcoco_from_vilt.py
+    Results: [{Task: Visual Grounding, Dataset: RefCOCO, Metrics: null}]
   - Name: vlc_base_grounding_refcoco_from_vit
     In Collection: VLC
     Config: configs/vlc/vlc_base_grounding_refcoco_from_vit.py
+    Results: [{Task: Visual Grounding, Dataset: RefCOCO, Metrics: null}]
   - Name: vlc_base_imagenet
     In Collection: VLC
     Config: configs/vlc/vlc_base_imagenet.py
+    Results: [{Task: Image Classification, Dataset: ImageNet-1k, Metrics: null}]
   - Name: vlc_base_kilogram
     In Collection: VLC
     Config: configs/vlc/vlc_base_kilogram.py
   - Name: vlc_base_nlvr2
     In Collection: VLC
     Config: configs/vlc/vlc_base_nlvr2.py
+    Results: [{Task: NLVR, Dataset: NLVR2, Metrics: null}]
   - Name: vlc_base_pretrain
     In Collection: VLC
     Config: configs/vlc/vlc_base_pretrain.py
@@ -93,9 +103,11 @@ Models:
   - Name: vlc_base_vqa
     In Collection: VLC
     Config: configs/vlc/vlc_base_vqa.py
+    Results: [{Task: Visual Question Answering, Dataset: VQAv2, Metrics: null}]
   - Name: vlc_base_vqa_custom
     In Collection: VLC
     Config: configs/vlc/vlc_base_vqa_custom.py
+    Results: [{Task: Visual Question Answering, Dataset: Custom, Metrics: null}]
   - Name: vlc_base_winoground
     In Collection: VLC
     Config: configs/vlc/vlc_base_winoground.py
@@ -105,21 +117,26 @@ Models:
   - Name: vlc_large_aokvqa
     In Collection: VLC
     Config: configs/vlc/vlc_large_aokvqa.py
+    Results: [{Task: Visual Question Answering, Dataset: A-OKVQA, Metrics: null}]
   - Name: vlc_large_grounding_refcoco
     In Collection: VLC
     Config: configs/vlc/vlc_large_grounding_refcoco.py
+    Results: [{Task: Visual Grounding, Dataset: RefCOCO, Metrics: null}]
   - Name: vlc_large_grounding_refcoco_from_vit
     In Collection: VLC
     Config: configs/vlc/vlc_large_grounding_refcoco_from_vit.py
+    Results: [{Task: Visual Grounding, Dataset: RefCOCO, Metrics: null}]
   - Name: vlc_large_imagenet
     In Collection: VLC
     Config: configs/vlc/vlc_large_imagenet.py
+    Results: [{Task: Image Classification, Dataset: ImageNet-1k, Metrics: null}]
   - Name: vlc_large_kilogram
     In Collection: VLC
     Config: configs/vlc/vlc_large_kilogram.py
   - Name: vlc_large_nlvr2
     In Collection: VLC
     Config: configs/vlc/vlc_large_nlvr2.py
+    Results: [{Task: NLVR, Dataset: NLVR2, Metrics: null}]
   - Name: vlc_large_pretrain
     In Collection: VLC
     Config: configs/vlc/vlc_large_pretrain.py
@@ -168,6 +185,7 @@ Models:
   - Name: vlc_large_vqa
     In Collection: VLC
     Config: configs/vlc/vlc_large_vqa.py
+    Results: [{Task: Visual Question Answering, Dataset: VQAv2, Metrics: null}]
   - Name: vlc_large_winoground
     In Collection: VLC
     Config: configs/vlc/vlc_large_winoground.py
@@ -177,15 +195,19 @@ Models:
   - Name: vlc_tiny_classification_scenes
     In Collection: VLC
     Config: configs/vlc/vlc_tiny_classification_scenes.py
+    Results: [{Task: Image Classification, Dataset: Generated scenes, Metrics: null}]
   - Name: vlc_tiny_generation_scenes
     In Collection: VLC
     Config: configs/vlc/vlc_tiny_generation_scenes.py
+    Results: [{Task: Visual Question Answering, Dataset: Generated scenes, Metrics: null}]
   - Name: vlc_tiny_grounding_scenes
     In Collection: VLC
     Config: configs/vlc/vlc_tiny_grounding_scenes.py
+    Results: [{Task: Visual Grounding, Dataset: Generated scenes, Metrics: null}]
   - Name: vlc_tiny_nlvr_scenes
     In Collection: VLC
     Config: configs/vlc/vlc_tiny_nlvr_scenes.py
+    Results: [{Task: NLVR, Dataset: Generated scenes, Metrics: null}]
   - Name: vlc_tiny_pretrain_scenes
     In Collection: VLC
     Config: configs/vlc/vlc_tiny_pretrain_scenes.py
@@ -195,3 +217,4 @@ Models:
   - Name: vlc_tiny_vqa_scenes
     In Collection: VLC
     Config: configs/vlc/vlc_tiny_vqa_scenes.py
+    Results: [{Task: Visual Question Answering, Dataset: Generated scenes, Metrics: null}]

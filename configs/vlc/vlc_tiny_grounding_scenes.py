@@ -20,9 +20,11 @@ scenes = dict(
         dict(type='PackGroundingInputs'),
     ],
 )
-train_dataloader = dict(num_workers=0, dataset=dict(splits='refcoco_train', **scenes))
-val_dataloader = dict(num_workers=0, dataset=dict(splits='refcoco_val', **scenes))
-test_dataloader = dict(num_workers=0, dataset=dict(splits='refcoco_testA', **scenes))
+# MMPretrain's tools would ask for persistent workers even where there are none.
+no_workers = dict(num_workers=0, persistent_workers=False)
+train_dataloader = dict(no_workers, dataset=dict(splits='refcoco_train', **scenes))
+val_dataloader = dict(no_workers, dataset=dict(splits='refcoco_val', **scenes))
+test_dataloader = dict(no_workers, dataset=dict(splits='refcoco_testA', **scenes))
 
 train_cfg = dict(global_batch_size=24, max_epochs=None, max_iters=5000, val_interval=5000)
 optim_wrapper = dict(

@@ -19,14 +19,14 @@ scenes = dict(
     data_prefix='train2014',
     pipeline=[dict(type='LoadPhoto'), dict(type='StretchImage', size=image_size), _base_.pack],
 )
+# MMPretrain's tools would ask for persistent workers even where there are none.
+no_workers = dict(num_workers=0, persistent_workers=False)
 train_dataloader = dict(
-    num_workers=0, dataset=dict(ann_file='annotations/captions_train.json', **scenes)
+    no_workers, dataset=dict(ann_file='annotations/captions_train.json', **scenes)
 )
-val_dataloader = dict(
-    num_workers=0, dataset=dict(ann_file='annotations/captions_val.json', **scenes)
-)
+val_dataloader = dict(no_workers, dataset=dict(ann_file='annotations/captions_val.json', **scenes))
 test_dataloader = dict(
-    num_workers=0, dataset=dict(ann_file='annotations/captions_testA.json', **scenes)
+    no_workers, dataset=dict(ann_file='annotations/captions_testA.json', **scenes)
 )
 
 train_cfg = dict(global_batch_size=16, max_iters=2400, val_interval=2400)

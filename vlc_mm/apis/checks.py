@@ -12,7 +12,7 @@ from vlc_mm.checkpoints import LoadReport, description
 from vlc_mm.engine.wrappers import unwrapped
 from vlc_mm.errors import InputError
 from vlc_mm.evaluation.submissions import SubmissionMetric
-from vlc_mm.models import VLCVQA, VLCBackbone, VLCGrounding, VLCTask
+from vlc_mm.models import VLCVQA, VLCBackbone, VLCTask
 
 _FEWEST_CONTRASTED = 16
 
@@ -30,30 +30,15 @@ def _report(model: Any) -> LoadReport | None:
     return getattr(_loaded_part(model), 'load_report', None)
 
 
-def _require_task(part: Any, kind: str, source: str) -> None:
-    if kind not in (type(part).__name__, description.UNDESCRIBED):
-        raise InputError(
-            f'{source} holds {kind} weights, and the config is for {type(part).__name__}. Use the '
-            f'config that trained it, or first train from it with --cfg-options load_from={source}'
-        )
-
-
 def require_trained(model: Any, untouched: Sequence[str]) -> None:
     """Refuse to predict with a part that the checkpoint did not train.
 
     `untouched` are the weights that the load did not set, for a model that is not ours.
     """
-    if (report := _report(model)) is None:
-        return
-    new = report.new if isinstance(model, VLCTask) else untouched
-    # Grounding has no weights of its own to show that it was trained.
-    if isinstance(model, VLCTask) and (new or isinstance(model, VLCGrounding)):
-        _require_task(model, report.kind, report.source)
-    if new:
-        raise InputError(
-            f'{report.source} has no {new[0]} that fits, so it would be tested untrained. '
-            'Use the config that trained it.'
-        )
+    if isinstance(model, VLCTask):
+        model.require_trained()
+    elif (report := _report(model)) is not None:
+        report.require_trained(untouched)
 
 
 def _require_validation_labels(runner: Runner) -> None:
@@ -108,7 +93,7 @@ class StartChecks(Hook):
             )
         packed = state.get(description.KEY, state.get(f'backbone.{description.KEY}'))
         if (part := _loaded_part(unwrapped(runner.model))) is not None and packed is not None:
-            _require_task(part, description.unpack(packed, source)['task'], source)
+            description.require_task(part, description.unpack(packed, source)['task'], source)
 
     def before_train(self, runner: Runner) -> None:
         if runner.val_loop is not None:

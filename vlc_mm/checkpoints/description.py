@@ -51,3 +51,12 @@ def unpack(packed: Tensor, source: str = 'The checkpoint') -> dict[str, Any]:
             f'{FORMAT_VERSION}. Upgrade vlc_mm.'
         )
     return fields
+
+
+def require_task(part: Any, kind: str, source: str) -> None:
+    """Refuse weights that were described as of another `kind` than `part`."""
+    if kind not in (type(part).__name__, UNDESCRIBED):
+        raise InputError(
+            f'{source} holds {kind} weights, and the config is for {type(part).__name__}. Use the '
+            f'config that trained it, or first train from it with --cfg-options load_from={source}'
+        )

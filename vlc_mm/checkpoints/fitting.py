@@ -2,6 +2,7 @@
 
 import re
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -48,6 +49,13 @@ class LoadReport:
         groups = ('loaded', 'resized', 'new', 'unused')
         lines = [f'  {group}: {_summarise(getattr(self, group))}' for group in groups]
         return '\n'.join([f'Weights from {self.source} ({self.kind})', *lines])
+
+    def require_trained(self, untouched: Sequence[str]) -> None:
+        if untouched:
+            raise InputError(
+                f'{self.source} has no {untouched[0]} that fits, so it would be tested untrained. '
+                'Use the config that trained it.'
+            )
 
 
 def _resized(key: str, stored: Tensor, own: Tensor, as_vilt: bool) -> Tensor | None:

@@ -18,6 +18,8 @@ _BRIDGES = (
     ('mmengine.runner', 'distributed'),
     ('mmcv.utils', 'compiled_ops'),
     ('mmpretrain', 'multimodal'),
+    ('mmpretrain', 'model_index'),
+    ('mmpretrain', 'inferencers'),
 )
 active_bridges: list[str] = []
 

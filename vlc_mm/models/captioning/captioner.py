@@ -56,6 +56,7 @@ class SelfRetrievalCaptioner(CaptionerParts):
         decoding: 'greedy', 'sample' or 'beam'.
         length_penalty: Beam search divides a log-probability by the length to this power.
         repeats: Whether beam search may write the same three words twice.
+        data_preprocessor: Only None, which MMPretrain's `get_model` gives every model.
     """
 
     def __init__(
@@ -74,7 +75,10 @@ class SelfRetrievalCaptioner(CaptionerParts):
         beam_width: int = 5,
         length_penalty: float = 1.0,
         repeats: bool = False,
+        data_preprocessor: None = None,
     ) -> None:
+        if data_preprocessor is not None:
+            raise InputError('A captioner normalises images itself. Remove data_preprocessor.')
         parts = dict(image_encoder=image_encoder, retriever=retriever, decoder=decoder or {})
         options = dict(max_length=max_length, decoding=decoding, beam_width=beam_width)
         options.update(margin=margin, scheduled_sampling=scheduled_sampling, reward=reward)

@@ -44,6 +44,7 @@ class VLCTask(FitsCheckpoints, BaseModel):
 
     text_field = 'text'
     takes_padding = False
+    has_head_weights = True
     arguments: dict[str, Any]
 
     def __new__(cls, *args: Any, **kwargs: Any) -> 'VLCTask':
@@ -187,6 +188,15 @@ class VLCTask(FitsCheckpoints, BaseModel):
         if not hasattr(self, mode):
             raise InputError(f'A {type(self).__name__} has no {mode}. Use a model for your task.')
         return getattr(self, mode)(images, data_samples)
+
+    def require_trained(self) -> None:
+        """Refuse to predict with a part that the loaded checkpoint did not train."""
+        if (report := self.load_report) is None:
+            return
+        # Without weights of its own, a task has only the checkpoint's word that it was trained.
+        if report.new or not self.has_head_weights:
+            description.require_task(self, report.kind, report.source)
+        report.require_trained(report.new)
 
     def get_layer_depth(self, param_name: str) -> tuple[int, int]:
         return self.backbone.get_layer_depth(param_name, 'backbone.')

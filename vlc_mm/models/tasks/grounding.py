@@ -27,6 +27,8 @@ class VLCGrounding(VLCTask):
         zoom: If set, predict again on a window this many times the size of the first box.
     """
 
+    has_head_weights = False
+
     def __init__(
         self, backbone: dict, head: dict | None = None, zoom: float | None = None, **kwargs: Any
     ) -> None:
