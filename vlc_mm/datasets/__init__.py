@@ -4,6 +4,7 @@ from vlc_mm.datasets.captioning import CaptioningDataset
 from vlc_mm.datasets.captions import ImageCaptionDataset
 from vlc_mm.datasets.grounding import GroundingDataset
 from vlc_mm.datasets.matching import KiloGramDataset, WinogroundDataset
+from vlc_mm.datasets.mmdet_refcoco import MMDetGrounding
 from vlc_mm.datasets.nlvr import NLVRDataset
 from vlc_mm.datasets.questions import PackQuestionInputs, VQADataset
 from vlc_mm.datasets.refcoco import RefCOCOGrounding
@@ -25,6 +26,7 @@ __all__ = [
     'ImageCaptionDataset',
     'KiloGramDataset',
     'LoadPhoto',
+    'MMDetGrounding',
     'NLVRDataset',
     'PackGroundingInputs',
     'PackQuestionInputs',
