@@ -1,4 +1,4 @@
-"""The flags that `train` and `test` share with MMPretrain's tools."""
+"""The flags that commands share with MMPretrain's tools."""
 
 import argparse
 import os
@@ -10,14 +10,17 @@ if TYPE_CHECKING:
     from mmengine.config import Config
 
 
-def add_cfg_options(parser: argparse.ArgumentParser) -> None:
+def add_cfg_options(
+    parser: argparse.ArgumentParser,
+    purpose: str = 'override the config; data_root and image_size apply wherever they are used',
+) -> None:
     parser.add_argument(
         '--cfg-options',
         nargs='+',
         action='extend',
         default=[],
         metavar='KEY=VALUE',
-        help='override the config; data_root and image_size apply wherever they are used',
+        help=purpose,
     )
 
 
@@ -39,6 +42,15 @@ def parse_cfg_options(args: argparse.Namespace) -> dict:
     parsed = argparse.Namespace()
     DictAction([], 'options')(None, parsed, args.cfg_options)
     return parsed.options
+
+
+def model_options(args: argparse.Namespace) -> dict:
+    """--cfg-options as keywords for a model that is built from its checkpoint."""
+    options = parse_cfg_options(args)
+    for key in options:
+        if key != 'image_size' and not key.startswith('model.'):
+            raise InputError(f'--cfg-options got {key}. Here it takes image_size and model.KEY.')
+    return {key.removeprefix('model.'): value for key, value in options.items()}
 
 
 def config_from(args: argparse.Namespace, file: str | None = None) -> 'Config':
