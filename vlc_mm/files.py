@@ -8,6 +8,8 @@ from pathlib import Path
 from typing import BinaryIO
 from uuid import uuid4
 
+from vlc_mm.errors import InputError
+
 
 @contextmanager
 def written_atomically(target: str | Path) -> Iterator[BinaryIO]:
@@ -28,6 +30,16 @@ def written_atomically(target: str | Path) -> Iterator[BinaryIO]:
             os.fsync(folder)
         finally:
             os.close(folder)
+
+
+@contextmanager
+def written_for_user(target: str | Path) -> Iterator[BinaryIO]:
+    """As `written_atomically`, at a place that a user chose."""
+    try:
+        with written_atomically(Path(target).expanduser()) as file:
+            yield file
+    except OSError as error:
+        raise InputError(f'{target} cannot be written ({error}). Choose another place.') from error
 
 
 def remove_partials(folder: str | Path, name: str = '*', idle_seconds: float = 0) -> None:

@@ -1,9 +1,24 @@
 """What the commands do, callable from Python."""
 
 import vlc_mm.registry  # noqa: F401
+from vlc_mm.apis.analysis.nouns import draw_nouns
+from vlc_mm.apis.analysis.pictures import draw_clusters, draw_push, draw_reconstruction, draw_words
 from vlc_mm.apis.configs import load_config
 from vlc_mm.apis.conversion import convert
+from vlc_mm.apis.inference.predictor import Predictor
 from vlc_mm.apis.models import load_model
 from vlc_mm.apis.runs import evaluate, train
 
-__all__ = ['convert', 'evaluate', 'load_config', 'load_model', 'train']
+__all__ = [
+    'Predictor',
+    'convert',
+    'draw_clusters',
+    'draw_nouns',
+    'draw_push',
+    'draw_reconstruction',
+    'draw_words',
+    'evaluate',
+    'load_config',
+    'load_model',
+    'train',
+]

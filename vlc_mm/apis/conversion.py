@@ -15,7 +15,7 @@ from vlc_mm.checkpoints import description, read_checkpoint, vision_transformer
 from vlc_mm.checkpoints.contents import IMAGENET_PIXELS, Contents, contents_of
 from vlc_mm.checkpoints.mae import State
 from vlc_mm.errors import InputError
-from vlc_mm.files import written_atomically
+from vlc_mm.files import written_for_user
 from vlc_mm.models import VLCVQA, VLCTask
 
 _SUFFIXES = {'vlc': '.safetensors', 'mmpretrain': '.pth'}
@@ -97,9 +97,6 @@ def convert(
         torch.save({'meta': config, 'state_dict': state}, content)
     else:
         content.write(safetensors.torch.save(state, {'format': 'pt'}))
-    try:
-        with written_atomically(target) as file:
-            file.write(content.getbuffer())
-    except OSError as error:
-        raise InputError(f'{target} cannot be written ({error}). Choose another place.') from error
+    with written_for_user(target) as file:
+        file.write(content.getbuffer())
     return config

@@ -3,13 +3,19 @@
 import argparse
 import os
 import re
+import signal
 import sys
 from collections.abc import Sequence
+from importlib import import_module
 
 from vlc_mm import __version__
-from vlc_mm.cli import check_data, convert, doctor, quickstart, score_captions, test, train
 from vlc_mm.compat.opencv import HeadlessNodeError
 from vlc_mm.errors import InputError
+
+_COMMANDS = (
+    *('quickstart', 'train', 'test', 'ground', 'ask', 'caption', 'compare', 'search', 'draw'),
+    *('report', 'demo', 'export', 'convert', 'check-data', 'score-captions', 'doctor'),
+)
 
 
 def _one_message(error: Exception) -> str:
@@ -21,8 +27,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser('vlc-mm', description='VLC for OpenMMLab.')
     parser.add_argument('--version', action='version', version=__version__)
     commands = parser.add_subparsers(required=True, metavar='COMMAND')
-    for module in (train, test, check_data, convert, score_captions, doctor, quickstart):
-        name = module.__name__.rpartition('.')[2].replace('_', '-')
+    for name in _COMMANDS:
+        module = import_module(f'{__name__}.{name.replace("-", "_")}')
         command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
         module.add_arguments(command)
         command.set_defaults(run=module.run)
@@ -34,3 +40,9 @@ def main(argv: Sequence[str] | None = None) -> int:
             raise
         print(f'error: {_one_message(error)}', file=sys.stderr)
         return 2
+    except BrokenPipeError:
+        if args.run.__module__.endswith(('.train', '.test')):  # There it is a worker's or a rank's.
+            raise
+        # The reader, such as `head`, has all that it wants. Python would flush again at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 128 + signal.SIGPIPE

@@ -4,6 +4,9 @@ With S the sum inside a box and C the total, the criterion S / (tightness * area
 falls with S / (tightness * area + C) (appendix C.4), which is what both searches compare.
 """
 
+from collections import deque
+from collections.abc import Iterator
+
 import torch
 from torch import Tensor
 from torch.nn import functional as F
@@ -33,13 +36,14 @@ def _criterion(integral: Tensor, boxes: Tensor, tightness: float) -> Tensor:
     return torch.where(area > 0, inside / (tightness * area + integral[:, -1, -1]), -1.0)
 
 
-def push(values: Tensor, order: str, tightness: float) -> Tensor:
-    """Algorithm 1 on `values` `(N, rows, columns)`. Returns `(N, 4)` xyxy in cells."""
+def push_rounds(values: Tensor, order: str, tightness: float) -> Iterator[Tensor]:
+    """The boxes before each round of four pushes. The last round moves none."""
     integral, boxes = _integral(values), _whole(values)
     best = _criterion(integral, boxes, tightness)
     moves = torch.tensor([_PUSHES[edge] for edge in order], device=values.device)
     while True:
         start = boxes
+        yield start
         for move in moves:
             candidates = boxes + move
             score = _criterion(integral, candidates, tightness)
@@ -48,7 +52,12 @@ def push(values: Tensor, order: str, tightness: float) -> Tensor:
             best = torch.where(better, score, best)
         # A box that failed four pushes in a row fails them again, so it can wait for the others.
         if torch.equal(boxes, start):
-            return boxes
+            return
+
+
+def push(values: Tensor, order: str, tightness: float) -> Tensor:
+    """Algorithm 1 on `values` `(N, rows, columns)`. Returns `(N, 4)` xyxy in cells."""
+    return deque(push_rounds(values, order, tightness), maxlen=1)[0]
 
 
 def _maximum_sum_boxes(integral: Tensor, cost: Tensor) -> Tensor:

@@ -50,6 +50,16 @@ def active_values(affinity: Tensor, size: tuple[int, int], activation: str) -> T
     return ACTIVATIONS[activation](F.interpolate(planes, size=size, mode='bilinear')[:, 0])
 
 
+def search_grid(
+    affinity: Tensor, image_size: tuple[int, int], step: float, activation: str
+) -> Tensor:
+    """The active values of cells of about `step` pixels."""
+    rows, columns = (max(1, round(side / step)) for side in image_size)
+    values = active_values(affinity, (rows, columns), activation)
+    # The search needs float64, which Apple's GPUs lack.
+    return values.cpu() if values.device.type == 'mps' else values
+
+
 def _check_size(image_size: tuple[int, int]) -> None:
     if len(image_size) != 2 or min(image_size) <= 0:
         raise InputError(f'image_size is {image_size}. Give (height, width) in pixels.')
@@ -89,10 +99,8 @@ def decode_boxes(
     if step <= 0 or tightness <= 0:
         raise InputError(f'step is {step} and tightness is {tightness}. Both must be positive.')
     height, width = image_size
-    rows, columns = max(1, round(height / step)), max(1, round(width / step))
-    values = active_values(affinity, (rows, columns), activation)
-    if values.device.type == 'mps':  # The search needs float64, which Apple's GPUs lack.
-        values = values.cpu()
+    values = search_grid(affinity, image_size, step, activation)
+    rows, columns = values.shape[1:]
     if method == 'push':
         cells = box_search.push(values, order, tightness)
     else:

@@ -11,6 +11,12 @@ def patchify(images: Tensor, patch_size: int) -> Tensor:
     return tiles.permute(0, 2, 4, 3, 5, 1).flatten(3)
 
 
+def unpatchify(patches: Tensor, patch_size: int) -> Tensor:
+    """The inverse of `patchify`."""
+    tiles = patches.unflatten(3, (patch_size, patch_size, -1)).permute(0, 5, 1, 3, 2, 4)
+    return tiles.flatten(4).flatten(2, 3)
+
+
 def gather_rows(sequence: Tensor, index: Tensor) -> Tensor:
     """Rows `index` `(B, R)` of `sequence` `(B, L, D)`."""
     return sequence.gather(1, index[..., None].expand(-1, -1, sequence.shape[-1]))

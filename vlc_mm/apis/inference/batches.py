@@ -1,0 +1,137 @@
+"""Feeds queries to a model in batches, while threads decode the next ones."""
+
+import os
+import sys
+import warnings
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from mmpretrain.structures import DataSample
+from torch import Tensor
+from tqdm import tqdm
+
+from vlc_mm.apis.inference.loading import Loaded
+from vlc_mm.apis.inference.queries import Photo, Query, name_of, read_photo
+from vlc_mm.errors import InputError, UnreadableImageError
+
+
+@dataclass(frozen=True)
+class Ready:
+    """A query at its `place` in the request, with its sized images and the first's own size."""
+
+    place: int
+    query: Query
+    pixels: tuple[Tensor, ...]
+    size: tuple[int, ...]
+
+
+Sized = tuple[Tensor, tuple[int, ...]]
+
+
+def progress_bar(total: int, label: str, shown: bool) -> tqdm:
+    """Silent for a short job, and sparing in a log file."""
+    pause = 0.2 if sys.stderr.isatty() else 30
+    return tqdm(
+        total=total, desc=label, unit='', disable=not shown or total < 2, delay=1, mininterval=pause
+    )
+
+
+def _refusal(error: UnreadableImageError, query: Query) -> UnreadableImageError:
+    remedy = 'Check the path' if error.reason == 'does not exist' else 'Give a whole photo'
+    where = f'{query.where}: ' * bool(query.where)
+    refusal = UnreadableImageError(f'{where}The image {error.path} {error.reason}. {remedy}.')
+    refusal.path, refusal.reason = error.path, error.reason
+    return refusal
+
+
+def read_one(photo: Photo) -> Any:
+    try:
+        return read_photo(photo)
+    except UnreadableImageError as error:
+        raise _refusal(error, Query((photo,))) from error
+
+
+class Feed:
+    """An unreadable image is named and left out, unless no other can be read."""
+
+    def __init__(self, loaded: Loaded, batch_size: int | None = None, progress: bool = False):
+        on_cpu = loaded.model.data_preprocessor.device.type == 'cpu'
+        self.batch_size = (8 if on_cpu else 32) if batch_size is None else batch_size
+        if self.batch_size < 1:
+            raise InputError(f'The batch size is {batch_size}. Give 1 or more.')
+        self.loaded, self.progress = loaded, progress
+        self._threads = 1 if on_cpu else min(8, os.cpu_count() or 1)
+
+    def _sized(self, photo: Photo) -> Sized:
+        bgr = read_photo(photo)
+        return self.loaded.sized(bgr), bgr.shape[:2]
+
+    def _started(
+        self, queries: Sequence[Query], pool: ThreadPoolExecutor, read: Callable[[Any], Sized]
+    ) -> Iterator[list[Future]]:
+        ahead: deque[list[Future]] = deque()
+        last: dict[Any, Future] = {}  # Neighbours often ask about one image.
+        for query in queries:
+            keys = [photo if isinstance(photo, str) else id(photo) for photo in query.images]
+            last = {
+                key: last.get(key) or pool.submit(read, photo)
+                for key, photo in dict(zip(keys, query.images, strict=True)).items()
+            }
+            ahead.append([last[key] for key in keys])
+            if len(ahead) > 2 * self.batch_size:
+                yield ahead.popleft()
+        yield from ahead
+
+    def batches(
+        self,
+        queries: Sequence[Query],
+        label: str,
+        read: Callable[[Any], Sized] | None = None,
+        needs_one: bool = True,
+    ) -> Iterator[list[Ready]]:
+        """`read` stands in for decoding and sizing. Without `needs_one`, all may be unreadable."""
+        batch, failed, named = [], [], set()
+        with (
+            ThreadPoolExecutor(self._threads) as pool,
+            progress_bar(len(queries), label, self.progress) as bar,
+        ):
+            started = self._started(queries, pool, read or self._sized)
+            for place, (query, futures) in enumerate(zip(queries, started, strict=True)):
+                try:
+                    pixels, sizes = zip(*(future.result() for future in futures), strict=True)
+                    batch.append(Ready(place, query, pixels, sizes[0]))
+                except UnreadableImageError as error:
+                    if needs_one and len(queries) == 1:
+                        raise _refusal(error, query) from error
+                    failed.append(error.path)
+                    if error.path not in named:
+                        named.add(error.path)
+                        warnings.warn(f'{_refusal(error, query)} It is left out.', stacklevel=1)
+                if batch and (len(batch) == self.batch_size or place == len(queries) - 1):
+                    yield batch
+                    bar.update(place + 1 - bar.n)
+                    batch = []
+        if needs_one and failed and len(failed) == len(queries):
+            raise InputError(
+                f'No image can be read, from {failed[0]} on. Check the paths; those in a manifest '
+                'are relative to its folder, or to the image root.'
+            )
+
+    def inputs(self, batch: Sequence[Ready]) -> dict:
+        """What the model's `test_step` or data preprocessor takes."""
+        samples, field = [], getattr(self.loaded.model, 'text_field', 'text')
+        for ready in batch:
+            path = name_of(ready.query.images[0])
+            facts = dict(sample_idx=ready.place, ori_shape=ready.size, img_path=path)
+            samples.append(DataSample(metainfo=facts, **{field: ready.query.text}))
+        sides = [*map(list, zip(*(ready.pixels for ready in batch), strict=True))]
+        return {'inputs': sides if len(sides) > 1 else sides[0], 'data_samples': samples}
+
+
+def require_finite(scores: Tensor, loaded: Loaded) -> None:
+    if not torch.isfinite(scores).all():
+        raise InputError(f'{loaded.source} predicts NaN. Check that its training converged.')

@@ -1,0 +1,116 @@
+"""The search index: one SQLite file, with an array for each photo and way of encoding it.
+
+A batch is committed at a time, so an interrupted run keeps its work.
+"""
+
+import json
+import os
+import sqlite3
+from collections.abc import Iterable, Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+from threading import Lock
+
+import numpy as np
+
+from vlc_mm.errors import InputError
+
+FORMAT_VERSION = 1
+_APPLICATION_ID = int.from_bytes(b'VLCs', 'big')
+# `name` is relative to `source`, so that a folder can move. Arrays have a table of their own,
+# which a look at the photos does not read.
+_SCHEMA = (
+    """CREATE TABLE photos (
+        id INTEGER PRIMARY KEY, encoding TEXT, name BLOB, source BLOB, size INTEGER,
+        modified_ns INTEGER, UNIQUE (encoding, name))""",
+    """CREATE TABLE arrays (
+        id INTEGER PRIMARY KEY REFERENCES photos ON DELETE CASCADE, dtype TEXT, shape TEXT,
+        content BLOB)""",
+    f'PRAGMA application_id = {_APPLICATION_ID}',
+    f'PRAGMA user_version = {FORMAT_VERSION}',
+)
+Signature = tuple[int, ...]
+
+
+class Index:
+    """The entries of one folder or manifest, `source`, under one `encoding`."""
+
+    def __init__(self, database: sqlite3.Connection, source: str, encoding: str) -> None:
+        self._database, self._lock = database, Lock()
+        self._source, self._encoding = os.fsencode(source), encoding
+
+    def current(self, signatures: dict[str, Signature]) -> set[str]:
+        """The names whose entries hold. Those of photos that have left the source are dropped."""
+        query = 'SELECT id, name, source, size, modified_ns FROM photos WHERE encoding = ?'
+        kept, gone = set(), []
+        for key, name, source, *stored in self._database.execute(query, [self._encoding]):
+            if signatures.get(name := os.fsdecode(name)) == tuple(stored):
+                kept.add(name)
+            elif source == self._source and name not in signatures:
+                gone.append([key])
+        if gone:
+            with self._database:
+                self._database.executemany('DELETE FROM photos WHERE id = ?', gone)
+        return kept
+
+    def add(self, entries: Iterable[tuple[str, Signature, np.ndarray]]) -> None:
+        with self._database as database:
+            for name, signature, array in entries:
+                photo = self._encoding, os.fsencode(name)
+                database.execute('DELETE FROM photos WHERE encoding = ? AND name = ?', photo)
+                row = database.execute(
+                    'INSERT INTO photos VALUES (NULL, ?, ?, ?, ?, ?)',
+                    (*photo, self._source, *signature),
+                ).lastrowid
+                stored = row, array.dtype.str, json.dumps(array.shape), array.tobytes()
+                database.execute('INSERT INTO arrays VALUES (?, ?, ?, ?)', stored)
+
+    def array(self, name: str) -> np.ndarray:
+        query = 'SELECT dtype, shape, content FROM photos JOIN arrays USING (id)'
+        with self._lock:
+            found = self._database.execute(
+                f'{query} WHERE encoding = ? AND name = ?', (self._encoding, os.fsencode(name))
+            ).fetchone()
+        try:
+            return np.frombuffer(bytearray(found[2]), found[0]).reshape(json.loads(found[1]))
+        except (TypeError, ValueError) as error:
+            raise sqlite3.DatabaseError(f'the entry of {name} is damaged') from error
+
+
+def _prepare(database: sqlite3.Connection, file: Path) -> None:
+    def setting(name: str) -> int:
+        return database.execute(f'PRAGMA {name}').fetchone()[0]
+
+    database.execute('PRAGMA foreign_keys = ON')
+    if not setting('schema_version'):
+        with database:
+            database.execute('BEGIN IMMEDIATE')
+            for statement in () if setting('schema_version') else _SCHEMA:
+                database.execute(statement)
+    if setting('application_id') != _APPLICATION_ID:
+        raise InputError(f'{file} is not a search index. Give the index another name.')
+    if (version := setting('user_version')) > FORMAT_VERSION:
+        raise InputError(
+            f'The index {file} has format version {version}, and this vlc_mm reads up to '
+            f'{FORMAT_VERSION}. Upgrade vlc_mm, or give the index another name.'
+        )
+
+
+@contextmanager
+def opened_index(file: Path, source: str, encoding: str) -> Iterator[Index]:
+    try:
+        file.parent.mkdir(parents=True, exist_ok=True)
+        # SQLite takes a file of one byte for an empty database, and would write over it.
+        if file.is_file() and file.stat().st_size == 1:
+            raise InputError(f'{file} is not a search index. Give the index another name.')
+    except OSError as error:
+        raise InputError(f'The index {file} cannot be made ({error}). Put it elsewhere.') from error
+    try:
+        with closing(sqlite3.connect(file, timeout=60, check_same_thread=False)) as database:
+            _prepare(database, file)
+            yield Index(database, source, encoding)
+    except sqlite3.Error as error:
+        raise InputError(
+            f'The index {file} cannot be used ({error}). Give it another name, on a disk with '
+            'room and file locks; if it is damaged, delete it, and it is built again.'
+        ) from error

@@ -1,0 +1,150 @@
+"""One object that answers from a checkpoint."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from os import PathLike
+from typing import Any
+
+import torch
+from mmpretrain.structures import DataSample
+
+from vlc_mm.apis.inference import results
+from vlc_mm.apis.inference.batches import Feed, require_finite
+from vlc_mm.apis.inference.loading import load
+from vlc_mm.apis.inference.queries import Photos, Query, Request, Texts, pair_request, request
+from vlc_mm.apis.inference.search import SHORTLIST, search
+from vlc_mm.apis.inference.texts import readable_parts
+from vlc_mm.evaluation.masks import encode_mask
+from vlc_mm.models import (
+    VLCNLVR,
+    VLCVQA,
+    SelfRetrievalCaptioner,
+    VLCAnswerGeneration,
+    VLCGrounding,
+    VLCMatching,
+)
+
+
+def _grounding(sample: DataSample, query: Query, **facts: Any) -> results.Result:
+    return results.Grounding(
+        box=tuple(sample.pred_bboxes[0].tolist()),
+        affinity=sample.pred_affinity.float().cpu().numpy(),
+        encoded_mask=encode_mask(sample.pred_masks[0].cpu().numpy()),
+        **facts,
+    )
+
+
+def _answer(sample: DataSample, query: Query, **facts: Any) -> results.Result:
+    return results.Answer(answer=sample.pred_answer, **facts)
+
+
+def _caption(sample: DataSample, query: Query, **facts: Any) -> results.Result:
+    return results.Caption(caption=sample.pred_caption, **facts)
+
+
+def _verdict(sample: DataSample, query: Query, **facts: Any) -> results.Result:
+    return results.Verdict(right=query.images[1], answer=bool(sample.pred_label), **facts)
+
+
+# The models that can do each job, its name in a refusal, and what makes its result.
+_JOBS: dict[str, tuple[Any, str, Callable[..., results.Result]]] = {
+    'ground': (VLCGrounding, 'ground a phrase', _grounding),
+    'ask': ((VLCVQA, VLCAnswerGeneration), 'answer a question', _answer),
+    'caption': (SelfRetrievalCaptioner, 'write a caption', _caption),
+    'compare': (VLCNLVR, 'compare two images', _verdict),
+}
+
+
+def predictions(feed: Feed, job: str, queries: Sequence[Query]) -> Iterator[tuple[int, Any]]:
+    """Each readable query's place and result, as soon as its batch is done."""
+    loaded, (able, purpose, result_of) = feed.loaded, _JOBS[job]
+    loaded.require(able, purpose)
+    cuts: dict[Any, str] = {}
+    if job == 'caption':
+        loaded.model.require_stage('mle')
+    else:
+        cuts = readable_parts(loaded.model, queries)
+    fitting = [replace(q, text=cuts[q.text]) if q.text in cuts else q for q in queries]
+    for batch in feed.batches(fitting, job.capitalize()):
+        with torch.no_grad():
+            samples = loaded.model.test_step(feed.inputs(batch))
+        for ready, sample in zip(batch, samples, strict=True):
+            require_finite(sample.pred_score, loaded)
+            query = queries[ready.place]
+            facts = dict(image=query.images[0], text=query.text, cut_to=cuts.get(query.text))
+            score = float(sample.pred_score[-1])
+            yield ready.place, result_of(sample, query, score=score, id=query.id, **facts)
+
+
+class Predictor:
+    """Predicts with a checkpoint's own task, vocabulary and image sizing.
+
+    An image is a path, a PIL image or a uint8 RGB array, and gives one result. A list, a folder or
+    a manifest gives a list. Two lists go together place by place; otherwise each image meets each
+    text. An unreadable image is named in a warning. It is left out of a folder's or a manifest's
+    results, and gives None in a list's.
+
+    Args:
+        checkpoint: As for `load_model`.
+        device: By default a GPU, where there is one.
+        image_size: In place of the size at which the checkpoint was tested.
+        image_root: Where a manifest's images are, if not beside it.
+        progress: Show a bar during a long job.
+        options: Arguments of the model, as for `load_model`.
+    """
+
+    def __init__(
+        self,
+        checkpoint: str | PathLike,
+        device: str | torch.device | None = None,
+        *,
+        batch_size: int | None = None,
+        image_size: int | Sequence[int] | None = None,
+        image_root: str | PathLike | None = None,
+        progress: bool = True,
+        **options: Any,
+    ) -> None:
+        self._feed = Feed(load(checkpoint, device, image_size, **options), batch_size, progress)
+        self._root = None if image_root is None else str(image_root)
+        self.model = self._feed.loaded.model
+
+    def _answer(self, job: str, asked: Request) -> Any:
+        found = dict(predictions(self._feed, job, asked.queries))
+        if asked.single:
+            return found[0]
+        return [*map(found.get, range(len(asked.queries)))] if asked.listed else [*found.values()]
+
+    def ground(self, images: Photos, phrases: Texts = None) -> Any:
+        """`box`, `score`, `mask` and `affinity`."""
+        return self._answer('ground', request(images, phrases, True, self._root))
+
+    def ask(self, images: Photos, questions: Texts = None) -> Any:
+        """`answer` and `score`."""
+        return self._answer('ask', request(images, questions, True, self._root))
+
+    def caption(self, images: Photos) -> Any:
+        """`caption` and `score`."""
+        return self._answer('caption', request(images, None, False, self._root))
+
+    def compare(self, left: Photos, right: Photos | None = None, sentences: Texts = None) -> Any:
+        """`answer`, whether the sentence is true of the two images, and `score`."""
+        return self._answer('compare', pair_request(left, right, sentences, self._root))
+
+    def search(
+        self,
+        images: Photos,
+        text: str,
+        top: int = 5,
+        *,
+        index: str | PathLike | bool = True,
+        shortlist: int = SHORTLIST,
+    ) -> list[results.Match]:
+        """The `top` images that fit `text` best, each with its `rank` and `score`.
+
+        Args:
+            index: The file that spares later searches of a folder or manifest their decoding.
+                True keeps it in the cache folder, and False keeps none.
+            shortlist: With a contrastive head, score only this many nearest images; 0 for all.
+        """
+        self._feed.loaded.require(VLCMatching, 'search by text')
+        return search(self._feed, images, text, top, index, shortlist, self._root)

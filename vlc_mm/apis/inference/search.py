@@ -1,0 +1,147 @@
+"""Finds the photos that fit a text.
+
+VLC reads a photo and a text together, so no stored vector gives their score. The index holds what
+does not depend on the text: a contrastive head's vectors, which shortlist, or else sized pixels.
+"""
+
+import os
+import warnings
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from vlc_mm.apis.inference.batches import Feed, Ready, Sized, require_finite
+from vlc_mm.apis.inference.index import Index, opened_index
+from vlc_mm.apis.inference.queries import Photos, Query, request
+from vlc_mm.apis.inference.results import Match
+from vlc_mm.apis.inference.texts import readable_parts
+from vlc_mm.datasets.index import cache_folder
+from vlc_mm.datasets.readers.source import signature
+from vlc_mm.engine.digests import digest_of
+from vlc_mm.errors import InputError
+from vlc_mm.text import Tokens
+
+SHORTLIST = 64
+_LARGE_INDEX = 2e9
+Scored = list[tuple[float, Query]]
+
+
+def _images(feed: Feed, batch: Sequence[Ready]) -> tuple[Tensor, Tensor | None]:
+    model = feed.loaded.model
+    inputs = model.data_preprocessor(feed.inputs(batch), False)
+    return inputs['images'], model.patch_mask(inputs['images'], inputs['data_samples'])
+
+
+def _scores(
+    feed: Feed,
+    photos: Sequence[Query],
+    tokens: Tokens,
+    read: Callable[[Any], Sized] | None = None,
+    cosines: Tensor | None = None,
+) -> Scored:
+    model, scored = feed.loaded.model, list[tuple[float, Query]]()
+    for batch in feed.batches(photos, 'Search', read):
+        images, patch_mask = _images(feed, batch)
+        text = tokens.ids.expand(len(batch), -1), tokens.mask.expand(len(batch), -1)
+        scores = model.score(model.match_logits(images, *text, patch_mask=patch_mask))
+        if getattr(model, 'add_similarity', False):
+            if cosines is None:
+                seen = model.embed_images(images, patch_mask)
+                near = seen @ model.embed_texts(tokens.ids, tokens.mask)[0]
+            else:
+                near = cosines[[ready.place for ready in batch]].to(scores)
+            scores = scores + model.contrastive_head.scale * near
+        require_finite(scores, feed.loaded)
+        scored += zip(scores.tolist(), (ready.query for ready in batch), strict=True)
+    return scored
+
+
+def _warn_of_size(pixels: Tensor, count: int) -> None:
+    if (size := pixels.numel() * count) > _LARGE_INDEX:
+        warnings.warn(
+            f'The index will grow by {size / 1e9:.0f} GB, since this model has no contrastive '
+            'head. To keep none, give --no-index, or index=False.',
+            stacklevel=1,
+        )
+
+
+def _updated(
+    feed: Feed, index: Index, photos: dict[str, Query], embedded: bool
+) -> dict[str, Query]:
+    """Encode the photos that are new or changed, and return all that the index then holds."""
+    signatures = {n: tuple(signature(str(q.images[0])) or (-1, -1)) for n, q in photos.items()}
+    held = index.current(signatures)
+    new = [name for name in photos if name not in held]
+    batches = feed.batches([photos[name] for name in new], 'Index', needs_one=not held)
+    for number, batch in enumerate(batches):
+        if embedded:
+            arrays = [*feed.loaded.model.embed_images(*_images(feed, batch)).float().cpu()]
+            require_finite(torch.stack(arrays), feed.loaded)
+        else:
+            arrays = [ready.pixels[0] for ready in batch]
+            _warn_of_size(arrays[0], 0 if number else len(new))
+        names = [new[ready.place] for ready in batch]
+        index.add((n, signatures[n], a.numpy()) for n, a in zip(names, arrays, strict=True))
+        held.update(names)
+    return {name: query for name, query in photos.items() if name in held}
+
+
+def _through_index(
+    feed: Feed, source: str, file: Path, queries: Sequence[Query], tokens: Tokens, shortlist: int
+) -> Scored:
+    model, steps = feed.loaded.model, [sorted(step.items()) for step in feed.loaded.steps]
+    embedded = getattr(model, 'contrastive_head', None) is not None
+    pixels = model.data_preprocessor.mean.tolist(), model.data_preprocessor.std.tolist()
+    encoding = digest_of(steps, pixels, model=model) if embedded else digest_of(steps)
+    folder = source if os.path.isdir(source) else os.path.dirname(source)
+    names = {query.images[0]: os.path.relpath(str(query.images[0]), folder) for query in queries}
+    with opened_index(file, source, encoding) as index:
+        photos = _updated(feed, index, {names[q.images[0]]: q for q in queries}, embedded)
+        held = [*photos.values()]
+        if not embedded:
+            return _scores(feed, held, tokens, lambda p: (torch.tensor(index.array(names[p])), ()))
+        vectors = torch.from_numpy(np.stack([*map(index.array, photos)]))
+    cosines = vectors @ model.embed_texts(tokens.ids, tokens.mask)[0].float().cpu()
+    nearest = cosines.argsort(descending=True, stable=True)[: shortlist or None].sort().values
+    return _scores(feed, [held[row] for row in nearest], tokens, cosines=cosines[nearest])
+
+
+@torch.no_grad()
+def search(
+    feed: Feed,
+    images: Photos,
+    text: str,
+    top: int,
+    index: str | os.PathLike | bool,
+    shortlist: int,
+    root: str | None,
+) -> list[Match]:
+    if top < 1 or shortlist < 0:
+        raise InputError(f'top is {top} and shortlist {shortlist}. Give 1 or more, and 0 or more.')
+    if not isinstance(text, str):
+        raise InputError(f'The text is {text!r}. Give one string a search.')
+    model = feed.loaded.model
+    cut_to = readable_parts(model, [Query((), text)]).get(text)
+    tokens, asked = model.tokenize(cut_to or text), request(images, None, False, root)
+    # A manifest of captions names each photo several times.
+    keys = (q.images[0] if isinstance(q.images[0], str) else n for n, q in enumerate(asked.queries))
+    queries = [*dict(zip(keys, asked.queries, strict=True)).values()]
+    if index is False or asked.listed or not isinstance(images, str | os.PathLike):
+        if not isinstance(index, bool):
+            raise InputError('An index serves one folder or manifest. Give that, or no index.')
+        scored = _scores(feed, queries, tokens)
+    else:
+        source = os.path.abspath(os.path.expanduser(images))
+        usual = cache_folder() / 'search' / f'{digest_of(source)}.sqlite'
+        file = usual if index is True else Path(index).expanduser()
+        shortlist = shortlist and max(top, shortlist)
+        scored = _through_index(feed, source, file, queries, tokens, shortlist)
+    best = sorted(scored, key=lambda found: -found[0])[:top]
+    return [
+        Match(image=q.images[0], text=text, cut_to=cut_to, score=score, rank=rank, id=q.id)
+        for rank, (score, q) in enumerate(best, 1)
+    ]

@@ -1,0 +1,129 @@
+"""What the commands that predict share: flags, plain warnings, printing and pictures."""
+
+import argparse
+import json
+import os
+import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
+from typing import TYPE_CHECKING, Any, TextIO
+
+from vlc_mm.cli.options import add_cfg_options, model_options
+from vlc_mm.cli.pictures import Album
+from vlc_mm.errors import InputError
+
+if TYPE_CHECKING:
+    from vlc_mm.apis.inference.queries import Request
+
+IMAGES_HELP = 'image files, folders, or a manifest (.jsonl, .json, .csv, .tsv, or a .txt of paths)'
+
+
+def add_model_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument('checkpoint', help="a file, a run's work folder, or a Hugging Face name")
+    parser.add_argument('--device', help='such as cpu or cuda:1; by default a GPU if there is one')
+    add_cfg_options(parser, 'image_size=SIDE, or a model.KEY such as model.head.method=push')
+
+
+def add_batch_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument('--batch-size', type=int, help='8 on a CPU and 32 on a GPU by default')
+    parser.add_argument('--image-root', help="where a manifest's images are, if not beside it")
+    parser.add_argument('--json', action='store_true', help='print one JSON object a line')
+
+
+def add_prediction_arguments(parser: argparse.ArgumentParser, metavar: str, inputs: str) -> None:
+    add_model_arguments(parser)
+    parser.add_argument('inputs', nargs='+', metavar=metavar, help=inputs)
+    add_batch_arguments(parser)
+    parser.add_argument('--out', help='draw: a .png or .jpg for one result, or else a folder')
+
+
+def load_options(args: argparse.Namespace) -> dict[str, Any]:
+    return {'device': args.device, **model_options(args)}
+
+
+@contextmanager
+def plain_warnings() -> Iterator[None]:
+    """Ours as one line each. What libraries say of their own future is not the user's concern."""
+    from tqdm import tqdm
+
+    def show(message: Warning | str, *_: Any) -> None:
+        tqdm.write(f'warning: {message}', sys.stderr)
+
+    with warnings.catch_warnings():
+        warnings.simplefilter('ignore')
+        warnings.filterwarnings('default', category=UserWarning, module=r'vlc_mm\.')
+        warnings.showwarning = show  # type: ignore[assignment]
+        yield
+
+
+@contextmanager
+def results_stream() -> Iterator[TextIO]:
+    """Standard output, kept for results. MMEngine's log goes to standard error meanwhile."""
+    results = sys.stdout
+    with plain_warnings(), redirect_stdout(sys.stderr):
+        yield results
+
+
+def say(stream: TextIO, line: Any) -> None:
+    from tqdm import tqdm
+
+    text = json.dumps(line) if isinstance(line, dict) else str(line)
+    encoding = stream.encoding or 'utf-8'
+    tqdm.write(text.encode(encoding, 'backslashreplace').decode(encoding), stream)
+    stream.flush()
+
+
+def is_manifest(name: str) -> bool:
+    return name.lower().endswith(('.jsonl', '.ndjson', '.json', '.csv', '.tsv', '.txt'))
+
+
+def require_existing(paths: list[str]) -> None:
+    for path in paths:
+        if not os.path.exists(os.path.expanduser(path)):
+            raise InputError(
+                f'{path} does not exist. Check the path, and put a text of several words in quotes.'
+            )
+
+
+def images_and_text(inputs: list[str], noun: str) -> tuple[list[str], str | None]:
+    """The last input is the text, unless manifests bring their own."""
+    if all(map(is_manifest, inputs)):
+        require_existing(inputs)
+        return inputs, None
+    *images, text = inputs
+    # A phrase may well be the name of a folder, such as "cats".
+    if not images or (os.path.isfile(text) and '.' in text):
+        raise InputError(f'No {noun} is given. Put one after the images, in quotes.')
+    require_existing(images)
+    if not text.strip():
+        raise InputError(f'The {noun} is empty. Write one.')
+    return images, text
+
+
+def print_predictions(
+    args: argparse.Namespace, job: str, asked: 'Request', stream: TextIO, masks: bool = False
+) -> None:
+    from vlc_mm.apis.inference.batches import Feed
+    from vlc_mm.apis.inference.loading import load
+    from vlc_mm.apis.inference.predictor import predictions
+
+    album, done = Album(args.out, len(asked.queries), args.inputs), 0
+    feed = Feed(load(args.checkpoint, **load_options(args)), args.batch_size, progress=True)
+    for place, result in predictions(feed, job, asked.queries):
+        extra = {'mask': result.encoded_mask} if masks else {}
+        if args.out:
+            extra['picture'] = album.add(result.draw(), place, result.image)
+        say(stream, result.to_dict() | extra if args.json else result)
+        done += 1
+    if missed := len(asked.queries) - done:
+        warnings.warn(f'{missed} of {len(asked.queries)} had no readable image.', stacklevel=1)
+    album.announce()
+
+
+def predict_with_text(args: argparse.Namespace, job: str, noun: str, masks: bool = False) -> None:
+    images, text = images_and_text(args.inputs, noun)
+    with results_stream() as stream:
+        from vlc_mm.apis.inference.queries import request
+
+        print_predictions(args, job, request(images, text, True, args.image_root), stream, masks)
