@@ -1,0 +1,22 @@
+"""Write an HTML report of a grounding test: scores, breakdowns and the worst errors."""
+
+import argparse
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument('predictions', help='the .json, .pkl or .yaml that `test --out` wrote')
+    parser.add_argument('--out', default='report.html', help='the file to write (report.html)')
+    parser.add_argument('--worst', type=int, default=24, metavar='N', help='errors to show (24)')
+    parser.add_argument('--image-root', metavar='FOLDER', help='where the photos have moved to')
+    parser.add_argument(
+        '--parser',
+        help="a spaCy model's name or folder, or 'rules' (en_core_web_sm if installed, else rules)",
+    )
+
+
+def run(args: argparse.Namespace) -> None:
+    from vlc_mm.apis.report import write_report
+
+    options = dict(worst=args.worst, image_root=args.image_root, parser=args.parser)
+    write_report(args.predictions, args.out, **options)
+    print(f'Wrote {args.out}.')
