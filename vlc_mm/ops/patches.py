@@ -39,7 +39,9 @@ def stretch_positions(table: Tensor, grid: tuple[int, ...], sizes: Tensor | None
 
     Given each image's unpadded (rows, columns) `(B, 2)`, it returns a padded table for each.
     """
-    extents = table.new_tensor([grid]) if sizes is None else sizes.to(table.dtype)
+    # Not new_tensor(), which would fix the image size of an exported graph.
+    whole = torch.stack([table.new_full((1,), side) for side in grid], dim=1)
+    extents = whole if sizes is None else sizes.to(table.dtype)
     weights = []
     for axis in (0, 1):
         stride = (table.shape[axis] - 1) / (extents[:, axis] - 1).clamp(min=1)

@@ -78,6 +78,6 @@ class PatchEmbedding(nn.Module):
             )
         x = self.projection(patches) + positions
         if self.class_token is not None:
-            x = torch.cat([self.class_token.expand(len(x), 1, -1), x], dim=1)
+            x = torch.cat([self.class_token.expand(x.shape[0], 1, -1), x], dim=1)
         x = x + (self.modality if type_shift is None else self.modality + type_shift[:, None])
         return x if self.norm is None else self.norm(x)

@@ -149,7 +149,8 @@ class VLCEncoder(FitsCheckpoints, BaseModule):
             vision = vision.index_select(0, image_index)
             real = None if real is None else real[image_index]
         text = vision[:, :0] if token_ids is None else self.text_embed(token_ids)
-        batch, tokens, extra = len(vision), text.shape[1], int(self.embedding != 'paper')
+        # Not len(), which would fix the batch size of an exported graph.
+        batch, tokens, extra = vision.shape[0], text.shape[1], int(self.embedding != 'paper')
 
         key_mask = None
         if token_mask is not None or real is not None:
