@@ -56,7 +56,7 @@ class MMDetGrounding(GroundingDataset):
         try:
             source = DATASETS.build(self.source)
         except (OSError, LookupError, ValueError) as error:
-            raise self.missing(f'{self.source["type"]} cannot be read ({error!r})') from error
+            raise self.missing(f'{self.source["type"]} cannot be read ({error})') from error
         with expecting(self.source['type'], _LAYOUT):
             sizes = {image['id']: stated_size(image) for image in source.instances['images']}
         for photo in map(source.get_data_info, range(len(source))):
