@@ -22,8 +22,14 @@ def photos(sizes, seed=0):
     return [generator.integers(0, 256, (*size, 3), dtype=np.uint8) for size in sizes]
 
 
+def pillow_processor(model):
+    """Before transformers 5, the plain name is the one that uses Pillow."""
+    name = f'{model}ImageProcessor'
+    return getattr(transformers, f'{name}Pil', None) or getattr(transformers, name)
+
+
 def their_inputs(images):
-    processor = transformers.ViltImageProcessorPil(size={'shortest_edge': 32}, size_divisor=8)
+    processor = pillow_processor('Vilt')(size={'shortest_edge': 32}, size_divisor=8)
     return processor([*map(Image.fromarray, images)], return_tensors='pt')
 
 
@@ -92,7 +98,7 @@ def test_real_vit_features(real_data):
     from_hub(name, 'model.safetensors')
     with Image.open(min((real_data / 'coco-tiny/val2017').iterdir())) as photo:
         image = photo.convert('RGB').resize((224, 224))
-    pixels = transformers.ViTImageProcessorPil.from_pretrained(name)(image, return_tensors='pt')
+    pixels = pillow_processor('ViT').from_pretrained(name)(image, return_tensors='pt')
     model = vlc_mm.load_model(name)
     bgr = torch.from_numpy(np.array(image)).permute(2, 0, 1).flip(0)
     encoding = model.encode(model.data_preprocessor({'inputs': bgr[None]})['images'])
