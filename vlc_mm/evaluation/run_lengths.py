@@ -33,7 +33,7 @@ def _rasterise(polygons: list, size: tuple[int, int]) -> dict:
         if len(polygon) < 6 or len(polygon) % 2:
             raise ValueError('a polygon is not three or more x, y pairs')
         if not np.abs(np.array(polygon, dtype=float)).max() < _FARTHEST_VERTEX:
-            raise ValueError("a polygon's vertex is nowhere near the photo")
+            raise ValueError("a polygon's vertex is not a number, or is nowhere near the photo")
     return coco_mask.merge(coco_mask.frPyObjects(polygons, *size))
 
 

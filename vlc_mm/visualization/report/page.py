@@ -5,7 +5,6 @@ from collections.abc import Sequence
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from vlc_mm import __version__
 from vlc_mm.evaluation.breakdown import breakdowns, scores, split_scores
 from vlc_mm.evaluation.saved_run import SavedRun
 from vlc_mm.text.nouns import Parser
@@ -29,7 +28,6 @@ def render_page(name: str, run: SavedRun, parser: Parser, cards: Sequence[Card])
     )
     page = environment.get_template('page.html').render(
         name=name,
-        version=__version__,
         parser=parser.name,
         overall=scores(run),
         splits=list(split_scores(run).items()),
