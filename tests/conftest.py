@@ -1,5 +1,6 @@
 import atexit
 import os
+import shlex
 import shutil
 import tempfile
 
@@ -16,7 +17,9 @@ from mmengine.registry import init_default_scope
 from mmengine.runner import set_random_seed
 
 import vlc_mm.registry  # noqa: F401
+from tests.shelf import fill_shelf
 from tests.support import ROOT
+from vlc_mm.cli import main
 from vlc_mm.datasets.scenes import write_scenes
 
 settings.register_profile('seeded', derandomize=True, deadline=None, max_examples=40)
@@ -42,6 +45,35 @@ def scenes(tmp_path_factory):
     root = tmp_path_factory.mktemp('scenes')
     write_scenes(root, {'train': 24, 'val': 5, 'testA': 7})
     return root
+
+
+@pytest.fixture(scope='session')
+def shelf(scenes, tmp_path_factory):
+    folder = tmp_path_factory.mktemp('shelf')
+    fill_shelf(folder, scenes)
+    return folder
+
+
+@pytest.fixture
+def desk(shelf, tmp_path, monkeypatch):
+    """A working folder with a copy of the shelf."""
+    shutil.copytree(shelf, tmp_path, dirs_exist_ok=True)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv('VLC_MM_CACHE', str(tmp_path / 'cache'))
+    return tmp_path
+
+
+@pytest.fixture
+def command(capsys):
+    """Runs a line of `vlc-mm`, and returns the lines of its standard output and error."""
+
+    def run(line, status=0):
+        capsys.readouterr()
+        ended, printed = main(shlex.split(line)), capsys.readouterr()
+        assert ended == status, printed.err
+        return printed.out.splitlines(), printed.err.splitlines()
+
+    return run
 
 
 @pytest.fixture

@@ -26,7 +26,8 @@ def _find(feed: Feed, photo: str | None, phrase: str | None) -> tuple:
         except InputError as error:
             return None, None, str(error).replace(photo, os.path.basename(photo))
     said = (str(note.message) for note in notes if note.category is UserWarning)
-    return (*found.overlays(), '\n'.join([found.summary, *said]))
+    outlined, heat = found.panels()
+    return (outlined.picture, heat.picture, '\n'.join([found.summary, *said]))
 
 
 def _page(gradio: Any, feed: Feed) -> Any:

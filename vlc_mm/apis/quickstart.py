@@ -15,7 +15,7 @@ from vlc_mm.errors import InputError
 from vlc_mm.visualization import draw_groundings
 
 _SCENES = {'train': 12_000, 'val': 200, 'testA': 500}
-_PICTURED = 9
+_PICTURED = 6
 
 
 def _write_config(name: str, label: str, root: Path, scale: float, **options: object) -> Config:

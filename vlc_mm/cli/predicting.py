@@ -6,7 +6,7 @@ import os
 import sys
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stdout
+from contextlib import contextmanager, nullcontext, redirect_stdout
 from typing import TYPE_CHECKING, Any, TextIO
 
 from vlc_mm.cli.options import add_cfg_options, model_options
@@ -45,10 +45,9 @@ def load_options(args: argparse.Namespace) -> dict[str, Any]:
 @contextmanager
 def plain_warnings() -> Iterator[None]:
     """Ours as one line each. What libraries say of their own future is not the user's concern."""
-    from tqdm import tqdm
 
     def show(message: Warning | str, *_: Any) -> None:
-        tqdm.write(f'warning: {message}', sys.stderr)
+        say(sys.stderr, f'warning: {message}')
 
     with warnings.catch_warnings():
         warnings.simplefilter('ignore')
@@ -70,8 +69,9 @@ def say(stream: TextIO, line: Any) -> None:
 
     text = json.dumps(line) if isinstance(line, dict) else str(line)
     encoding = stream.encoding or 'utf-8'
-    tqdm.write(text.encode(encoding, 'backslashreplace').decode(encoding), stream)
-    stream.flush()
+    beside_a_bar = stream.isatty() and sys.stderr.isatty()
+    with tqdm.external_write_mode(sys.stderr) if beside_a_bar else nullcontext():
+        print(text.encode(encoding, 'backslashreplace').decode(encoding), file=stream, flush=True)
 
 
 def is_manifest(name: str) -> bool:

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 from matplotlib import colormaps
 from mmengine.visualization import Visualizer
+from numpy.typing import ArrayLike
 from PIL import Image
 
-PREDICTED, MASK, TRUE = (255, 61, 242), (0, 229, 255), (43, 255, 136)
+PREDICTED, TRUE = (255, 61, 242), (43, 255, 136)
 _SIDE = 640
 
 
@@ -42,15 +43,15 @@ def with_labels(photo: np.ndarray, labels: np.ndarray) -> np.ndarray:
 
 def with_outlines(
     photo: np.ndarray,
-    boxes: Sequence[np.ndarray],
+    boxes: ArrayLike,
     mask: np.ndarray | None = None,
     colour: tuple[int, int, int] = PREDICTED,
     width: float = 4,
 ) -> np.ndarray:
     """`boxes` are xyxy in fractions of the photo, and `mask` spans it at any size."""
     if mask is not None:
-        inside = _resized(mask.astype(np.uint8), photo.shape, Image.Resampling.NEAREST) > 0
-        photo = np.where(inside[..., None], 0.55 * photo + 0.45 * np.array(MASK), photo)
+        inside = _resized(mask.astype(np.uint8) * 255, photo.shape, Image.Resampling.BILINEAR) > 127
+        photo = np.where(inside[..., None], 0.6 * photo + 0.4 * np.array(colour), photo)
     canvas = Visualizer(image=photo.astype(np.uint8))
     # A line on the photo's edge would be half lost.
     last = np.array(photo.shape[1::-1] * 2) - 1

@@ -10,7 +10,8 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from PIL import Image
 
-_CHARACTERS_AN_INCH = 11
+# Lengths are in inches.
+_CHARACTERS_AN_INCH, _LINE, _GAP = 12, 0.19, 0.08
 
 
 class Panel(NamedTuple):
@@ -20,7 +21,7 @@ class Panel(NamedTuple):
 
 def wrapped(text: str, inches: float) -> str:
     width = int(inches * _CHARACTERS_AN_INCH)
-    lines = text.encode(errors='replace').decode().splitlines()
+    lines = text.encode(errors='replace').decode().splitlines()[:6]
     return '\n'.join(textwrap.fill(line, width, max_lines=4, placeholder=' ...') for line in lines)
 
 
@@ -39,22 +40,25 @@ def in_rows(panels: Sequence[Panel], columns: int) -> list[Sequence[Panel]]:
 def sheet(rows: Sequence[Sequence[Panel]], title: str = '') -> Image.Image:
     """Titles are plain text, whatever signs they hold."""
     columns = max(map(len, rows))
-    side = 4.5 if columns < 3 else 3.0
-    title, heights = wrapped(title, side * columns * 0.85), []
-    titles = [[wrapped(panel.title, side) for panel in row] for row in rows]
+    side = min(5.0, 14 / columns)
+    width = columns * (side + _GAP) + _GAP
+    title = wrapped(title, 0.8 * width)
+    bottom = 1.25 * _LINE * len(title.splitlines()) + _GAP
+    placed = []
     for row in rows:
+        texts = [wrapped(panel.title, side) for panel in row]
         tallest = max(panel.picture.shape[0] / panel.picture.shape[1] for panel in row)
-        heights.append(side * min(max(tallest, 0.2), 1.4))
-    lines = sum(max(text.count('\n') + 1 for text in row) for row in titles)
-    text_height = 0.22 * lines + 0.26 * len(title.splitlines()) + 0.1 * len(rows)
-    figure = Figure(figsize=(side * columns, sum(heights) + text_height), layout='constrained')
-    grid = figure.subplots(len(rows), columns, squeeze=False, height_ratios=heights)
-    for cells, row, texts in zip(grid, rows, titles, strict=True):
-        for axes in cells:
-            axes.set_axis_off()
-        for axes, panel, text in zip(cells, row, texts, strict=False):
-            axes.imshow(panel.picture)
-            axes.set_title(text, fontsize=10, parse_math=False)
-    if title:
-        figure.suptitle(title, fontsize=12, parse_math=False)
+        height = side * min(tallest, 1.35)
+        bottom += _LINE * max(len(text.splitlines()) for text in texts) + _GAP + height
+        for column, (panel, text) in enumerate(zip(row, texts, strict=True)):
+            placed.append((panel.picture, text, _GAP + column * (side + _GAP), bottom, height))
+        bottom += _GAP
+    figure = Figure(figsize=(width, bottom), dpi=100)
+    for picture, text, left, lower, height in placed:
+        axes = figure.add_axes((left / width, 1 - lower / bottom, side / width, height / bottom))
+        axes.imshow(picture)
+        axes.set(anchor='N')
+        axes.set_axis_off()
+        axes.set_title(text, fontsize=10, pad=4, parse_math=False)
+    figure.text(0.5, 1 - _GAP / bottom, title, ha='center', va='top', size=12, parse_math=False)
     return rendered(figure)

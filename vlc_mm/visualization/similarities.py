@@ -8,7 +8,7 @@ from PIL import Image
 
 from vlc_mm.visualization.sheets import rendered, wrapped
 
-EDGES = np.linspace(-1, 1, 201)
+EDGES = np.linspace(-1, 1, 101)
 MEASURES = {'every_patch': 'every patch', 'nearest_patch': "each noun's nearest patch"}
 
 

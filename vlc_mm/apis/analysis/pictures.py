@@ -30,6 +30,7 @@ from vlc_mm.ops.box_search import exact, push_rounds
 from vlc_mm.ops.decoding import search_grid
 from vlc_mm.ops.masking import split_patches
 from vlc_mm.ops.patches import gather_rows, patchify, unpatchify
+from vlc_mm.visualization.grounding import heat_panel
 from vlc_mm.visualization.overlays import fitted, with_heat, with_labels, with_outlines
 from vlc_mm.visualization.sheets import Panel, in_rows, sheet
 
@@ -78,14 +79,13 @@ def draw_words(
     labels = ['the whole text', *(f'"{caption[start:end]}"' for start, end in spans)]
     for source in sources:
         maps = _maps(load_text_reader(source, **options), bgr, caption, spans)
-        panels = [Panel(photo, _short(source))]
+        panels = []
         for label, values in [*zip(labels, maps, strict=True)][bool(words) :]:
             if values.isnan().any():
                 panels.append(Panel(photo // 4, f'{label}: cut off'))
             else:
-                title = f'{label}, {values.min():.2f} to {values.max():.2f}'
-                panels.append(Panel(with_heat(photo, values.numpy()), title))
-        models.append(in_rows(panels, _COLUMNS))
+                panels.append(heat_panel(photo, values.numpy(), label))
+        models.append([[Panel(photo, _short(source)), *row] for row in in_rows(panels, _COLUMNS)])
     return sheet([row for rows in zip(*models, strict=True) for row in rows], caption)
 
 

@@ -32,12 +32,13 @@ class Ready:
 Sized = tuple[Tensor, tuple[int, ...]]
 
 
-def progress_bar(total: int, label: str, shown: bool) -> tqdm:
-    """Silent for a short job, and sparing in a log file."""
-    pause = 0.2 if sys.stderr.isatty() else 30
-    return tqdm(
-        total=total, desc=label, unit='', disable=not shown or total < 2, delay=1, mininterval=pause
-    )
+def _progress_bar(total: int, label: str, shown: bool) -> tqdm:
+    """A bar on a terminal. In a log file, a line now and then."""
+    style: dict = dict(leave=False, unit='')
+    if not sys.stderr.isatty():
+        line = '{desc}: {n} of {total}, {remaining} left\n'
+        style = dict(bar_format=line, delay=5, mininterval=15, maxinterval=float('inf'))
+    return tqdm(total=total, desc=label, disable=not shown or total < 2, **style)
 
 
 def _refusal(error: UnreadableImageError, query: Query) -> UnreadableImageError:
@@ -97,7 +98,7 @@ class Feed:
         batch, failed, named = [], [], set()
         with (
             ThreadPoolExecutor(self._threads) as pool,
-            progress_bar(len(queries), label, self.progress) as bar,
+            _progress_bar(len(queries), label, self.progress) as bar,
         ):
             started = self._started(queries, pool, read or self._sized)
             for place, (query, futures) in enumerate(zip(queries, started, strict=True)):

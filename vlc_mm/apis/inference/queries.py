@@ -64,6 +64,8 @@ def checked_photo(photo: Any) -> Photo:
     elif not isinstance(photo, Image.Image):
         kind = type(photo).__name__
         raise InputError(f'An image is a {kind}. Give a path, a PIL image or an RGB array.')
+    elif not min(photo.size):
+        raise InputError('An image has no pixels. Check how it was cropped.')
     return photo
 
 

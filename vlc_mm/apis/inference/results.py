@@ -10,7 +10,8 @@ from PIL import Image
 
 from vlc_mm.apis.inference.queries import Photo, name_of, read_photo
 from vlc_mm.evaluation.masks import decode_segmentation
-from vlc_mm.visualization.overlays import fitted, with_heat, with_outlines
+from vlc_mm.visualization.grounding import heat_panel
+from vlc_mm.visualization.overlays import fitted, with_outlines
 from vlc_mm.visualization.sheets import Panel, in_rows, sheet
 
 _MOST_DRAWN = 50
@@ -40,7 +41,7 @@ class Result:
     def _names(self) -> dict[str, str]:
         return {'image': name_of(self.image)}
 
-    def _panels(self) -> list[Panel]:
+    def panels(self) -> list[Panel]:
         return [Panel(shown(self.image), self.summary)]
 
     def to_dict(self) -> dict[str, Any]:
@@ -53,7 +54,7 @@ class Result:
         return '  '.join([*self._names().values(), *text, self.summary])
 
     def draw(self) -> Image.Image:
-        return sheet([self._panels()], self.cut_to or self.text or '')
+        return sheet([self.panels()], self.cut_to or self.text or '')
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -77,16 +78,11 @@ class Grounding(Result):
     def summary(self) -> str:
         return f'box [{", ".join(f"{edge:.0f}" for edge in self.box)}]  {super().summary}'
 
-    def _panels(self) -> list[Panel]:
-        outlined, heat = self.overlays()
-        spread = f'affinity, {self.affinity.min():.2f} to {self.affinity.max():.2f}'
-        return [Panel(outlined, self.summary), Panel(heat, spread)]
-
-    def overlays(self) -> tuple[np.ndarray, np.ndarray]:
-        """The photo in RGB with its box and mask, and with its heat map."""
+    def panels(self) -> list[Panel]:
         photo, (height, width) = shown(self.image), self.encoded_mask['size']
         box = np.array(self.box) / [width, height, width, height]
-        return with_outlines(photo, [box], self.mask), with_heat(photo, self.affinity)
+        outlined = Panel(with_outlines(photo, [box], self.mask), self.summary)
+        return [outlined, heat_panel(photo, self.affinity)]
 
 
 @dataclass(frozen=True, kw_only=True)
