@@ -162,7 +162,7 @@ class VLCEncoder(FitsCheckpoints, BaseModule):
 
         rows = None
         if text_rows is not None or not read_patches:
-            end = tokens + vision.shape[1] * read_patches
+            end = tokens + (vision.shape[1] if read_patches else 0)
             every = torch.arange(end, device=images.device).expand(batch, -1)
             text_rows = every[:, :tokens] if text_rows is None else text_rows
             rows, tokens = torch.cat([text_rows, every[:, tokens:]], dim=1), text_rows.shape[1]
