@@ -7,6 +7,7 @@ from vlc_mm.apis.configs import load_config
 from vlc_mm.apis.conversion import convert
 from vlc_mm.apis.inference.predictor import Predictor
 from vlc_mm.apis.models import load_model
+from vlc_mm.apis.report import write_report
 from vlc_mm.apis.runs import evaluate, train
 
 __all__ = [
@@ -21,4 +22,5 @@ __all__ = [
     'load_config',
     'load_model',
     'train',
+    'write_report',
 ]

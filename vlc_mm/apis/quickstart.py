@@ -1,6 +1,8 @@
 """The quick start: draw scenes, pretrain, fine-tune for grounding, test."""
 
 import json
+import shlex
+import sys
 import time
 from pathlib import Path
 
@@ -67,5 +69,8 @@ def quickstart(work_dir: str | Path = 'work_dirs/quickstart', scale: float = 1.0
     Image.fromarray(draw_groundings(spread)).save(root / 'predictions.png')
 
     print(*(f'  {name:<13} {value:.3f}' for name, value in metrics.items()), sep='\n')
-    print(f'Training took {seconds:.0f} s. See {root / "predictions.png"}')
+    print(f'Training took {seconds:.0f} s. See {root / "predictions.png"}, or try:')
+    program = Path(sys.executable).with_name('vlc-mm')
+    asked = str(tuned), spread[0]['img_path'], spread[0]['text']
+    print(shlex.join([str(program) if program.exists() else 'vlc-mm', 'ground', *asked]))
     return metrics

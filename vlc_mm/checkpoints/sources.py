@@ -73,8 +73,9 @@ def locate(source: str) -> Path:
                 return path / filename
         latest, damaged = latest_intact(str(path))
         if latest is None:
-            names = ', '.join(_HUB_FILES)
-            raise InputError(f'The folder {source} holds no {names} or iter_N.pth. {_CHOICES}')
+            names, runs = ', '.join(_HUB_FILES), sorted(path.glob('*/last_checkpoint'))
+            remedy = f'Give a folder in it, such as {runs[-1].parent}.' if runs else _CHOICES
+            raise InputError(f'The folder {source} holds no {names} or iter_N.pth. {remedy}')
         for file in damaged:
             warnings.warn(f'{file} is cut short or damaged. Taking {latest}.', stacklevel=1)
         return locate(latest)
