@@ -9,7 +9,7 @@ from PIL import Image
 from vlc_mm.visualization.sheets import rendered, wrapped
 
 EDGES = np.linspace(-1, 1, 101)
-MEASURES = {'every_patch': 'every patch', 'nearest_patch': "each noun's nearest patch"}
+MEASURES = {'every_patch': 'every patch', 'nearest_patch': 'nearest patch'}
 
 
 def plot_similarities(counts: Mapping[str, Mapping[str, Mapping[str, np.ndarray]]]) -> Image.Image:
@@ -20,7 +20,7 @@ def plot_similarities(counts: Mapping[str, Mapping[str, Mapping[str, np.ndarray]
     grid = figure.subplots(len(MEASURES), len(domains), sharex=True, sharey='row', squeeze=False)
     used, handles = np.zeros(len(EDGES) - 1, bool), {}
     for cells, (measure, label) in zip(grid, MEASURES.items(), strict=True):
-        cells[0].set_ylabel(f'density, {label}')
+        cells[0].set_ylabel(f'{label}, density')
         for axes, domain in zip(cells, domains, strict=True):
             for number, (model, own) in enumerate(counts.items()):
                 if domain in own:
