@@ -99,6 +99,13 @@ def test_precision_follows_the_device(monkeypatch, asked, device, native, expect
     assert amp._choose_dtype(asked, device) == expected
 
 
+def test_an_old_torch_scales_no_loss_on_a_cpu(monkeypatch):
+    monkeypatch.delattr(torch.amp, 'GradScaler', raising=False)
+    optimizer = torch.optim.SGD(torch.nn.Linear(1, 1).parameters(), lr=0.5)
+    with pytest.raises(InputError, match=r"GPU alone\. Set optim_wrapper\.dtype to 'bfloat16'"):
+        amp.MixedPrecisionOptimWrapper('float16', optimizer=optimizer)
+
+
 def test_unknown_precision():
     with pytest.raises(InputError, match='bfloat16'):
         amp._choose_dtype('bf16', 'cpu')

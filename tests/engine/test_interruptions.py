@@ -166,6 +166,12 @@ def test_a_full_disk_leaves_the_previous_checkpoint(scenes, unbroken, tmp_path, 
     assert [file.name for file in tmp_path.glob('*iter_*')] == ['iter_6.pth']
 
 
+scales_on_a_cpu = pytest.mark.skipif(
+    torch.__version__ < '2.3', reason='this torch has no CPU scaler'
+)
+
+
+@scales_on_a_cpu
 def test_the_loss_scaler_resumes(scenes, tmp_path):
     scaling = dict(dtype='float16', loss_scale=dict(init_scale=2.0**20, growth_interval=2))
     for name, resume in (('whole', None), ('resumed', str(tmp_path / 'whole/iter_4.pth'))):
@@ -178,6 +184,7 @@ def test_the_loss_scaler_resumes(scenes, tmp_path):
     assert_identical(dict(whole['state_dict']), dict(resumed['state_dict']))
 
 
+@scales_on_a_cpu
 def test_a_scale_that_always_overflows_stops_the_run(scenes, tmp_path):
     scaling = dict(dtype='float16', loss_scale=2.0**40)
     config = write_config(tmp_path, scenes, optim_wrapper=scaling, train_cfg__max_iters=99)
