@@ -5,12 +5,16 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from mmengine.dataset import Compose
 from PIL import Image, ImageOps
 
 from tests.shelf import write_checkpoint
 from vlc_mm import InputError, Predictor
-from vlc_mm.apis import convert
+from vlc_mm.apis import convert, load_config
 from vlc_mm.apis.inference import batches
+from vlc_mm.apis.inference.loading import load
+from vlc_mm.datasets.images import read_bgr
+from vlc_mm.datasets.transforms import StretchImage
 
 PHRASES = ['the red circle', 'a square', 'the small blue shape left']
 
@@ -88,6 +92,16 @@ def test_a_converted_checkpoint_keeps_its_sizing(desk, scenes, task):
     convert('wide.pth', 'wide.safetensors')
     assert score('wide.safetensors') == score('wide.pth') == score('wide.pth', image_size=(64, 96))
     assert score('wide.pth') != score('wide.pth', image_size=(96, 64))
+
+
+def test_the_sizing_is_that_of_the_configs_test_pipeline(desk, scenes):
+    config = load_config('vlc_mm::vlc/vlc_base_pretrain.py', {'image_size': [32, 48]})
+    steps = config.test_dataloader.dataset.pipeline
+    write_checkpoint('cut.pth', 'pretrain', scenes, **{'test_dataloader.dataset.pipeline': steps})
+    loaded, photo = load('cut.pth'), read_bgr('photos/2.jpg')
+    assert torch.equal(loaded.sized(photo), Compose(steps)({'img': photo})['inputs'])
+    stretched = StretchImage((32, 48))({'img': photo})['img']
+    assert np.array_equal(loaded.uncropped().sized(photo).permute(1, 2, 0), stretched)
 
 
 def test_a_step_of_the_checkpoints_that_does_more_than_size_is_not_built(desk, scenes):

@@ -51,8 +51,12 @@ class Loaded:
 
     @cached_property
     def _pipeline(self) -> Compose:
+        # A stored size is a list, and MMCV wants a tuple.
+        steps = [
+            {k: tuple(v) if isinstance(v, list) else v for k, v in s.items()} for s in self.steps
+        ]
         try:
-            return Compose([TRANSFORMS.build(step) for step in self.steps])
+            return Compose([*map(TRANSFORMS.build, steps)])
         except (TypeError, ValueError, AssertionError) as error:
             raise InputError(
                 f'The test pipeline of {self.source} cannot be built ({error}). Upgrade vlc_mm.'
