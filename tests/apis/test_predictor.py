@@ -52,6 +52,17 @@ def test_a_list_keeps_its_places_whatever_the_batches(grounder, shelf, asked):
         assert same(result, grounder.ground(path, text)) if number else result is None
 
 
+def test_threads_share_an_image_that_is_not_loaded_yet(desk):
+    Image.effect_noise((1500, 1500), 80).save('large.jpg')
+    model, photos = Predictor('grounding.pth'), [Image.open('large.jpg') for _ in range(2)]
+    model._feed._threads = 8  # As on a GPU.
+    assert len({found.box for found in model.ground(photos * 3, 'red')}) == 1
+    with Image.open('large.jpg') as closed:
+        pass
+    with pytest.raises(InputError, match=r'closed'):
+        model.ground(closed, 'red')
+
+
 def test_each_image_meets_each_text_and_is_decoded_once(grounder, shelf, monkeypatch):
     read, original = [], batches.read_photo
     monkeypatch.setattr(batches, 'read_photo', lambda photo: read.append(photo) or original(photo))

@@ -93,10 +93,11 @@ def test_the_index_follows_the_folder(decoded):
     assert ranking('pretrain.pth', index='index') == one_by_one('pretrain.pth')
     assert decoded == ['1.jpg', '5.jpg', 'caf\udce9.jpg']
     assert rows('index') == [5, 5]
+    os.remove('photos/3.jpg')
     expected = one_by_one('pretrain.pth')
     os.rename('photos', 'moved')
     assert ranking('pretrain.pth', 'moved', index='index') == expected
-    assert len(decoded) == 3
+    assert (len(decoded), rows('index')) == (3, [4, 4])
 
 
 def test_one_file_serves_other_weights_and_folders_and_loses_nothing(scenes, decoded):
@@ -107,6 +108,16 @@ def test_one_file_serves_other_weights_and_folders_and_loses_nothing(scenes, dec
     shutil.copy('photos/1.jpg', 'more/a.jpg')
     assert [name for name, _ in ranking('other.pth', 'more', index='index')] == ['a.jpg']
     assert rows('index') == [11, 11]
+
+
+def test_namesakes_of_one_size_and_date_in_two_folders_are_told_apart(decoded):
+    for colour in ('red', 'blue'):
+        os.mkdir(colour)
+        Image.new('RGB', (9, 9), colour).save(f'{colour}/0.bmp')
+        os.utime(f'{colour}/0.bmp', (0, 0))
+    found = [ranking('pretrain.pth', colour, index='index') for colour in ('red', 'blue', 'red')]
+    assert len(decoded) == 2
+    assert found[0] == found[2] != found[1] == ranking('pretrain.pth', 'blue', index=False)
 
 
 def test_an_interrupted_run_keeps_its_batches(decoded, monkeypatch):
@@ -136,14 +147,19 @@ def test_an_index_of_format_1_opens(decoded):
     """Written as the format stands, and never by the code under test."""
     with closing(sqlite3.connect('index')) as database:
         database.executescript(
-            'CREATE TABLE photos (id INTEGER PRIMARY KEY, encoding TEXT, name BLOB, source BLOB, '
-            'size INTEGER, modified_ns INTEGER, UNIQUE (encoding, name)); '
+            'CREATE TABLE photos (id INTEGER PRIMARY KEY, encoding TEXT, source BLOB, name BLOB, '
+            'size INTEGER, modified_ns INTEGER, UNIQUE (encoding, source, name)); '
             'CREATE TABLE arrays (id INTEGER PRIMARY KEY REFERENCES photos ON DELETE CASCADE, '
             'dtype TEXT, shape TEXT, content BLOB); '
             'PRAGMA application_id = 1447838579; PRAGMA user_version = 1'
         )
         for row, path in enumerate(Path('photos').iterdir()):
-            facts = path.name.encode(), b'/photos', path.stat().st_size, path.stat().st_mtime_ns
+            facts = (
+                os.fsencode(path.parent.absolute()),
+                path.name.encode(),
+                path.stat().st_size,
+                path.stat().st_mtime_ns,
+            )
             pixels = np.ascontiguousarray(inputs(path)['inputs'][0]).tobytes()
             database.execute(
                 'INSERT INTO photos VALUES (?,?,?,?,?,?)', (row, '6f3348e75dae28b8', *facts)

@@ -96,6 +96,31 @@ def test_a_list_of_paths_and_pairs(command):
     assert abs(swapped['score'] - listed['score']) > 1e-4
 
 
+def test_flags_may_stand_anywhere(command):
+    expected = command(f'{GROUND} photos/1.jpg photos/2.jpg red --json')[0]
+    assert (
+        command('ground --json grounding.pth photos/1.jpg --device cpu photos/2.jpg red')[0]
+        == expected
+    )
+    command('draw reconstruction pretrain.pth photos/1.jpg --mask-ratio 0.5 "a red circle"')
+
+
+def test_a_link_back_up_and_a_closed_folder(command, monkeypatch):
+    os.makedirs('photos/inner/closed')
+    os.symlink('..', 'photos/inner/up')
+    shutil.copy('photos/1.jpg', f'photos/inner/{"猫" * 81}.jpg')
+
+    def scandir(path, real=os.scandir):  # The tests may run as root, whom no mode stops.
+        if str(path).endswith('closed'):
+            raise PermissionError(13, 'Permission denied', path)
+        return real(path)
+
+    monkeypatch.setattr(os, 'scandir', scandir)
+    printed, said = command(f'{GROUND} photos red --out drawn')
+    assert len(printed) == len(os.listdir('drawn')) == 6
+    assert 'photos/inner/closed cannot be read' in said[0]
+
+
 def test_an_overlong_phrase_is_cut_aloud(command):
     read = ' '.join(['the red'] * 19)
     [printed], [warning] = command(f'{GROUND} photos/1.jpg "{read} blue square" --json')
@@ -151,6 +176,9 @@ def test_a_work_folder_stands_for_its_latest_whole_checkpoint(command):
         (f'{GROUND} photos red --out one.png', 'Give a folder'),
         (f'{GROUND} photos/1.jpg red --out photos/1.jpg', 'also an input'),
         (f'{GROUND} photos red --out photos', 'also an input'),
+        (f'{GROUND} photos red --out photos/drawn', 'lies in the input photos'),
+        ('search pretrain.pth photos red --out photos/1.jpg', 'lies in the input photos'),
+        ('search pretrain.pth paths.txt red --out photos/1.jpg', 'also an input'),
         (f'{GROUND} photos/1.jpg red --out out.json', 'neither a folder nor'),
         (f'{GROUND} photos/1.jpg red --out vqa.pth/a.png', 'cannot be written'),
         (f'{GROUND} photos/1.jpg red --batch-size 0', '1 or more'),

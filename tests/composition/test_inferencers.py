@@ -184,7 +184,8 @@ def test_a_checkpoint_of_another_task_starts_a_model_and_predicts_nothing(projec
     model = mm.get_model('vlc_tiny_grounding_scenes', 'pretrain.pth')
     stored = torch.load('pretrain.pth')['state_dict']
     assert torch.equal(model.backbone.text_embed.words, stored['backbone.text_embed.words'])
-    mm.VisualGroundingInferencer(model)  # Its owner may have trained it since.
+    with pytest.warns(UserWarning, match=r'trained since: pretrain\.pth holds VLCPretraining'):
+        mm.VisualGroundingInferencer(model)
     with pytest.raises(InputError, match=r'pretrain\.pth holds VLCPretraining weights'):
         mm.VisualGroundingInferencer('vlc_tiny_grounding_scenes', 'pretrain.pth')
     with pytest.raises(InputError, match=r'vqa\.pth holds VLCVQA weights'):

@@ -1,6 +1,5 @@
 """The `vlc-mm` command. Subcommands import torch only when they run."""
 
-import argparse
 import os
 import re
 import signal
@@ -9,6 +8,7 @@ from collections.abc import Sequence
 from importlib import import_module
 
 from vlc_mm import __version__
+from vlc_mm.cli.options import Parser
 from vlc_mm.compat.opencv import HeadlessNodeError
 from vlc_mm.errors import InputError
 
@@ -24,7 +24,7 @@ def _one_message(error: Exception) -> str:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    parser = argparse.ArgumentParser('vlc-mm', description='VLC for OpenMMLab.')
+    parser = Parser('vlc-mm', description='VLC for OpenMMLab.')
     parser.add_argument('--version', action='version', version=__version__)
     commands = parser.add_subparsers(required=True, metavar='COMMAND')
     for name in _COMMANDS:
@@ -40,9 +40,11 @@ def main(argv: Sequence[str] | None = None) -> int:
             raise
         print(f'error: {_one_message(error)}', file=sys.stderr)
         return 2
-    except BrokenPipeError:
-        if args.run.__module__.endswith(('.train', '.test')):  # There it is a worker's or a rank's.
+    except (BrokenPipeError, KeyboardInterrupt) as error:
+        if args.run.__module__.endswith(('.train', '.test')):  # There, where it struck matters.
             raise
+        if isinstance(error, KeyboardInterrupt):
+            return 128 + signal.SIGINT
         # The reader, such as `head`, has all that it wants. Python would flush again at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 128 + signal.SIGPIPE

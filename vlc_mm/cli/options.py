@@ -2,12 +2,27 @@
 
 import argparse
 import os
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from vlc_mm.errors import InputError
 
 if TYPE_CHECKING:
     from mmengine.config import Config
+
+
+class Parser(argparse.ArgumentParser):
+    """With `intermixed`, flags may stand among a varying number of positional arguments."""
+
+    intermixed = False
+
+    def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
+        if not self.intermixed:
+            return super().parse_known_args(args, namespace)
+        self.intermixed = False  # It calls this method.
+        try:
+            return self.parse_known_intermixed_args(args, namespace)
+        finally:
+            self.intermixed = True
 
 
 def add_cfg_options(

@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -12,34 +12,41 @@ from vlc_mm.files import written_for_user
 _FORMATS = {'.png': 'PNG', '.jpg': 'JPEG', '.jpeg': 'JPEG', '.webp': 'WEBP', '.pdf': 'PDF'}
 
 
-def _same(one: str | Path, other: str | Path) -> bool:
-    return Path(one).expanduser().resolve() == Path(other).expanduser().resolve()
+def _real(path: str | Path) -> Path:
+    return Path(os.path.realpath(os.path.expanduser(path)))
 
 
 class Album:
-    """A file for one picture, or a folder for any number. No input is ever written over."""
+    """A file for one picture, or a folder for any number.
 
-    def __init__(self, out: str | None, count: int, inputs: Sequence[str]) -> None:
+    `inputs` are the photos and the folders that were given. None is written over or into, or the
+    next run would take the pictures for photos.
+    """
+
+    def __init__(self, out: str | None, count: int, inputs: Iterable[Any]) -> None:
         self.out, self.digits, self.saved = out, len(str(count)), 0
         if out is None:
             return
-        path = Path(out).expanduser()
-        self.is_file = path.suffix.lower() in _FORMATS and not path.is_dir()
+        path, suffix = _real(out), Path(out).suffix.lower()
+        self.is_file = suffix in _FORMATS and not os.path.isdir(path)
         if self.is_file and count > 1:
             raise InputError(
                 f'--out {out} holds one picture, and there are {count}. Give a folder.'
             )
-        named_as_file = path.is_file() or (path.suffix[1:].isalpha() and not path.is_dir())
+        named_as_file = os.path.isfile(path) or (suffix[1:].isalpha() and not os.path.isdir(path))
         if not self.is_file and named_as_file:
             raise InputError(f'--out {out} is neither a folder nor a {", ".join(_FORMATS)} file.')
-        if any(_same(out, given) for given in inputs if os.path.exists(given)):
-            raise InputError(f'--out {out} is also an input. Give it another name.')
+        for given in dict.fromkeys(inputs):
+            if path.is_relative_to(real := _real(given)):
+                place = 'is also an input' if path == real else f'lies in the input {given}'
+                raise InputError(f'--out {out} {place}. Put it elsewhere.')
+            if os.path.exists(given) and Path(given).is_fifo():
+                raise InputError(f'{given} is a pipe, and drawing reads it again. Give a file.')
 
     def add(self, picture: Any, place: int = 0, image: str = 'picture') -> str:
-        name = f'{place + 1:0{self.digits}d}_{Path(image).stem[:100]}.png'
+        stem = os.fsencode(Path(image).stem)[:150].decode(errors='ignore')
+        name = f'{place + 1:0{self.digits}d}_{stem}.png'
         path = Path(str(self.out)) if self.is_file else Path(str(self.out), name)
-        if _same(path, image):
-            raise InputError(f'--out {self.out} is also an input. Give it another name.')
         with written_for_user(path) as file:
             picture.save(file, _FORMATS[path.suffix.lower()], quality=92)
         self.saved, self.last = self.saved + 1, path

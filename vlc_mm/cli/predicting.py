@@ -20,6 +20,7 @@ IMAGES_HELP = 'image files, folders, or a manifest (.jsonl, .json, .csv, .tsv, o
 
 
 def add_model_arguments(parser: argparse.ArgumentParser) -> None:
+    vars(parser)['intermixed'] = True
     parser.add_argument('checkpoint', help="a file, a run's work folder, or a Hugging Face name")
     parser.add_argument('--device', help='such as cpu or cuda:1; by default a GPU if there is one')
     add_cfg_options(parser, 'image_size=SIDE, or a model.KEY such as model.head.method=push')
@@ -108,7 +109,7 @@ def print_predictions(
     from vlc_mm.apis.inference.loading import load
     from vlc_mm.apis.inference.predictor import predictions
 
-    album, done = Album(args.out, len(asked.queries), args.inputs), 0
+    album, done = Album(args.out, len(asked.queries), asked.paths), 0
     feed = Feed(load(args.checkpoint, **load_options(args)), args.batch_size, progress=True)
     for place, result in predictions(feed, job, asked.queries):
         extra = {'mask': result.encoded_mask} if masks else {}

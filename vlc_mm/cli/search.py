@@ -30,11 +30,13 @@ def run(args: argparse.Namespace) -> None:
     images, text = predicting.images_and_text(args.inputs, 'text')
     if text is None:
         raise InputError('No text is given. Put one after the manifest, in quotes.')
-    album = Album(args.out, 1, images)
     with predicting.results_stream() as stream:
         from vlc_mm.apis.inference.predictor import Predictor
+        from vlc_mm.apis.inference.queries import request
         from vlc_mm.apis.inference.results import draw_matches
 
+        paths = request(images, None, False, args.image_root).paths if args.out else ()
+        album = Album(args.out, 1, paths)
         options = dict(batch_size=args.batch_size, image_root=args.image_root)
         predictor = Predictor(args.checkpoint, **options, **predicting.load_options(args))
         photos = images[0] if len(images) == 1 else images

@@ -9,6 +9,8 @@ from mmengine.model import BaseModel
 from mmpretrain.apis import nlvr, visual_question_answering
 from mmpretrain.apis.base import BaseInferencer
 
+from vlc_mm.errors import InputError
+
 
 def _collate(samples: list[dict]) -> Any:
     """ViLT's images keep their proportions, and the model's preprocessor pads them."""
@@ -38,9 +40,12 @@ def apply() -> bool:
     @wraps(construct)  # `inference_model` reads the signature.
     def checked(self: Any, model: Any, pretrained: Any = True, *args: Any, **kwargs: Any) -> None:
         construct(self, model, pretrained, *args, **kwargs)
-        # A model that is handed over may have been trained since it was loaded.
-        if isinstance(pretrained, str) or not isinstance(model, BaseModel):
+        try:
             _check_loaded(self.model)
+        except InputError as error:
+            if isinstance(pretrained, str) or not isinstance(model, BaseModel):
+                raise
+            warnings.warn(f'Unless the model has been trained since: {error}', stacklevel=2)
 
     BaseInferencer.__init__ = checked
     return True

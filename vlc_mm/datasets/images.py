@@ -123,6 +123,8 @@ def bgr_of(image: Image.Image, name: str) -> np.ndarray:
     _refuse_extreme_size(name, *image.size)
     try:
         return _upright_bgr(image)
+    except (AssertionError, AttributeError) as error:
+        raise UnreadableImageError.of(name, 'was closed before it was loaded', _MEND) from error
     except (OSError, ValueError) as error:
         raise UnreadableImageError.of(name, f'cannot be decoded ({error})', _MEND) from error
 

@@ -1,5 +1,9 @@
 """Windows for the second, zoomed-in pass. Boxes here are xyxy in fractions of the image."""
 
+import math
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
 import torch
 from torch import Tensor
 from torch.nn import functional as F
@@ -21,3 +25,21 @@ def crop_windows(images: Tensor, windows: Tensor) -> Tensor:
         transform = torch.cat([scale, shift[..., None]], dim=2).to(images.dtype)
         grid = F.affine_grid(transform, list(images.shape), align_corners=False)
         return F.grid_sample(images, grid, padding_mode='border', align_corners=False)
+
+
+class MaskRecipe(NamedTuple):
+    """A map that spans `window`, in pixels, of an image of `size`: far smaller than its mask."""
+
+    affinity: Tensor
+    window: Sequence[float]
+    size: tuple[int, int]
+    decode: Callable[[Tensor, tuple[int, int]], Tensor]
+
+    def mask(self) -> Tensor:
+        """Booleans `(1, height, width)`."""
+        left, top = map(math.floor, self.window[:2])
+        right, bottom = map(math.ceil, self.window[2:])
+        mask = self.affinity.new_zeros(1, *self.size, dtype=torch.bool)
+        inside = mask[:, top:bottom, left:right]
+        inside[:] = self.decode(self.affinity[None], (inside.shape[1], inside.shape[2]))
+        return mask

@@ -127,7 +127,9 @@ class Feed:
         samples, field = [], getattr(self.loaded.model, 'text_field', 'text')
         for ready in batch:
             path = name_of(ready.query.images[0])
-            facts = dict(sample_idx=ready.place, ori_shape=ready.size, img_path=path)
+            facts = dict(
+                sample_idx=ready.place, ori_shape=ready.size, img_path=path, defers_mask=True
+            )
             samples.append(DataSample(metainfo=facts, **{field: ready.query.text}))
         sides = [*map(list, zip(*(ready.pixels for ready in batch), strict=True))]
         return {'inputs': sides if len(sides) > 1 else sides[0], 'data_samples': samples}

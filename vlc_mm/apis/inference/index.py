@@ -21,14 +21,15 @@ _APPLICATION_ID = int.from_bytes(b'VLCs', 'big')
 # which a look at the photos does not read.
 _SCHEMA = (
     """CREATE TABLE photos (
-        id INTEGER PRIMARY KEY, encoding TEXT, name BLOB, source BLOB, size INTEGER,
-        modified_ns INTEGER, UNIQUE (encoding, name))""",
+        id INTEGER PRIMARY KEY, encoding TEXT, source BLOB, name BLOB, size INTEGER,
+        modified_ns INTEGER, UNIQUE (encoding, source, name))""",
     """CREATE TABLE arrays (
         id INTEGER PRIMARY KEY REFERENCES photos ON DELETE CASCADE, dtype TEXT, shape TEXT,
         content BLOB)""",
     f'PRAGMA application_id = {_APPLICATION_ID}',
     f'PRAGMA user_version = {FORMAT_VERSION}',
 )
+_ONE_PHOTO = 'encoding = ? AND source = ? AND name = ?'
 Signature = tuple[int, ...]
 
 
@@ -39,38 +40,52 @@ class Index:
         self._database, self._lock = database, Lock()
         self._source, self._encoding = os.fsencode(source), encoding
 
+    def _entries(self, source: bytes) -> dict[str, tuple[int, Signature]]:
+        query = 'SELECT name, id, size, modified_ns FROM photos WHERE encoding = ? AND source = ?'
+        rows = self._database.execute(query, (self._encoding, source))
+        return {os.fsdecode(name): (key, tuple(stored)) for name, key, *stored in rows}
+
+    def _follow_move(self, signatures: dict[str, Signature]) -> None:
+        """A source that has gone, and most of whose photos are here unchanged, has moved here."""
+        query = 'SELECT DISTINCT source FROM photos WHERE encoding = ?'
+        sources = [source for (source,) in self._database.execute(query, [self._encoding])]
+        for source in () if self._source in sources else sources:
+            entries = {} if os.path.exists(source) else self._entries(source)
+            if 2 * sum(signatures.get(n) == own for n, (_, own) in entries.items()) > len(entries):
+                with self._database as database:
+                    change = 'UPDATE photos SET source = ? WHERE encoding = ? AND source = ?'
+                    database.execute(change, (self._source, self._encoding, source))
+                return
+
     def current(self, signatures: dict[str, Signature]) -> set[str]:
         """The names whose entries hold. Those of photos that have left the source are dropped."""
-        query = 'SELECT id, name, source, size, modified_ns FROM photos WHERE encoding = ?'
-        kept, gone = set(), []
-        for key, name, source, *stored in self._database.execute(query, [self._encoding]):
-            if signatures.get(name := os.fsdecode(name)) == tuple(stored):
-                kept.add(name)
-            elif source == self._source and name not in signatures:
-                gone.append([key])
-        if gone:
-            with self._database:
-                self._database.executemany('DELETE FROM photos WHERE id = ?', gone)
-        return kept
+        self._follow_move(signatures)
+        entries = self._entries(self._source)
+        if gone := [[key] for name, (key, _) in entries.items() if name not in signatures]:
+            with self._database as database:
+                database.executemany('DELETE FROM photos WHERE id = ?', gone)
+        return {name for name, (_, stored) in entries.items() if signatures.get(name) == stored}
+
+    def _key(self, name: str) -> tuple[str, bytes, bytes]:
+        return self._encoding, self._source, os.fsencode(name)
 
     def add(self, entries: Iterable[tuple[str, Signature, np.ndarray]]) -> None:
         with self._database as database:
             for name, signature, array in entries:
-                photo = self._encoding, os.fsencode(name)
-                database.execute('DELETE FROM photos WHERE encoding = ? AND name = ?', photo)
+                database.execute(f'DELETE FROM photos WHERE {_ONE_PHOTO}', self._key(name))
                 row = database.execute(
                     'INSERT INTO photos VALUES (NULL, ?, ?, ?, ?, ?)',
-                    (*photo, self._source, *signature),
+                    (*self._key(name), *signature),
                 ).lastrowid
                 stored = row, array.dtype.str, json.dumps(array.shape), array.tobytes()
                 database.execute('INSERT INTO arrays VALUES (?, ?, ?, ?)', stored)
 
     def array(self, name: str) -> np.ndarray:
-        query = 'SELECT dtype, shape, content FROM photos JOIN arrays USING (id)'
+        query = (
+            f'SELECT dtype, shape, content FROM photos JOIN arrays USING (id) WHERE {_ONE_PHOTO}'
+        )
         with self._lock:
-            found = self._database.execute(
-                f'{query} WHERE encoding = ? AND name = ?', (self._encoding, os.fsencode(name))
-            ).fetchone()
+            found = self._database.execute(query, self._key(name)).fetchone()
         try:
             return np.frombuffer(bytearray(found[2]), found[0]).reshape(json.loads(found[1]))
         except (TypeError, ValueError) as error:

@@ -14,7 +14,6 @@ from vlc_mm.apis.inference.loading import load
 from vlc_mm.apis.inference.queries import Photos, Query, Request, Texts, pair_request, request
 from vlc_mm.apis.inference.search import SHORTLIST, search
 from vlc_mm.apis.inference.texts import readable_parts
-from vlc_mm.evaluation.masks import encode_mask
 from vlc_mm.models import (
     VLCNLVR,
     VLCVQA,
@@ -29,7 +28,7 @@ def _grounding(sample: DataSample, query: Query, **facts: Any) -> results.Result
     return results.Grounding(
         box=tuple(sample.pred_bboxes[0].tolist()),
         affinity=sample.pred_affinity.float().cpu().numpy(),
-        encoded_mask=encode_mask(sample.pred_masks[0].cpu().numpy()),
+        recipe=sample.mask_recipe,
         **facts,
     )
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
+from threading import Lock
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,8 @@ Photos = Photo | Sequence[Photo]
 Texts = str | Sequence[str] | None
 # Pillow needs a plugin for these. Without it they are named as unreadable, not passed over.
 _PHONE_SUFFIXES = ('.heic', '.heif', '.jfif')
+# Pillow reads an opened file at first use, and two threads may hold the same image.
+_ONE_LOADS = Lock()
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,9 +48,10 @@ def name_of(photo: Photo) -> str:
 def read_photo(photo: Photo) -> np.ndarray:
     """Upright BGR pixels."""
     if isinstance(photo, np.ndarray):
-        photo = Image.fromarray(photo)
+        return bgr_of(Image.fromarray(photo), name_of(photo))
     if isinstance(photo, Image.Image):
-        return bgr_of(photo, name_of(photo))
+        with _ONE_LOADS:
+            return bgr_of(photo, name_of(photo))
     return read_bgr(os.fspath(photo))
 
 
@@ -122,6 +126,12 @@ class Request:
     queries: list[Query]
     single: bool
     listed: bool
+    folders: tuple[Any, ...] = ()
+
+    @property
+    def paths(self) -> list[str]:
+        photos = (photo for query in self.queries for photo in query.images)
+        return [*self.folders, *(photo for photo in photos if isinstance(photo, str))]
 
 
 def _stands_for_many(item: Any) -> bool:
@@ -134,11 +144,12 @@ def request(images: Photos, texts: Texts, reads_text: bool, root: str | None = N
     if items is None:
         item = checked_photo(images)
         queries, many = _expanded(item, texts, reads_text, root), _stands_for_many(item)
-        return Request(queries, not (many or several), not many)
+        return Request(queries, not (many or several), not many, (item,) * _is_folder(item))
     each = _matched(items, texts) if several else [texts] * len(items)
     pairs = zip(items, each, strict=True)
     queries = [query for item, text in pairs for query in _expanded(item, text, reads_text, root)]
-    return Request(queries, False, not any(map(_stands_for_many, items)))
+    folders = tuple(filter(_is_folder, items))
+    return Request(queries, False, not any(map(_stands_for_many, items)), folders)
 
 
 def _matched(items: Sequence, others: Any) -> Sequence:
@@ -169,8 +180,8 @@ def pair_request(left: Photos, right: Photos | None, texts: Texts, root: str | N
         every = product(rows, _texts(texts, texts is not None))
         return Request([Query.of(row, text) for row, text in every], False, False)
     sides: list[Any] = [checked_photo(s) if _items(s) is None else _items(s) for s in (left, right)]
-    folders = [*map(_is_folder, sides)]
-    if all(folders):
+    folders = tuple(filter(_is_folder, sides))
+    if len(folders) == 2:
         sides = [*map(list, zip(*_namesakes(*sides), strict=True))]
     sides = [images_in(side) if _is_folder(side) else side for side in sides]
     sentences = _texts(texts, True)
@@ -179,4 +190,4 @@ def pair_request(left: Photos, right: Photos | None, texts: Texts, root: str | N
     places = lists[0] if lists else [None]
     full = [_matched(places, c) if isinstance(c, list) else [c] * len(places) for c in columns]
     queries = [Query((one, other), text) for one, other, text in zip(*full, strict=True)]
-    return Request(queries, not lists, not any(folders))
+    return Request(queries, not lists, not folders, folders)

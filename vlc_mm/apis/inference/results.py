@@ -9,7 +9,8 @@ import numpy as np
 from PIL import Image
 
 from vlc_mm.apis.inference.queries import Photo, name_of, read_photo
-from vlc_mm.evaluation.masks import decode_segmentation
+from vlc_mm.evaluation.masks import encode_mask
+from vlc_mm.ops.zoom import MaskRecipe
 from vlc_mm.visualization.grounding import heat_panel
 from vlc_mm.visualization.overlays import fitted, with_outlines
 from vlc_mm.visualization.sheets import Panel, in_rows, sheet
@@ -64,12 +65,17 @@ class Grounding(Result):
     box: tuple[float, ...]
     affinity: np.ndarray = field(repr=False, compare=False)
     # As bitmaps, a folder's masks would fill the memory.
-    encoded_mask: dict = field(repr=False)
+    recipe: MaskRecipe = field(repr=False, compare=False)
 
     @property
     def mask(self) -> np.ndarray:
         """Booleans `(height, width)`."""
-        return decode_segmentation(self.encoded_mask, self.encoded_mask['size'], '')
+        return self.recipe.mask()[0].numpy()
+
+    @property
+    def encoded_mask(self) -> dict:
+        """COCO's run-length encoding."""
+        return encode_mask(self.mask)
 
     def _found(self) -> dict[str, Any]:
         return {'box': list(self.box)}
@@ -79,7 +85,7 @@ class Grounding(Result):
         return f'box [{", ".join(f"{edge:.0f}" for edge in self.box)}]  {super().summary}'
 
     def panels(self) -> list[Panel]:
-        photo, (height, width) = shown(self.image), self.encoded_mask['size']
+        photo, (height, width) = shown(self.image), self.recipe.size
         box = np.array(self.box) / [width, height, width, height]
         outlined = Panel(with_outlines(photo, [box], self.mask), self.summary)
         return [outlined, heat_panel(photo, self.affinity)]

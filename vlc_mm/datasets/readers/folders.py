@@ -2,6 +2,7 @@
 
 import json
 import os
+import warnings
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -21,10 +22,23 @@ def _url(metadata: str) -> str:
     return ''
 
 
+def _leads_back(folder: Path) -> bool:
+    if not os.path.islink(folder):
+        return False
+    target = folder.resolve()
+    return any(above.resolve().is_relative_to(target) for above in folder.absolute().parents)
+
+
 def visible_files(root: str | Path) -> Iterator[tuple[str, list[str]]]:
     """Each folder under `root` with its files' names, in order and without the hidden ones."""
-    for folder, subfolders, names in os.walk(root, followlinks=True):
-        subfolders[:] = sorted(name for name in subfolders if not name.startswith(('.', '__')))
+
+    def warn(error: OSError) -> None:
+        message = f'The folder {error.filename} cannot be read ({error.strerror}), and is left out.'
+        warnings.warn(message, stacklevel=1)
+
+    for folder, subfolders, names in os.walk(root, onerror=warn, followlinks=True):
+        visible = (name for name in subfolders if not name.startswith(('.', '__')))
+        subfolders[:] = sorted(name for name in visible if not _leads_back(Path(folder, name)))
         yield folder, sorted(name for name in names if name[0] != '.')
 
 

@@ -14,7 +14,7 @@ from vlc_mm.models.tasks.base import VLCTask
 from vlc_mm.ops import cosine_affinity
 from vlc_mm.ops.masking import true_positions
 from vlc_mm.ops.patches import gather_rows
-from vlc_mm.ops.zoom import crop_windows, windows_around
+from vlc_mm.ops.zoom import MaskRecipe, crop_windows, windows_around
 from vlc_mm.text import Tokens
 
 
@@ -69,7 +69,8 @@ class VLCGrounding(VLCTask):
 
         Sets `pred_bboxes` `(1, 4)`, `pred_masks` `(1, H, W)`, `pred_score` `(1,)` (the greatest
         cosine), `pred_affinity` `(rows, columns)` of the whole image, and `pred_phrase_bboxes`
-        `(K, 4)` where the sample has K `phrase_spans`.
+        `(K, 4)` where the sample has K `phrase_spans`. With `defers_mask`, a `mask_recipe` stands
+        in for the mask.
         """
         for sample in data_samples:
             if not sample.get('text', '').strip():
@@ -97,18 +98,15 @@ class VLCGrounding(VLCTask):
             sample.pred_bboxes = boxes[index, None] * original
             sample.pred_score = maps[index].max()[None]
             sample.pred_affinity = token_maps[index, 0].clone()
-            sample.pred_masks = self._mask(maps[index], windows[index] * original, height, width)
+            window = (windows[index] * original).tolist()
+            recipe = MaskRecipe(maps[index], window, (height, width), self.head.masks)
+            if sample.get('defers_mask'):
+                sample.mask_recipe = recipe._replace(affinity=maps[index].cpu().clone())
+            else:
+                sample.pred_masks = recipe.mask()
             if len(phrase_spans := sample.get('phrase_spans', ())):
                 members = torch.stack([tokens_in_span(tokens, index, s) for s in phrase_spans])
                 weights = self.on_device(members / members.sum(dim=1, keepdim=True).clamp(min=1))
                 pooled = (weights[..., None, None] * token_maps[index]).sum(dim=1)
                 sample.pred_phrase_bboxes = self.head.boxes(pooled, size) / extent * original
         return list(data_samples)
-
-    def _mask(self, window_map: Tensor, window: Tensor, height: int, width: int) -> Tensor:
-        left, top = window[:2].floor().long().tolist()
-        right, bottom = window[2:].ceil().long().tolist()
-        mask = window_map.new_zeros(1, height, width, dtype=torch.bool)
-        inside = mask[:, top:bottom, left:right]
-        inside[:] = self.head.masks(window_map[None], inside.shape[1:])
-        return mask
