@@ -34,6 +34,7 @@ def test_every_config_builds_in_a_fresh_process_and_is_indexed():
 
 def test_the_docs_name_every_config_and_no_other():
     text = ''.join(page.read_text() for page in [ROOT / 'README.md', *ROOT.glob('docs/*.md')])
+    text = re.sub(r'vlc_mm::_base_/\S+', '', text)  # These are parts, and not whole configs.
     named = set(
         re.findall(
             r'\b(?:vlc_(?:base|large|tiny|coco)|vilt_b32|resnet\d+_(?:coco|small)|tiny_scenes)_\w+\b(?![*{])',
