@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PYTEST_FLAGS ?= -n 2 --dist loadfile
+EXTRAS := $(patsubst %,requirements/%.txt,analysis demo dev onnx)
 TEST_TOOLS := build hypothesis pycocoevalcap pytest pytest-xdist tensorboard wandb
 
 # The interpreter $(1) from PATH, unless PYTHON was given.
@@ -40,8 +41,8 @@ format: .venv/.dev
 	$(call mend_opencv,$(BIN))
 	touch $@
 
-.venv/.dev: .venv/.runtime requirements/dev.txt
-	$(BIN)/pip install --prefer-binary -r requirements/dev.txt
+.venv/.dev: .venv/.runtime $(EXTRAS)
+	$(BIN)/pip install --prefer-binary $(addprefix -r ,$(EXTRAS))
 	touch $@
 
 # openmim's own pins suit this stack alone.

@@ -111,6 +111,6 @@ def small_vilt(kind, folder):
     )
     model = jitter(getattr(transformers, f'ViltFor{kind}')(config)).eval()
     model.save_pretrained(folder)
-    ids = {token: row for row, token in enumerate(VOCABULARY)}
-    transformers.BertTokenizer(vocab=ids).save_pretrained(folder)
+    (folder / 'vocab.txt').write_text('\n'.join(VOCABULARY))
+    transformers.BertTokenizer(str(folder / 'vocab.txt')).save_pretrained(folder)
     return model
