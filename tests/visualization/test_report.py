@@ -281,7 +281,7 @@ def test_bad_options_write_nothing(tmp_path, monkeypatch, options, message):
     assert sorted(path.name for path in tmp_path.iterdir()) == ['folder.html', 'run.json']
 
 
-def test_in_a_browser_text_stays_text_and_nothing_is_fetched(tmp_path):
+def test_in_a_browser_text_stays_text_and_nothing_is_fetched(tmp_path, caplog):
     texts = [
         '</bdi></svg><script>document.title = "ran"</script>',
         '"><img src=absent.png onerror="document.title = 1">',
@@ -294,6 +294,7 @@ def test_in_a_browser_text_stays_text_and_nothing_is_fetched(tmp_path):
     rows = [record(text=text, split=text, img_path=text) for text in texts]
     rows[0].update(img_path=str(photo), segmentation=WHOLE, pred_masks=[WHOLE])
     page_of(tmp_path, [*rows, record(pred_bboxes=rows[0]['gt_bboxes'])], '<i>&amp;.json')
+    assert f'warning: {shown[-1]} does not exist.' in caplog.messages
     with opened_page() as page:
         requests = []
         page.on('request', lambda request: requests.append(request.url))

@@ -10,7 +10,7 @@ from vlc_mm.evaluation.saved_run import read_saved_run
 from vlc_mm.files import written_atomically
 from vlc_mm.text.nouns import load_parser
 from vlc_mm.visualization.report.gallery import make_card
-from vlc_mm.visualization.report.page import render_page
+from vlc_mm.visualization.report.page import render_page, writable
 
 _LOG = logging.getLogger(__name__)
 
@@ -49,6 +49,6 @@ def write_report(
         raise InputError(f'Cannot write {out} ({error.strerror}). Choose another path.') from error
     problems = dict.fromkeys(card.problem for card in cards if card.problem)
     for problem in problems:
-        _LOG.warning('warning: %s', problem)
+        _LOG.warning('warning: %s', writable(problem))
     if problems:
         _LOG.warning('note: if the photos have moved, give their folder with --image-root.')

@@ -14,6 +14,10 @@ from vlc_mm.visualization.report.gallery import Card
 _UNWRITABLE = re.compile('[\x00-\x08\x0b\x0e-\x1f\x7f-\x9f\ud800-\udfff]')
 
 
+def writable(text: str) -> str:
+    return _UNWRITABLE.sub('\ufffd', text)
+
+
 def render_page(name: str, run: SavedRun, parser: Parser, cards: Sequence[Card]) -> str:
     environment = Environment(
         loader=PackageLoader(__package__, 'templates'),
@@ -36,4 +40,4 @@ def render_page(name: str, run: SavedRun, parser: Parser, cards: Sequence[Card])
         breakdowns=breakdowns(run, parser),
         cards=cards,
     )
-    return _UNWRITABLE.sub('\ufffd', page)
+    return writable(page)
