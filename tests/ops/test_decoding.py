@@ -10,7 +10,7 @@ from PIL import Image
 from torchvision.ops import box_iou
 
 from vlc_mm import InputError
-from vlc_mm.ops import box_search, decode_boxes, decode_masks, overlap_targets
+from vlc_mm.ops import decode_boxes, decode_masks, exact_search, overlap_targets
 
 
 def plain_values(cosines, rows, columns):
@@ -80,7 +80,7 @@ def test_exact_equals_brute_force(seed, rows, columns, tightness):
 def test_exact_is_the_same_in_small_chunks(monkeypatch):
     maps = random_maps(0, 6, 9)
     whole = decode_boxes(maps, (96, 144))
-    monkeypatch.setattr(box_search, '_ELEMENTS_AT_ONCE', 500)
+    monkeypatch.setattr(exact_search, '_ELEMENTS_AT_ONCE', 500)
     assert torch.equal(decode_boxes(maps, (96, 144)), whole)
 
 

@@ -8,13 +8,14 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from vlc_mm.errors import InputError
-from vlc_mm.ops import box_search
+from vlc_mm.ops.box_search import push
+from vlc_mm.ops.exact_search import exact
 
 _FLOOR = 1 / (1 + math.exp(2))
 
 
 def _sigmoid(cosines: Tensor) -> Tensor:
-    return torch.sigmoid(2 * cosines)
+    return (2 * cosines).sigmoid_()
 
 
 def _rescaled(cosines: Tensor) -> Tensor:
@@ -23,10 +24,10 @@ def _rescaled(cosines: Tensor) -> Tensor:
 
 def _min_max(cosines: Tensor) -> Tensor:
     values = _sigmoid(cosines)
-    values = values - values.amin(dim=(1, 2), keepdim=True)
+    values -= values.amin(dim=(1, 2), keepdim=True)
     span = values.amax(dim=(1, 2), keepdim=True)
     # Stretching a flat map would only magnify the rounding errors of the interpolation.
-    return torch.where(span > 1e-6, values / span, 0.0)
+    return values.div_(span.where(span > 1e-6, torch.inf))
 
 
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
@@ -55,9 +56,8 @@ def search_grid(
 ) -> Tensor:
     """The active values of cells of about `step` pixels."""
     rows, columns = (max(1, round(side / step)) for side in image_size)
-    values = active_values(affinity, (rows, columns), activation)
-    # The search needs float64, which Apple's GPUs lack.
-    return values.cpu() if values.device.type == 'mps' else values
+    # The maps are far smaller than their grids, and the search runs on the host.
+    return active_values(affinity.cpu(), (rows, columns), activation)
 
 
 def _check_size(image_size: tuple[int, int]) -> None:
@@ -101,10 +101,7 @@ def decode_boxes(
     height, width = image_size
     values = search_grid(affinity, image_size, step, activation)
     rows, columns = values.shape[1:]
-    if method == 'push':
-        cells = box_search.push(values, order, tightness)
-    else:
-        cells = box_search.exact(values, tightness)
+    cells = push(values, order, tightness) if method == 'push' else exact(values, tightness)
     boxes = cells * values.new_tensor([width, height] * 2) / values.new_tensor([columns, rows] * 2)
     return boxes.to(affinity.device)
 

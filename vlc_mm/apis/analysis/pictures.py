@@ -26,8 +26,9 @@ from vlc_mm.apis.inference.queries import Photo, Query, checked_photo
 from vlc_mm.apis.inference.texts import readable_parts
 from vlc_mm.errors import InputError, require_fraction
 from vlc_mm.models import VLCEncoder, VLCGrounding, VLCPretraining
-from vlc_mm.ops.box_search import exact, push_rounds
+from vlc_mm.ops.box_search import push_rounds
 from vlc_mm.ops.decoding import search_grid
+from vlc_mm.ops.exact_search import exact
 from vlc_mm.ops.masking import split_patches
 from vlc_mm.ops.patches import gather_rows, patchify, unpatchify
 from vlc_mm.visualization.grounding import heat_panel
@@ -97,16 +98,16 @@ def draw_push(checkpoint: Checkpoint, image: Photo, phrase: str, **options: Any)
     height, width = loaded.sized(bgr).shape[1:]
     values = search_grid(maps, (height, width), head.search['step'], head.activation)
     tightness, (rows, columns) = head.search['tightness'], values.shape[1:]
-    path = torch.cat([*push_rounds(values, head.search['order'], tightness)])
+    path = np.concatenate([*push_rounds(values, head.search['order'], tightness)])
     rounds = np.unique(np.linspace(0, len(path) - 1, 7).round().astype(int))
     boxes = {f'round {number}': path[number] for number in rounds}
-    boxes['exact search'] = exact(values, tightness)[0]
+    boxes['exact search'] = exact(values, tightness)[0].numpy()
     heat, panels = with_heat(photo, values[0].numpy()), []
     for label, box in boxes.items():
         left, top, right, bottom = box.tolist()
         inside, area = values[0, top:bottom, left:right].sum(), (right - left) * (bottom - top)
         criterion = inside / (tightness * area + values.sum() - inside)
-        picture = with_outlines(heat, [box.numpy() / [columns, rows, columns, rows]], width=6)
+        picture = with_outlines(heat, [box / [columns, rows, columns, rows]], width=6)
         panels.append(Panel(picture, f'{label}, criterion {criterion:.3f}'))
     return sheet(in_rows(panels, _COLUMNS), phrase)
 

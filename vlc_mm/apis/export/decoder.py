@@ -13,7 +13,7 @@ import onnx
 import onnx.inliner
 from onnxscript import BOOL, DOUBLE, FLOAT, INT64, UINT8, opset18, script
 
-from vlc_mm.ops.box_search import _LEAST_GAIN, _PUSHES
+from vlc_mm.ops.box_search import _PUSHES, LEAST_GAIN
 from vlc_mm.ops.decoding import _FLOOR
 
 op: Any = opset18
@@ -100,7 +100,7 @@ def _constant(values: Any, dtype: type) -> onnx.TensorProto:
 
 def _search(method: str, order: str, tightness: float) -> Any:
     """A function from an integral image and its whole box to the best box, in cells."""
-    weight, least_gain = _constant(tightness, np.float64), _constant(_LEAST_GAIN, np.float64)
+    weight, least_gain = _constant(tightness, np.float64), _constant(LEAST_GAIN, np.float64)
     moves = _constant([_PUSHES[edge] for edge in order], np.int64)
 
     @script(default_opset=op)
