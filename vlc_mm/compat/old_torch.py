@@ -1,6 +1,6 @@
 """What torch has gained since 2.1, which many clusters are pinned to."""
 
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import torch
@@ -9,6 +9,18 @@ from vlc_mm.errors import InputError
 
 # `torch.__version__` compares as a version, and not as text.
 FUSED_ADAMW_DEVICES = {'cuda', 'cpu'} if torch.__version__ >= '2.4' else {'cuda'}
+is_compiling = getattr(torch.compiler, 'is_compiling', None) or torch._utils.is_compiling
+
+
+def cpu_autocast_dtype() -> torch.dtype | None:
+    if torch.__version__ < '2.4':
+        return torch.get_autocast_cpu_dtype() if torch.is_autocast_cpu_enabled() else None
+    return torch.get_autocast_dtype('cpu') if torch.is_autocast_enabled('cpu') else None
+
+
+def uncompiled() -> AbstractContextManager:
+    stance = getattr(torch.compiler, 'set_stance', None)
+    return stance('force_eager') if stance else nullcontext()
 
 
 def unfused_attention() -> AbstractContextManager:

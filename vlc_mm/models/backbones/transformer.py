@@ -9,20 +9,23 @@ from torch.nn import functional as F
 from torch.utils.checkpoint import checkpoint
 
 from vlc_mm.errors import InputError
+from vlc_mm.ops import lean_layers
+from vlc_mm.ops.attention import attend, attend_unprojected
 from vlc_mm.ops.patches import gather_rows
 
 NORM_EPS = 1e-6
 
 
-def _attend(query: Tensor, key: Tensor, value: Tensor, key_mask: Tensor | None) -> Tensor:
-    mask = None if key_mask is None else key_mask[:, None, None]
-    if query.device.type != 'cpu' or query.dtype != torch.bfloat16:
-        return F.scaled_dot_product_attention(query, key, value, mask)
-    # In bf16 on a CPU, two matrix products beat the fused kernel.
-    scores = (query * query.shape[-1] ** -0.5) @ key.mT
-    if mask is not None:
-        scores = scores.masked_fill(~mask, -torch.inf)
-    return scores.softmax(dim=-1) @ value
+def _normed(x: Tensor, norm: nn.LayerNorm, linear: nn.Linear) -> Tensor:
+    return (
+        lean_layers.norm_linear(x, norm, linear)
+        if lean_layers.pays(x, norm, linear)
+        else linear(norm(x))
+    )
+
+
+def _activated(x: Tensor, linear: nn.Linear) -> Tensor:
+    return lean_layers.gelu_linear(x, linear) if lean_layers.pays(x, linear) else linear(F.gelu(x))
 
 
 class Block(nn.Module):
@@ -40,20 +43,27 @@ class Block(nn.Module):
             nn.init.xavier_uniform_(layer.weight)
             nn.init.zeros_(layer.bias)
 
+    def _heads(self, x: Tensor) -> Tensor:
+        return x.unflatten(-1, (self.heads, -1)).transpose(1, 2)
+
+    def _attend_rows(self, x: Tensor, key_mask: Tensor | None, rows: Tensor) -> Tensor:
+        normed, sizes = self.norm1(x), [x.shape[-1], 2 * x.shape[-1]]
+        weights, biases = self.qkv.weight.split(sizes), self.qkv.bias.split(sizes)
+        query = self._heads(F.linear(gather_rows(normed, rows), weights[0], biases[0]))
+        # A row then costs each head's width in full, where all keys would cost the width squared.
+        if 2 * rows.shape[1] * self.heads <= x.shape[-1]:
+            return attend_unprojected(query, normed, weights[1], biases[1], key_mask)
+        key, value = map(self._heads, F.linear(normed, weights[1], biases[1]).chunk(2, dim=-1))
+        return attend(query, key, value, key_mask)
+
     def forward(self, x: Tensor, key_mask: Tensor | None, rows: Tensor | None) -> Tensor:
-        normed = self.norm1(x)
         if rows is None:
-            parts = self.qkv(normed).chunk(3, dim=-1)
+            query, key, value = map(self._heads, _normed(x, self.norm1, self.qkv).chunk(3, dim=-1))
+            attended = attend(query, key, value, key_mask)
         else:
-            sizes = [x.shape[-1], 2 * x.shape[-1]]
-            weights, biases = self.qkv.weight.split(sizes), self.qkv.bias.split(sizes)
-            queries = F.linear(gather_rows(normed, rows), weights[0], biases[0])
-            parts = (queries, *F.linear(normed, weights[1], biases[1]).chunk(2, dim=-1))
-            x = gather_rows(x, rows)
-        query, key, value = (p.unflatten(-1, (self.heads, -1)).transpose(1, 2) for p in parts)
-        attended = _attend(query, key, value, key_mask).transpose(1, 2).flatten(2)
-        x = x + self.drop_path(self.proj(attended))
-        return x + self.drop_path(self.fc2(F.gelu(self.fc1(self.norm2(x)))))
+            attended, x = self._attend_rows(x, key_mask, rows), gather_rows(x, rows)
+        x = x + self.drop_path(self.proj(attended.transpose(1, 2).flatten(2)))
+        return x + self.drop_path(_activated(_normed(x, self.norm2, self.fc1), self.fc2))
 
 
 class Transformer(nn.Module):

@@ -124,7 +124,10 @@ class VLCTask(FitsCheckpoints, BaseModel):
         return len(samples)
 
     def on_device(self, tensor: Tensor) -> Tensor:
-        return tensor.to(self.data_preprocessor.device, non_blocking=True)
+        device = self.data_preprocessor.device
+        if tensor.is_cpu and torch.device(device).type == 'cuda':
+            tensor = tensor.contiguous().pin_memory()  # Any other copy may wait for the device.
+        return tensor.to(device, non_blocking=True)
 
     def text_inputs(self, ids: Tensor, mask: Tensor) -> tuple[Tensor, Tensor | None]:
         """Host tensors, trimmed to the longest text and moved. No padding means no mask."""

@@ -1,0 +1,111 @@
+"""Each against the same arithmetic written plainly."""
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from torch.nn import functional as F
+
+from tests.support import jitter
+from vlc_mm.models.backbones.transformer import Transformer
+from vlc_mm.ops import attention, exact_search, lean_layers
+from vlc_mm.ops.decoding import search_grid
+
+
+def plain_attention(query, key, value, mask):
+    scores = query @ key.mT / query.shape[-1] ** 0.5
+    return scores.masked_fill(~mask[:, None, None], -torch.inf).softmax(-1) @ value
+
+
+def assert_same_with_gradients(ours, theirs, inputs):
+    direction = torch.randn_like(theirs)
+    found, expected = (
+        [out, *torch.autograd.grad(out, inputs, direction)] for out in (ours, theirs)
+    )
+    torch.testing.assert_close(found, expected, atol=1e-10, rtol=0)
+
+
+def some_keys(batch, length):
+    return torch.arange(length) < torch.randint(1, length + 1, (batch, 1))
+
+
+SIZES = dict.fromkeys(('batch', 'heads', 'rows', 'length'), st.integers(1, 5))
+
+
+@given(**SIZES, at_once=st.integers(1, 200))
+def test_attention_in_parts(batch, heads, rows, length, at_once):
+    inputs = [
+        torch.randn(batch, heads, n, 3).double().requires_grad_() for n in (rows, length, length)
+    ]
+    mask = some_keys(batch, length)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(attention, '_SCORES_AT_ONCE', at_once)
+        ours = attention._ByProducts.apply(*inputs, mask[:, None, None].double().log())
+        assert_same_with_gradients(ours, plain_attention(*inputs, mask), inputs)
+
+
+@given(**SIZES)
+def test_attention_without_keys_or_values(batch, heads, rows, length):
+    width, mask = 3 * heads, some_keys(batch, length)
+    shapes = (batch, heads, rows, 3), (batch, length, width), (2 * width, width), (2 * width,)
+    query, *rest = inputs = [torch.randn(shape).double().requires_grad_() for shape in shapes]
+    key, value = F.linear(*rest).view(batch, length, 2, heads, 3).permute(2, 0, 3, 1, 4)
+    ours = attention.attend_unprojected(*inputs, mask)
+    assert_same_with_gradients(ours, plain_attention(query, key, value, mask), inputs)
+
+
+def saved_bytes(compute):
+    storages = {}
+
+    def note(tensor):
+        storages[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage().nbytes()
+        return tensor
+
+    with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
+        return compute(), sum(storages.values())
+
+
+@pytest.mark.parametrize('half', [False, True])
+def test_lean_layers_keep_less_and_give_the_same_gradients(monkeypatch, half):
+    stack, x = jitter(Transformer(16, 2, 2, 64)), torch.randn(8, 50, 16, requires_grad=True)
+    direction, runs = torch.randn(8, 50, 16), []
+    for least in (2**30, 1):
+        monkeypatch.setattr(lean_layers, '_LEAST_VALUES', least)
+        with torch.autocast('cpu', torch.bfloat16, half):
+            out, size = saved_bytes(lambda: stack(x, None, None))
+        runs.append((size, out, *torch.autograd.grad(out, [x, *stack.parameters()], direction)))
+    (whole, *expected), (lean, *found) = runs
+    assert lean < 0.75 * whole
+    torch.testing.assert_close(found, expected, atol=1e-4, rtol=0.01 if half else 1e-4)
+
+
+def test_a_hooked_layer_is_still_called(monkeypatch):
+    monkeypatch.setattr(lean_layers, '_LEAST_VALUES', 1)
+    stack, calls = Transformer(16, 1, 2, 64), []
+    for name in ('norm1', 'fc2'):
+        getattr(stack.blocks[0], name).register_forward_hook(lambda *_, n=name: calls.append(n))
+    stack(torch.randn(1, 5, 16, requires_grad=True), None, None)
+    assert calls == ['norm1', 'fc2']
+
+
+@given(
+    rows=st.integers(1, 50),
+    columns=st.integers(1, 30),
+    cells=st.integers(1, 12),
+    power=st.sampled_from([1, 3, 15]),
+    activation=st.sampled_from(['minmax', 'sigmoid', 'relu']),
+    tightness=st.sampled_from([0.5, 1.0, 4.0]),
+)
+def test_no_bound_rules_out_the_best_box(rows, columns, cells, power, activation, tightness):
+    maps = 2 * torch.rand(6, cells, cells) ** power - 1
+    values = search_grid(maps, (rows, columns), 1, activation).double()
+    for own, (left, top, right, bottom) in zip(
+        values, exact_search.exact(values, tightness), strict=True
+    ):
+        sums = F.pad(own.cumsum(0).cumsum(1), (1, 0, 1, 0))
+        bands = sums[None] - sums[:, None]
+        inside = bands[..., None, :] - bands[..., None]
+        heights, widths = ((torch.arange(n + 1) - torch.arange(n + 1)[:, None]) for n in own.shape)
+        area = heights.clamp(min=0)[..., None, None] * widths.clamp(min=0)
+        every = (inside / (tightness * area + own.sum())).masked_fill(area == 0, -1)
+        assert every[top, bottom, left, right] == pytest.approx(every.max().item(), rel=1e-9)
