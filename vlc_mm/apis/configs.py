@@ -65,8 +65,10 @@ def resize_steps(steps: list[dict], size: Any) -> None:
     for part in steps:
         if part.get('type') == 'Resize':
             part['scale'] = tuple(sides[::-1])
-        elif part.get('type') == 'ResizeEdge':
+        elif part.get('type') in ('ResizeEdge', 'QuickResizeEdge'):
             part['scale'] = max(sides)
+        elif part.get('type') == 'LoadPhoto' and part.get('min_side'):
+            part['min_side'] = max(sides)
         elif part.get('type') == 'ResizeToPatches':
             part['short_side'] = min(sides)
         elif part.get('type') in _SIZE_ARGUMENTS:

@@ -7,6 +7,12 @@ from vlc_mm.datasets.matching import KiloGramDataset, WinogroundDataset
 from vlc_mm.datasets.mmdet_refcoco import MMDetGrounding
 from vlc_mm.datasets.nlvr import NLVRDataset
 from vlc_mm.datasets.questions import PackQuestionInputs, VQADataset
+from vlc_mm.datasets.quick_steps import (
+    QuickAutoContrast,
+    QuickContrast,
+    QuickEqualize,
+    QuickResizeEdge,
+)
 from vlc_mm.datasets.refcoco import RefCOCOGrounding
 from vlc_mm.datasets.retrieval import RetrievalDataset
 from vlc_mm.datasets.transforms import (
@@ -30,6 +36,10 @@ __all__ = [
     'NLVRDataset',
     'PackGroundingInputs',
     'PackQuestionInputs',
+    'QuickAutoContrast',
+    'QuickContrast',
+    'QuickEqualize',
+    'QuickResizeEdge',
     'RefCOCOGrounding',
     'ResizeToPatches',
     'RetrievalDataset',

@@ -130,12 +130,17 @@ def bgr_of(image: Image.Image, name: str) -> np.ndarray:
 
 
 def read_bgr(
-    path: str, stated_size: tuple[int, int] | None = None, stored: Stored | bytes | None = None
+    path: str,
+    stated_size: tuple[int, int] | None = None,
+    stored: Stored | bytes | None = None,
+    min_side: int | None = None,
 ) -> np.ndarray:
     """Pixels `(H, W, 3)` in OpenMMLab's channel order.
 
     Annotations made on the stored pixels of a turned photo show it by their `stated_size`; the
-    photo then stays as stored.
+    photo then stays as stored. With `min_side`, a JPEG may come smaller, but no smaller than that.
     """
     with _opened(path, stored) as opened:
+        if min_side:
+            opened.draft(None, (min_side, min_side))
         return _upright_bgr(opened, stated_size)

@@ -38,12 +38,21 @@ def _require_original_size(results: dict, step: object) -> None:
 
 @TRANSFORMS.register_module()
 class LoadPhoto(BaseTransform):
-    """Reads `img_path` into `img` (BGR), unless `img` is already there."""
+    """Reads `img_path` into `img` (BGR), unless `img` is already there.
+
+    Args:
+        min_side: Let a large JPEG be decoded at a half, a quarter or an eighth of its size, as far
+            as both sides keep this length. A photo with annotated sizes is always read whole.
+    """
+
+    def __init__(self, min_side: int | None = None) -> None:
+        self.min_side = min_side
 
     def transform(self, results: dict) -> dict:
         stated = (results['height'], results['width']) if 'height' in results else None
         if results.get('img') is None:
-            results['img'] = read_bgr(results['img_path'], stated, results.get('img_stored'))
+            path, stored = results['img_path'], results.get('img_stored')
+            results['img'] = read_bgr(path, stated, stored, None if stated else self.min_side)
         size = results['img'].shape[:2]
         if stated not in (None, size):
             raise UnreadableImageError.of(

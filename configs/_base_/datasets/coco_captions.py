@@ -6,8 +6,8 @@ image_size = 384
 resize = dict(type='ResizeEdge', scale=image_size, backend='pillow', interpolation='bicubic')
 pack = dict(type='PackInputs', algorithm_keys=['text', 'false_text'])
 train_pipeline = [
-    dict(type='LoadPhoto'),
-    resize,
+    dict(type='LoadPhoto', min_side=image_size),
+    dict(resize, type='QuickResizeEdge'),
     dict(type='RandomCrop', crop_size=image_size),
     _base_.rand_augment,
     pack,

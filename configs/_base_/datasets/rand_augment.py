@@ -1,12 +1,13 @@
 # The paper names RandAugment without its settings: 2 operations at magnitude 9 of 30 are ViLT's.
+# As is MMPretrain's way, each of the two is applied half the time.
 # Operations that change hues are left out, because captions name colours.
 rand_augment = dict(
     type='RandAugment',
     policies=[
-        dict(type='AutoContrast'),
-        dict(type='Equalize'),
+        dict(type='QuickAutoContrast'),
+        dict(type='QuickEqualize'),
         dict(type='Rotate', magnitude_range=(0, 30)),
-        dict(type='Contrast', magnitude_range=(0, 0.9)),
+        dict(type='QuickContrast', magnitude_range=(0, 0.9)),
         dict(type='Brightness', magnitude_range=(0, 0.9)),
         dict(type='Sharpness', magnitude_range=(0, 0.9)),
         dict(type='Shear', magnitude_range=(0, 0.3), direction='horizontal'),
@@ -17,5 +18,5 @@ rand_augment = dict(
     num_policies=2,
     magnitude_level=9,
     total_level=30,
-    hparams=dict(pad_val=[104, 116, 124], interpolation='bicubic'),
+    hparams=dict(pad_val=[104, 116, 124], interpolation='bilinear'),
 )
