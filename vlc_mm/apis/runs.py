@@ -16,6 +16,7 @@ from vlc_mm.apis.checks import StartChecks
 from vlc_mm.apis.configs import LOADERS, nested_dicts
 from vlc_mm.apis.following import follow_checkpoint
 from vlc_mm.checkpoints.latest import is_intact, latest_intact, saved_before_requeue
+from vlc_mm.engine.compiling import compile_blocks
 from vlc_mm.errors import InputError
 from vlc_mm.evaluation import DumpPredictions
 from vlc_mm.evaluation.submissions import SubmissionMetric
@@ -43,6 +44,10 @@ def _build_runner(config: Config, checks: StartChecks) -> Runner:
         config.experiment_name = f'{name}_{earlier}'
     runner = RUNNERS.build(config) if 'runner_type' in config else Runner.from_cfg(config)
     runner.register_hook(checks)
+    options = runner.cfg.get('compile')
+    options = {} if options is True else options
+    if isinstance(options, dict) and compile_blocks(runner.model, **options):
+        vars(runner)['_maybe_compile'] = lambda target: None
     return runner
 
 

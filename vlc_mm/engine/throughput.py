@@ -11,7 +11,7 @@ from mmengine.runner import Runner
 from mmpretrain.registry import HOOKS
 from torch.utils.flop_counter import FlopCounterMode
 
-from vlc_mm.compat.old_torch import unfused_attention
+from vlc_mm.compat.old_torch import uncompiled, unfused_attention
 from vlc_mm.engine.loop import UpdateTrainLoop
 from vlc_mm.engine.wrappers import unwrapped
 
@@ -35,7 +35,12 @@ def training_flops(model: Any, batch: Any) -> int:
     """Three times a forward pass's matrix products, so that recomputation does not count."""
     model.eval()
     # The counter does not know every fused attention kernel.
-    with torch.no_grad(), unfused_attention(), FlopCounterMode(display=False) as counter:
+    with (
+        torch.no_grad(),
+        uncompiled(),
+        unfused_attention(),
+        FlopCounterMode(display=False) as counter,
+    ):
         model._run_forward(model.data_preprocessor(batch, True), mode='loss')
     model.train()
     return 3 * counter.get_total_flops()
