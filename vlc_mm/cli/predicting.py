@@ -32,10 +32,20 @@ def add_batch_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument('--json', action='store_true', help='print one JSON object a line')
 
 
+def add_precision(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        '--precision',
+        choices=['float32', 'bfloat16', 'float16', 'int8'],
+        default='float32',
+        help='fewer bits are faster and move the results a little; int8 is for a CPU',
+    )
+
+
 def add_prediction_arguments(parser: argparse.ArgumentParser, metavar: str, inputs: str) -> None:
     add_model_arguments(parser)
     parser.add_argument('inputs', nargs='+', metavar=metavar, help=inputs)
     add_batch_arguments(parser)
+    add_precision(parser)
     parser.add_argument('--out', help='draw: a .png or .jpg for one result, or else a folder')
 
 
@@ -110,7 +120,8 @@ def print_predictions(
     from vlc_mm.apis.inference.predictor import predictions
 
     album, done = Album(args.out, len(asked.queries), asked.paths), 0
-    feed = Feed(load(args.checkpoint, **load_options(args)), args.batch_size, progress=True)
+    loaded = load(args.checkpoint, **load_options(args)).in_precision(args.precision)
+    feed = Feed(loaded, args.batch_size, progress=True)
     for place, result in predictions(feed, job, asked.queries):
         extra = {'mask': result.encoded_mask} if masks else {}
         if args.out:

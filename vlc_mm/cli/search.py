@@ -13,6 +13,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     inputs = 'a folder, a manifest or image files; then the text'
     parser.add_argument('inputs', nargs='+', metavar='FOLDER TEXT', help=inputs)
     predicting.add_batch_arguments(parser)
+    predicting.add_precision(parser)
     parser.add_argument('--top', type=int, default=5, help='how many photos to list')
     parser.add_argument('--out', help='a .png or .jpg to draw them in')
     kept = parser.add_mutually_exclusive_group()
@@ -38,6 +39,7 @@ def run(args: argparse.Namespace) -> None:
         paths = request(images, None, False, args.image_root).paths if args.out else ()
         album = Album(args.out, 1, paths)
         options = dict(batch_size=args.batch_size, image_root=args.image_root)
+        options.update(precision=args.precision)
         predictor = Predictor(args.checkpoint, **options, **predicting.load_options(args))
         photos = images[0] if len(images) == 1 else images
         found = predictor.search(photos, text, args.top, index=args.index, shortlist=args.shortlist)

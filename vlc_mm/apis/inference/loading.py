@@ -3,7 +3,7 @@
 import logging
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
 from os import PathLike
@@ -18,6 +18,7 @@ from mmpretrain.registry import TRANSFORMS
 from torch import Tensor
 
 from vlc_mm.apis.configs import resize_steps, sides_of
+from vlc_mm.apis.inference.precision import computing_in, set_precision
 from vlc_mm.apis.models import build_loaded, stored_config
 from vlc_mm.checkpoints import read_checkpoint
 from vlc_mm.checkpoints.contents import Contents, contents_of
@@ -25,7 +26,14 @@ from vlc_mm.errors import InputError
 from vlc_mm.models import VLCEncoder
 
 # A checkpoint's word is enough to build these, which only move pixels.
-_SIZING_STEPS = ('StretchImage', 'ResizeToPatches', 'Resize', 'ResizeEdge', 'CenterCrop')
+_SIZING_STEPS = (
+    'StretchImage',
+    'ResizeToPatches',
+    'Resize',
+    'ResizeEdge',
+    'QuickResizeEdge',
+    'CenterCrop',
+)
 _CAPTIONER_SIDE = 224
 _COMMANDS = {
     'VLCGrounding': 'ground',
@@ -48,6 +56,7 @@ class Loaded:
     model: Any
     steps: list[dict]
     reads_text: bool
+    precision: str = 'float32'
 
     @cached_property
     def _pipeline(self) -> Compose:
@@ -67,12 +76,20 @@ class Loaded:
         pixels = self._pipeline({'img': bgr, 'img_shape': bgr.shape[:2]})['img']
         return torch.from_numpy(np.ascontiguousarray(pixels.transpose(2, 0, 1)))
 
+    def computing(self) -> AbstractContextManager:
+        return computing_in(self.precision, torch.device(self.model.data_preprocessor.device))
+
     def uncropped(self) -> 'Loaded':
         """With steps that keep the whole image, so that a map spans it."""
         crops = [step['crop_size'] for step in self.steps if step['type'] == 'CenterCrop']
         if not crops:
             return self
         return replace(self, steps=[dict(type='StretchImage', size=sides_of(crops[-1])[::-1])])
+
+    def in_precision(self, precision: str) -> 'Loaded':
+        """It changes the model."""
+        set_precision(self.model, precision, torch.device(self.model.data_preprocessor.device))
+        return replace(self, precision=precision)
 
     def require(self, wanted: type | tuple[type, ...], purpose: str) -> None:
         if isinstance(self.model, wanted):

@@ -65,7 +65,7 @@ def predictions(feed: Feed, job: str, queries: Sequence[Query]) -> Iterator[tupl
         cuts = readable_parts(loaded.model, queries)
     fitting = [replace(q, text=cuts[q.text]) if q.text in cuts else q for q in queries]
     for batch in feed.batches(fitting, job.capitalize()):
-        with torch.no_grad():
+        with torch.no_grad(), loaded.computing():
             samples = loaded.model.test_step(feed.inputs(batch))
         for ready, sample in zip(batch, samples, strict=True):
             require_finite(sample.pred_score, loaded)
@@ -88,6 +88,7 @@ class Predictor:
         device: By default a GPU, where there is one.
         image_size: In place of the size at which the checkpoint was tested.
         image_root: Where a manifest's images are, if not beside it.
+        precision: Or, for speed, 'bfloat16', 'float16', or on a CPU 'int8'.
         progress: Show a bar during a long job.
         options: Arguments of the model, as for `load_model`.
     """
@@ -100,10 +101,12 @@ class Predictor:
         batch_size: int | None = None,
         image_size: int | Sequence[int] | None = None,
         image_root: str | PathLike | None = None,
+        precision: str = 'float32',
         progress: bool = True,
         **options: Any,
     ) -> None:
-        self._feed = Feed(load(checkpoint, device, image_size, **options), batch_size, progress)
+        loaded = load(checkpoint, device, image_size, **options).in_precision(precision)
+        self._feed = Feed(loaded, batch_size, progress)
         self._root = None if image_root is None else str(image_root)
         self.model = self._feed.loaded.model
 
@@ -146,4 +149,5 @@ class Predictor:
             shortlist: With a contrastive head, score only this many nearest images; 0 for all.
         """
         self._feed.loaded.require(VLCMatching, 'search by text')
-        return search(self._feed, images, text, top, index, shortlist, self._root)
+        with self._feed.loaded.computing():
+            return search(self._feed, images, text, top, index, shortlist, self._root)

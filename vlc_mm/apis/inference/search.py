@@ -51,7 +51,7 @@ def _scores(
         if getattr(model, 'add_similarity', False):
             if cosines is None:
                 seen = model.embed_images(images, patch_mask)
-                near = seen @ model.embed_texts(tokens.ids, tokens.mask)[0]
+                near = (seen * model.embed_texts(tokens.ids, tokens.mask)).sum(dim=1)
             else:
                 near = cosines[[ready.place for ready in batch]].to(scores)
             scores = scores + model.contrastive_head.scale * near
@@ -105,7 +105,9 @@ def _through_index(
         if not embedded:
             return _scores(feed, held, tokens, lambda p: (torch.tensor(index.array(names[p])), ()))
         vectors = torch.from_numpy(np.stack([*map(index.array, photos)]))
-    cosines = vectors @ model.embed_texts(tokens.ids, tokens.mask)[0].float().cpu()
+    wanted = model.embed_texts(tokens.ids, tokens.mask)[0].float().cpu()
+    with torch.autocast('cpu', enabled=False):
+        cosines = vectors @ wanted
     nearest = cosines.argsort(descending=True, stable=True)[: shortlist or None].sort().values
     return _scores(feed, [held[row] for row in nearest], tokens, cosines=cosines[nearest])
 
