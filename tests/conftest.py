@@ -5,7 +5,8 @@ import shutil
 import tempfile
 
 # These tests compare runs bit for bit, which GPU kernels do not allow.
-os.environ['CUDA_VISIBLE_DEVICES'] = ''
+if not os.environ.get('VLC_MM_TEST_GPU'):
+    os.environ['CUDA_VISIBLE_DEVICES'] = ''
 os.environ['OMP_NUM_THREADS'] = '1'
 os.environ['VLC_MM_CACHE'] = tempfile.mkdtemp()
 atexit.register(shutil.rmtree, os.environ['VLC_MM_CACHE'], ignore_errors=True)
