@@ -96,7 +96,7 @@ def test_amp_steps_in_bf16(wrapper_type):
 )
 def test_precision_follows_the_device(monkeypatch, asked, device, native, expected):
     monkeypatch.setattr(amp, '_has_native_bf16', lambda device: native)
-    assert amp._choose_dtype(asked, device) == expected
+    assert amp.choose_dtype(asked, device) == expected
 
 
 def test_an_old_torch_scales_no_loss_on_a_cpu(monkeypatch):
@@ -108,4 +108,4 @@ def test_an_old_torch_scales_no_loss_on_a_cpu(monkeypatch):
 
 def test_unknown_precision():
     with pytest.raises(InputError, match='bfloat16'):
-        amp._choose_dtype('bf16', 'cpu')
+        amp.choose_dtype('bf16', 'cpu')

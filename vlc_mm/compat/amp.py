@@ -22,7 +22,7 @@ def _has_native_bf16(device: str) -> bool:
     return device == 'cpu' and any(getattr(torch.cpu, probe, bool)() for probe in probes)
 
 
-def _choose_dtype(dtype: str | None, device: str) -> torch.dtype:
+def choose_dtype(dtype: str | None, device: str) -> torch.dtype:
     if dtype in _DTYPES:
         return _DTYPES[dtype]
     if dtype not in (None, 'auto'):
@@ -49,7 +49,7 @@ class MixedPrecisionOptimWrapper(AmpOptimWrapper):
     ) -> None:
         OptimWrapper.__init__(self, **kwargs)
         self.device_type = get_device()
-        self.cast_dtype = _choose_dtype(dtype, self.device_type)
+        self.cast_dtype = choose_dtype(dtype, self.device_type)
         fixed = float(loss_scale) if isinstance(loss_scale, int | float) else None
         options = dict(loss_scale) if isinstance(loss_scale, dict) else {}
         if fixed is not None:
