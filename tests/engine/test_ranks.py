@@ -129,8 +129,10 @@ def test_metrics_are_identical_on_one_two_and_three_ranks(scenes, tmp_path, base
         scores.append(json.loads((tmp_path / f'{ranks}.json').read_text()))
     for other in scores[1:]:
         for name, value in scores[0].items():
-            # Other batches pad their texts otherwise, which moves a loss's last digits.
-            assert other[name] == (pytest.approx(value, abs=1e-7) if 'loss' in name else value)
+            # Other batches pad their texts otherwise. That moves a loss's last digits, and can tip
+            # a pixel on a mask's edge.
+            rounding = 1e-7 if 'loss' in name else 5e-5 if 'mask' in name else 0
+            assert other[name] == pytest.approx(value, abs=rounding), name
 
 
 def test_the_scripts_join_two_nodes_and_pass_on_a_mistake(scenes, one_rank, tmp_path, monkeypatch):

@@ -1,5 +1,6 @@
 import itertools
 import json
+from fractions import Fraction
 
 import numpy as np
 import pytest
@@ -75,6 +76,24 @@ def test_exact_equals_brute_force(seed, rows, columns, tightness):
         )
         found = criterion(values, left, top, right - left, bottom - top, tightness)
         assert found == pytest.approx(best, rel=1e-6)
+
+
+@pytest.mark.parametrize(('rows', 'columns'), [(4, 6), (20, 5)])
+def test_of_equal_boxes_exact_takes_the_first(rows, columns):
+    noise = torch.rand(30, rows, columns, generator=torch.Generator().manual_seed(0))
+    maps = (noise <= noise.flatten(1).kthvalue(4).values[:, None, None]).float()
+    found = decode_boxes(maps, (rows, columns), step=1, tightness=4, activation='relu')
+    ties = 0
+    for values, box in zip(maps.int().numpy(), found.tolist(), strict=True):
+        scores = {
+            (x, y, x2, y2): Fraction(int(values[y:y2, x:x2].sum()), (x2 - x) * (y2 - y) + 1)
+            for y, y2 in itertools.combinations(range(rows + 1), 2)
+            for x2 in range(1, columns + 1)
+            for x in reversed(range(x2))
+        }
+        assert tuple(box) == max(scores, key=scores.get)
+        ties += [*scores.values()].count(max(scores.values())) > 1
+    assert ties >= 5
 
 
 def test_exact_is_the_same_in_small_chunks(monkeypatch):

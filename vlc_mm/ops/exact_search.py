@@ -17,6 +17,8 @@ _ELEMENTS_AT_ONCE = 2**15
 _MAPS_AT_ONCE = 64
 _COARSE_EDGES = 8
 _BLOCK = 3
+# A box within this share of the best score ties with it.
+TIE = 1 - 1e-10
 
 
 def _every_band(count: int, edges: np.ndarray, gap: int) -> np.ndarray:
@@ -51,15 +53,20 @@ class _Search:
         self.boxes = whole_boxes(values)
         self.best = self.total / (tightness * values.shape[1] * values.shape[2] + self.total)
 
-    def improve(self, bands: np.ndarray, stride: int = 1) -> None:
-        """Take the best box of `bands` whose sides are multiples of `stride`, if it gains."""
+    def improve(self, bands: np.ndarray, stride: int = 1) -> np.ndarray:
+        """Take the best box of `bands` whose sides are multiples of `stride`, if it gains.
+
+        Returns the bands that hold the best box, or one that ties with it.
+        """
         integral = self.integral[..., ::stride]
-        while bands.size:
-            parts = _parts(bands, integral.shape[2])
+        while True:
+            before, parts = self.best.copy(), _parts(bands, integral.shape[2])
             bands = np.concatenate([self._sweep(part, integral, stride) for part in parts], axis=1)
+            if (self.best == before).all():
+                return bands
 
     def _sweep(self, bands: np.ndarray, integral: np.ndarray, stride: int) -> np.ndarray:
-        """One step of the iteration. Returns the bands that gained, and so may gain again."""
+        """One step of the iteration. Returns the bands that did not fall short."""
         maps, top, bottom = bands
         sums, each = integral[maps, bottom] - integral[maps, top], np.arange(len(maps))
         column_area = self.tightness * stride * (bottom - top)
@@ -69,6 +76,7 @@ class _Search:
         left = (net == lowest[each, right, None]).argmax(axis=1)
         area = column_area * np.maximum(right - left, 1)
         score = (sums[each, right] - sums[each, left]) / (area + self.total[maps])
+        kept = bands[:, score > self.best[maps] * TIE]
         gained = np.flatnonzero(score > self.best[maps] * LEAST_GAIN)
         ranked = gained[np.argsort(-score[gained], kind='stable')]
         winners = ranked[np.unique(maps[ranked], return_index=True)[1]]
@@ -76,7 +84,20 @@ class _Search:
         self.boxes[maps[winners]] = np.array([stride * left, top, stride * right, bottom]).T[
             winners
         ]
-        return bands[:, gained]
+        return kept
+
+    def settle(self, tied: np.ndarray) -> None:
+        """Of equal boxes, take the one with the first top, bottom and right, and the last left."""
+        tied = tied[:, np.lexsort(tied[::-1])]
+        maps, top, bottom = tied[:, np.unique(tied[0], return_index=True)[1]]
+        least, xs = self.best[maps] * TIE, np.arange(self.integral.shape[2])
+        net = self.integral[maps, bottom] - self.integral[maps, top]
+        net -= np.outer(least * self.tightness * (bottom - top), xs)
+        enough = (least * self.total[maps])[:, None]
+        right = np.minimum(net - np.minimum.accumulate(net, axis=1), enough).argmax(axis=1)
+        gains = np.minimum(net[np.arange(len(maps)), right, None] - net, enough)
+        left = xs[-1] - np.where(xs < right[:, None], gains, -np.inf)[:, ::-1].argmax(axis=1)
+        self.boxes[maps] = np.array([left, top, right, bottom]).T
 
     def guess(self) -> None:
         """The best box on a coarse grid, and then in ever nearer bands."""
@@ -88,19 +109,20 @@ class _Search:
             self.improve(_shifted(found, np.array([-step, 0, step]), edges, 1))
 
     def _promising(self, blocks: np.ndarray, most: np.ndarray, least: np.ndarray) -> np.ndarray:
-        """Those that could gain if each column might choose its own two edges in the blocks."""
+        """Those that could tie if each column might choose its own two edges in the blocks."""
         kept = []
         for part in _parts(blocks, most.shape[2]):
             maps, top, bottom = part
             net = (most[maps, bottom] - least[maps, top]).cumsum(axis=1)
             bound = (net - np.minimum.accumulate(net, axis=1)).max(axis=1)
-            kept.append(part[:, bound > self.best[maps] * self.total[maps]])
+            kept.append(part[:, bound > self.best[maps] * TIE * self.total[maps]])
         return np.concatenate(kept, axis=1)
 
     def rivals(self) -> np.ndarray:
         """The bands that no bound rules out."""
         count, edges, _ = self.above.shape
-        self.above[..., 1:] -= np.outer(self.best * self.tightness, np.arange(edges))[..., None]
+        costs = np.outer(self.best * TIE * self.tightness, np.arange(edges))
+        self.above[..., 1:] -= costs[..., None]
         levels = [(self.above, self.above)]
         while (most := levels[-1][0]).shape[1] > 2 * _BLOCK:
             levels.append((_by_block(most, np.maximum), _by_block(levels[-1][1], np.minimum)))
@@ -117,6 +139,6 @@ def exact(values: Tensor, tightness: float) -> Tensor:
     for part in values.split(_MAPS_AT_ONCE):
         search = _Search(part, tightness)
         search.guess()
-        search.improve(search.rivals())
+        search.settle(search.improve(search.rivals()))
         found.append(search.boxes)
     return torch.from_numpy(np.concatenate(found))

@@ -15,6 +15,7 @@ from onnxscript import BOOL, DOUBLE, FLOAT, INT64, UINT8, opset18, script
 
 from vlc_mm.ops.box_search import _PUSHES, LEAST_GAIN
 from vlc_mm.ops.decoding import _FLOOR
+from vlc_mm.ops.exact_search import TIE
 
 op: Any = opset18
 OPSET = opset18.version
@@ -66,8 +67,8 @@ def _criterion(integral: DOUBLE, box: INT64, tightness: DOUBLE) -> DOUBLE:
 
 
 @script(default_opset=op)
-def _maximum_sum_box(integral: DOUBLE, cost: DOUBLE) -> INT64:
-    """The box that maximises (sum inside - `cost` * area)."""
+def _maximum_sum_box(integral: DOUBLE, cost: DOUBLE, enough: DOUBLE) -> INT64:
+    """The box that maximises (sum inside - `cost` * area), or the first that has `enough`."""
     rows, columns = op.Split(op.Shape(integral), num_outputs=2)
     ys, xs = _count_to(rows), _count_to(columns)
     net = integral - cost * op.Cast(op.Unsqueeze(ys, [1]) * xs, to=DOUBLE.dtype)
@@ -84,12 +85,14 @@ def _maximum_sum_box(integral: DOUBLE, cost: DOUBLE) -> INT64:
         lowest = op.Min(lowest, prefixes)
 
     # Only the best band needs its edges, and it is small enough to try every pair of them.
-    band = op.ArgMax(gains, axis=1, keepdims=0)
+    band = op.ArgMax(op.Min(gains, enough), axis=1, keepdims=0)
     top, bottom = op.Gather(tops[0], band), op.Gather(bottoms[0], band)
     prefix = op.Gather(net, bottom) - op.Gather(net, top)
     earlier = op.Where(xs < op.Unsqueeze(xs, [1]), prefix, infinity)
-    right = op.ArgMax(prefix - op.ReduceMin(earlier, [1], keepdims=0), axis=1, keepdims=0)
-    left = op.ArgMin(op.Gather(earlier, right), axis=1, keepdims=0, select_last_index=1)
+    by_right = op.Min(prefix - op.ReduceMin(earlier, [1], keepdims=0), enough)
+    right = op.ArgMax(by_right, axis=1, keepdims=0)
+    by_left = op.Min(op.Gather(prefix, right, axis=1) - op.Gather(earlier, right), enough)
+    left = op.ArgMax(by_left, axis=1, keepdims=0, select_last_index=1)
     return op.Concat(left, top, right, bottom, axis=0)
 
 
@@ -101,7 +104,7 @@ def _constant(values: Any, dtype: type) -> onnx.TensorProto:
 def _search(method: str, order: str, tightness: float) -> Any:
     """A function from an integral image and its whole box to the best box, in cells."""
     weight, least_gain = _constant(tightness, np.float64), _constant(LEAST_GAIN, np.float64)
-    moves = _constant([_PUSHES[edge] for edge in order], np.int64)
+    moves, tie = _constant([_PUSHES[edge] for edge in order], np.int64), _constant(TIE, np.float64)
 
     @script(default_opset=op)
     def better_of(integral: DOUBLE, box: INT64, best: DOUBLE, candidate: INT64) -> Found:
@@ -111,7 +114,8 @@ def _search(method: str, order: str, tightness: float) -> Any:
 
     @script(default_opset=op)
     def exact(integral: DOUBLE, box: INT64, best: DOUBLE) -> Found:
-        candidate = _maximum_sum_box(integral, best * op.Constant(value=weight))
+        cost = best * op.Constant(value=weight)
+        candidate = _maximum_sum_box(integral, cost, op.Constant(value=_INFINITY))
         box, best = better_of(integral, box, best, candidate)
         return box, best
 
@@ -122,7 +126,18 @@ def _search(method: str, order: str, tightness: float) -> Any:
             box, best = better_of(integral, box, best, candidate)
         return box, best
 
-    improved = {'exact': exact, 'push': push}[method]
+    @script(default_opset=op)
+    def first_of_equals(integral: DOUBLE, box: INT64, best: DOUBLE) -> INT64:
+        least = best * op.Constant(value=tie)
+        total = op.GatherND(integral, op.Shape(integral) - 1)
+        first = _maximum_sum_box(integral, least * op.Constant(value=weight), least * total)
+        return op.Where(best > 0.0, first, box)
+
+    @script(default_opset=op)
+    def as_found(integral: DOUBLE, box: INT64, best: DOUBLE) -> INT64:
+        return op.Identity(box)
+
+    improved, settled = {'exact': (exact, first_of_equals), 'push': (push, as_found)}[method]
 
     @script(default_opset=op)
     def search(integral: DOUBLE, box: INT64) -> INT64:
@@ -132,7 +147,7 @@ def _search(method: str, order: str, tightness: float) -> Any:
             box, score = improved(integral, box, best)
             rising = score > best
             best = op.Identity(score)
-        return box
+        return settled(integral, box, best)
 
     return search
 
