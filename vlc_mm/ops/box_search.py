@@ -13,16 +13,19 @@ from collections.abc import Iterator
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
 _PUSHES = {'L': (1, 0, 0, 0), 'T': (0, 1, 0, 0), 'R': (0, 0, -1, 0), 'B': (0, 0, 0, -1)}
+_CORNER_SIGNS = np.array([1.0, -1.0, -1.0, 1.0])
 # Smaller relative gains are rounding errors of the integral image.
 LEAST_GAIN = 1 + 1e-12
 
 
 def column_sums(values: Tensor) -> Tensor:
     """`(N, rows + 1, columns + 1)` on the host: what lies above each edge, after a zero column."""
-    return F.pad(values.cpu(), (1, 0, 1, 0)).double().cumsum_(1)
+    count, rows, columns = values.shape
+    sums = torch.zeros(count, rows + 1, columns + 1, dtype=torch.float64)
+    sums[:, 1:, 1:] = values
+    return sums.cumsum_(1)
 
 
 def whole_boxes(values: Tensor) -> np.ndarray:
@@ -34,7 +37,8 @@ def push_rounds(values: Tensor, order: str, tightness: float) -> Iterator[np.nda
     """The boxes before each round of four pushes. The last round moves none."""
     integral = column_sums(values).cumsum_(2).numpy()
     count, rows, columns = integral.shape
-    flat, total = integral.ravel(), integral[:, -1, -1].copy()
+    # The criterion times `tightness` orders boxes alike, in fewer steps. The floor avoids 0 / 0.
+    flat, total = integral.ravel(), np.maximum(integral[:, -1, -1] / tightness, 1e-300)
 
     def placed(boxes: np.ndarray) -> np.ndarray:
         """The four corners in `flat`, the width and the height. A push adds to all six."""
@@ -43,15 +47,13 @@ def push_rounds(values: Tensor, order: str, tightness: float) -> Iterator[np.nda
         return np.array([*corners, right - left, bottom - top])
 
     def criterion(state: np.ndarray) -> np.ndarray:
-        corners = flat.take(state[:4])
-        inside = (corners[3] - corners[2]) - (corners[1] - corners[0])
         # A box with no area holds nothing, and so never gains.
-        return inside / (tightness * np.maximum(state[4] * state[5], 1) + total)
+        return _CORNER_SIGNS.dot(flat.take(state[:4])) / (state[4] * state[5] + total)
 
     firsts, state = np.arange(count) * rows * columns, placed(whole_boxes(values))
     state[:4] += firsts
-    moves, best = [placed(np.array([_PUSHES[edge]])) for edge in order], criterion(state)
-    moved = True
+    moves = [placed(np.tile(_PUSHES[edge], (count, 1))) for edge in order]
+    best, moved = criterion(state), True
     while moved:
         top, left = np.divmod(state[0] - firsts, columns)
         yield np.array([left, top, left + state[4], top + state[5]]).T
