@@ -1,7 +1,7 @@
 """A cheap step and the linear layer after it, which keep only the step's input for the gradient.
 
-They serve a CPU, where fresh memory costs more than doing the step again. On a GPU, the extra pass
-would cost time and the memory is seldom short.
+They serve a CPU, where fresh memory costs more than doing the step, and the weight's cast, again.
+On a GPU, the extra pass would cost time and the memory is seldom short.
 """
 
 from typing import Any
@@ -28,12 +28,14 @@ def pays(inputs: Tensor, *layers: nn.Module) -> bool:
     return inputs.numel() >= _LEAST_VALUES and all(map(_is_plain, layers))
 
 
-def _cast(tensor: Tensor) -> Tensor:
-    return tensor.to(cpu_autocast_dtype() or tensor.dtype)
+def _linear(inputs: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    # Autocast's own cast would be cached, and so kept.
+    dtype = cpu_autocast_dtype() or weight.dtype
+    return F.linear(inputs, weight.to(dtype), bias.to(dtype))
 
 
 def _linear_gradients(grad: Tensor, inputs: Tensor, weight: Tensor) -> tuple[Tensor, ...]:
-    rows = grad.flatten(0, -2)
+    rows, weight = grad.flatten(0, -2), weight.to(grad.dtype)
     return grad @ weight, rows.T @ inputs.flatten(0, -2).to(grad.dtype), rows.sum(dim=0)
 
 
@@ -41,7 +43,7 @@ class _GeluLinear(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
         ctx.save_for_backward(x, weight)
-        return F.linear(F.gelu(x), weight, bias)
+        return _linear(F.gelu(x), weight, bias)
 
     @staticmethod
     @once_differentiable
@@ -56,7 +58,7 @@ class _NormLinear(torch.autograd.Function):
     def forward(ctx: Any, x: Tensor, eps: float, *parameters: Tensor) -> Tensor:
         ctx.save_for_backward(x, *parameters[:3])
         ctx.eps, (gain, shift, weight, bias) = eps, parameters
-        return F.linear(F.layer_norm(x, x.shape[-1:], gain, shift, eps), weight, bias)
+        return _linear(F.layer_norm(x, x.shape[-1:], gain, shift, eps), weight, bias)
 
     @staticmethod
     @once_differentiable
@@ -71,9 +73,8 @@ class _NormLinear(torch.autograd.Function):
 
 
 def gelu_linear(x: Tensor, linear: nn.Linear) -> Tensor:
-    return _GeluLinear.apply(x, _cast(linear.weight), _cast(linear.bias))
+    return _GeluLinear.apply(x, linear.weight, linear.bias)
 
 
 def norm_linear(x: Tensor, norm: nn.LayerNorm, linear: nn.Linear) -> Tensor:
-    parameters = norm.weight, norm.bias, _cast(linear.weight), _cast(linear.bias)
-    return _NormLinear.apply(x, norm.eps, *parameters)
+    return _NormLinear.apply(x, norm.eps, norm.weight, norm.bias, linear.weight, linear.bias)
