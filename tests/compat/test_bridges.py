@@ -95,7 +95,7 @@ def test_amp_steps_in_bf16(wrapper_type):
     ],
 )
 def test_precision_follows_the_device(monkeypatch, asked, device, native, expected):
-    monkeypatch.setattr(amp, '_has_native_bf16', lambda device: native)
+    monkeypatch.setattr(amp, 'has_native_bf16', lambda device: native)
     assert amp.choose_dtype(asked, device) == expected
 
 

@@ -50,8 +50,8 @@ def test_a_large_jpeg_is_decoded_no_larger_than_needed(tmp_path):
     whole, small = (LoadPhoto(side)({'img_path': file})['img'] for side in (None, 100))
     assert small.shape == (200, 140, 3)
     assert np.abs(whole.reshape(200, 4, 140, 4, 3).mean(axis=(1, 3)) - small).mean() < 1.5
-    annotated = LoadPhoto(100)({'img_path': file, 'height': 800, 'width': 560})
-    assert np.array_equal(annotated['img'], whole)
+    for notes in ({'height': 800, 'width': 560}, {'gt_bboxes': [[0, 0, 9, 9]]}, {'instances': []}):
+        assert np.array_equal(LoadPhoto(100)({'img_path': file, **notes})['img'], whole)
 
 
 def test_the_least_side_follows_the_image_size():

@@ -107,8 +107,12 @@ def test_compiled_blocks_share_few_graphs_and_give_the_same_gradients(device):
             gradients.append(torch.autograd.grad(each.parse_losses(logs)[0], [*each.parameters()]))
         torch.testing.assert_close(*gradients, atol=1e-3, rtol=1e-3)
         graphs.append(counters['stats']['unique_graphs'])
-    assert 0 < graphs[-1] <= 8, graphs
+    assert 0 < graphs[2] == graphs[-1], graphs
+    with torch.no_grad():
+        compiled.eval().val_step(batch(0))
+    assert counters['stats']['unique_graphs'] > 8
     assert not counters['graph_break']
+    assert not counters['unimplemented']
     assert compiled.state_dict().keys() == model.state_dict().keys()
 
 
@@ -139,6 +143,7 @@ def test_decoding_from_the_device(device, method):
     assert differing.float().mean() < 1e-4
 
 
+@pytest.mark.filterwarnings('ignore:This CPU')
 @pytest.mark.parametrize(
     ('device', 'precision'),
     [
@@ -165,6 +170,14 @@ def test_every_job_in_each_precision(desk, device, precision):
         ]
         assert scores == pytest.approx(expected, abs=0.05), task
         assert scores != expected or precision == 'float32'
+
+
+@pytest.mark.parametrize('native', [False, True])
+def test_an_emulated_precision_is_warned_of(desk, monkeypatch, recwarn, native):
+    for probe in ('_is_amx_tile_supported', '_is_avx512_bf16_supported'):
+        monkeypatch.setattr(torch.cpu, probe, lambda: native, raising=False)
+    Predictor('grounding.pth', 'cpu', precision='bfloat16')
+    assert any('emulate bfloat16' in str(warning.message) for warning in recwarn) != native
 
 
 @on_a_gpu

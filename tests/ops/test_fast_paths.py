@@ -8,7 +8,7 @@ from torch.nn import functional as F
 
 from tests.support import jitter
 from vlc_mm.models.backbones.transformer import Transformer
-from vlc_mm.ops import attention, exact_search, lean_layers
+from vlc_mm.ops import attention, box_search, lean_layers
 from vlc_mm.ops.decoding import search_grid
 
 
@@ -100,7 +100,7 @@ def test_no_bound_rules_out_the_best_box(rows, columns, cells, power, activation
     maps = 2 * torch.rand(6, cells, cells) ** power - 1
     values = search_grid(maps, (rows, columns), 1, activation).double()
     for own, (left, top, right, bottom) in zip(
-        values, exact_search.exact(values, tightness), strict=True
+        values, box_search.exact(values, tightness), strict=True
     ):
         sums = F.pad(own.cumsum(0).cumsum(1), (1, 0, 1, 0))
         bands = sums[None] - sums[:, None]

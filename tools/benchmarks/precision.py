@@ -21,7 +21,7 @@ def main() -> None:
     parser.add_argument('checkpoint')
     parser.add_argument('predictions')
     parser.add_argument('--device')
-    parser.add_argument('--precisions', nargs='+', default=['bfloat16', 'int8'])
+    parser.add_argument('--precisions', nargs='+', default=['bfloat16'], help='beside float32')
     args = parser.parse_args()
     rows, names = mmengine.load(args.predictions), ['float32', *args.precisions]
     models = {

@@ -46,9 +46,9 @@ class Bench:
         self.on_gpu = setup.device.type == 'cuda'
         self.peak = product_peak(setup.device, setup.dtype)
 
-    def time(self, sides: list[Side], cpu_rounds: int, warm: bool = False) -> None:
+    def time(self, sides: list[Side], cpu_rounds: int) -> None:
         rounds = self._rounds or (30 if self.on_gpu else cpu_rounds)
-        warm_ups = 16 if self.on_gpu else int(not warm)  # A GPU tunes itself for each shape.
+        warm_ups = 16 if self.on_gpu else 1  # A GPU tunes itself for each shape.
         interleave(sides, rounds, self.setup.device, warm_ups)
 
     def costs(self, side: Side) -> dict[str, Any]:
@@ -71,16 +71,18 @@ class Bench:
     def pretraining(self) -> Rows:
         if not any(name.startswith('pretrain') for name in self.wanted):
             return
+        pretraining.require_same_losses(self.setup)
         theirs, own = pretraining.baseline(self.setup), pretraining.ours(self.setup)
-        pretraining.require_same_losses(self.setup, theirs, own)
         timed = {'pretrain': own} if 'pretrain' in self.wanted else {}
         if 'pretrain_shared' in self.wanted:
             timed['pretrain_shared'] = pretraining.ours(self.setup, shared=True)
-            timed['pretrain_shared'].run(0)
         if timed:
-            self.time([theirs, *timed.values()], 5, warm=True)
+            self.time([theirs, *timed.values()], 5)
             yield from ((name, self.compared(theirs, side)) for name, side in timed.items())
         if 'pretrain_memory' in self.wanted:
+            for side in (theirs, own):
+                if not side.seconds:
+                    side.run(0)  # The first update makes the optimiser's state.
             before, after = ({'peak_bytes': self.costs(s)['peak_bytes']} for s in (theirs, own))
             ratio = before['peak_bytes'] / after['peak_bytes']
             yield 'pretrain_memory', dict(ratio=ratio, baseline=before, ours=after)
@@ -108,7 +110,7 @@ class Bench:
     def retrieval(self) -> Rows:
         if 'retrieval' in self.wanted:
             sides = predicting.gallery(self.setup, 1024 if self.on_gpu else 16)
-            self.time([*sides], 5, warm=True)
+            self.time([*sides], 5)
             yield 'retrieval', self.compared(*sides)
 
     def decode(self) -> Rows:

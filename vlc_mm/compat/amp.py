@@ -15,7 +15,7 @@ from vlc_mm.errors import InputError
 _DTYPES = {name: getattr(torch, name) for name in ('bfloat16', 'float16', 'float32')}
 
 
-def _has_native_bf16(device: str) -> bool:
+def has_native_bf16(device: str) -> bool:
     if device == 'cuda':
         return torch.version.hip is not None or torch.cuda.get_device_capability()[0] >= 8
     probes = ('_is_amx_tile_supported', '_is_avx512_bf16_supported')
@@ -27,7 +27,7 @@ def choose_dtype(dtype: str | None, device: str) -> torch.dtype:
         return _DTYPES[dtype]
     if dtype not in (None, 'auto'):
         raise InputError(f"optim_wrapper.dtype is {dtype!r}. Use 'auto' or one of {[*_DTYPES]}.")
-    if _has_native_bf16(device):
+    if has_native_bf16(device):
         return torch.bfloat16
     if device == 'cuda':
         return torch.float16

@@ -15,6 +15,7 @@ from vlc_mm.errors import InputError, UnreadableImageError, require_fraction
 from vlc_mm.text.directions import can_mirror, mirror
 
 _BOX_KEYS = ('gt_bboxes', 'phrase_bboxes')
+_IN_PIXELS = ('height', *_BOX_KEYS, 'segmentation', 'instances')
 _GEOMETRIC = re.compile('Crop|Flip|Resize|Pad|Rotat|Shear|Translate|Affine|Perspective|Mosaic')
 
 
@@ -42,7 +43,7 @@ class LoadPhoto(BaseTransform):
 
     Args:
         min_side: Let a large JPEG be decoded at a half, a quarter or an eighth of its size, as far
-            as both sides keep this length. A photo with annotated sizes is always read whole.
+            as both sides keep this length. One with a stated size, boxes or masks is read whole.
     """
 
     def __init__(self, min_side: int | None = None) -> None:
@@ -52,7 +53,8 @@ class LoadPhoto(BaseTransform):
         stated = (results['height'], results['width']) if 'height' in results else None
         if results.get('img') is None:
             path, stored = results['img_path'], results.get('img_stored')
-            results['img'] = read_bgr(path, stated, stored, None if stated else self.min_side)
+            whole = any(key in results for key in _IN_PIXELS)
+            results['img'] = read_bgr(path, stated, stored, None if whole else self.min_side)
         size = results['img'].shape[:2]
         if stated not in (None, size):
             raise UnreadableImageError.of(

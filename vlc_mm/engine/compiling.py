@@ -6,9 +6,13 @@ shapes with every batch.
 
 from typing import Any
 
+import torch
 from torch import nn
 
 from vlc_mm.models.backbones.transformer import Block
+
+# Pretraining and its validation need about 15. Past torch's limit of 8, the rest runs uncompiled.
+_MOST_GRAPHS = 64
 
 
 def compile_blocks(model: nn.Module, **options: Any) -> bool:
@@ -16,4 +20,6 @@ def compile_blocks(model: nn.Module, **options: Any) -> bool:
     blocks = [module for module in model.modules() if isinstance(module, Block)]
     for block in blocks:
         block.compile(**{'dynamic': True, **options})
+    limits = torch._dynamo.config
+    limits.cache_size_limit = max(limits.cache_size_limit, _MOST_GRAPHS)
     return bool(blocks)

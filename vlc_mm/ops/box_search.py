@@ -68,5 +68,13 @@ def push_rounds(values: Tensor, order: str, tightness: float) -> Iterator[np.nda
 
 
 def push(values: Tensor, order: str, tightness: float) -> Tensor:
-    """Algorithm 1 on `values` `(N, rows, columns)`. Returns `(N, 4)` xyxy in cells, on the host."""
-    return torch.from_numpy(deque(push_rounds(values, order, tightness), maxlen=1)[0].copy())
+    """Algorithm 1 on `values` `(N, rows, columns)`. Returns `(N, 4)` xyxy in cells."""
+    boxes = deque(push_rounds(values, order, tightness), maxlen=1)[0]
+    return torch.from_numpy(boxes.copy()).to(values.device)
+
+
+def exact(values: Tensor, tightness: float) -> Tensor:
+    """Like `push`, but the criterion's global maximum."""
+    from vlc_mm.ops.exact_search import best_boxes  # It builds on this module.
+
+    return best_boxes(values, tightness).to(values.device)

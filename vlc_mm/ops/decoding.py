@@ -8,8 +8,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from vlc_mm.errors import InputError
-from vlc_mm.ops.box_search import push
-from vlc_mm.ops.exact_search import exact
+from vlc_mm.ops.box_search import exact, push
 
 _FLOOR = 1 / (1 + math.exp(2))
 

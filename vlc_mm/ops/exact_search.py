@@ -133,7 +133,7 @@ class _Search:
         return bands
 
 
-def exact(values: Tensor, tightness: float) -> Tensor:
+def best_boxes(values: Tensor, tightness: float) -> Tensor:
     """`(N, 4)` xyxy in cells, on the host, for `values` `(N, rows, columns)`."""
     found = []
     for part in values.split(_MAPS_AT_ONCE):

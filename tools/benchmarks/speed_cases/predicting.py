@@ -72,7 +72,7 @@ def gallery(setup: Setup, captions: int) -> tuple[Side, Side]:
     """The baseline and ours, each scoring one image against all captions."""
     config = setup.config('vlc_base_retrieval_coco')
     model, batch = setup.model(config).eval(), {'inputs': setup.pixels(1, 0)}
-    scorer = PairScorer(model, texts(CAPTIONS, captions, 0), 128)
+    scorer = PairScorer(model, texts(CAPTIONS, captions, 0), setup.batch)
     ids, mask = (plain.padded(v).to(setup.device) for v in (scorer.tokens.ids, scorer.tokens.mask))
 
     def padded_passes(number: int) -> torch.Tensor:
@@ -82,8 +82,7 @@ def gallery(setup: Setup, captions: int) -> tuple[Side, Side]:
             scores.append(model.itm_head.classifier(text[:, 0])[:, 1])
         return torch.cat(scores).float().cpu()
 
-    theirs = _predicting(setup, model, padded_passes)
+    with torch.no_grad():  # In float32, since bf16's rounding could hide a fault.
+        torch.testing.assert_close(scorer.row(0, batch), padded_passes(0), rtol=0, atol=1e-4)
     own = _predicting(setup, model, lambda _: scorer.row(0, batch))
-    tolerance = 1e-4 if setup.dtype == torch.float32 else 5e-2
-    torch.testing.assert_close(own.run(0), theirs.run(0), rtol=0, atol=tolerance)
-    return theirs, own
+    return _predicting(setup, model, padded_passes), own

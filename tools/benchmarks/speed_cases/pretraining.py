@@ -1,6 +1,7 @@
 """One optimiser update of pretraining, from a loader's batch on the host."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
@@ -117,10 +118,16 @@ def ours(setup: Setup, shared: bool = False) -> Side:
     return Side(update, forward, 3, lambda: _held(model, wrapper.optimizer))
 
 
-def require_same_losses(setup: Setup, theirs: Side, own: Side) -> None:
-    """Both start from the same weights. This is also their warm-up."""
-    expected, found = theirs.run(0), own.run(0)
-    tolerance = 1e-4 if setup.dtype == torch.float32 else 2e-2
-    torch.testing.assert_close(
-        {name: found[name] for name in expected}, expected, rtol=tolerance, atol=0
-    )
+@torch.no_grad()
+def require_same_losses(setup: Setup) -> None:
+    """In float32: at random weights, a missing block moves a loss less than bf16's rounding may."""
+    full = replace(setup, dtype=torch.float32, compiled=False)
+
+    def losses(side: Any, names: Iterable[str]) -> dict[str, Tensor]:
+        found = side.forward(0)
+        return {name: found[name] for name in names}
+
+    expected = losses(baseline(full), ('loss_mlm', 'loss_mim', 'loss_itm'))
+    torch.testing.assert_close(losses(ours(full), expected), expected, rtol=1e-4, atol=0)
+    del expected['loss_itm']  # The shared pass changes what it sees.
+    torch.testing.assert_close(losses(ours(full, True), expected), expected, rtol=1e-4, atol=0)

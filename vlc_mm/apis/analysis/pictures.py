@@ -26,9 +26,8 @@ from vlc_mm.apis.inference.queries import Photo, Query, checked_photo
 from vlc_mm.apis.inference.texts import readable_parts
 from vlc_mm.errors import InputError, require_fraction
 from vlc_mm.models import VLCEncoder, VLCGrounding, VLCPretraining
-from vlc_mm.ops.box_search import push_rounds
+from vlc_mm.ops.box_search import exact, push_rounds
 from vlc_mm.ops.decoding import search_grid
-from vlc_mm.ops.exact_search import exact
 from vlc_mm.ops.masking import split_patches
 from vlc_mm.ops.patches import gather_rows, patchify, unpatchify
 from vlc_mm.visualization.grounding import heat_panel

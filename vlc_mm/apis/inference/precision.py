@@ -1,10 +1,12 @@
 """Predicting in fewer bits."""
 
+import warnings
 from contextlib import AbstractContextManager, nullcontext
 
 import torch
 from torch import Tensor, nn
 
+from vlc_mm.compat.amp import has_native_bf16
 from vlc_mm.errors import InputError
 from vlc_mm.models.backbones.transformer import Transformer
 
@@ -52,6 +54,14 @@ def _to_int8(model: nn.Module) -> None:
                 setattr(block, name, Int8Linear(getattr(block, name)))
 
 
+def _cpu_emulates(precision: str) -> bool:
+    if precision == 'int8':
+        return not getattr(torch.cpu, '_is_vnni_supported', bool)()
+    if precision == 'float16':
+        return not getattr(torch.cpu, '_is_amx_fp16_supported', bool)()
+    return precision == 'bfloat16' and not has_native_bf16('cpu')
+
+
 def set_precision(model: nn.Module, precision: str, device: torch.device) -> None:
     if precision not in PRECISIONS:
         raise InputError(f'The precision is {precision!r}. Use one of {PRECISIONS}.')
@@ -64,6 +74,11 @@ def set_precision(model: nn.Module, precision: str, device: torch.device) -> Non
         for stack in (module for module in model.modules() if isinstance(module, Transformer)):
             for layer in (module for module in stack.modules() if isinstance(module, nn.Linear)):
                 layer.to(getattr(torch, precision))
+    if device.type == 'cpu' and _cpu_emulates(precision):
+        warnings.warn(
+            f'This CPU may only emulate {precision}, which is many times slower than float32.',
+            stacklevel=1,
+        )
 
 
 def computing_in(precision: str, device: torch.device) -> AbstractContextManager:
