@@ -23,7 +23,7 @@ LEAST_GAIN = 1 + 1e-12
 def column_sums(values: Tensor) -> Tensor:
     """`(N, rows + 1, columns + 1)` on the host: what lies above each edge, after a zero column."""
     count, rows, columns = values.shape
-    sums = torch.zeros(count, rows + 1, columns + 1, dtype=torch.float64)
+    sums = torch.zeros(count, rows + 1, columns + 1, dtype=torch.float64, device='cpu')
     sums[:, 1:, 1:] = values
     return sums.cumsum_(1)
 
