@@ -1,3 +1,5 @@
+import sys
+
 import pytest
 import torch
 from mmengine.config import Config
@@ -20,6 +22,30 @@ def test_importing_the_package_loads_no_torch():
 )
 def test_openmmlab_imports_in_either_order(imports):
     python('-c', f'{imports}; import mmpretrain.models, mmdet.evaluation, mmdet.models')
+
+
+_FORK_BESIDE_A_WOKEN_THREAD = """
+import os, sys, threading, vlc_mm, mmengine.runner, torch.distributed as dist
+dist.init_process_group('gloo', store=dist.HashStore(), rank=0, world_size=1)
+sys.setswitchinterval(100)  # The thread runs only if the forking one makes way.
+for attempt in range(20):  # A busy machine may not run it in time.
+    woken, finished = threading.Event(), []
+    thread = threading.Thread(target=lambda: finished.append(woken.wait()))
+    thread.start()
+    woken.set()
+    if not os.fork():
+        os._exit(len(finished))
+    if os.waitstatus_to_exitcode(os.wait()[1]):
+        break
+    thread.join()
+else:
+    sys.exit('Every fork came before the thread had finished.')
+"""
+
+
+@pytest.mark.skipif(sys.version_info >= (3, 12), reason='this Python forks safely')
+def test_a_rank_lets_its_threads_finish_before_it_forks():
+    python('-c', _FORK_BESIDE_A_WOKEN_THREAD)
 
 
 def test_multimodal_data_sets_survive_the_switch():

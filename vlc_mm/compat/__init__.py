@@ -16,6 +16,7 @@ _BRIDGES = (
     ('mmengine.runner', 'atomic_save'),
     ('mmengine.runner', 'amp'),
     ('mmengine.runner', 'distributed'),
+    ('mmengine.runner', 'forking'),
     ('mmcv.utils', 'compiled_ops'),
     ('mmpretrain', 'multimodal'),
     ('mmpretrain', 'model_index'),
