@@ -1,5 +1,6 @@
 """Hooks that make a run misbehave, or show what it did. `custom_imports` names this module."""
 
+import atexit
 import json
 import os
 import signal
@@ -44,6 +45,17 @@ class SignalSelf(Hook):
             os._exit(0)
         else:
             os.wait()
+
+
+@HOOKS.register_module()
+class SignalWhileLeaving(Hook):
+    def before_run(self, runner):
+        def signal_at_the_notice(record):
+            if 'Stopped by a signal' in str(record.msg):
+                os.kill(os.getpid(), signal.SIGTERM)
+            return True
+
+        runner.logger.addFilter(signal_at_the_notice)
 
 
 @HOOKS.register_module()
@@ -101,3 +113,19 @@ class Witness(Hook):
             weights=sum(float(p.detach().double().sum()) for p in runner.model.parameters()),
         )
         Path(runner.work_dir, f'rank_{runner.rank}.json').write_text(json.dumps(facts))
+
+
+@HOOKS.register_module()
+class SlowUpload(Hook):
+    """Rank 0's logger is slow to close. Each rank notes whether it had, as that rank exits."""
+
+    def before_train(self, runner):
+        done = Path(runner.work_dir, 'uploaded')
+        if runner.rank == 0:
+            runner.visualizer.close = lambda: (time.sleep(2), done.touch())
+
+        def note():
+            facts = dict(uploaded=done.exists(), in_group=torch.distributed.is_initialized())
+            Path(runner.work_dir, f'exit_{runner.rank}.json').write_text(json.dumps(facts))
+
+        atexit.register(note)

@@ -108,7 +108,7 @@ def test_two_ranks_equal_one(chained, data, tmp_path, file, before, at_once):
 
 @pytest.mark.parametrize(('update', 'stage'), [(4, 'train'), (0, 'cache')])
 def test_a_signal_at_either_end_of_a_stage_stops_the_chain(data, tmp_path, update, stage):
-    hooks = [dict(type='SignalSelf', update=update, stage=stage)]
+    hooks = [dict(type='SignalSelf', update=update, stage=stage), dict(type='SignalWhileLeaving')]
     hooks[0].update(priority='HIGHEST')
     configured(FROZEN, tmp_path, data, custom_hooks=hooks, **NO_VALIDATION)
     last = tmp_path / 'last.py'

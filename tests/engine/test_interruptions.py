@@ -1,8 +1,12 @@
 import errno
+import json
+import os
 import random
 import resource
 import shutil
 import signal
+import subprocess
+import sys
 import time
 
 import pytest
@@ -17,6 +21,7 @@ from tests.runs import (
     weights,
     write_config,
 )
+from tests.support import ROOT
 from vlc_mm import InputError
 from vlc_mm.apis import load_config, train
 from vlc_mm.checkpoints import read_checkpoint
@@ -97,6 +102,26 @@ def test_a_signal_to_one_rank_in_validation_stops_all_and_loses_no_score(scenes,
     assert not any('mlm_loss' in row for row in logged(tmp_path))
     Job('train', write_config(tmp_path, scenes, **options), '--resume', ranks=2).ends_with(0)
     assert [row['step'] for row in logged(tmp_path) if 'mlm_loss' in row] == [3, 6]
+
+
+def test_ranks_leave_together_and_no_later_signal_changes_the_status(scenes, tmp_path):
+    # srun sends SIGTERM to all tasks once one has exited, and reports a death before any status.
+    hooks = [dict(type='SignalSelf', update=2), dict(type='SlowUpload')]
+    command = [ROOT / 'tools/dist_train.sh', write_config(tmp_path, scenes, hooks=hooks), '2']
+    variables = {**os.environ, 'PYTHON': sys.executable}
+    with subprocess.Popen(command, env=variables, start_new_session=True) as launcher:
+
+        def has_ended_under_signals():
+            if (tmp_path / 'iter_2.pth').exists():
+                os.killpg(launcher.pid, signal.SIGTERM)
+            return launcher.poll() is not None
+
+        try:
+            wait_until(has_ended_under_signals, pause=0.0005)
+        finally:
+            launcher.kill()
+    exits = [json.loads((tmp_path / f'exit_{rank}.json').read_text()) for rank in range(2)]
+    assert (launcher.returncode, exits) == (75, [dict(uploaded=True, in_group=False)] * 2)
 
 
 def test_resuming_far_in_reads_only_what_it_trains_on(scenes, unbroken, tmp_path, monkeypatch):

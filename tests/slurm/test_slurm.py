@@ -62,7 +62,8 @@ def test_dist_train_spreads_over_an_allocation_and_passes_a_signal_on(scenes, un
     wait_until((tmp_path / 'running_0').exists)
     shell('scancel', '--signal=USR1', job)
     wait_until(lambda: not shell('squeue', '-h').strip(), pause=1)
-    assert 'first status 75' in output.read_text(), output.read_text()[-3000:]
+    first_attempt, status = re.split(r'first status (\d+)', output.read_text())[:2]
+    assert status == '75', first_attempt[-3000:]
     assert output.read_text().count('= 2 rank(s)') == 2
     assert_identical(weights(tmp_path, UPDATES), weights(unbroken, UPDATES))
 

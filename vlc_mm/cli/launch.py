@@ -15,7 +15,7 @@ from collections.abc import Sequence
 
 from vlc_mm.compat.rendezvous import job_port, slurm_master
 
-_FORWARDED = (signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2, signal.SIGHUP)
+_FORWARDED = (signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2, signal.SIGHUP, signal.SIGINT)
 _SECONDS_TO_FOLLOW_A_FAILURE = 20
 _FIRST_SPECIAL_STEP = 0xFFFFFFF0  # Slurm numbers batch and interactive shells from here on.
 
@@ -57,7 +57,7 @@ def _supervise(ranks: list[subprocess.Popen]) -> int:
         for rank in ranks:
             rank.send_signal(number)
 
-    for number in (*_FORWARDED, signal.SIGINT):
+    for number in _FORWARDED:
         signal.signal(number, forward)
     status, deadline = 0, float('inf')
     while True:
@@ -65,6 +65,10 @@ def _supervise(ranks: list[subprocess.Popen]) -> int:
         if not status and (status := next(filter(None, codes), 0)):
             deadline = time.monotonic() + _SECONDS_TO_FOLLOW_A_FAILURE
         if None not in codes:
+            # Python drops its handlers as it shuts down. By then srun may be ending the step for
+            # another node's exit, and would report this one's death in place of the status.
+            for number in _FORWARDED:
+                signal.signal(number, signal.SIG_IGN)
             return 128 - status if status < 0 else status
         if time.monotonic() > deadline:
             forward(signal.SIGKILL, None)

@@ -2,9 +2,11 @@
 
 import argparse
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any
 
-from vlc_mm.errors import InputError
+from vlc_mm.errors import REQUEUE_STATUS, InputError
 
 if TYPE_CHECKING:
     from mmengine.config import Config
@@ -95,3 +97,16 @@ def leave_process_group() -> None:
     if distributed.is_available() and distributed.is_initialized():
         distributed.barrier()
         distributed.destroy_process_group()
+
+
+@contextmanager
+def leaving_together() -> Iterator[None]:
+    """After a signal too: the first rank to exit makes the launcher end those still at work."""
+    try:
+        yield
+    except SystemExit as stop:
+        if stop.code == REQUEUE_STATUS:
+            with suppress(RuntimeError):  # All is saved, so a lost peer must not stop a requeue.
+                leave_process_group()
+        raise
+    leave_process_group()

@@ -2,7 +2,7 @@
 
 import argparse
 
-from vlc_mm.cli.options import add_run_arguments, config_from, leave_process_group
+from vlc_mm.cli.options import add_run_arguments, config_from, leaving_together
 from vlc_mm.errors import InputError
 
 
@@ -36,5 +36,5 @@ def run(args: argparse.Namespace) -> None:
             )
         hook.update(enable=True, out_dir=args.show_dir, interval=args.interval)
         hook.update(show=args.show, wait_time=args.wait_time)
-    evaluate(config, args.checkpoint, args.out, args.out_item or 'pred')
-    leave_process_group()
+    with leaving_together():
+        evaluate(config, args.checkpoint, args.out, args.out_item or 'pred')

@@ -3,7 +3,7 @@
 import argparse
 from typing import TYPE_CHECKING
 
-from vlc_mm.cli.options import add_run_arguments, config_from, leave_process_group, switch_off
+from vlc_mm.cli.options import add_run_arguments, config_from, leaving_together, switch_off
 from vlc_mm.errors import InputError
 
 if TYPE_CHECKING:
@@ -54,8 +54,9 @@ def run(args: argparse.Namespace) -> None:
     from vlc_mm.apis import train
     from vlc_mm.apis.stages import stage_files, train_stages
 
-    if args.chain:
-        train_stages([_config(args, file) for file in stage_files(args.config)], config.work_dir)
-    else:
-        train(config, args.resume)
-    leave_process_group()
+    with leaving_together():
+        if args.chain:
+            stages = [_config(args, file) for file in stage_files(args.config)]
+            train_stages(stages, config.work_dir)
+        else:
+            train(config, args.resume)

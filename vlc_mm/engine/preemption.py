@@ -88,4 +88,5 @@ def heed_signals(runner: Runner) -> None:
             requests = torch.tensor(int(hook.requested))
             all_reduce(requests)
             if requests:
-                hook.leave(runner)
+                with hook.listening():  # Between a chain's stages, no loop does.
+                    hook.leave(runner)
