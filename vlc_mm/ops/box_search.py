@@ -1,10 +1,7 @@
-"""Searches for the box that maximises the paper's criterion (equation 10) on a grid of cells.
+"""Searches a grid of cells for the box that maximises the criterion of `box_criterion`.
 
-With S the sum inside a box and C the total, the criterion S / (tightness * area + C - S) rises and
-falls with S / (tightness * area + C) (appendix C.4), which is what both searches compare.
-
-They are chains of small steps that each depend on the last, so they run in NumPy: on a GPU, every
-step would wait for the host.
+The searches are chains of small steps that each depend on the last, so they run in NumPy: on a GPU,
+every step would wait for the host.
 """
 
 from collections import deque
@@ -14,23 +11,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from vlc_mm.ops.box_criterion import LEAST_GAIN, column_sums, whole_boxes
+from vlc_mm.ops.exact_search import best_boxes
+
 _PUSHES = {'L': (1, 0, 0, 0), 'T': (0, 1, 0, 0), 'R': (0, 0, -1, 0), 'B': (0, 0, 0, -1)}
 _CORNER_SIGNS = np.array([1.0, -1.0, -1.0, 1.0])
-# Smaller relative gains are rounding errors of the integral image.
-LEAST_GAIN = 1 + 1e-12
-
-
-def column_sums(values: Tensor) -> Tensor:
-    """`(N, rows + 1, columns + 1)` on the host: what lies above each edge, after a zero column."""
-    count, rows, columns = values.shape
-    sums = torch.zeros(count, rows + 1, columns + 1, dtype=torch.float64, device='cpu')
-    sums[:, 1:, 1:] = values
-    return sums.cumsum_(1)
-
-
-def whole_boxes(values: Tensor) -> np.ndarray:
-    count, rows, columns = values.shape
-    return np.tile(np.array([0, 0, columns, rows]), (count, 1))
 
 
 def push_rounds(values: Tensor, order: str, tightness: float) -> Iterator[np.ndarray]:
@@ -75,6 +60,4 @@ def push(values: Tensor, order: str, tightness: float) -> Tensor:
 
 def exact(values: Tensor, tightness: float) -> Tensor:
     """Like `push`, but the criterion's global maximum."""
-    from vlc_mm.ops.exact_search import best_boxes  # It builds on this module.
-
     return best_boxes(values, tightness).to(values.device)

@@ -1,4 +1,4 @@
-"""The global maximum of the criterion of `box_search`, by branch and bound over bands of rows.
+"""The global maximum of the criterion of `box_criterion`, by branch and bound over bands of rows.
 
 A box beats the best so far just where its net sum, S - best * tightness * area, exceeds best * C.
 In one band, the greatest net sum is a maximum subarray; taking its box and repeating is
@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from vlc_mm.ops.box_search import LEAST_GAIN, column_sums, whole_boxes
+from vlc_mm.ops.box_criterion import LEAST_GAIN, column_sums, whole_boxes
 
 _ELEMENTS_AT_ONCE = 2**15
 _MAPS_AT_ONCE = 64

@@ -13,7 +13,8 @@ import onnx
 import onnx.inliner
 from onnxscript import BOOL, DOUBLE, FLOAT, INT64, UINT8, opset18, script
 
-from vlc_mm.ops.box_search import _PUSHES, LEAST_GAIN
+from vlc_mm.ops.box_criterion import LEAST_GAIN
+from vlc_mm.ops.box_search import _PUSHES
 from vlc_mm.ops.decoding import _FLOOR
 from vlc_mm.ops.exact_search import TIE
 
