@@ -26,6 +26,8 @@ def served(desk):
     variables = dict(GRADIO_SERVER_NAME='127.0.0.2', GRADIO_TEMP_DIR=str(desk / 'uploads'))
     arguments = [sys.executable, '-m', 'vlc_mm', 'demo', 'grounding.pth', '--port', str(port)]
     env = {**os.environ, **variables}
+    # Tests started in a shell's background ignore Ctrl-C, and the server would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     with subprocess.Popen(arguments, stdout=subprocess.PIPE, text=True, env=env) as server:
         try:
             yield re.search(r'http://\S+', server.stdout.readline())[0], server
