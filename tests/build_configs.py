@@ -23,7 +23,7 @@ def build(file):
     # MMPretrain's ResNet reads a tensor as it is built.
     with torch.device('cpu' if config.model.get('image_encoder') else 'meta'):
         model = registry.MODELS.build(config.model)
-    for encoder in (part for part in model.modules() if hasattr(part, 'grid_of')):
+    for encoder in (part for part in model.modules() if hasattr(part, 'image_stem')):
         assert encoder.grid == (config.image_size // encoder.patch_size,) * 2
     for part in nested_dicts([config.get(name) for name in LOADERS]):
         if 'pipeline' in part:

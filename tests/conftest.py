@@ -22,6 +22,7 @@ from tests.shelf import fill_shelf
 from tests.support import ROOT
 from vlc_mm.cli import main
 from vlc_mm.datasets.scenes import write_scenes
+from vlc_mm.models import SigLIPEncoder, VLCEncoder
 
 settings.register_profile('seeded', derandomize=True, deadline=None, max_examples=40)
 settings.load_profile('seeded')
@@ -81,3 +82,21 @@ def command(capsys):
 def no_gradients():
     with torch.no_grad():
         yield
+
+
+@pytest.fixture
+def stems(monkeypatch):
+    """How many photos and texts have gone through a stem."""
+    counts = dict(image_stem=0, text_stem=0)
+
+    def counted(stem):
+        def run(self, inputs, *rest, **options):
+            counts[stem.__name__] += len(inputs)
+            return stem(self, inputs, *rest, **options)
+
+        return run
+
+    for kind in (SigLIPEncoder, VLCEncoder):
+        for name in counts:
+            monkeypatch.setattr(kind, name, counted(getattr(kind, name)))
+    return counts

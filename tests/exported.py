@@ -5,7 +5,7 @@ import os
 
 import numpy as np
 from PIL import Image, ImageOps
-from tokenizers import BertWordPieceTokenizer
+from tokenizers import BertWordPieceTokenizer, Tokenizer
 
 os.environ['ORT_DISABLE_TELEMETRY'] = '1'
 
@@ -56,6 +56,15 @@ def _pixels(path, steps):
     return np.array(photo)
 
 
+def _tokenizer(facts):
+    if 'tokenizer_json' in facts:
+        return Tokenizer.from_str(json.dumps(facts['tokenizer_json']))
+    vocabulary = {token: index for index, token in enumerate(facts['vocabulary'])}
+    tokenizer = BertWordPieceTokenizer(vocabulary, lowercase=facts['lowercase'])
+    tokenizer.enable_padding(pad_id=vocabulary['[PAD]'])
+    return tokenizer
+
+
 def run_exported(file, photo_paths, texts):
     """Each of the graph's outputs, with a row for each pair of a photo and a text.
 
@@ -64,10 +73,7 @@ def run_exported(file, photo_paths, texts):
     """
     session = session_of(str(file))
     facts, names = facts_of(session), [output.name for output in session.get_outputs()]
-    vocabulary = {token: index for index, token in enumerate(facts['vocabulary'])}
-    tokenizer = BertWordPieceTokenizer(vocabulary, lowercase=facts['lowercase'])
-    tokenizer.enable_padding(pad_id=vocabulary['[PAD]'])
-    tokens = tokenizer.encode_batch(list(texts))
+    tokens = _tokenizer(facts).encode_batch(list(texts))
     assert len(tokens[0]) <= facts['max_text_length']
     images = [_pixels(path, facts['steps']) for path in photo_paths]
     assert len(images) == len(tokens)

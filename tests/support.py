@@ -114,3 +114,23 @@ def small_vilt(kind, folder):
     (folder / 'vocab.txt').write_text('\n'.join(VOCABULARY))
     transformers.BertTokenizer(str(folder / 'vocab.txt')).save_pretrained(folder)
     return model
+
+
+def small_siglip(folder):
+    """A random `SiglipModel` for 32-pixel images, saved with a tokenizer as on the hub."""
+    import tokenizers
+    import transformers
+
+    sizes = dict(hidden_size=16, intermediate_size=24, num_hidden_layers=3, num_attention_heads=2)
+    words = [*WORDS.replace('#', '').split(), 'circle', 'square', 'triangle', 'shape', 'of']
+    pieces = ['<pad>', '</s>', '<unk>', '▁', *(f'▁{word}' for word in words)]
+    text = dict(vocab_size=len(pieces), max_position_embeddings=12, bos_token_id=1, eos_token_id=1)
+    config = transformers.SiglipConfig(
+        text_config=dict(sizes, **text), vision_config=dict(sizes, image_size=32, patch_size=8)
+    )
+    model = jitter(transformers.SiglipModel(config)).eval()
+    model.save_pretrained(folder)
+    tokenizer = tokenizers.Tokenizer(tokenizers.models.Unigram([(p, -1.0) for p in pieces], 2))
+    tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.Metaspace()
+    tokenizer.save(str(folder / 'tokenizer.json'))
+    return model

@@ -25,6 +25,10 @@ Models:
     In Collection: VLC
     Config: configs/vlc/vlc_base_aokvqa.py
     Results: [{Task: Visual Question Answering, Dataset: A-OKVQA, Metrics: null}]
+  - Name: vlc_base_grounding_fast
+    In Collection: VLC
+    Config: configs/vlc/vlc_base_grounding_fast.py
+    Results: [{Task: Visual Grounding, Dataset: RefCOCO, Metrics: null}]
   - Name: vlc_base_grounding_from_mae
     In Collection: VLC
     Config: configs/vlc/vlc_base_grounding_from_mae.py
@@ -192,6 +196,14 @@ Models:
   - Name: vlc_large_winoground_itm
     In Collection: VLC
     Config: configs/vlc/vlc_large_winoground_itm.py
+  - Name: vlc_siglip_grounding
+    In Collection: VLC
+    Config: configs/vlc/vlc_siglip_grounding.py
+    Results: [{Task: Visual Grounding, Dataset: RefCOCO, Metrics: null}]
+  - Name: vlc_siglip_grounding_untrained
+    In Collection: VLC
+    Config: configs/vlc/vlc_siglip_grounding_untrained.py
+    Results: [{Task: Visual Grounding, Dataset: RefCOCO, Metrics: null}]
   - Name: vlc_tiny_classification_scenes
     In Collection: VLC
     Config: configs/vlc/vlc_tiny_classification_scenes.py

@@ -120,3 +120,13 @@ def test_a_step_of_the_checkpoints_that_does_more_than_size_is_not_built(desk, s
     write_checkpoint('odd.pth', 'grounding', scenes, **{'test_dataloader.dataset.pipeline': steps})
     with pytest.warns(UserWarning, match='has system, which is left out'):
         assert Predictor('odd.pth').ground('photos/1.jpg', 'red').affinity.shape == (6, 6)
+
+
+def test_with_late_fusion_a_photos_stem_runs_once_for_all_its_phrases(desk, scenes, stems):
+    write_checkpoint('late.pth', 'grounding', scenes, **{'model.backbone.fusion_depth': 1})
+    predictor, phrases = Predictor('late.pth', batch_size=2), ['red', 'blue shape', 'the circle']
+    found = predictor.ground('photos', phrases)
+    assert (len(found), stems['image_stem']) == (15, 5)
+    for each in found:
+        alone = predictor.ground(each.image, each.text)
+        np.testing.assert_allclose(each.affinity, alone.affinity, atol=1e-5)

@@ -63,6 +63,22 @@ def test_every_way_ranks_as_the_model_scores_pairs(checkpoint, scenes):
     assert ranking(checkpoint, 'list.txt') == expected
 
 
+@pytest.mark.parametrize(('task', 'added'), [('pretrain', False), ('retrieval', True)])
+def test_with_late_fusion_the_index_keeps_the_stems(scenes, decoded, stems, task, added):
+    options = {
+        'model.backbone.fusion_depth': 1,
+        **({'model.add_similarity': True} if added else {}),
+    }
+    checkpoint = write_checkpoint(f'late_{task}.pth', task, scenes, **options)
+    first = ranking(checkpoint)
+    assert (stems, len(decoded)) == (dict(image_stem=5, text_stem=1), 5)
+    assert ranking(checkpoint) == first
+    assert (stems['image_stem'], len(decoded)) == (5, 5)
+    assert ranking(checkpoint, index=False) == one_by_one(checkpoint)
+    # The index rounds them to half precision.
+    assert dict(first) == pytest.approx(dict(ranking(checkpoint, index=False)), abs=5e-3)
+
+
 @torch.no_grad()
 def test_a_shortlist_decodes_the_nearest_photos_alone(decoded):
     ranking('retrieval.pth')

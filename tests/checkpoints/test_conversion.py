@@ -53,6 +53,7 @@ def test_a_checkpoint_alone_gives_the_same_model(tmp_path, task):
 def test_the_earliest_files_open(tmp_path, with_config):
     """Their description is written out here, as release 0.1.0 wrote it."""
     model = small_model('VLCGrounding')
+    model.head.activation = 'minmax'  # That release's default.
     fields = dict(format_version=1, task='VLCGrounding', encoder=dict(arch=ARCH, embedding='paper'))
     fields['tokenizer'] = dict(vocabulary=VOCABULARY, lowercase=True)
     packed = torch.tensor([*json.dumps(fields).encode()], dtype=torch.uint8)

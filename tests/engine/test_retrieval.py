@@ -32,13 +32,20 @@ def trained(tmp_path_factory, scenes):
     return folder / 'iter_6.pth', json.loads((folder / 'whole.json').read_text())
 
 
-@pytest.mark.parametrize('added', [False, True])
-def test_rankings_equal_scoring_each_pair_alone(trained, scenes, tmp_path, no_gradients, added):
-    config = load_config(configure(tmp_path, scenes, model__add_similarity=added))
+@pytest.mark.parametrize(('added', 'fusion_depth'), [(False, 4), (True, 4), (True, 2)])
+def test_rankings_equal_scoring_each_pair_alone(
+    trained, scenes, tmp_path, no_gradients, stems, added, fusion_depth
+):
+    options = dict(model__add_similarity=added, model__backbone__fusion_depth=fusion_depth)
+    config = load_config(configure(tmp_path, scenes, **options))
     evaluate(config, trained[0], str(tmp_path / 'a.json'))
+    if fusion_depth < 4:
+        assert stems['image_stem'] == 23 and stems['text_stem'] <= 23 * 3
     found = json.loads((tmp_path / 'a.json').read_text())
     assert (found != trained[1]) == added
-    model = vlc_mm.load_model(trained[0], add_similarity=added)
+    model = vlc_mm.load_model(
+        trained[0], add_similarity=added, backbone=dict(fusion_depth=fusion_depth)
+    )
     gallery = DATASETS.build(config.test_dataloader.dataset)
     texts, rows = [text for image in found for text in image['texts']], []
     for index in range(23):

@@ -11,8 +11,8 @@ def norm(x, layer):
     )
 
 
-def transformer(x, stack):
-    for block in stack.blocks:
+def through(x, blocks):
+    for block in blocks:
         query, key, value = block.qkv(norm(x, block.norm1)).chunk(3, -1)
         heads = [
             (q @ k.T / q.shape[1] ** 0.5).softmax(-1) @ v
@@ -22,7 +22,11 @@ def transformer(x, stack):
         ]
         x = x + block.proj(torch.cat(heads, -1))
         x = x + block.fc2(F.gelu(block.fc1(norm(x, block.norm2))))
-    return norm(x, stack.norm)
+    return x
+
+
+def transformer(x, stack, first_block=0):
+    return norm(through(x, stack.blocks[first_block:]), stack.norm)
 
 
 def patches_of(image, side):
@@ -46,7 +50,9 @@ def encode(encoder, image, ids, visible=None):
     else:
         w = norm(w, text.norm) + text.modality
         v = torch.cat([vision.class_token[None], v]) + vision.modality
-    states = transformer(torch.cat([w, v]), encoder.transformer)
+    apart = encoder.transformer.blocks[: -encoder.fusion_depth]
+    w, v = w if encoder.skip_text_stem else through(w, apart), through(v, apart)
+    states = transformer(torch.cat([w, v]), encoder.transformer, len(apart))
     return states[: len(ids)], states[len(ids) : -count], states[-count:]
 
 

@@ -42,6 +42,38 @@ def test_loss_and_gradients_equal_the_equations():
     assert not list(model.head.parameters())
 
 
+def test_a_learned_scale_and_dice_equal_their_equations():
+    head = dict(scale=7.0, learn_scale=True, dice_weight=0.5)
+    model, box = small_model('VLCGrounding', head=head).double(), [3, 5, 40, 31]
+    image = torch.randn(3, 24, 32, dtype=torch.float64)
+    text, _, patches = plain.encode(model.backbone, image, model.tokenize(['the cat']).ids[0])
+    cosines, target = torch.cosine_similarity(text[:1], patches), pixel_overlap(box, (96, 64))
+    p = torch.sigmoid(model.head.log_scale.exp() * cosines)
+    dice = 1 - (2 * (p * target).sum() + 1) / (p.sum() + target.sum() + 1)
+    expected = 0.5 * dice - (target * p.log() + (1 - target) * (1 - p).log()).mean()
+    samples = [sample('the cat', size=(96, 64), gt_bboxes=np.array([box]))]
+    loss = model.loss(image[None], samples)['loss_affinity']
+    torch.testing.assert_close(loss, expected, atol=1e-6, rtol=0)
+    torch.testing.assert_close(
+        plain.gradients(model, loss), plain.gradients(model, expected), atol=1e-6, rtol=0
+    )
+    # The decoder sees the probabilities that the loss saw.
+    model.head.activation = 'sigmoid'
+    seen = model.head.search_grid(cosines.view(1, 3, 4), (12, 16))
+    torch.testing.assert_close(seen.flatten(), p.detach().float())
+
+
+def test_a_checkpoint_keeps_its_activation_unless_the_config_names_one():
+    state = small_model('VLCGrounding', head=dict(activation='rescaled')).state_dict()
+    for head, expected in ((None, 'rescaled'), (dict(activation='relu'), 'relu')):
+        model = small_model('VLCGrounding', head=head)
+        model.load_state_dict(state)
+        assert model.head.activation == expected
+    model, fresh = small_model('VLCGrounding'), small_model('VLCGrounding')
+    model.load_state_dict(fresh.state_dict())
+    assert model.head.activation == 'trimmed'
+
+
 @torch.no_grad()
 def test_predictions_are_in_the_original_pixels():
     model, image = small_model('VLCGrounding').eval(), torch.randn(1, 3, 24, 32)

@@ -34,7 +34,7 @@ def test_the_hardest_false_caption_is_the_nearest(monkeypatch):
     images, chosen, tokens = torch.randn(3, 3, 24, 32), [], model.tokenize(TEXTS)
     similar = model.embed_images(images) @ model.embed_texts(tokens.ids, tokens.mask).T
     nearest = similar.fill_diagonal_(-2).argmax(dim=1)
-    monkeypatch.setattr(model, '_rank', lambda *given: chosen.extend(given[2]) or {})
+    monkeypatch.setattr(model, '_rank', lambda *given: chosen.extend(given[1]) or {})
     model(images, [sample(text, row) for row, text in enumerate(TEXTS)], 'loss')
     model(images[:1], [sample('cat', false_texts=['dog'])], 'loss')
     assert chosen == [*([TEXTS[row], TEXTS[nearest[row]]] for row in range(3)), ['cat', 'dog']]

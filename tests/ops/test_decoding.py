@@ -14,11 +14,13 @@ from vlc_mm import InputError
 from vlc_mm.ops import decode_boxes, decode_masks, exact_search, overlap_targets
 
 
-def plain_values(cosines, rows, columns):
-    """Bilinear interpolation by Pillow, the sigmoid, then a stretch to 0..1."""
+def plain_values(cosines, rows, columns, trimmed=True):
+    """Bilinear interpolation by Pillow, the sigmoid, then all above the noise stretched."""
     resized = Image.fromarray(cosines.numpy()).resize((columns, rows), Image.Resampling.BILINEAR)
     values = 1 / (1 + np.exp(-2 * np.asarray(resized, dtype=np.float64)))
-    return (values - values.min()) / (values.max() - values.min())
+    noise = 2 * (np.sort(values, None)[values.size // 4] - values.min())
+    floor = values.min() + trimmed * min(noise, 0.3 * np.ptp(values))
+    return np.maximum(values - floor, 0) / (values.max() - floor)
 
 
 def criterion(values, x, y, w, h, tightness):
@@ -116,6 +118,22 @@ def test_small_boxes_on_ideal_maps():
     assert accuracy >= 0.95
 
 
+@pytest.mark.parametrize(('contrast', 'noise'), [(1.0, 0.2), (0.8, 0.1), (0.5, 0.1)])
+def test_boxes_of_any_shape_on_noisy_maps(contrast, noise):
+    sizes = 28 * (150 / 28) ** torch.rand(200, 2)
+    origins = torch.rand(200, 2) * (384 - sizes)
+    boxes = torch.cat([origins, origins + sizes], 1)
+    ideal = contrast * (2 * overlap_targets(boxes, (384, 384), (24, 24)) - 1)
+    maps = (ideal + noise * torch.randn_like(ideal)).clamp(-1, 1)
+    found, by_minmax = (
+        (box_iou(decode_boxes(maps, (384, 384), **options), boxes).diag() >= 0.5).float().mean()
+        for options in ({}, dict(activation='minmax'))
+    )
+    print(f'accuracy on 200 noisy maps: {found:.3f}, and {by_minmax:.3f} with minmax')
+    assert found >= 0.95
+    assert found > by_minmax
+
+
 def test_real_boxes_on_ideal_maps(real_data):
     root, boxes = real_data / 'refcoco-mini', set()
     for split in ('train', 'val'):
@@ -147,7 +165,7 @@ def test_a_raised_background_does_not_swell_a_small_box():
 def test_masks_are_thresholded_interpolations():
     maps = random_maps(1, 4, 5)
     for cosines, mask in zip(maps, decode_masks(maps, (37, 50), 0.3), strict=True):
-        assert np.array_equal(mask.numpy(), plain_values(cosines, 37, 50) > 0.3)
+        assert np.array_equal(mask.numpy(), plain_values(cosines, 37, 50, trimmed=False) > 0.3)
 
 
 @pytest.mark.parametrize(

@@ -13,10 +13,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument('predictions')
     parser.add_argument('--step', type=float, default=4, help='in pixels of the input')
+    parser.add_argument('--scale', type=float, default=2, help='that which the head has learned')
     args = parser.parse_args()
     predictions = mmengine.load(args.predictions)
     height, width = predictions[0]['img_shape']
-    maps = torch.tensor([p['pred_affinity'] for p in predictions])
+    maps = torch.tensor([p['pred_affinity'] for p in predictions]) * args.scale / 2
     sizes = torch.tensor([p['ori_shape'][::-1] * 2 for p in predictions])
     truths = torch.tensor([p['gt_bboxes'][0] for p in predictions]) / sizes
     truths *= torch.tensor([width, height] * 2)

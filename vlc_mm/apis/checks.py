@@ -135,9 +135,12 @@ class StartChecks(Hook):
         if self._size_checked or not isinstance(task := unwrapped(runner.model), VLCTask):
             return
         self._size_checked = True
-        image = data_batch['inputs'][0]
-        size = (image[0] if isinstance(image, list | tuple) else image).shape[-2:]
-        if task.backbone.embedding != 'vilt' and task.backbone.grid_of(size) != task.backbone.grid:
+        if 'features' in data_batch:
+            size = data_batch['data_samples'][0].img_shape
+        else:
+            image = data_batch['inputs'][0]
+            size = (image[0] if isinstance(image, list | tuple) else image).shape[-2:]
+        if not task.backbone.takes_padding and task.backbone.grid_of(size) != task.backbone.grid:
             runner.logger.warning(
                 f'The pipeline gives images of {size[0]} x {size[1]}, which is not '
                 'model.backbone.img_size. --cfg-options image_size=SIZE sets both.'

@@ -85,6 +85,11 @@ def convert(
     contents, config = contents_of(checkpoint), None
     if to == 'vlc':
         state = _described(checkpoint, contents, options)
+    elif contents.has_towers:
+        raise InputError(
+            f"{contents.source} has a SigLIP backbone, which MMPretrain's VisionTransformer does "
+            'not support. Drop --to.'
+        )
     else:
         build_loaded(stored_config(checkpoint, contents, 'VLCTask'), checkpoint, contents.source)
         state, backbone = vision_transformer.export(contents)

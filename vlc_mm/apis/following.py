@@ -13,7 +13,8 @@ from mmpretrain.registry import MODELS
 from vlc_mm.checkpoints import read_checkpoint
 from vlc_mm.checkpoints.blueprint import variant
 from vlc_mm.checkpoints.contents import Contents, contents_of
-from vlc_mm.models import VLCEncoder, VLCPretraining
+from vlc_mm.models import SigLIPEncoder, VLCPretraining
+from vlc_mm.models.backbones.staged import StagedBackbone
 
 
 def _class_of(config: Any) -> type:
@@ -54,9 +55,8 @@ def _follow_pixels(config: Config, contents: Contents) -> None:
 def follow_checkpoint(config: Config) -> None:
     """The authors' and ViLT's weights need embeddings and heads that are not our defaults."""
     model = config.model
-    if not issubclass(_class_of(model.get('backbone')), VLCEncoder) or not (
-        source := _source(config)
-    ):
+    backbone = _class_of(model.get('backbone'))
+    if not issubclass(backbone, StagedBackbone) or not (source := _source(config)):
         return
     if config.get('load_from'):
         # They would be fetched only to be overwritten.
@@ -65,6 +65,8 @@ def follow_checkpoint(config: Config) -> None:
     if CheckpointLoader._get_checkpoint_loader(str(source)).__name__ != 'load_from_vlc_mm':
         return
     contents, task = contents_of(read_checkpoint(source, lazily=True)), _class_of(model)
+    if contents.has_towers != issubclass(backbone, SigLIPEncoder):
+        return  # The model refuses it as it loads.
     for key, value in variant(contents).items():
         *parts, name = key.split('.')
         # In pretraining, a head that is not named is not wanted.
@@ -76,5 +78,7 @@ def follow_checkpoint(config: Config) -> None:
             if name == 'norm_pix' and not used:
                 _warn(contents, f'model.{key}={value}')
     _follow_pixels(config, contents)
+    if contents.holds('backbone.text_embed.'):
+        model.backbone.pop('pretrained_words', None)
     if contents.holds('decoder.') and model.get('decoder'):
         model.decoder.pretrained = None

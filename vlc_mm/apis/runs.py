@@ -1,5 +1,6 @@
 """Training and testing."""
 
+import logging
 from copy import deepcopy
 from itertools import count
 from pathlib import Path
@@ -17,12 +18,19 @@ from vlc_mm.apis.configs import LOADERS, nested_dicts
 from vlc_mm.apis.following import follow_checkpoint
 from vlc_mm.checkpoints.latest import is_intact, latest_intact, saved_before_requeue
 from vlc_mm.engine.compiling import compile_blocks
+from vlc_mm.engine.stem_memory_hook import StemMemoryHook
+from vlc_mm.engine.threads import threads_for
 from vlc_mm.errors import InputError
 from vlc_mm.evaluation import DumpPredictions
 from vlc_mm.evaluation.submissions import SubmissionMetric
 
 _OUT_SUFFIXES = ('.pkl', '.pickle', '.json', '.yaml', '.yml')
 _RUNS_SO_FAR = count()
+
+
+def _is_not_about_a_frozen_weight(record: logging.LogRecord) -> bool:
+    """MMEngine warns of each frozen tensor, and hundreds of those would bury a real warning."""
+    return 'is skipped since its requires_grad=' not in str(record.msg)
 
 
 def _build_runner(config: Config, checks: StartChecks) -> Runner:
@@ -43,7 +51,9 @@ def _build_runner(config: Config, checks: StartChecks) -> Runner:
         name = config.get('experiment_name') or Path(config.filename or 'run').stem
         config.experiment_name = f'{name}_{earlier}'
     runner = RUNNERS.build(config) if 'runner_type' in config else Runner.from_cfg(config)
+    runner.logger.addFilter(_is_not_about_a_frozen_weight)
     runner.register_hook(checks)
+    runner.register_hook(StemMemoryHook())
     options = runner.cfg.get('compile')
     options = {} if options is True else options
     if isinstance(options, dict) and compile_blocks(runner.model, **options):
@@ -88,7 +98,8 @@ def train(config: Config, resume: str | None = None) -> Runner:
         runner = _build_runner(config, checks)
         for path in damaged:
             runner.logger.warning(f'{path} is cut short or damaged. Going on from {resume}.')
-        runner.train()
+        with threads_for(runner.model):
+            runner.train()
     return runner
 
 
@@ -112,7 +123,8 @@ def evaluate(
                     if isinstance(metric, SubmissionMetric):
                         metric.needs_labels = False
                 runner.test_evaluator.metrics.append(DumpPredictions(out))
-        metrics = runner.test()
+        with threads_for(runner.model):
+            metrics = runner.test()
     if out is not None and out_item == 'metrics' and is_main_process():
         mmengine.dump(metrics, out)
     return metrics

@@ -3,7 +3,8 @@
 import math
 from typing import Any
 
-from vlc_mm.checkpoints.contents import Contents
+from vlc_mm.checkpoints import description
+from vlc_mm.checkpoints.contents import LATE_FUSION, Contents
 from vlc_mm.errors import InputError
 
 _MIM_BLOCKS = 'mim_head.transformer.blocks.'
@@ -13,12 +14,9 @@ def variant(contents: Contents) -> dict[str, Any]:
     """The settings, by dotted key under `model`, without which these weights would not fit."""
     if contents.vision_only and 'embedding' not in contents.fields['encoder']:
         return {}
-    normed = contents.holds('backbone.patch_embed.norm.')
     pooled = contents.holds('pooler.') or contents.holds('itm_head.pooler.')
     settings = {
-        'backbone.embedding': contents.fields['encoder'].get('embedding')
-        or ('paper' if normed else 'release'),
-        'backbone.patch_size': _patch_size(contents),
+        **{f'backbone.{name}': value for name, value in _backbone_variant(contents).items()},
         'pooler': pooled,
         'itm_head.pooler': pooled,
         'second_type': contents.holds('second_type_shift'),
@@ -28,6 +26,20 @@ def variant(contents: Contents) -> dict[str, Any]:
     if contents.holds('vqa_head.'):
         settings['vqa_head.num_answers'] = contents.shape('vqa_head.layers.3.weight')[0]
     return {key: value for key, value in settings.items() if value}
+
+
+def _late_fusion(contents: Contents) -> dict[str, Any]:
+    encoder = contents.fields['encoder']
+    return {name: encoder[name] for name in LATE_FUSION if name in encoder}
+
+
+def _backbone_variant(contents: Contents) -> dict[str, Any]:
+    encoder = contents.fields['encoder']
+    if contents.has_towers:
+        return {'towers': encoder.get('towers')}
+    normed = contents.holds('backbone.patch_embed.norm.')
+    embedding = encoder.get('embedding') or ('paper' if normed else 'release')
+    return dict(embedding=embedding, patch_size=_patch_size(contents), **_late_fusion(contents))
 
 
 def _stated_mim_head(contents: Contents) -> dict:
@@ -44,11 +56,16 @@ def _patch_size(contents: Contents) -> int:
 
 
 def _backbone(contents: Contents) -> dict[str, Any]:
+    if contents.has_towers:
+        if 'model' not in contents.fields:
+            raise InputError(f'{contents.source} holds no config. Build it from its config file.')
+        return description.storable(contents.fields['model']['backbone'])
     patch_size, grid = _patch_size(contents), contents.shape('backbone.patch_embed.positions')[:2]
     backbone = dict(type='VLCEncoder', arch=contents.arch(), patch_size=patch_size)
     backbone.update(img_size=[side * patch_size for side in grid])
     backbone.update(embedding=variant(contents).get('backbone.embedding', 'release'))
     if not contents.vision_only:
+        backbone.update(_late_fusion(contents))
         backbone.update(vocab_size=contents.shape('backbone.text_embed.words')[0])
         backbone.update(max_text_length=contents.shape('backbone.text_embed.positions')[0])
     return backbone

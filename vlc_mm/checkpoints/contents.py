@@ -6,15 +6,20 @@ from typing import Any
 
 from torch import Tensor
 
-from vlc_mm.checkpoints import description, mae, release
+from vlc_mm.checkpoints import description, mae, release, siglip
 from vlc_mm.checkpoints.mae import State
 from vlc_mm.checkpoints.saved_config import saved_model, saved_steps
 from vlc_mm.errors import InputError
 
 IMAGENET_PIXELS = dict(mean=[123.675, 116.28, 103.53], std=[58.395, 57.12, 57.375])
+# A description has these settings only where the encoder fuses late.
+LATE_FUSION = ('fusion_depth', 'skip_text_stem')
 _HALF_PIXELS = dict(mean=[127.5] * 3, std=[127.5] * 3)
 # No tensor shows the number of heads.
 _USUAL_HEADS = {192: 3, 384: 6, 768: 12, 1024: 16, 1280: 16}
+_SUPPORTED = 'Give an MAE, ViT, ViLT, SigLIP or VLC checkpoint.'
+# A weight that a VLCEncoder has, and one that a SigLIPEncoder has.
+_OUR_BACKBONES = ('patch_embed.modality', 'towers.logit_scale')
 _BLOCK = 'backbone.transformer.blocks.'
 
 
@@ -30,6 +35,11 @@ class Contents:
     @property
     def vision_only(self) -> bool:
         return bool(self.fields.get('vision_only'))
+
+    @property
+    def has_towers(self) -> bool:
+        """Whether the weights are SigLIP's, or a `SigLIPEncoder`'s."""
+        return self.holds(siglip.TOWERS)
 
     def holds(self, prefix: str) -> bool:
         return any(key.startswith(prefix) for key in self.weights)
@@ -87,6 +97,21 @@ def _vilt(state: State, source: str, stated: dict) -> Contents:
     return Contents(source, f"ViLT's {task}", weights, fields)
 
 
+def _siglip(state: State, source: str, stated: dict) -> Contents:
+    weights, fields = siglip.convert(state, source, stated)
+    fields.update(pixels=stated.get('pixels') or _HALF_PIXELS)
+    return Contents(source, siglip.KIND, weights, fields)
+
+
+def _require_supported(state: State, source: str, stated: dict) -> None:
+    """Other models borrow ViT's names for their weights, and compute something else with them."""
+    kind = stated.get('model_type')
+    if any(re.search(r'\.(layer_scale1\.lambda1|ls1\.gamma|gamma_1|lambda_1)$', k) for k in state):
+        kind = kind or 'DINOv2 or another ViT with layer scale'
+    if kind not in (None, 'vit', 'vit_mae', 'vit_msn', 'vilt', 'siglip'):
+        raise InputError(f'{source} holds an unsupported model ({kind}). {_SUPPORTED}')
+
+
 def interpret(state: dict, metadata: dict) -> Contents:
     """`metadata` may give the `source`'s name, and what its other files and entries `stated`."""
     source, stated = metadata.get('source', 'The checkpoint'), metadata.get('stated', {})
@@ -96,17 +121,21 @@ def interpret(state: dict, metadata: dict) -> Contents:
         return _authors(tensors, source, stated)
     if release.is_vilt(tensors):
         return _vilt(tensors, source, stated)
+    if siglip.is_siglip(tensors):
+        return _siglip(tensors, source, stated)
+    if description.KEY not in tensors:
+        _require_supported(tensors, source, stated)
     if layout := mae.recognise(tensors):
         return _vision_only(tensors, layout, source, stated)
     if description.KEY in tensors and 'decoder.words.weight' in tensors:
         fields = description.unpack(tensors.pop(description.KEY), source)
         return Contents(source, fields['task'], tensors, {'encoder': {}, **fields})
-    if 'patch_embed.modality' in tensors:
+    if any(marker in tensors for marker in _OUR_BACKBONES):
         tensors = {f'backbone.{key}': value for key, value in tensors.items()}
-    elif 'backbone.patch_embed.modality' not in tensors:
+    elif not any(f'backbone.{marker}' in tensors for marker in _OUR_BACKBONES):
         raise InputError(
-            f'{source} is neither an MAE nor a ViT, ViLT or VLC checkpoint (its keys begin '
-            f'{[*state][:3]}). Give one of those.'
+            f'{source} is neither an MAE nor a ViT, ViLT, SigLIP or VLC checkpoint (its keys '
+            f'begin {[*state][:3]}), so it is unsupported. Give one of those.'
         )
     # A classifier is MMPretrain's, so its backbone holds the description.
     packed = [tensors.pop(prefix + description.KEY, None) for prefix in ('', 'backbone.')]

@@ -15,7 +15,7 @@ from vlc_mm.errors import InputError
 FORMAT_VERSION = 1
 KEY = '_extra_state'
 UNDESCRIBED = 'no description'
-_UNSTORED = ('init_cfg', 'pretrained', 'train_cfg', 'with_cp', '_scope_')
+_UNSTORED = ('init_cfg', 'pretrained', 'pretrained_words', 'train_cfg', 'with_cp', '_scope_')
 
 
 def pack(room: int = 0, **fields: Any) -> Tensor:

@@ -1,5 +1,6 @@
 """Fits a checkpoint to a model as it loads, and accounts for every tensor."""
 
+import logging
 import re
 from collections import defaultdict
 from collections.abc import Sequence
@@ -10,13 +11,15 @@ import torch
 from mmengine.logging import print_log
 from torch import Tensor
 
-from vlc_mm.checkpoints import description
-from vlc_mm.checkpoints.contents import Contents, interpret
+from vlc_mm.checkpoints import description, siglip
+from vlc_mm.checkpoints.contents import LATE_FUSION, Contents, interpret
 from vlc_mm.checkpoints.mae import State
 from vlc_mm.errors import InputError
 from vlc_mm.ops.patches import resize_positions, stretch_positions
 
 _ABSENT_FROM_MAE = re.compile(r'backbone\.(text_embed\.|patch_embed\.(modality|norm\.))')
+_BACKBONES = ('VLCEncoder', 'SigLIPEncoder')
+_BLOCKS = ('backbone.transformer.', 'backbone.fusion.')
 _POOLERS = ('pooler.', 'itm_head.pooler.')
 # Optional parts, the heads that read them, and the setting that builds them.
 _READ_BY = {
@@ -113,18 +116,18 @@ def _match(stored: State, own: State, report: LoadReport, as_vilt: bool) -> Stat
     return fitted
 
 
-def _require_backbone(report: LoadReport, from_mae: bool) -> None:
-    missing = [
-        key
-        for key in report.new
-        if key.startswith('backbone.') and not (from_mae and _ABSENT_FROM_MAE.match(key))
-    ]
+def _require_backbone(report: LoadReport, contents: Contents) -> None:
+    missing = [key for key in report.new if key.startswith('backbone.')]
+    if contents.vision_only:
+        missing = [key for key in missing if not _ABSENT_FROM_MAE.match(key)]
+    elif contents.has_towers and not contents.holds('backbone.fusion.'):
+        missing = [key for key in missing if key.startswith(siglip.TOWERS)]
     if missing:
         raise InputError(
             f'{report.source} lacks {len(missing)} backbone tensors, such as {missing[0]}. '
             'Give a whole checkpoint of the size that the config names.'
         )
-    if surplus := [key for key in report.unused if key.startswith('backbone.transformer.')]:
+    if surplus := [key for key in report.unused if key.startswith(_BLOCKS)]:
         raise InputError(
             f'{report.source} has backbone tensors that this model has no place for, such as '
             f"{surplus[0]}. Match the config's arch to the checkpoint."
@@ -142,14 +145,33 @@ def _require_whole_heads(report: LoadReport) -> None:
 
 
 def _require_settings(contents: Contents, own: dict[str, Any]) -> None:
+    if contents.has_towers != ('towers' in own):
+        raise InputError(
+            f'{contents.source} holds weights for a {_BACKBONES[contents.has_towers]}, and the '
+            f'config has a {_BACKBONES["towers" in own]}. For SigLIP use vlc_siglip_grounding.py, '
+            'and for MAE, ViT, ViLT or VLC any other config.'
+        )
     stated = dict(contents.fields['encoder'])
     if (heads := contents.fields.get('heads')) and heads != own['arch']['heads']:
         stated['arch'] = contents.arch()
     for name, value in own.items():
-        if stated.get(name, value) != value:
+        if name not in LATE_FUSION and stated.get(name, value) != value:
             raise InputError(
                 f'{contents.source} was trained with {name}={stated[name]!r}, and the config has '
                 f'{value!r}. Match model.backbone.{name} to the checkpoint.'
+            )
+
+
+def _warn_of_other_fusion(contents: Contents, own: dict[str, Any]) -> None:
+    """Fine-tuning may fuse later or earlier than pretraining did, so this is no error."""
+    for name in LATE_FUSION:
+        stated, value = contents.fields['encoder'].get(name), own.get(name)
+        if (stated or None) != (value or None):
+            print_log(
+                f'{contents.source} was trained with {name}={stated}, and the config has {value}. '
+                f'Until it is fine-tuned, the model needs model.backbone.{name}={stated}.',
+                logger='current',
+                level=logging.WARNING,
             )
 
 
@@ -167,13 +189,15 @@ class FitsCheckpoints:
         settings, report = self.encoder_settings(), LoadReport(contents.source, contents.kind)
         _require_settings(contents, settings)
         own = self.state_dict()  # type: ignore[attr-defined]
+        if not contents.vision_only and any('text_embed.' in key for key in own):
+            _warn_of_other_fusion(contents, settings)
         describes_itself = own.pop(description.KEY, None) is not None
         own = {self.checkpoint_prefix + key: value for key, value in own.items()}
         stored = contents.weights
         if contents.fields.get('answers'):
             stored = _with_spare_answers(stored, own)
-        fitted = _match(stored, own, report, settings['embedding'] == 'vilt')
-        _require_backbone(report, from_mae=contents.vision_only)
+        fitted = _match(stored, own, report, settings.get('embedding') == 'vilt')
+        _require_backbone(report, contents)
         _require_whole_heads(report)
         self.load_report = report
         print_log(str(report), logger='current')

@@ -6,13 +6,14 @@ from pathlib import Path
 from typing import Any
 
 from vlc_mm.errors import InputError
-from vlc_mm.text import WordPieceTokenizer
+from vlc_mm.text import SigLIPTokenizer, WordPieceTokenizer
 
 _PIXEL_FILES = ('preprocessor_config.json', 'processor_config.json')
 _VOCABULARY_FILES = ('vocab.txt', 'tokenizer.json')
 # By `model_type`.
 _NEEDED = {
     'vit': _PIXEL_FILES[:1],
+    'siglip': (_PIXEL_FILES[0], 'tokenizer.json'),
     'vilt': (*_PIXEL_FILES, *_VOCABULARY_FILES, 'tokenizer_config.json'),
 }
 
@@ -41,5 +42,6 @@ def stated_in(folder: Path) -> dict[str, Any]:
                 key: [255 * value for value in settings[f'image_{key}']] for key in ('mean', 'std')
             }
     if any((folder / name).is_file() for name in set(needed) & set(_VOCABULARY_FILES)):
-        stated['tokenizer'] = WordPieceTokenizer.load(str(folder)).settings()
+        kind = SigLIPTokenizer if stated['model_type'] == 'siglip' else WordPieceTokenizer
+        stated['tokenizer'] = kind.load(str(folder)).settings()
     return stated

@@ -1,4 +1,4 @@
-"""A fixed encoder's features of a list of images, in shards on disk."""
+"""A fixed encoder's features of a list of images or texts, in shards on disk."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
 
 from vlc_mm.errors import UnreadableImageError
 from vlc_mm.files import written_atomically
@@ -18,7 +19,10 @@ SHARD_SIZE = 256
 
 @dataclass(frozen=True)
 class FeatureStore:
-    """Each of `shards` is an `.npy` of `(images, P, C)` in fp16, with NaN for an unreadable one."""
+    """Each of `shards` is an `.npy` of `(rows, L, C)` in fp16.
+
+    An unreadable image's row is NaN, and a text's row is padded with zeros.
+    """
 
     shards: list[Path]
 
@@ -33,8 +37,9 @@ class FeatureStore:
         shape = next((each.shape for each in features if each is not None), (1, 1))
         rows = [torch.full(shape, torch.nan) if each is None else each for each in features]
         limit = torch.finfo(torch.float16).max
+        halves = [row.float().clamp(-limit, limit).half() for row in rows]
         with written_atomically(self.shards[shard]) as file:
-            np.save(file, torch.stack(rows).clamp(-limit, limit).half().numpy())
+            np.save(file, pad_sequence(halves, batch_first=True).numpy())
 
     def read(self, index: int, path: str) -> Tensor:
         shard, row = divmod(index, SHARD_SIZE)

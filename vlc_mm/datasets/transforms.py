@@ -32,6 +32,12 @@ def refuse_unsafe_geometry(step: Any) -> None:
         refuse_unsafe_geometry(each)
 
 
+def mirror_pixels(results: dict) -> dict:
+    """Swap the left and right of `img`, and of nothing else."""
+    results['img'] = np.ascontiguousarray(results['img'][:, ::-1])
+    return results
+
+
 def _require_original_size(results: dict, step: object) -> None:
     if results['img'].shape[:2] != tuple(results['ori_shape']):
         raise InputError(f'{type(step).__name__} follows a resize. Move it before that step.')
@@ -111,12 +117,19 @@ class FlipWithText(BaseTransform):
         self.prob = require_fraction('FlipWithText.prob', prob, closed=True)
 
     def transform(self, results: dict) -> dict:
+        if self.draws_flip(results['text']):
+            _require_original_size(results, self)
+            self.mirror_labels(mirror_pixels(results), results['img'].shape[1])
+        return results
+
+    def draws_flip(self, text: str) -> bool:
+        """Decide at random whether to flip the sample that has this text."""
+        return np.random.rand() < self.prob and can_mirror(text)
+
+    @staticmethod
+    def mirror_labels(results: dict, width: int) -> None:
+        """Make the text and the boxes true of the mirrored image, which is `width` wide."""
         text = results['text']
-        if np.random.rand() >= self.prob or not can_mirror(text):
-            return results
-        _require_original_size(results, self)
-        width = results['img'].shape[1]
-        results['img'] = np.ascontiguousarray(results['img'][:, ::-1])
         results['text'] = mirror(text)
         if 'phrase_spans' in results:
             spans = results['phrase_spans']
@@ -127,7 +140,6 @@ class FlipWithText(BaseTransform):
                 boxes[:, [0, 2]] = width - boxes[:, [2, 0]]
                 results[key] = boxes
         results.pop('segmentation', None)
-        return results
 
 
 @TRANSFORMS.register_module()

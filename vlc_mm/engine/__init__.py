@@ -11,6 +11,7 @@ from vlc_mm.engine.optimizer import FusedAdamW
 from vlc_mm.engine.progress import ProgressBarHook
 from vlc_mm.engine.retrieval_loop import RetrievalLoop
 from vlc_mm.engine.schedule import WarmupCosineLR, WarmupLinearLR
+from vlc_mm.engine.stem_cache_hook import StemCacheHook
 from vlc_mm.engine.throughput import ThroughputHook
 
 OPTIM_WRAPPERS.register_module(module=MixedPrecisionOptimWrapper)
@@ -23,6 +24,7 @@ __all__ = [
     'ProgressBarHook',
     'RetrievalLoop',
     'SafeCheckpointHook',
+    'StemCacheHook',
     'ThroughputHook',
     'UpdateTrainLoop',
     'WarmupCosineLR',

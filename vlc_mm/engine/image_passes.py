@@ -1,24 +1,23 @@
 """Passes of a fixed captioner over all its images, shared among the ranks."""
 
-import math
 from collections.abc import Iterator, Sequence
-from itertools import chain, islice
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from mmengine.dist import all_gather_object, barrier, broadcast_object_list
+from mmengine.dist import all_gather_object
 from mmengine.runner import Runner
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
-from vlc_mm.datasets.feature_store import FORMAT_VERSION, SHARD_SIZE, FeatureStore
+from vlc_mm.datasets.feature_store import FORMAT_VERSION, FeatureStore
 from vlc_mm.engine.digests import digest_of, digest_of_images
+from vlc_mm.engine.feature_cache import fill_feature_store
 from vlc_mm.engine.preemption import heed_signals, surviving_signals
 from vlc_mm.engine.wrappers import unwrapped
 from vlc_mm.errors import InputError, UnreadableImageError
-from vlc_mm.files import remove_partials
 
 _AT_ONCE = 32
 
@@ -55,39 +54,20 @@ def _seen(runner: Runner, rows: Sequence[int], unlabelled: bool) -> Iterator[Any
 
 
 def cache_features(runner: Runner, folder: Path, unlabelled: bool) -> FeatureStore:
-    """Only missing shards are computed, so an interrupted pass loses little."""
+    """The image encoder's features of the labelled or the unlabelled images."""
     model, data = unwrapped(runner.model), runner.train_dataloader.dataset
-    total = data.count(unlabelled)
-    parts = [range(start, min(total, start + SHARD_SIZE)) for start in range(0, total, SHARD_SIZE)]
-    plan: list[Any] = [None, None]
-    if runner.rank == 0:
-        pipeline = runner.cfg.train_dataloader.dataset.get('pipeline')
-        parts_used = model.arguments['image_encoder'] or model.arguments['retriever']
-        common = digest_of(FORMAT_VERSION, pipeline, parts_used, model=model.seeing_part)
-        records = ([data.record(row, unlabelled) for row in part] for part in parts)
-        names = [*map(digest_of_images, records)]
-        store = FeatureStore([folder / common / f'{name}.npy' for name in names])
-        remove_partials(folder / common, idle_seconds=3600)
-        plan = [store, [shard for shard in range(len(parts)) if not store.has(shard)]]
-    broadcast_object_list(plan)
-    store, missing = plan
-    runner.logger.info(
-        f'Features of {total} images: {len(missing)} shard(s) to compute in {folder}.'
+    pipeline = runner.cfg.train_dataloader.dataset.get('pipeline')
+    settings = pipeline, model.arguments['image_encoder'] or model.arguments['retriever']
+    return fill_feature_store(
+        runner,
+        folder,
+        data.count(unlabelled),
+        items='images',
+        setting='default_hooks.captioning.feature_cache',
+        encoder_digest=lambda: digest_of(FORMAT_VERSION, *settings, model=model.seeing_part),
+        shard_digest=lambda rows: digest_of_images([data.record(row, unlabelled) for row in rows]),
+        compute=lambda rows: (each and each[0] for each in _seen(runner, rows, unlabelled)),
     )
-    own = missing[runner.rank :: runner.world_size]
-    seen = _seen(runner, [*chain.from_iterable(parts[shard] for shard in own)], unlabelled)
-    for turn in range(math.ceil(len(missing) / runner.world_size)):
-        heed_signals(runner)
-        try:
-            for shard in own[turn : turn + 1]:
-                store.write(shard, [each and each[0] for each in islice(seen, len(parts[shard]))])
-        except OSError as error:
-            raise InputError(
-                f'Features cannot be cached in {folder} ({error}). Make room, or set '
-                'default_hooks.captioning.feature_cache to another folder or None.'
-            ) from error
-    barrier()
-    return store
 
 
 def embed_unlabelled(runner: Runner) -> tuple[np.ndarray, Tensor]:

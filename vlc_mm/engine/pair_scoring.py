@@ -1,13 +1,41 @@
 """Scores one image against a gallery's texts."""
 
 from collections.abc import Iterable, Sequence
+from itertools import count
 from typing import Any
 
 import torch
-from mmengine.dist import all_gather_object
+from mmengine.dist import all_gather_object, get_rank, get_world_size
 from torch import Tensor
 
+from vlc_mm.models.backbones.staged import ImageTokens, TextTokens
 from vlc_mm.ops.ranking import Shortlist
+
+# Stems that are kept from the pass that embeds the images to the pass that scores them.
+_KEPT_IMAGE_BYTES = 2**32
+
+
+class _TextStems:
+    """The text stem's output for a whole gallery, kept on the device without its padding."""
+
+    def __init__(self, model: Any, ids: Tensor, mask: Tensor, batches: Sequence[Tensor]) -> None:
+        self._model, self._ids, self._lengths, states = model, ids, mask.sum(dim=1), []
+        for rows in batches:
+            text = model.text_tokens(ids[rows], mask[rows])
+            states.append(
+                text.states.flatten(0, 1) if text.mask is None else text.states[text.mask]
+            )
+        order, self._states = torch.cat([*batches]), torch.cat(states)
+        ends = self._lengths[order].cumsum(0)[order.argsort()]
+        self._starts = ends - self._lengths
+
+    def select(self, rows: Tensor) -> TextTokens:
+        lengths = self._lengths[rows, None]
+        columns = torch.arange(int(lengths.max()))
+        mask, on_device = columns < lengths, self._model.on_device
+        states = self._states[on_device(self._starts[rows, None] + columns * mask)]
+        ids = on_device(self._ids[rows, : len(columns)])
+        return TextTokens(states, None if mask.all() else on_device(mask), ids)
 
 
 class PairScorer:
@@ -20,16 +48,37 @@ class PairScorer:
         self.by_length = self.tokens.mask.sum(dim=1).argsort(stable=True)
         self.adds_similarity = getattr(model, 'add_similarity', False)
         self.shortlist: Shortlist | None = None
+        self._text_stems: _TextStems | None = None
+        self._image_stems: dict[int, ImageTokens] = {}
 
-    def _image(self, batch: dict) -> Tensor:
-        return self.model.data_preprocessor(batch, False)['images']
+    def _image(self, batch: dict) -> ImageTokens:
+        return self.model.image_tokens(self.model.data_preprocessor(batch, False)['images'])
+
+    def _text(self, rows: Tensor) -> TextTokens:
+        ids, mask = self.tokens.ids, self.tokens.mask
+        if not self.model.backbone.has_deep_stems:
+            return self.model.text_tokens(ids[rows], mask[rows])
+        if self._text_stems is None:
+            batches = self.by_length.split(self.pairs_at_once)
+            self._text_stems = _TextStems(self.model, ids, mask, batches)
+        return self._text_stems.select(rows)
+
+    def _embed_image(self, index: int, batch: dict) -> Tensor:
+        image = self._image(batch)
+        has_room = len(self._image_stems) * image.states.nbytes < _KEPT_IMAGE_BYTES
+        if self.model.backbone.has_deep_stems and has_room:
+            self._image_stems[index] = image
+        return self.model.embed_images(image)
 
     def embed(self, own_images: Iterable[dict], shortlist: int | None) -> None:
         """Rank r gives the images r, r + ranks, and so on, each as a batch of one."""
-        ids, mask, order = self.tokens.ids, self.tokens.mask, self.by_length
-        parts = [self.model.embed_texts(ids[p], mask[p]) for p in order.split(self.pairs_at_once)]
+        order = self.by_length
+        parts = [
+            self.model.embed_text_tokens(self._text(p)) for p in order.split(self.pairs_at_once)
+        ]
         self._texts = torch.cat(parts).cpu()[order.argsort()]
-        own = [self.model.embed_images(self._image(batch)).cpu().numpy() for batch in own_images]
+        numbered = zip(count(get_rank(), get_world_size()), own_images, strict=False)
+        own = [self._embed_image(index, batch).cpu().numpy() for index, batch in numbered]
         ranks = all_gather_object(own)
         rows = [ranks[i % len(ranks)][i // len(ranks)] for i in range(sum(map(len, ranks)))]
         self._images = torch.cat([*map(torch.from_numpy, rows)])
@@ -39,16 +88,14 @@ class PairScorer:
 
     def row(self, index: int, batch: dict) -> Tensor:
         """`(T,)` on the host: -inf for a text that is not shortlisted, NaN for a failed score."""
-        image, texts, scores = self._image(batch), self.by_length, []
+        image, texts, scores = self._image_stems.pop(index, None), self.by_length, []
+        image = self._image(batch) if image is None else image
         if self.shortlist is not None:
             with torch.autocast('cpu', enabled=False):
                 texts = texts[self.shortlist.of_image(index)[texts]]
         for part in texts.split(self.pairs_at_once):
-            inputs = self.tokens.ids[part], self.tokens.mask[part]
-            owner = image.new_zeros(len(part), dtype=torch.long)
-            scores.append(
-                self.model.score(self.model.match_logits(image, *inputs, image_index=owner))
-            )
+            repeated = image.select(image.states.new_zeros(len(part), dtype=torch.long))
+            scores.append(self.model.score(self.model.fused_logits(repeated, self._text(part))))
         found = torch.cat(scores).float().cpu()
         if self.adds_similarity:
             cosines = (self._texts[texts] * self._images[index]).sum(dim=1)

@@ -8,17 +8,21 @@ from mmpretrain.registry import HOOKS
 from tqdm import tqdm
 
 
+def progress_bar(label: str, total: int, shown: bool, initial: int = 0) -> tqdm:
+    """A bar that, in a log file, is redrawn only now and then."""
+    bar = tqdm(desc=label, total=total, initial=initial, disable=not shown)
+    if shown and not bar.fp.isatty():
+        bar.mininterval = bar.maxinterval = 15
+    return bar
+
+
 @HOOKS.register_module()
 class ProgressBarHook(Hook):
     def __init__(self, label: str = 'Training') -> None:
         self.label = label
 
     def before_train(self, runner: Runner) -> None:
-        self._bar = tqdm(
-            desc=self.label, total=runner.max_iters, initial=runner.iter, disable=runner.rank != 0
-        )
-        if not self._bar.disable and not self._bar.fp.isatty():
-            self._bar.mininterval = self._bar.maxinterval = 15
+        self._bar = progress_bar(self.label, runner.max_iters, runner.rank == 0, runner.iter)
 
     def after_train_iter(
         self, runner: Runner, batch_idx: int, data_batch: Any = None, outputs: dict | None = None

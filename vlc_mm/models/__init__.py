@@ -1,6 +1,8 @@
 """The encoder, its heads, and the tasks that join them."""
 
-from vlc_mm.models.backbones.encoder import Encoding, VLCEncoder
+from vlc_mm.models.backbones.encoder import VLCEncoder
+from vlc_mm.models.backbones.siglip import SigLIPEncoder
+from vlc_mm.models.backbones.staged import Encoding, ImageTokens, TextTokens
 from vlc_mm.models.backbones.vision import VLCBackbone
 from vlc_mm.models.captioning.captioner import SelfRetrievalCaptioner
 from vlc_mm.models.captioning.decoder import TopDownDecoder
@@ -30,8 +32,11 @@ __all__ = [
     'AffinityGroundingHead',
     'Encoding',
     'GRURetriever',
+    'ImageTokens',
     'ResNetFeatures',
     'SelfRetrievalCaptioner',
+    'SigLIPEncoder',
+    'TextTokens',
     'TopDownDecoder',
     'VLCAnswerDecoder',
     'VLCAnswerGeneration',

@@ -11,6 +11,8 @@ from vlc_mm.errors import InputError
 from vlc_mm.ops.box_search import exact, push
 
 _FLOOR = 1 / (1 + math.exp(2))
+# Shares of a map's range: the most that 'trimmed' takes for background, and what 'peaks' takes.
+MOST_TRIMMED, PEAKS_FLOOR = 0.3, 0.35
 
 
 def _sigmoid(cosines: Tensor) -> Tensor:
@@ -29,7 +31,29 @@ def _min_max(cosines: Tensor) -> Tensor:
     return values.div_(span.where(span > 1e-6, torch.inf))
 
 
+def _above(values: Tensor, floor: Tensor | float) -> Tensor:
+    return values.sub_(floor).div_(1 - floor).clamp_(min=0)
+
+
+def _trimmed(cosines: Tensor) -> Tensor:
+    """Measured from its lowest outlier, a noisy background adds up to more than a small object.
+
+    The lower quartile lies in the background, and the noise reaches about twice as high. A clean
+    map loses nothing.
+    """
+    values = _min_max(cosines)
+    cells = values.flatten(1)
+    quartile = cells.kthvalue(cells.shape[1] // 4 + 1, dim=1).values
+    return _above(values, (2 * quartile).clamp(max=MOST_TRIMMED).view(-1, 1, 1))
+
+
+def _peaks(cosines: Tensor) -> Tensor:
+    return _above(_min_max(cosines), PEAKS_FLOOR)
+
+
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
+    'trimmed': _trimmed,
+    'peaks': _peaks,
     'minmax': _min_max,
     'rescaled': _rescaled,
     'sigmoid': _sigmoid,
@@ -72,7 +96,7 @@ def decode_boxes(
     step: float = 4,
     order: str = 'TLBR',
     tightness: float = 1.0,
-    activation: str = 'minmax',
+    activation: str = 'trimmed',
 ) -> Tensor:
     """Find the box that each affinity map highlights.
 
@@ -83,8 +107,8 @@ def decode_boxes(
         step: Pixels between candidate edges, adjusted so that whole steps span the image.
         order: The order in which 'push' tries the top, left, bottom and right edges.
         tightness: The weight of a box's area in the criterion. Above 1, boxes shrink.
-        activation: How cosines become the criterion's active values: 'minmax', 'rescaled',
-            'sigmoid' or 'relu'.
+        activation: How cosines become the criterion's active values: 'trimmed', 'peaks',
+            'minmax', 'rescaled', 'sigmoid' or 'relu'. docs/grounding.md defines them.
 
     Returns:
         `(N, 4)` float32 xyxy boxes in pixels, on the device of `affinity`. A flat map gives the

@@ -1,5 +1,6 @@
 """Text handling that needs no model."""
 
+from vlc_mm.text.siglip_tokenizer import SigLIPTokenizer
 from vlc_mm.text.tokenizer import Tokens, WordPieceTokenizer
 
-__all__ = ['Tokens', 'WordPieceTokenizer']
+__all__ = ['SigLIPTokenizer', 'Tokens', 'WordPieceTokenizer']

@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -35,12 +36,30 @@ class Tokens:
     truncated: list[int]
 
 
+def tokenize(backend: Any, texts: Sequence[str], max_length: int) -> Tokens:
+    """Run a tokenizer of the `tokenizers` library that pads its batches."""
+    backend.enable_truncation(max_length)
+    encodings = backend.encode_batch(list(texts))
+
+    def stacked(rows: list) -> Tensor:
+        return torch.from_numpy(np.array(rows, dtype=np.int64))
+
+    return Tokens(
+        ids=stacked([e.ids for e in encodings]),
+        mask=stacked([e.attention_mask for e in encodings]).bool(),
+        word_ids=stacked([[-1 if w is None else w for w in e.word_ids] for e in encodings]),
+        offsets=stacked([e.offsets for e in encodings]),
+        truncated=[index for index, e in enumerate(encodings) if e.overflowing],
+    )
+
+
 class WordPieceTokenizer:
     def __init__(self, vocabulary: Sequence[str], lowercase: bool = True) -> None:
         self.vocabulary = list(vocabulary)
         self.lowercase = lowercase
         ids = {token: index for index, token in enumerate(vocabulary)}
         self.mask_id = ids['[MASK]']
+        self.unknown_id = ids['[UNK]']
         self._backend = BertWordPieceTokenizer(ids, lowercase=lowercase)
         self._backend.enable_padding(pad_id=ids['[PAD]'])
 
@@ -62,6 +81,11 @@ class WordPieceTokenizer:
             )
         return cls(vocabulary, lowercase)
 
+    @staticmethod
+    def room(vocab_size: int) -> int:
+        """Bytes that are enough for `settings` as JSON."""
+        return 16 * vocab_size
+
     def settings(self) -> dict:
         """The constructor's arguments."""
         return {'vocabulary': self.vocabulary, 'lowercase': self.lowercase}
@@ -76,19 +100,7 @@ class WordPieceTokenizer:
         return _NO_SPACE.sub('', text)
 
     def __call__(self, texts: Sequence[str], max_length: int) -> Tokens:
-        self._backend.enable_truncation(max_length)
-        encodings = self._backend.encode_batch(list(texts))
-
-        def stacked(rows: list) -> Tensor:
-            return torch.from_numpy(np.array(rows, dtype=np.int64))
-
-        return Tokens(
-            ids=stacked([e.ids for e in encodings]),
-            mask=stacked([e.attention_mask for e in encodings]).bool(),
-            word_ids=stacked([[-1 if w is None else w for w in e.word_ids] for e in encodings]),
-            offsets=stacked([e.offsets for e in encodings]),
-            truncated=[index for index, e in enumerate(encodings) if e.overflowing],
-        )
+        return tokenize(self._backend, texts, max_length)
 
 
 def _load_with_transformers(source: str) -> tuple[list[str], bool]:

@@ -45,7 +45,8 @@ def _plain_push(cosines: Tensor, cells: int) -> list[int]:
 
 def ours(setup: Setup, method: str, count: int) -> Side:
     maps, size = noisy_maps(setup, count), (setup.side, setup.side)
-    return Side(lambda _: decode_boxes(maps, size, method).tolist())
+    # The baseline's activation, so that both find the same boxes.
+    return Side(lambda _: decode_boxes(maps, size, method, activation='minmax').tolist())
 
 
 def baseline(setup: Setup, count: int) -> Side:

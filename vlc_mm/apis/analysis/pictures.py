@@ -25,9 +25,9 @@ from vlc_mm.apis.inference.loading import Loaded, load
 from vlc_mm.apis.inference.queries import Photo, Query, checked_photo
 from vlc_mm.apis.inference.texts import readable_parts
 from vlc_mm.errors import InputError, require_fraction
-from vlc_mm.models import VLCEncoder, VLCGrounding, VLCPretraining
+from vlc_mm.models import VLCGrounding, VLCPretraining
+from vlc_mm.models.backbones.staged import StagedBackbone
 from vlc_mm.ops.box_search import exact, push_rounds
-from vlc_mm.ops.decoding import search_grid
 from vlc_mm.ops.masking import split_patches
 from vlc_mm.ops.patches import gather_rows, patchify, unpatchify
 from vlc_mm.visualization.grounding import heat_panel
@@ -95,7 +95,7 @@ def draw_push(checkpoint: Checkpoint, image: Photo, phrase: str, **options: Any)
     loaded.require(VLCGrounding, 'ground a phrase')
     head, maps = loaded.model.head, _maps(loaded, bgr, phrase, ())
     height, width = loaded.sized(bgr).shape[1:]
-    values = search_grid(maps, (height, width), head.search['step'], head.activation)
+    values = head.search_grid(maps, (height, width))
     tightness, (rows, columns) = head.search['tightness'], values.shape[1:]
     path = np.concatenate([*push_rounds(values, head.search['order'], tightness)])
     rounds = np.unique(np.linspace(0, len(path) - 1, 7).round().astype(int))
@@ -168,10 +168,10 @@ def draw_reconstruction(
 @torch.no_grad()
 def patch_clusters(loaded: Loaded, bgr: np.ndarray, count: int) -> np.ndarray:
     """Labels `(rows, columns)`, by k-means on the unit states of the photo alone; 0 is largest."""
-    encoder = next((m for m in loaded.model.modules() if isinstance(m, VLCEncoder)), None)
+    encoder = next((m for m in loaded.model.modules() if isinstance(m, StagedBackbone)), None)
     if encoder is None or not hasattr(loaded.model, 'backbone'):
         raise InputError(f'{loaded.source} is a captioner. Give a VLC, ViLT, MAE or ViT.')
-    encoding = VLCEncoder.forward(encoder, normalised(loaded, bgr))
+    encoding = encoder.fuse(encoder.image_stem(normalised(loaded, bgr)))
     require_finite(encoding.patches, loaded)
     states = F.normalize(encoding.patches[0].double().cpu(), dim=1).numpy()
     centres, _ = kmeans(states, min(count, len(states)), 20, seed=0)

@@ -15,7 +15,6 @@ from vlc_mm.apis.export.networks import INPUTS
 from vlc_mm.apis.inference.loading import Loaded
 from vlc_mm.errors import InputError
 from vlc_mm.models import VLCVQA, VLCGrounding
-from vlc_mm.ops.decoding import search_grid
 
 # A share of an output's greatest magnitude, or of 1 if that is more.
 _TOLERANCE = 2e-4
@@ -25,7 +24,10 @@ _FATAL_ONLY = 4
 def _batches(loaded: Loaded) -> Iterator[tuple[Tensor, list[str], int]]:
     """BGR images, their texts, and the padding to add beyond the longest text."""
     tokenizer, random = loaded.model.tokenizer, np.random.default_rng(0)
-    drawn = ['[UNK]', *random.choice(tokenizer.vocabulary, 200).tolist()]
+    drawn = [
+        tokenizer.vocabulary[tokenizer.unknown_id],
+        *random.choice(tokenizer.vocabulary, 200).tolist(),
+    ]
     words = [word for word in drawn if tokenizer([word], 4).ids.shape[1] == 3]
     most = loaded.model.backbone.max_text_length - 2
     half = (most + 1) // 2
@@ -60,7 +62,7 @@ def _predicted(model: Any, images: Tensor, texts: list[str]) -> dict[str, Tensor
 
 def _criteria(head: Any, maps: Tensor, size: tuple[int, int], boxes: Tensor) -> Tensor:
     """What the head's search maximises, for each box in fractions of the image."""
-    planes = search_grid(maps, size, head.search['step'], head.activation).double()
+    planes = head.search_grid(maps, size).double()
     cells = (boxes * torch.tensor([planes.shape[2], planes.shape[1]] * 2)).round().long().tolist()
     criteria = []
     for values, (left, top, right, bottom) in zip(planes, cells, strict=True):
@@ -95,6 +97,7 @@ def checked_differences(content: bytes, loaded: Loaded) -> dict[str, float]:
     session = None
     for images, texts, padding in _batches(loaded):
         tokens, due = model.tokenize(texts), _predicted(model, images, texts)
+        padding = min(padding, model.backbone.max_text_length - tokens.ids.shape[1])
         ids, mask = (F.pad(part.long(), (0, padding)) for part in (tokens.ids, tokens.mask))
         inputs = (images.flip(1).permute(0, 2, 3, 1).contiguous(), ids, mask)
         size = (images.shape[2], images.shape[3])

@@ -15,7 +15,7 @@ from onnxscript import BOOL, DOUBLE, FLOAT, INT64, UINT8, opset18, script
 
 from vlc_mm.ops.box_criterion import LEAST_GAIN
 from vlc_mm.ops.box_search import _PUSHES
-from vlc_mm.ops.decoding import _FLOOR
+from vlc_mm.ops.decoding import _FLOOR, MOST_TRIMMED, PEAKS_FLOOR
 from vlc_mm.ops.exact_search import TIE
 
 op: Any = opset18
@@ -48,7 +48,32 @@ def _relu(cosines: FLOAT) -> FLOAT:
     return op.Relu(cosines)
 
 
-_ACTIVATIONS = {'minmax': _min_max, 'rescaled': _rescaled, 'sigmoid': _sigmoid, 'relu': _relu}
+@script(default_opset=op)
+def _above(values: FLOAT, floor: FLOAT) -> FLOAT:
+    return op.Relu((values - floor) / (1.0 - floor))
+
+
+@script(default_opset=op)
+def _trimmed(cosines: FLOAT) -> FLOAT:
+    values = _min_max(cosines)
+    cells = op.Reshape(values, [-1])
+    lowest, _ = op.TopK(cells, op.Shape(cells) / 4 + 1, largest=0)
+    return _above(values, op.Min(2.0 * op.ReduceMax(lowest), op.Constant(value_float=MOST_TRIMMED)))
+
+
+@script(default_opset=op)
+def _peaks(cosines: FLOAT) -> FLOAT:
+    return _above(_min_max(cosines), op.Constant(value_float=PEAKS_FLOOR))
+
+
+_ACTIVATIONS = {
+    'trimmed': _trimmed,
+    'peaks': _peaks,
+    'minmax': _min_max,
+    'rescaled': _rescaled,
+    'sigmoid': _sigmoid,
+    'relu': _relu,
+}
 
 
 @script(default_opset=op)
@@ -154,9 +179,9 @@ def _search(method: str, order: str, tightness: float) -> Any:
 
 
 def box_decoder(
-    activation: str, method: str, step: float, order: str, tightness: float
+    activation: str, method: str, step: float, order: str, tightness: float, gain: float = 1.0
 ) -> onnx.ModelProto:
-    """From `affinity` and the size of `images` to `box`, xyxy in fractions of the image."""
+    """From `gain` times `affinity` and the size of `images` to `box`, xyxy in fractions."""
     activated, search = _ACTIVATIONS[activation], _search(method, order, tightness)
     pixels = _constant(step, np.float64)
 
@@ -169,7 +194,8 @@ def box_decoder(
         whole = op.Pad(op.Gather(grid, [1, 0]), [2, 0])
         cells = op.Expand(whole, [0, 1])
         for index in range(op.Squeeze(op.Shape(affinity, end=1))):
-            cosines = op.Resize(op.Gather(affinity, index), None, None, grid, mode='linear')
+            scaled = op.Gather(affinity, index) * op.Constant(value_float=gain)
+            cosines = op.Resize(scaled, None, None, grid, mode='linear')
             values = op.Cast(activated(cosines), to=DOUBLE.dtype)
             integral = op.Pad(op.CumSum(op.CumSum(values, 0), 1), [1, 1, 0, 0])
             cells = op.Concat(cells, op.Unsqueeze(search(integral, whole), [0]), axis=0)

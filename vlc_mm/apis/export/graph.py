@@ -7,14 +7,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from typing import Any
 
-import numpy as np
 import onnx
 import torch
 from torch.export import Dim
 
 from vlc_mm.apis.export.decoder import OPSET, box_decoder
 from vlc_mm.apis.export.networks import INPUTS, Network
-from vlc_mm.apis.inference.loading import Loaded
 from vlc_mm.errors import InputError
 
 # Older torch cannot trace an unbounded axis. The bound does not reach the file.
@@ -36,15 +34,6 @@ def _silenced() -> Iterator[None]:
             yield
     finally:
         logging.disable(level)
-
-
-def fixed_size(loaded: Loaded) -> tuple[int, ...] | None:
-    """The (height, width) that the steps give every photo, or None if it follows the photo's."""
-    photos = (np.zeros((*sides, 3), np.uint8) for sides in ((300, 600), (600, 300)))
-    sizes = {tuple(loaded.sized(photo).shape[1:]) for photo in photos}
-    for size in sizes:
-        loaded.model.backbone.grid_of(size)
-    return sizes.pop() if len(sizes) == 1 else None
 
 
 def _traced(network: Network, size: tuple[int, ...] | None) -> onnx.ModelProto:
@@ -102,7 +91,7 @@ def graph_of(network: Network, size: tuple[int, ...] | None, source: str) -> onn
         ) from error
     if network.task == 'grounding':
         head = network.model.head
-        decoder = box_decoder(head.activation, **head.search).graph
+        decoder = box_decoder(head.activation, **head.search, gain=float(head.gain)).graph
         onnx.compose.add_prefix_graph(
             decoder, 'decoder/', rename_inputs=False, rename_outputs=False, inplace=True
         )

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from vlc_mm.models import VLCVQA, VLCGrounding
-from vlc_mm.models.backbones.encoder import Encoding
+from vlc_mm.models.backbones.staged import Encoding
 from vlc_mm.models.heads.contrastive import IMAGE, TEXT
 from vlc_mm.ops import cosine_affinity
 

@@ -87,9 +87,9 @@ def _metadata(loaded: Loaded, task: str) -> dict[str, Any]:
 def _checked_content(loaded: Loaded) -> tuple[bytes, Exported]:
     # These import the optional packages.
     from vlc_mm.apis.export.check import checked_differences
-    from vlc_mm.apis.export.graph import fixed_size, graph_of
+    from vlc_mm.apis.export.graph import graph_of
 
-    network, size = network_of(loaded.model), fixed_size(loaded)
+    network, size = network_of(loaded.model), loaded.fixed_size
     metadata = json.dumps(_metadata(loaded, network.task))
     proto = graph_of(network, size, loaded.source)
     proto.producer_name, proto.producer_version = 'vlc_mm', __version__

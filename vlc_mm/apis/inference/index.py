@@ -3,6 +3,7 @@
 A batch is committed at a time, so an interrupted run keeps its work.
 """
 
+import copy
 import json
 import os
 import sqlite3
@@ -39,6 +40,12 @@ class Index:
     def __init__(self, database: sqlite3.Connection, source: str, encoding: str) -> None:
         self._database, self._lock = database, Lock()
         self._source, self._encoding = os.fsencode(source), encoding
+
+    def with_encoding(self, encoding: str) -> 'Index':
+        """The same source's entries under another `encoding`."""
+        other = copy.copy(self)
+        other._encoding = encoding
+        return other
 
     def _entries(self, source: bytes) -> dict[str, tuple[int, Signature]]:
         query = 'SELECT name, id, size, modified_ns FROM photos WHERE encoding = ? AND source = ?'

@@ -23,7 +23,7 @@ from vlc_mm.apis.models import build_loaded, stored_config
 from vlc_mm.checkpoints import read_checkpoint
 from vlc_mm.checkpoints.contents import Contents, contents_of
 from vlc_mm.errors import InputError
-from vlc_mm.models import VLCEncoder
+from vlc_mm.models.backbones.staged import StagedBackbone
 
 # A checkpoint's word is enough to build these, which only move pixels.
 _SIZING_STEPS = (
@@ -76,6 +76,15 @@ class Loaded:
         pixels = self._pipeline({'img': bgr, 'img_shape': bgr.shape[:2]})['img']
         return torch.from_numpy(np.ascontiguousarray(pixels.transpose(2, 0, 1)))
 
+    @cached_property
+    def fixed_size(self) -> tuple[int, ...] | None:
+        """The (height, width) that the steps give every photo, or None if that varies."""
+        photos = (np.zeros((*sides, 3), np.uint8) for sides in ((300, 600), (600, 300)))
+        sizes = {tuple(self.sized(photo).shape[1:]) for photo in photos}
+        for size in sizes:
+            self.model.backbone.grid_of(size)
+        return sizes.pop() if len(sizes) == 1 else None
+
     def computing(self) -> AbstractContextManager:
         return computing_in(self.precision, torch.device(self.model.data_preprocessor.device))
 
@@ -102,11 +111,11 @@ class Loaded:
 
 
 def _usual_steps(model: Any) -> list[dict]:
-    encoder = next((part for part in model.modules() if isinstance(part, VLCEncoder)), None)
+    encoder = next((part for part in model.modules() if isinstance(part, StagedBackbone)), None)
     if encoder is None:
         return [dict(type='StretchImage', size=_CAPTIONER_SIDE)]
     size = [side * encoder.patch_size for side in encoder.grid]
-    if encoder.embedding == 'vilt':
+    if encoder.takes_padding:
         return [dict(type='ResizeToPatches', short_side=min(size), patch_size=encoder.patch_size)]
     return [dict(type='StretchImage', size=size)]
 

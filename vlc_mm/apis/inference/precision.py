@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from vlc_mm.compat.amp import has_native_bf16
 from vlc_mm.errors import InputError
+from vlc_mm.models import SigLIPEncoder
 from vlc_mm.models.backbones.transformer import Transformer
 
 PRECISIONS = ('float32', 'bfloat16', 'float16', 'int8')
@@ -45,7 +46,13 @@ def _to_int8(model: nn.Module) -> None:
     except (RuntimeError, AttributeError) as error:
         raise InputError(f'torch {torch.__version__} has no int8 on a CPU. Upgrade it.') from error
     stacks = [module for module in model.modules() if isinstance(module, Transformer)]
-    if not stacks:
+    siglips = [module for module in model.modules() if isinstance(module, SigLIPEncoder)]
+    for towers in (backbone.towers for backbone in siglips):
+        for part in (*towers.vision_model.encoder.modules(), *towers.text_model.encoder.modules()):
+            for name, layer in part.named_children():
+                if isinstance(layer, nn.Linear):
+                    setattr(part, name, Int8Linear(layer))
+    if not stacks and not siglips:
         raise InputError("int8 serves VLC's transformer, which this model lacks. Use float32.")
     for stack in stacks:
         for block in stack.blocks:

@@ -1,6 +1,7 @@
 """One object that answers from a checkpoint."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from os import PathLike
 from typing import Any
@@ -9,7 +10,7 @@ import torch
 from mmpretrain.structures import DataSample
 
 from vlc_mm.apis.inference import results
-from vlc_mm.apis.inference.batches import Feed, require_finite
+from vlc_mm.apis.inference.batches import Feed, Ready, require_finite
 from vlc_mm.apis.inference.loading import load
 from vlc_mm.apis.inference.queries import Photos, Query, Request, Texts, pair_request, request
 from vlc_mm.apis.inference.search import SHORTLIST, search
@@ -21,6 +22,7 @@ from vlc_mm.models import (
     VLCAnswerGeneration,
     VLCGrounding,
     VLCMatching,
+    VLCTask,
 )
 
 
@@ -54,6 +56,17 @@ _JOBS: dict[str, tuple[Any, str, Callable[..., results.Result]]] = {
 }
 
 
+def _predicted_batches(
+    feed: Feed, queries: Sequence[Query], label: str
+) -> Iterator[tuple[list[Ready], list[DataSample]]]:
+    model = feed.loaded.model
+    with model.remembering_stems() if isinstance(model, VLCTask) else nullcontext():
+        for batch in feed.batches(queries, label):
+            with torch.no_grad(), feed.loaded.computing():
+                samples = model.test_step(feed.inputs(batch))
+            yield batch, samples
+
+
 def predictions(feed: Feed, job: str, queries: Sequence[Query]) -> Iterator[tuple[int, Any]]:
     """Each readable query's place and result, as soon as its batch is done."""
     loaded, (able, purpose, result_of) = feed.loaded, _JOBS[job]
@@ -64,9 +77,7 @@ def predictions(feed: Feed, job: str, queries: Sequence[Query]) -> Iterator[tupl
     else:
         cuts = readable_parts(loaded.model, queries)
     fitting = [replace(q, text=cuts[q.text]) if q.text in cuts else q for q in queries]
-    for batch in feed.batches(fitting, job.capitalize()):
-        with torch.no_grad(), loaded.computing():
-            samples = loaded.model.test_step(feed.inputs(batch))
+    for batch, samples in _predicted_batches(feed, fitting, job.capitalize()):
         for ready, sample in zip(batch, samples, strict=True):
             require_finite(sample.pred_score, loaded)
             query = queries[ready.place]

@@ -1,7 +1,8 @@
 """Finds the photos that fit a text.
 
 VLC reads a photo and a text together, so no stored vector gives their score. The index holds what
-does not depend on the text: a contrastive head's vectors, which shortlist, or else sized pixels.
+does not depend on the text: a contrastive head's vectors, which shortlist, and the image stem's
+output where the encoder fuses late. A model with neither has its sized pixels kept.
 """
 
 import os
@@ -23,35 +24,40 @@ from vlc_mm.datasets.index import cache_folder
 from vlc_mm.datasets.readers.source import signature
 from vlc_mm.engine.digests import digest_of
 from vlc_mm.errors import InputError
-from vlc_mm.text import Tokens
+from vlc_mm.models import ImageTokens, TextTokens
 
 SHORTLIST = 64
 _LARGE_INDEX = 2e9
+Read = Callable[[Any], Sized]
 Scored = list[tuple[float, Query]]
 
 
-def _images(feed: Feed, batch: Sequence[Ready]) -> tuple[Tensor, Tensor | None]:
+def _image_stem(feed: Feed, batch: Sequence[Ready]) -> ImageTokens:
+    """Of sized pixels `(3, H, W)`; or `(L, C)` from the index, which is the stem's output."""
     model = feed.loaded.model
+    if batch[0].pixels[0].ndim == 2:
+        states = model.on_device(torch.stack([ready.pixels[0] for ready in batch])).float()
+        return ImageTokens(states, None, model.backbone.grid_of(feed.loaded.fixed_size))
     inputs = model.data_preprocessor(feed.inputs(batch), False)
-    return inputs['images'], model.patch_mask(inputs['images'], inputs['data_samples'])
+    patch_mask = model.patch_mask(inputs['images'], inputs['data_samples'])
+    return model.image_tokens(inputs['images'], patch_mask=patch_mask)
 
 
 def _scores(
     feed: Feed,
     photos: Sequence[Query],
-    tokens: Tokens,
-    read: Callable[[Any], Sized] | None = None,
+    text: TextTokens,
+    read: Read | None = None,
     cosines: Tensor | None = None,
 ) -> Scored:
     model, scored = feed.loaded.model, list[tuple[float, Query]]()
     for batch in feed.batches(photos, 'Search', read):
-        images, patch_mask = _images(feed, batch)
-        text = tokens.ids.expand(len(batch), -1), tokens.mask.expand(len(batch), -1)
-        scores = model.score(model.match_logits(images, *text, patch_mask=patch_mask))
+        image = _image_stem(feed, batch)
+        repeated = text.select(text.states.new_zeros(len(batch), dtype=torch.long))
+        scores = model.score(model.fused_logits(image, repeated))
         if getattr(model, 'add_similarity', False):
             if cosines is None:
-                seen = model.embed_images(images, patch_mask)
-                near = (seen * model.embed_texts(tokens.ids, tokens.mask)).sum(dim=1)
+                near = (model.embed_images(image) * model.embed_text_tokens(text)).sum(dim=1)
             else:
                 near = cosines[[ready.place for ready in batch]].to(scores)
             scores = scores + model.contrastive_head.scale * near
@@ -60,56 +66,81 @@ def _scores(
     return scored
 
 
-def _warn_of_size(pixels: Tensor, count: int) -> None:
-    if (size := pixels.numel() * count) > _LARGE_INDEX:
+def _pixels(feed: Feed, batch: Sequence[Ready]) -> list[Tensor]:
+    return [ready.pixels[0] for ready in batch]
+
+
+def _stems(feed: Feed, batch: Sequence[Ready]) -> list[Tensor]:
+    states = _image_stem(feed, batch).states.half().cpu()
+    require_finite(states, feed.loaded)
+    return [*states]
+
+
+def _vectors(feed: Feed, batch: Sequence[Ready]) -> list[Tensor]:
+    vectors = feed.loaded.model.embed_images(_image_stem(feed, batch)).float().cpu()
+    require_finite(vectors, feed.loaded)
+    return [*vectors]
+
+
+def _warn_of_size(array: Tensor, count: int) -> None:
+    if (size := array.nbytes * count) > _LARGE_INDEX:
         warnings.warn(
-            f'The index will grow by {size / 1e9:.0f} GB, since this model has no contrastive '
-            'head. To keep none, give --no-index, or index=False.',
+            f'The index will grow by {size / 1e9:.0f} GB. To keep none, give --no-index, or '
+            'index=False.',
             stacklevel=1,
         )
 
 
 def _updated(
-    feed: Feed, index: Index, photos: dict[str, Query], embedded: bool
+    feed: Feed,
+    index: Index,
+    photos: dict[str, Query],
+    encode: Callable[[Feed, Sequence[Ready]], list[Tensor]],
+    read: Read | None = None,
 ) -> dict[str, Query]:
     """Encode the photos that are new or changed, and return all that the index then holds."""
     signatures = {n: tuple(signature(str(q.images[0])) or (-1, -1)) for n, q in photos.items()}
     held = index.current(signatures)
     new = [name for name in photos if name not in held]
-    batches = feed.batches([photos[name] for name in new], 'Index', needs_one=not held)
+    batches = feed.batches([photos[name] for name in new], 'Index', read, needs_one=not held)
     for number, batch in enumerate(batches):
-        if embedded:
-            arrays = [*feed.loaded.model.embed_images(*_images(feed, batch)).float().cpu()]
-            require_finite(torch.stack(arrays), feed.loaded)
-        else:
-            arrays = [ready.pixels[0] for ready in batch]
-            _warn_of_size(arrays[0], 0 if number else len(new))
-        names = [new[ready.place] for ready in batch]
+        arrays, names = encode(feed, batch), [new[ready.place] for ready in batch]
+        _warn_of_size(arrays[0], 0 if number else len(new))
         index.add((n, signatures[n], a.numpy()) for n, a in zip(names, arrays, strict=True))
         held.update(names)
     return {name: query for name, query in photos.items() if name in held}
 
 
 def _through_index(
-    feed: Feed, source: str, file: Path, queries: Sequence[Query], tokens: Tokens, shortlist: int
+    feed: Feed, source: str, file: Path, queries: Sequence[Query], text: TextTokens, shortlist: int
 ) -> Scored:
     model, steps = feed.loaded.model, [sorted(step.items()) for step in feed.loaded.steps]
     embedded = getattr(model, 'contrastive_head', None) is not None
+    keeps_stems = model.backbone.has_deep_stems and feed.loaded.fixed_size is not None
     pixels = model.data_preprocessor.mean.tolist(), model.data_preprocessor.std.tolist()
-    encoding = digest_of(steps, pixels, model=model) if embedded else digest_of(steps)
+    # The same weights compute something else where they fuse at another depth.
+    settings = [steps, pixels, *[model.encoder_settings()] * model.backbone.has_deep_stems]
+    encoding = digest_of(*settings, model=model) if embedded or keeps_stems else digest_of(steps)
     folder = source if os.path.isdir(source) else os.path.dirname(source)
     names = {query.images[0]: os.path.relpath(str(query.images[0]), folder) for query in queries}
+    photos, read = {names[query.images[0]]: query for query in queries}, None
     with opened_index(file, source, encoding) as index:
-        photos = _updated(feed, index, {names[q.images[0]]: q for q in queries}, embedded)
-        held = [*photos.values()]
+        if keeps_stems or not embedded:
+            inputs = index.with_encoding(f'{encoding} stems') if keeps_stems else index
+            photos = _updated(feed, inputs, photos, _stems if keeps_stems else _pixels)
+
+            def read(path: Any) -> Sized:
+                return torch.tensor(inputs.array(names[path])), ()
+
         if not embedded:
-            return _scores(feed, held, tokens, lambda p: (torch.tensor(index.array(names[p])), ()))
+            return _scores(feed, [*photos.values()], text, read)
+        photos = _updated(feed, index, photos, _vectors, read)
         vectors = torch.from_numpy(np.stack([*map(index.array, photos)]))
-    wanted = model.embed_texts(tokens.ids, tokens.mask)[0].float().cpu()
-    with torch.autocast('cpu', enabled=False):
-        cosines = vectors @ wanted
-    nearest = cosines.argsort(descending=True, stable=True)[: shortlist or None].sort().values
-    return _scores(feed, [held[row] for row in nearest], tokens, cosines=cosines[nearest])
+        wanted, held = model.embed_text_tokens(text)[0].float().cpu(), [*photos.values()]
+        with torch.autocast('cpu', enabled=False):
+            cosines = vectors @ wanted
+        nearest = cosines.argsort(descending=True, stable=True)[: shortlist or None].sort().values
+        return _scores(feed, [held[row] for row in nearest], text, read, cosines[nearest])
 
 
 @torch.no_grad()
@@ -129,19 +160,20 @@ def search(
     model = feed.loaded.model
     cut_to = readable_parts(model, [Query((), text)]).get(text)
     tokens, asked = model.tokenize(cut_to or text), request(images, None, False, root)
+    stem = model.text_tokens(tokens.ids, tokens.mask)
     # A manifest of captions names each photo several times.
     keys = (q.images[0] if isinstance(q.images[0], str) else n for n, q in enumerate(asked.queries))
     queries = [*dict(zip(keys, asked.queries, strict=True)).values()]
     if index is False or asked.listed or not isinstance(images, str | os.PathLike):
         if not isinstance(index, bool):
             raise InputError('An index serves one folder or manifest. Give that, or no index.')
-        scored = _scores(feed, queries, tokens)
+        scored = _scores(feed, queries, stem)
     else:
         source = os.path.abspath(os.path.expanduser(images))
         usual = cache_folder() / 'search' / f'{digest_of(source)}.sqlite'
         file = usual if index is True else Path(index).expanduser()
         shortlist = shortlist and max(top, shortlist)
-        scored = _through_index(feed, source, file, queries, tokens, shortlist)
+        scored = _through_index(feed, source, file, queries, stem, shortlist)
     best = sorted(scored, key=lambda found: -found[0])[:top]
     return [
         Match(image=q.images[0], text=text, cut_to=cut_to, score=score, rank=rank, id=q.id)

@@ -26,7 +26,7 @@ def readable_parts(model: Any, queries: Sequence[Query]) -> dict[str, str]:
     """For each text that is too long, the part that fits. An empty text is refused."""
     places = {q.text or '': f'{q.where}: the' if q.where else 'The' for q in reversed(queries)}
     texts, most = [*dict.fromkeys(q.text or '' for q in queries)], model.backbone.max_text_length
-    [unknown_id], cuts, too_long, unknown = model.tokenizer.ids_of('[UNK]'), {}, [], []
+    unknown_id, cuts, too_long, unknown = model.tokenizer.unknown_id, {}, [], []
     for text in texts:
         if text.encode(errors='replace').decode() != text:
             raise InputError(f'{places[text]} text {_shown(text)} is not Unicode. Give UTF-8.')

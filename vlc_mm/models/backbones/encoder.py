@@ -2,42 +2,33 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
-import torch
-from mmengine.model import BaseModule
+from mmengine.logging import print_log
 from mmpretrain.registry import MODELS
-from torch import Tensor
+from torch import Tensor, nn
+from torch.nn import functional as F
 
-from vlc_mm.checkpoints import FitsCheckpoints
+from vlc_mm.checkpoints import bert, read_checkpoint
 from vlc_mm.errors import InputError
 from vlc_mm.models.backbones.embeddings import PatchEmbedding, TextEmbedding
+from vlc_mm.models.backbones.staged import (
+    Encoding,
+    ImageTokens,
+    StagedBackbone,
+    TextTokens,
+    merged_attention,
+)
 from vlc_mm.models.backbones.transformer import Transformer
 from vlc_mm.ops.patches import patchify
+from vlc_mm.text import WordPieceTokenizer
 
 ARCHITECTURES = {
     'tiny': dict(width=64, depth=4, heads=2, mlp_width=128),
     'base': dict(width=768, depth=12, heads=12, mlp_width=3072),
     'large': dict(width=1024, depth=24, heads=16, mlp_width=4096),
 }
-
-
-@dataclass(frozen=True)
-class Encoding:
-    """The last layer's states.
-
-    Attributes:
-        text: `(B, T, D)`, [CLS] first; or the rows that were asked for.
-        patches: `(B, P, D)` in row-major order; or the visible patches, in the order given.
-        class_token: `(B, 1, D)`, or `(B, 0, D)` with the paper's embeddings.
-        grid: (rows, columns) of the whole image.
-    """
-
-    text: Tensor
-    patches: Tensor
-    class_token: Tensor
-    grid: tuple[int, int]
 
 
 def sizes_of(arch: str | dict) -> dict[str, int]:
@@ -50,8 +41,16 @@ def sizes_of(arch: str | dict) -> dict[str, int]:
     return sizes
 
 
+def _require_count(name: str, value: Any, least: int, most: int) -> None:
+    if type(value) is not int or not least <= value <= most:
+        raise InputError(
+            f'{name} is {value!r}, and the encoder has {most} blocks. Give a whole number from '
+            f'{least} to {most}.'
+        )
+
+
 @MODELS.register_module()
-class VLCEncoder(FitsCheckpoints, BaseModule):
+class VLCEncoder(StagedBackbone):
     """One transformer over tokens and patches, with merged attention.
 
     Args:
@@ -66,9 +65,16 @@ class VLCEncoder(FitsCheckpoints, BaseModule):
         drop_path_rate: The last block's rate of stochastic depth.
         with_cp: Recompute activations in the backward pass, to save memory.
         text_drop_rate: Dropout on the text embeddings.
+        fusion_depth: How many of the last blocks see the image and the text together. The blocks
+            below them are the stems, and see each alone. Default: all, as in the paper.
+        frozen_stages: As in MMPretrain: 0 freezes the patch embedding, and N the first N blocks
+            too. The text embeddings keep learning.
+        pretrained_words: A BERT of this width and vocabulary, whose embeddings start ours.
+        skip_text_stem: Send the text's embeddings straight to the first fused block. This suits
+            frozen blocks from MAE, which have never seen a text.
     """
 
-    checkpoint_prefix = 'backbone.'
+    tokenizer_class = WordPieceTokenizer
 
     def __init__(
         self,
@@ -82,12 +88,25 @@ class VLCEncoder(FitsCheckpoints, BaseModule):
         with_cp: bool = False,
         init_cfg: dict | list[dict] | None = None,
         text_drop_rate: float = 0.0,
+        fusion_depth: int | None = None,
+        frozen_stages: int = -1,
+        pretrained_words: str | None = None,
+        skip_text_stem: bool = False,
     ) -> None:
         super().__init__(init_cfg)
         if embedding not in ('paper', 'release', 'vilt'):
             raise InputError(f"embedding is {embedding!r}. Use 'paper', 'release' or 'vilt'.")
         self.arch = sizes_of(arch)
-        self.width = self.arch['width']
+        self.width, depth = self.arch['width'], self.arch['depth']
+        self.fusion_depth = depth if fusion_depth is None else fusion_depth
+        _require_count('fusion_depth', self.fusion_depth, 1, depth)
+        _require_count('frozen_stages', frozen_stages, -1, depth)
+        self.frozen_stages = frozen_stages
+        self.stem_depth = depth - self.fusion_depth
+        self.has_deep_stems = self.stem_depth > 0
+        self.skip_text_stem = skip_text_stem
+        self.pretrained_words = pretrained_words
+        self.takes_padding = embedding == 'vilt'
         self.patch_size = patch_size
         self.vocab_size = vocab_size
         self.max_text_length = max_text_length
@@ -99,83 +118,107 @@ class VLCEncoder(FitsCheckpoints, BaseModule):
         )
         self.patch_embed = PatchEmbedding(self.grid, patch_size, self.width, embedding)
         self.transformer = Transformer(**self.arch, drop_path_rate=drop_path_rate, with_cp=with_cp)
+        for part in self._frozen_parts():
+            part.requires_grad_(False)
+
+    def _frozen_parts(self) -> list[nn.Module]:
+        parts = [self.patch_embed, *self.transformer.blocks][: self.frozen_stages + 1]
+        return (
+            [*parts, self.transformer.norm] if self.frozen_stages == self.arch['depth'] else parts
+        )
+
+    def train(self, mode: bool = True) -> 'VLCEncoder':
+        """Frozen blocks stay in eval mode, so that they drop no paths."""
+        super().train(mode)
+        for part in self._frozen_parts():
+            part.eval()
+        return self
+
+    def init_weights(self) -> None:
+        """Take BERT's embeddings, where they are asked for, and then apply `init_cfg`."""
+        if self.pretrained_words and not self._is_init:
+            self._load_words(self.pretrained_words)
+        super().init_weights()
+
+    def _load_words(self, source: str) -> None:
+        stored, own = bert.convert(read_checkpoint(source)), self.text_embed.state_dict()
+        if 'embed.words' not in stored or stored['embed.words'].shape != own['words'].shape:
+            raise InputError(
+                f'{source} has no word embeddings of {self.vocab_size} x {self.width}. Give '
+                "pretrained_words a BERT with the encoder's vocabulary and width, or None."
+            )
+        positions = stored['embed.positions'][: self.max_text_length]
+        own['positions'][: len(positions)] = positions
+        # BERT adds its token type before the LayerNorm, whichever way our own is added.
+        own['positions'] += stored['embed.modality']
+        for name in ('words', 'norm.weight', 'norm.bias'):
+            own[name].copy_(stored[f'embed.{name}'])
+        print_log(f'Text embeddings from {source}', logger='current')
+
+    def _late_fusion_settings(self) -> dict[str, Any]:
+        settings = {'fusion_depth': self.fusion_depth, 'skip_text_stem': self.skip_text_stem}
+        return settings if self.has_deep_stems else {}
 
     def encoder_settings(self) -> dict[str, Any]:
-        return {'arch': self.arch, 'embedding': self.embedding}
+        """The settings that change what weights compute without changing their shapes."""
+        return {'arch': self.arch, 'embedding': self.embedding, **self._late_fusion_settings()}
 
-    def grid_of(self, image_size: Sequence[int]) -> tuple[int, int]:
-        height, width = image_size
-        if height % self.patch_size or width % self.patch_size:
-            raise InputError(
-                f'An image of {height} x {width} does not divide into patches of '
-                f'{self.patch_size}. Choose an image size that is a multiple of {self.patch_size}.'
-            )
-        return height // self.patch_size, width // self.patch_size
+    def stem_settings(self) -> dict[str, Any]:
+        """What the image stem's output depends on, beside its weights and its input."""
+        eps = float(self.transformer.norm_eps)
+        return dict(arch=self.arch, embedding=self.embedding, depth=self.stem_depth, eps=eps)
 
-    def forward(
+    def resolved_arguments(self) -> dict[str, Any]:
+        """The arguments that a checkpoint records even where the config left them out."""
+        usual = {'embedding': self.embedding, 'patch_size': self.patch_size}
+        return usual | self._late_fusion_settings()
+
+    def frozen_image_stem(self) -> nn.Module | None:
+        """The patch embedding and the blocks below the fusion, if `frozen_stages` covers them."""
+        if not 0 < self.stem_depth <= self.frozen_stages:
+            return None
+        return nn.ModuleList(self._frozen_parts()[: self.stem_depth + 1])
+
+    def image_stem(
         self,
         images: Tensor,
-        token_ids: Tensor | None = None,
-        token_mask: Tensor | None = None,
-        *,
         patch_mask: Tensor | None = None,
         visible: Tensor | None = None,
-        text_rows: Tensor | None = None,
-        read_patches: bool = True,
-        image_index: Tensor | None = None,
         type_shift: Tensor | None = None,
-    ) -> Encoding:
-        """Encode image-text pairs, or images alone.
-
-        Args:
-            images: `(B, 3, H, W)`, normalised RGB.
-            token_ids: `(B, T)`.
-            token_mask: `(B, T)`, false on padding.
-            patch_mask: `(B, rows, columns)` or `(B, P)`, false on padded patches.
-            visible: `(B, V)` indices of the patches to encode. The others cost nothing.
-            text_rows: `(B, R)` indices of the tokens whose states are needed. Default: all.
-            read_patches: Whether the states of the patches are needed.
-            image_index: For each text, the image that it is paired with. Default: its own row's.
-            type_shift: `(B, D)`, added to each image's modality type.
-        """
+    ) -> ImageTokens:
+        """The patch embedding and the blocks below the fusion. See `StagedBackbone`."""
         grid = self.grid_of(images.shape[-2:])
-        vision = self.patch_embed(
-            patchify(images, self.patch_size), visible, patch_mask, type_shift
-        )
-        real = None if patch_mask is None else patch_mask.flatten(1)
-        if real is not None and visible is not None:
-            real = real.gather(1, visible)
-        if image_index is not None:
-            vision = vision.index_select(0, image_index)
-            real = None if real is None else real[image_index]
-        text = vision[:, :0] if token_ids is None else self.text_embed(token_ids)
-        # Not len(), which would fix the batch size of an exported graph.
-        batch, tokens, extra = vision.shape[0], text.shape[1], int(self.embedding != 'paper')
+        patches = patchify(images, self.patch_size)
+        states = self.patch_embed(patches, visible, patch_mask, type_shift)
+        mask = None
+        if patch_mask is not None:
+            mask = patch_mask.flatten(1)
+            mask = mask if visible is None else mask.gather(1, visible)
+            mask = F.pad(mask.bool(), (self._class_tokens, 0), value=True)
+        states = self.transformer.run_blocks(states, mask, slice(self.stem_depth))
+        return ImageTokens(states, mask, grid)
 
-        key_mask = None
-        if token_mask is not None or real is not None:
-            key_mask = images.new_ones(batch, tokens + vision.shape[1], dtype=torch.bool)
-            if token_mask is not None:
-                key_mask[:, :tokens] = token_mask
-            if real is not None:
-                key_mask[:, tokens + extra :] = real
+    def text_stem(self, token_ids: Tensor, token_mask: Tensor | None = None) -> TextTokens:
+        """The text embedding and the blocks below the fusion. See `StagedBackbone`."""
+        mask = None if token_mask is None else token_mask.bool()
+        blocks = slice(0 if self.skip_text_stem else self.stem_depth)
+        states = self.transformer.run_blocks(self.text_embed(token_ids), mask, blocks)
+        return TextTokens(states, mask)
 
-        rows = None
-        if text_rows is not None or not read_patches:
-            end = tokens + (vision.shape[1] if read_patches else 0)
-            every = torch.arange(end, device=images.device).expand(batch, -1)
-            text_rows = every[:, :tokens] if text_rows is None else text_rows
-            rows, tokens = torch.cat([text_rows, every[:, tokens:]], dim=1), text_rows.shape[1]
+    def fuse(
+        self,
+        image: ImageTokens | None,
+        text: TextTokens | None = None,
+        output_rows: Tensor | None = None,
+        read_patches: bool = True,
+    ) -> Encoding:
+        """The last `fusion_depth` blocks and the final LayerNorm. See `StagedBackbone`."""
+        blocks = partial(self.transformer, first_block=self.stem_depth)
+        return merged_attention(blocks, image, text, output_rows, read_patches, self._class_tokens)
 
-        states = self.transformer(torch.cat([text, vision], dim=1), key_mask, rows)
-        first_patch = tokens + extra
-        return Encoding(
-            states[:, :tokens], states[:, first_patch:], states[:, tokens:first_patch], grid
-        )
-
-    def encode_text(self, token_ids: Tensor, token_mask: Tensor | None = None) -> Tensor:
-        """The states `(B, T, D)` of texts alone."""
-        return self.transformer(self.text_embed(token_ids), token_mask, None)
+    @property
+    def _class_tokens(self) -> int:
+        return int(self.embedding != 'paper')
 
     def get_layer_depth(self, param_name: str, prefix: str = '') -> tuple[int, int]:
         """A parameter's depth and the number of depths, for MMPretrain's layer decay."""
@@ -184,3 +227,13 @@ class VLCEncoder(FitsCheckpoints, BaseModule):
             return 0, depths
         block = re.match(rf'{re.escape(prefix)}transformer\.blocks\.(\d+)\.', param_name)
         return (int(block[1]) + 1 if block else depths - 1), depths
+
+
+def require_vlc_encoder(backbone: StagedBackbone, purpose: str) -> VLCEncoder:
+    """Refuse another backbone for a task that needs BERT's special tokens or hidden patches."""
+    if not isinstance(backbone, VLCEncoder):
+        raise InputError(
+            f'{purpose} does not support a {type(backbone).__name__}. Set model.backbone to a '
+            'VLCEncoder.'
+        )
+    return backbone

@@ -100,15 +100,23 @@ class Transformer(nn.Module):
                 if isinstance(layer, nn.LayerNorm):
                     layer.eps = float(eps)
 
-    def forward(self, x: Tensor, key_mask: Tensor | None, rows: Tensor | None) -> Tensor:
-        """Transform `x` `(B, L, D)`, attending only where `key_mask` `(B, L)` is true.
-
-        Given `rows` `(B, R)`, the last block computes and returns those rows alone.
-        """
-        for block in self.blocks:
+    def run_blocks(
+        self, x: Tensor, key_mask: Tensor | None, blocks: slice, rows: Tensor | None = None
+    ) -> Tensor:
+        """`forward` through some of the blocks, without the final LayerNorm."""
+        for block in [*self.blocks][blocks]:
             wanted = rows if block is self.blocks[-1] else None
             if self.with_cp and torch.is_grad_enabled():
                 x = checkpoint(block, x, key_mask, wanted, use_reentrant=False)
             else:
                 x = block(x, key_mask, wanted)
-        return self.norm(x)
+        return x
+
+    def forward(
+        self, x: Tensor, key_mask: Tensor | None, rows: Tensor | None, first_block: int = 0
+    ) -> Tensor:
+        """Transform `x` `(B, L, D)`, attending only where `key_mask` `(B, L)` is true.
+
+        Given `rows` `(B, R)`, the last block computes and returns those rows alone.
+        """
+        return self.norm(self.run_blocks(x, key_mask, slice(first_block, None), rows))

@@ -1,5 +1,6 @@
-"""Grounding from affinities, with no parameters (appendix C)."""
+"""Grounding from affinities (appendix C)."""
 
+import math
 from collections.abc import Sequence
 
 import torch
@@ -10,7 +11,11 @@ from torch.nn import functional as F
 
 from vlc_mm.errors import InputError, require_fraction
 from vlc_mm.ops import decode_boxes, decode_masks, overlap_targets
+from vlc_mm.ops.decoding import search_grid
 from vlc_mm.text import Tokens
+
+# The paper's k, which the decoder's activations apply to a map.
+_PAPER_SCALE = 2.0
 
 
 def tokens_in_span(tokens: Tokens, index: int, span: Sequence[int]) -> Tensor:
@@ -19,15 +24,23 @@ def tokens_in_span(tokens: Tokens, index: int, span: Sequence[int]) -> Tensor:
     return (start < span[1]) & (end > span[0]) & (tokens.word_ids[index] >= 0)
 
 
+def _dice_loss(probabilities: Tensor, targets: Tensor) -> Tensor:
+    """Over the last axis. One patch is added above and below, so that it is 0 for empty maps."""
+    overlap = (probabilities * targets).sum(dim=-1)
+    return 1 - (2 * overlap + 1) / (probabilities.sum(dim=-1) + targets.sum(dim=-1) + 1)
+
+
 @MODELS.register_module()
 class AffinityGroundingHead(nn.Module):
-    """The loss on affinity maps, and their decoding.
+    """The loss on affinity maps, and their decoding. As in the paper, it has no parameters.
 
     Args:
         scale: The paper's k, which multiplies cosines before the sigmoid.
         method, step, order, tightness, activation: As in `vlc_mm.ops.decode_boxes`; `step` counts
             pixels of the model's input.
         mask_threshold: The active value above which a pixel belongs to the mask.
+        learn_scale: Start from `scale` and learn it. The decoder then uses it too.
+        dice_weight: Add this much of the Dice loss, which weighs small and large objects alike.
     """
 
     def __init__(
@@ -37,16 +50,31 @@ class AffinityGroundingHead(nn.Module):
         step: float = 4,
         order: str = 'TLBR',
         tightness: float = 1.0,
-        activation: str = 'minmax',
+        activation: str = 'trimmed',
         mask_threshold: float = 0.5,
+        learn_scale: bool = False,
+        dice_weight: float = 0.0,
     ) -> None:
         super().__init__()
-        self.scale = scale
+        if not isinstance(learn_scale, bool) or (learn_scale and scale <= 0) or dice_weight < 0:
+            raise InputError(
+                f'The head has learn_scale={learn_scale!r}, scale={scale} and dice_weight='
+                f'{dice_weight}. Give True or False, a positive number, and 0 or more.'
+            )
+        self.scale, self.dice_weight = scale, dice_weight
+        self.log_scale = nn.Parameter(torch.tensor([math.log(scale)])) if learn_scale else None
         self.activation = activation
         self.mask_threshold = require_fraction('head.mask_threshold', mask_threshold)
         self.search: dict = dict(method=method, step=step, order=order, tightness=tightness)
         # A wrong option should stop the run now, not at the first validation.
-        self.boxes(torch.zeros(1, 1, 1, device='cpu'), (1, 1))
+        decode_boxes(
+            torch.zeros(1, 1, 1, device='cpu'), (1, 1), activation=activation, **self.search
+        )
+
+    @property
+    def gain(self) -> Tensor | float:
+        """What maps are multiplied by before decoding, so that a learned scale replaces k."""
+        return 1.0 if self.log_scale is None else self.log_scale.detach().exp() / _PAPER_SCALE
 
     def targets(
         self, samples: Sequence[DataSample], tokens: Tokens, grid: tuple[int, int]
@@ -81,13 +109,26 @@ class AffinityGroundingHead(nn.Module):
 
     def loss(self, affinity: Tensor, targets: Tensor, annotated: Tensor) -> Tensor:
         """Equation 9 as a mean over the patches of the annotated rows. Shapes as in `targets`."""
-        losses = F.binary_cross_entropy_with_logits(
-            self.scale * affinity, targets.to(affinity.dtype), reduction='none'
-        )
-        return (losses.mean(dim=-1) * annotated).sum() / annotated.sum().clamp(min=1)
+        scale = self.scale if self.log_scale is None else self.log_scale.exp()
+        logits, targets = scale * affinity, targets.to(affinity.dtype)
+        losses = F.binary_cross_entropy_with_logits(logits, targets, reduction='none').mean(dim=-1)
+        if self.dice_weight:
+            losses = losses + self.dice_weight * _dice_loss(logits.sigmoid(), targets)
+        return (losses * annotated).sum() / annotated.sum().clamp(min=1)
+
+    def _scaled(self, maps: Tensor) -> Tensor:
+        return maps if self.log_scale is None else maps * torch.as_tensor(self.gain).to(maps.device)
+
+    def search_grid(self, maps: Tensor, image_size: tuple[int, int]) -> Tensor:
+        """The active values `(N, rows, columns)` among which `boxes` searches, on the host."""
+        return search_grid(self._scaled(maps), image_size, self.search['step'], self.activation)
 
     def boxes(self, maps: Tensor, image_size: tuple[int, int]) -> Tensor:
+        """Boxes `(N, 4)` from cosine maps `(N, rows, columns)`, as xyxy in pixels."""
+        maps = self._scaled(maps)
         return decode_boxes(maps, image_size, activation=self.activation, **self.search)
 
     def masks(self, maps: Tensor, image_size: tuple[int, int]) -> Tensor:
+        """Boolean masks `(N, height, width)` from cosine maps `(N, rows, columns)`."""
+        maps = self._scaled(maps)
         return decode_masks(maps, image_size, self.mask_threshold, activation=self.activation)

@@ -5,7 +5,7 @@ from mmpretrain.registry import MODELS
 from torch import Tensor, nn
 
 from vlc_mm.errors import require_fraction
-from vlc_mm.models.backbones.encoder import Encoding
+from vlc_mm.models.backbones.staged import Encoding
 from vlc_mm.models.backbones.transformer import Transformer
 from vlc_mm.models.heads.outcome import Outcome
 from vlc_mm.ops.patches import gather_rows, patchify, resize_positions, sincos_positions

@@ -3,7 +3,7 @@
 from mmpretrain.registry import MODELS
 from torch import Tensor, nn
 
-from vlc_mm.models.backbones.encoder import Encoding
+from vlc_mm.models.backbones.staged import Encoding
 from vlc_mm.models.heads.outcome import Outcome
 from vlc_mm.ops.transport import transport_distance
 

@@ -11,7 +11,8 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from vlc_mm.errors import InputError, require_fraction
-from vlc_mm.models.backbones.encoder import sizes_of
+from vlc_mm.models.backbones.encoder import require_vlc_encoder, sizes_of
+from vlc_mm.models.backbones.staged import Images
 from vlc_mm.models.heads.decoder import Memory, VLCAnswerDecoder
 from vlc_mm.models.tasks.base import VLCTask
 
@@ -33,6 +34,7 @@ class VLCAnswerGeneration(VLCTask):
         self, backbone: dict, decoder: dict | None = None, choice_share: float = 0.5, **kwargs: Any
     ) -> None:
         super().__init__(backbone, **kwargs)
+        require_vlc_encoder(self.backbone, 'Answer generation')
         self.choice_share = require_fraction('model.choice_share', choice_share, closed=True)
         vocab_size = self.backbone.vocab_size
         self.decoder = self.build_head(decoder, type=VLCAnswerDecoder, vocab_size=vocab_size)
@@ -50,7 +52,11 @@ class VLCAnswerGeneration(VLCTask):
                     f'{stated[1]!r}. Match model.decoder.arch to the checkpoint.'
                 )
 
-    def _remember(self, images: Tensor, samples: Sequence[DataSample]) -> Memory:
+    def needs_pixels(self, mode: str) -> bool:
+        """The image stem's output is enough."""
+        return False
+
+    def _remember(self, images: Images, samples: Sequence[DataSample]) -> Memory:
         tokens, patch_mask = self.tokenize(self.texts_of(samples)), self.patch_mask(images, samples)
         ids, token_mask = self.text_inputs(tokens.ids, tokens.mask)
         encoding = self.encode(images, ids, token_mask, patch_mask)
@@ -87,7 +93,7 @@ class VLCAnswerGeneration(VLCTask):
             weights.update({sample.choices[sample.gt_choice]: share})
         return weights
 
-    def loss(self, images: Tensor, data_samples: Sequence[DataSample]) -> dict[str, Tensor]:
+    def loss(self, images: Images, data_samples: Sequence[DataSample]) -> dict[str, Tensor]:
         answers = [self._weighted_answers(sample) for sample in data_samples]
         scores = self.log_likelihoods(self._remember(images, data_samples), [*map(list, answers)])
         most = scores.shape[1]
@@ -108,7 +114,7 @@ class VLCAnswerGeneration(VLCTask):
             ended = ids[:, -1] == end
         return [self.tokenizer.decode(row) for row in ids.tolist()], total.exp()
 
-    def predict(self, images: Tensor, data_samples: Sequence[DataSample]) -> list[DataSample]:
+    def predict(self, images: Images, data_samples: Sequence[DataSample]) -> list[DataSample]:
         """Sets `pred_answer`, its probability `pred_score` `(1,)`, and where the sample has
         `choices`, the index `pred_choice`."""
         memory = self._remember(images, data_samples)

@@ -2,7 +2,8 @@
 
 import inspect
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -12,19 +13,29 @@ from mmpretrain.registry import MODELS
 from mmpretrain.structures import DataSample
 from torch import Tensor, nn
 
-from vlc_mm.checkpoints import FitsCheckpoints, description
+from vlc_mm.checkpoints import FitsCheckpoints, description, siglip
 from vlc_mm.checkpoints.contents import IMAGENET_PIXELS
 from vlc_mm.errors import InputError
-from vlc_mm.models.backbones.encoder import Encoding, VLCEncoder
+from vlc_mm.models.backbones.staged import (
+    Encoding,
+    Images,
+    ImageTokens,
+    StagedBackbone,
+    TextTokens,
+)
 from vlc_mm.models.preprocessor import VLCDataPreprocessor
-from vlc_mm.text import Tokens, WordPieceTokenizer
+from vlc_mm.models.tasks.stem_memory import StemMemory
+from vlc_mm.text import Tokens
+
+# About 400 photos of 224 pixels, or 280 of 384.
+_STEM_MEMORY_BYTES = 2**29
 
 
 class SharedFacts:
     """What a model learns of after it is built. Its copies share it, since EMA copies it first."""
 
     def __init__(self) -> None:
-        self.tokenizer: WordPieceTokenizer | None = None
+        self.tokenizer: Any = None
         self.facts: dict[str, Any] = {}
 
     def __deepcopy__(self, memo: dict) -> 'SharedFacts':
@@ -36,7 +47,7 @@ class VLCTask(FitsCheckpoints, BaseModel):
     """The encoder and its tokenizer. A task adds heads, `loss` and `predict`.
 
     Args:
-        backbone: The config of a `VLCEncoder`.
+        backbone: The config of a `VLCEncoder` or a `SigLIPEncoder`.
         tokenizer: A Hugging Face name or folder, or a `vocab.txt`. It is read at first use, and
             not at all after loading a checkpoint that brings its own vocabulary.
         data_preprocessor: Unless it gives a `mean` and `std`, a checkpoint's are taken.
@@ -65,24 +76,28 @@ class VLCTask(FitsCheckpoints, BaseModel):
     ) -> None:
         preprocessor = {'type': VLCDataPreprocessor, **(data_preprocessor or {})}
         super().__init__(MODELS.build(preprocessor), init_cfg)
-        self.backbone: VLCEncoder = MODELS.build(backbone)
+        self.backbone: StagedBackbone = MODELS.build(backbone)
+        self.data_preprocessor.identifies_images = self.backbone.has_deep_stems
         self.tokenizer_source = tokenizer
         self._slot = SharedFacts()
         self._pixels_are_set = bool({'mean', 'std'} & set(preprocessor))
         if self._pixels_are_set:
             pixels = {key: preprocessor.get(key, usual) for key, usual in IMAGENET_PIXELS.items()}
             self._slot.facts['pixels'] = description.storable(pixels)
-        self._spare_room = 4096 + 16 * self.backbone.vocab_size
+        self._spare_room = 4096 + self.backbone.tokenizer_class.room(self.backbone.vocab_size)
         self._truncated = 0
         self.targets_per_batch: float | None = None
+        # From host token ids and masks to the frozen text stem's states, or None if it lacks any.
+        self.cached_text_states: Callable[[Tensor, Tensor], Tensor | None] | None = None
+        self._stem_memory: StemMemory | None = None
 
     def build_head(self, config: dict | None, **defaults: Any) -> Any:
         return MODELS.build({'in_channels': self.backbone.width, **defaults, **(config or {})})
 
     @property
-    def tokenizer(self) -> WordPieceTokenizer:
+    def tokenizer(self) -> Any:
         if self._slot.tokenizer is None:
-            tokenizer = WordPieceTokenizer.load(self.tokenizer_source)
+            tokenizer = self.backbone.tokenizer_class.load(self.tokenizer_source)
             if len(tokenizer.vocabulary) > self.backbone.vocab_size:
                 raise InputError(
                     f'The tokenizer {self.tokenizer_source} has {len(tokenizer.vocabulary)} '
@@ -135,7 +150,7 @@ class VLCTask(FitsCheckpoints, BaseModel):
         ids, mask = ids[:, :length], mask[:, :length]
         return self.on_device(ids), None if mask.all() else self.on_device(mask)
 
-    def patch_mask(self, images: Tensor, samples: Sequence[DataSample]) -> Tensor | None:
+    def patch_mask(self, images: Any, samples: Sequence[DataSample]) -> Tensor | None:
         """`(images, rows, columns)`, false where the preprocessor padded, or None if it did not."""
         if 'unpadded_shapes' not in samples[0]:
             return None
@@ -145,12 +160,64 @@ class VLCTask(FitsCheckpoints, BaseModel):
             real[:rows, :columns] = True
         return self.on_device(mask)
 
-    def cls_states(self, images: Tensor, ids: Tensor, mask: Tensor, **options: Any) -> Tensor:
-        """`(B, D)` from host tokens, with nothing else computed in the last block."""
-        rows = images.new_zeros(len(ids), 1, dtype=torch.long)
-        inputs = self.text_inputs(ids, mask)
-        encoding = self.backbone(images, *inputs, text_rows=rows, read_patches=False, **options)
-        return encoding.text[:, 0]
+    def needs_pixels(self, mode: str) -> bool:
+        """Whether `loss` or `predict`, as `mode` says, must be given pixels.
+
+        If not, it may get `ImageTokens` instead: from the cache on disk, or computed once for a
+        photo that occurs several times. The methods here take either.
+        """
+        return True
+
+    @contextmanager
+    def remembering_stems(self) -> Iterator[None]:
+        """Keep recent photos' stems from batch to batch. The weights must not change meanwhile."""
+        outer, self._stem_memory = self._stem_memory, StemMemory(_STEM_MEMORY_BYTES)
+        try:
+            yield
+        finally:
+            self._stem_memory = outer
+
+    def grid_of(self, images: Images) -> tuple[int, int]:
+        """The (rows, columns) of patches."""
+        if isinstance(images, ImageTokens):
+            return images.grid
+        return self.backbone.grid_of(images.shape[-2:])
+
+    def image_tokens(self, images: Images, **options: Any) -> ImageTokens:
+        """Run the image stem, with its `options`, unless that has been done."""
+        if isinstance(images, ImageTokens):
+            return images
+        return self.backbone.image_stem(images, **options)
+
+    def text_tokens(self, ids: Tensor, mask: Tensor) -> TextTokens:
+        """Run the text stem on host tokens `(B, T)`, once for each distinct text."""
+        if self.cached_text_states and (states := self.cached_text_states(ids, mask)) is not None:
+            token_ids, token_mask = self.text_inputs(ids, mask)
+            return TextTokens(self.on_device(states).float(), token_mask, token_ids)
+        if self.backbone.has_deep_stems:
+            distinct, index = torch.stack([ids, mask], dim=1).unique(dim=0, return_inverse=True)
+            if len(distinct) < len(ids):
+                inputs = self.text_inputs(distinct[:, 0], distinct[:, 1].bool())
+                return self.backbone.text_stem(*inputs).select(self.on_device(index))
+        return self.backbone.text_stem(*self.text_inputs(ids, mask))
+
+    def fused_cls_states(self, image: ImageTokens, text: TextTokens) -> Tensor:
+        """`(B, D)`, with nothing else computed in the last block."""
+        rows = text.states.new_zeros(len(text), 1, dtype=torch.long)
+        return self.backbone.fuse(image, text, rows, read_patches=False).text[:, 0]
+
+    def cls_states(
+        self,
+        images: Images,
+        ids: Tensor,
+        mask: Tensor,
+        image_index: Tensor | None = None,
+        **options: Any,
+    ) -> Tensor:
+        """`(B, D)` from host tokens. Text i meets image i, or else image `image_index[i]`."""
+        image = self.image_tokens(images, **options)
+        image = image if image_index is None else image.select(image_index)
+        return self.fused_cls_states(image, self.text_tokens(ids, mask))
 
     def in_full_precision(self, head: nn.Module, states: Tensor) -> Tensor:
         with torch.autocast(states.device.type, enabled=False):
@@ -158,7 +225,7 @@ class VLCTask(FitsCheckpoints, BaseModel):
 
     def encode(
         self,
-        images: Tensor,
+        images: Images,
         token_ids: Tensor | None = None,
         token_mask: Tensor | None = None,
         patch_mask: Tensor | None = None,
@@ -167,20 +234,26 @@ class VLCTask(FitsCheckpoints, BaseModel):
 
         Masks are false on padding; `patch_mask` is `(B, rows, columns)`.
         """
-        return self.backbone(images, token_ids, token_mask, patch_mask=patch_mask)
+        image = self.image_tokens(images, patch_mask=patch_mask)
+        text = None if token_ids is None else self.backbone.text_stem(token_ids, token_mask)
+        return self.backbone.fuse(image, text)
 
     def forward(
-        self, images: Tensor, data_samples: Sequence[DataSample] | None = None, mode: str = 'tensor'
+        self,
+        images: Any,
+        data_samples: Sequence[DataSample] | None = None,
+        mode: str = 'tensor',
+        image_keys: Sequence[Hashable] | None = None,
     ) -> Any:
         padded = data_samples and 'unpadded_shapes' in data_samples[0]
-        if padded and not (self.takes_padding and self.backbone.embedding == 'vilt'):
+        if padded and not (self.takes_padding and self.backbone.takes_padding):
             raise InputError(
                 "A batch's images differ in size, which this model cannot take. Give the pipeline "
                 'a StretchImage or a crop.'
             )
         if mode == 'tensor':
             if data_samples is None:
-                return self.backbone(images)
+                return self.encode(images)
             tokens = self.tokenize([sample.get(self.text_field) for sample in data_samples])
             inputs = self.text_inputs(tokens.ids, tokens.mask)
             return self.encode(images, *inputs, self.patch_mask(images, data_samples))
@@ -190,14 +263,19 @@ class VLCTask(FitsCheckpoints, BaseModel):
             )
         if not hasattr(self, mode):
             raise InputError(f'A {type(self).__name__} has no {mode}. Use a model for your task.')
+        if image_keys and not padded and not self.needs_pixels(mode):
+            memory = (mode == 'predict' and self._stem_memory) or StemMemory()
+            images = memory.image_stem(self.backbone, images, image_keys)
         return getattr(self, mode)(images, data_samples)
 
     def require_trained(self) -> None:
         """Refuse to predict with a part that the loaded checkpoint did not train."""
         if (report := self.load_report) is None:
             return
+        if report.kind == siglip.KIND:
+            siglip.require_nothing_new(report.source, report.new)
         # Without weights of its own, a task has only the checkpoint's word that it was trained.
-        if report.new or not self.has_head_weights:
+        elif report.new or not self.has_head_weights:
             description.require_task(self, report.kind, report.source)
         report.require_trained(report.new)
 
@@ -207,12 +285,16 @@ class VLCTask(FitsCheckpoints, BaseModel):
     def encoder_settings(self) -> dict[str, Any]:
         return self.backbone.encoder_settings()
 
+    def resolved_arguments(self) -> dict[str, dict[str, Any]]:
+        """For each part, the arguments that a checkpoint records even if the config has none."""
+        return {'backbone': self.backbone.resolved_arguments()}
+
     def get_extra_state(self) -> Tensor:
         known, task = self._slot.tokenizer, type(self).__name__
         model = {'type': task, **self.arguments}
         # A resumed run's config states these, and its checkpoints must equal an unbroken run's.
-        resolved = {name: getattr(self.backbone, name) for name in ('embedding', 'patch_size')}
-        model['backbone'] = {**model['backbone'], **resolved}
+        for part, resolved in self.resolved_arguments().items():
+            model[part] = {**(model.get(part) or {}), **resolved}
         if known:
             model.pop('tokenizer', None)
         return description.pack(
@@ -230,7 +312,7 @@ class VLCTask(FitsCheckpoints, BaseModel):
     def adopt(self, fields: dict[str, Any]) -> None:
         """Take from a checkpoint's description what its weights were trained with."""
         if tokenizer := fields.get('tokenizer'):
-            self._slot.tokenizer = WordPieceTokenizer(**tokenizer)
+            self._slot.tokenizer = self.backbone.tokenizer_class(**tokenizer)
         if (pixels := fields.get('pixels')) and not self._pixels_are_set:
             self._slot.facts['pixels'] = pixels
             for name, values in pixels.items():

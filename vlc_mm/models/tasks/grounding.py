@@ -9,6 +9,7 @@ from mmpretrain.structures import DataSample
 from torch import Tensor
 
 from vlc_mm.errors import InputError
+from vlc_mm.models.backbones.staged import Images
 from vlc_mm.models.heads.grounding import AffinityGroundingHead, tokens_in_span
 from vlc_mm.models.tasks.base import VLCTask
 from vlc_mm.ops import cosine_affinity
@@ -39,17 +40,39 @@ class VLCGrounding(VLCTask):
             )
         self.head = MODELS.build({'type': AffinityGroundingHead, **(head or {})})
         self.zoom = zoom
+        self._activation_is_set = 'activation' in (head or {})
 
-    def affinity(self, images: Tensor, tokens: Tokens, rows: Tensor) -> Tensor:
+    def resolved_arguments(self) -> dict[str, dict[str, Any]]:
+        """The decoder's activation too, so that a later default changes no checkpoint's boxes."""
+        arguments = super().resolved_arguments()
+        if isinstance(self.head, AffinityGroundingHead):
+            arguments['head'] = {'activation': self.head.activation}
+        return arguments
+
+    def adopt(self, fields: dict[str, Any]) -> None:
+        """Unless the config names an activation, take that of a grounding checkpoint."""
+        super().adopt(fields)
+        stored = fields.get('model', {})
+        is_grounding = fields.get('task') in (None, type(self).__name__)
+        # What suits SigLIP's own map does not suit a model that is trained from it.
+        is_bare_siglip = stored.get('backbone', {}).get('depth') == 0
+        if is_grounding and not is_bare_siglip and not self._activation_is_set:
+            # Checkpoints that record none were made when 'minmax' was the default.
+            self.head.activation = (stored.get('head') or {}).get('activation', 'minmax')
+
+    def needs_pixels(self, mode: str) -> bool:
+        """Only the second pass of `zoom` does."""
+        return mode == 'predict' and self.zoom is not None
+
+    def affinity(self, images: Images, tokens: Tokens, rows: Tensor) -> Tensor:
         """Cosine maps `(B, R, rows, columns)` of the tokens at `rows` `(B, R)`."""
-        inputs = self.text_inputs(tokens.ids, tokens.mask)
-        encoding = self.backbone(images, *inputs, text_rows=self.on_device(rows))
+        image, text = self.image_tokens(images), self.text_tokens(tokens.ids, tokens.mask)
+        encoding = self.backbone.fuse(image, text, self.on_device(rows))
         return cosine_affinity(encoding.text, encoding.patches).unflatten(2, encoding.grid)
 
-    def loss(self, images: Tensor, data_samples: Sequence[DataSample]) -> dict[str, Tensor]:
+    def loss(self, images: Images, data_samples: Sequence[DataSample]) -> dict[str, Tensor]:
         tokens = self.tokenize([sample.text for sample in data_samples])
-        grid = self.backbone.grid_of(images.shape[-2:])
-        targets, annotated = self.head.targets(data_samples, tokens, grid)
+        targets, annotated = self.head.targets(data_samples, tokens, self.grid_of(images))
         rows = true_positions(annotated)
         loss = self.head.loss(
             self.affinity(images, tokens, rows).flatten(2),
@@ -64,7 +87,7 @@ class VLCGrounding(VLCTask):
         tokens = self.tokenizer([sample.text for sample in samples], self.backbone.max_text_length)
         return int(self.head.targets(samples, tokens, (1, 1))[1].sum())
 
-    def predict(self, images: Tensor, data_samples: Sequence[DataSample]) -> list[DataSample]:
+    def predict(self, images: Any, data_samples: Sequence[DataSample]) -> list[DataSample]:
         """Ground each text, in the pixels of `ori_shape`.
 
         Sets `pred_bboxes` `(1, 4)`, `pred_masks` `(1, H, W)`, `pred_score` `(1,)` (the greatest
@@ -77,8 +100,9 @@ class VLCGrounding(VLCTask):
                 image = sample.get('img_path', 'an image')
                 raise InputError(f'The expression for {image} is empty. Say what to find.')
         tokens = self.tokenize([sample.text for sample in data_samples])
-        size = (images.shape[-2], images.shape[-1])
-        extent = images.new_tensor([size[1], size[0]] * 2, dtype=torch.float32)
+        grid, patch_size = self.grid_of(images), self.backbone.patch_size
+        size = (grid[0] * patch_size, grid[1] * patch_size)
+        extent = self.on_device(torch.tensor([size[1], size[0]] * 2, dtype=torch.float32))
         with_phrases = any(len(sample.get('phrase_spans', ())) for sample in data_samples)
         rows = torch.arange(tokens.ids.shape[1] if with_phrases else 1).expand(len(images), -1)
         token_maps = self.affinity(images, tokens, rows)

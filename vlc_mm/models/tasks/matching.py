@@ -7,6 +7,7 @@ from mmpretrain.registry import MODELS
 from mmpretrain.structures import DataSample
 from torch import Tensor
 
+from vlc_mm.models.backbones.staged import Images, ImageTokens, TextTokens
 from vlc_mm.models.heads.itm import VLCITMHead
 from vlc_mm.models.tasks.base import VLCTask
 
@@ -25,19 +26,32 @@ class VLCMatching(VLCTask):
         super().__init__(backbone, **kwargs)
         self.itm_head = self.build_head(itm_head, type=VLCITMHead)
 
-    def match_logits(self, images: Tensor, ids: Tensor, mask: Tensor, **options: Any) -> Tensor:
+    def needs_pixels(self, mode: str) -> bool:
+        """The image stem's output is enough."""
+        return False
+
+    def match_logits(self, images: Images, ids: Tensor, mask: Tensor, **options: Any) -> Tensor:
         """`(B, 2)` in full precision: half precision would tie many of a gallery's scores."""
         return self.in_full_precision(self.itm_head, self.cls_states(images, ids, mask, **options))
+
+    def fused_logits(self, image: ImageTokens, text: TextTokens) -> Tensor:
+        """`match_logits` from the output of the two stems."""
+        return self.in_full_precision(self.itm_head, self.fused_cls_states(image, text))
 
     def score(self, logits: Tensor) -> Tensor:
         """The log-odds of a match."""
         return logits[:, 1] - logits[:, 0]
 
-    def predict(self, images: Tensor, data_samples: Sequence[DataSample]) -> list[DataSample]:
+    def predict(self, images: Images, data_samples: Sequence[DataSample]) -> list[DataSample]:
         """Sets `pred_score` `(1,)`."""
+        image = self.image_tokens(images, patch_mask=self.patch_mask(images, data_samples))
+        return self._predict_pairs(image, data_samples)
+
+    def _predict_pairs(
+        self, image: ImageTokens, data_samples: Sequence[DataSample]
+    ) -> list[DataSample]:
         tokens = self.tokenize(self.texts_of(data_samples))
-        patch_mask = self.patch_mask(images, data_samples)
-        logits = self.match_logits(images, tokens.ids, tokens.mask, patch_mask=patch_mask)
+        logits = self.match_logits(image, tokens.ids, tokens.mask)
         for sample, score in zip(data_samples, self.score(logits).cpu(), strict=True):
             sample.pred_score = score[None]
         return list(data_samples)

@@ -1,6 +1,6 @@
 """Pretraining with MLM, MIM and ITM (section 3.4)."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -9,6 +9,8 @@ from mmpretrain.structures import DataSample
 from torch import Tensor
 
 from vlc_mm.errors import InputError
+from vlc_mm.models.backbones.encoder import require_vlc_encoder
+from vlc_mm.models.backbones.staged import Encoding, ImageTokens
 from vlc_mm.models.heads.outcome import Outcome
 from vlc_mm.models.tasks.base import VLCTask
 from vlc_mm.models.tasks.corruption import Noise, swap_texts
@@ -21,7 +23,8 @@ class VLCPretraining(VLCTask):
     """The encoder with up to three heads. A head set to None drops its objective and its masking.
 
     One pass over matched, masked pairs serves MLM and MIM. A second, over whole texts of which
-    some are swapped, serves ITM. Both hide patches.
+    some are swapped, serves ITM. Both hide patches. Where the encoder fuses late they hide the
+    same ones, so that the image stem runs once.
 
     Args:
         shared_pass: Let ITM read its matched pairs from the first pass, so that the second holds
@@ -42,7 +45,7 @@ class VLCPretraining(VLCTask):
         super().__init__(backbone, **kwargs)
         if not (mlm_head or mim_head or itm_head):
             raise InputError('The model has no objective. Set mlm_head, mim_head or itm_head.')
-        encoder = self.backbone
+        encoder = require_vlc_encoder(self.backbone, 'Pretraining')
 
         def build(head: dict | None, **defaults: Any) -> Any:
             return self.build_head(head, **defaults) if head else None
@@ -101,16 +104,30 @@ class VLCPretraining(VLCTask):
         rows, columns = self.backbone.grid_of(images.shape[-2:])
         noise = Noise.draw(samples, self.backbone.max_text_length, rows * columns, fixed)
         outcomes: dict[str, Outcome] = {}
-        masked_counts, cls_states = [], None
+        masked_counts, cls_states, reusable = [], None, None
         if self.mlm_head or self.mim_head:
             tokens = self.tokenize([sample.text for sample in samples])
-            outcomes, chosen, cls_states = self._reconstruct(images, tokens, noise)
-            masked_counts = chosen.sum(dim=1).tolist()
+            visible, hidden = self._hide_patches(noise.patches)
+            image = self.image_tokens(images, visible=visible)
+            encoding, outcomes, chosen = self._predict_tokens(image, tokens, noise)
+            if self.mim_head:
+                outcomes['mim'] = self.mim_head.score(encoding, images, visible, hidden)
+            masked_counts, cls_states = chosen.sum(dim=1).tolist(), encoding.text[:, 0]
+            reusable = image if self.backbone.has_deep_stems else None
+
+        def matching_image(rows: Tensor | None = None) -> ImageTokens:
+            if reusable is not None:
+                return reusable if rows is None else reusable.select(self.on_device(rows))
+            own, draws = images, noise.matching_patches
+            if rows is not None:
+                own, draws = images[self.on_device(rows)], draws[rows]
+            return self.image_tokens(own, visible=self._hide_patches(draws)[0])
+
         if self.wpa_head:
-            outcomes.update(self._match_and_align(images, samples, noise))
+            outcomes.update(self._match_and_align(matching_image(), samples, noise))
         elif self.itm_head:
             shared = cls_states if self.shared_pass else None
-            outcomes['itm'] = self._match(images, samples, noise, shared)
+            outcomes['itm'] = self._match(matching_image, samples, noise, shared)
         return outcomes, masked_counts
 
     def _mask_text(self, tokens: Tokens, noise: Noise) -> tuple[Tensor, Tensor]:
@@ -134,62 +151,50 @@ class VLCPretraining(VLCTask):
         visible, hidden = split_patches(self.on_device(draws), self.mim_head.mask_ratio)
         return visible, hidden
 
-    def _reconstruct(
-        self, images: Tensor, tokens: Tokens, noise: Noise
-    ) -> tuple[dict[str, Outcome], Tensor, Tensor]:
-        """The MLM and MIM pass: its outcomes, the masked tokens `(B, T)` and [CLS] `(B, D)`."""
+    def _predict_tokens(
+        self, image: ImageTokens, tokens: Tokens, noise: Noise
+    ) -> tuple[Encoding, dict[str, Outcome], Tensor]:
+        """The pass over masked pairs: its states, MLM's outcome, and the masked tokens `(B, T)`."""
         ids, chosen = self._mask_text(tokens, noise)
-        visible, hidden = self._hide_patches(noise.patches)
         read = chosen.clone()
         read[:, 0] = True
-        rows = true_positions(read)
-        encoding = self.backbone(
-            images,
-            *self.text_inputs(ids, tokens.mask),
-            visible=visible,
-            text_rows=self.on_device(rows),
-            read_patches=self.mim_head is not None,
-        )
+        rows, text = true_positions(read), self.text_tokens(ids, tokens.mask)
+        encoding = self.backbone.fuse(image, text, self.on_device(rows), bool(self.mim_head))
         outcomes = {}
         if self.mlm_head:
             masked = self.on_device(chosen.gather(1, rows).flatten().nonzero()[:, 0])
             states = encoding.text.flatten(0, 1).index_select(0, masked)
             outcomes['mlm'] = self.mlm_head.score(states, self.on_device(tokens.ids[chosen]))
-        if self.mim_head:
-            outcomes['mim'] = self.mim_head.score(encoding, images, visible, hidden)
-        return outcomes, chosen, encoding.text[:, 0]
+        return encoding, outcomes, chosen
 
     def _match(
-        self, images: Tensor, samples: Sequence[DataSample], noise: Noise, shared: Tensor | None
+        self,
+        image_of: Callable[[Tensor | None], ImageTokens],
+        samples: Sequence[DataSample],
+        noise: Noise,
+        shared: Tensor | None,
     ) -> Outcome:
         """The ITM pass. `shared` holds the first pass's [CLS] states, where they are reused."""
         texts, matched = swap_texts(samples, noise, self.itm_head.swap_ratio)
         tokens = self.tokenize(texts)
         if shared is None:
-            states = self._cls_states(images, tokens.ids, tokens.mask, noise.matching_patches)
+            states = self.cls_states(image_of(None), tokens.ids, tokens.mask)
         elif matched.all():
             states = shared
         else:
             ids, _ = self._mask_text(tokens, noise)
             swapped = (~matched).nonzero()[:, 0]
-            where = self.on_device(swapped)
-            inputs = ids[swapped], tokens.mask[swapped], noise.matching_patches[swapped]
-            states = shared.index_copy(0, where, self._cls_states(images[where], *inputs))
+            false = self.cls_states(image_of(swapped), ids[swapped], tokens.mask[swapped])
+            states = shared.index_copy(0, self.on_device(swapped), false)
         return self.itm_head.score(states, self.on_device(matched))
 
     def _match_and_align(
-        self, images: Tensor, samples: Sequence[DataSample], noise: Noise
+        self, image: ImageTokens, samples: Sequence[DataSample], noise: Noise
     ) -> dict[str, Outcome]:
         texts, matched = swap_texts(samples, noise, self.itm_head.swap_ratio)
         tokens, matched = self.tokenize(texts), self.on_device(matched)
-        visible, _ = self._hide_patches(noise.matching_patches)
-        encoding = self.backbone(
-            images, *self.text_inputs(tokens.ids, tokens.mask), visible=visible
-        )
+        encoding = self.backbone.fuse(image, self.text_tokens(tokens.ids, tokens.mask))
         return {
             'itm': self.itm_head.score(encoding.text[:, 0], matched),
             'wpa': self.wpa_head.score(encoding, self.on_device(tokens.word_ids >= 0), matched),
         }
-
-    def _cls_states(self, images: Tensor, ids: Tensor, mask: Tensor, draws: Tensor) -> Tensor:
-        return self.cls_states(images, ids, mask, visible=self._hide_patches(draws)[0])

@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from vlc_mm.errors import InputError
+from vlc_mm.models.backbones.staged import Images, ImageTokens, TextTokens
 from vlc_mm.models.heads.contrastive import IMAGE, TEXT, VLCContrastiveHead
 from vlc_mm.models.tasks.corruption import false_texts_in_batch
 from vlc_mm.models.tasks.matching import VLCMatching
@@ -49,11 +50,12 @@ class VLCRetrieval(VLCMatching):
     def score(self, logits: Tensor) -> Tensor:
         return logits[:, 1]
 
-    def predict(self, images: Tensor, data_samples: Sequence[DataSample]) -> list[DataSample]:
-        samples = super().predict(images, data_samples)
+    def predict(self, images: Images, data_samples: Sequence[DataSample]) -> list[DataSample]:
+        image = self.image_tokens(images, patch_mask=self.patch_mask(images, data_samples))
+        samples = self._predict_pairs(image, data_samples)
         if self.add_similarity:
             tokens = self.tokenizer(self.texts_of(samples), self.backbone.max_text_length)
-            seen = self.embed_images(images, self.patch_mask(images, samples))
+            seen = self.embed_images(image)
             cosines = (seen * self.embed_texts(tokens.ids, tokens.mask)).sum(dim=1)
             for sample, added in zip(
                 samples, (self.contrastive_head.scale * cosines).cpu(), strict=True
@@ -84,28 +86,25 @@ class VLCRetrieval(VLCMatching):
             )
         return candidates
 
-    def loss(self, images: Tensor, data_samples: Sequence[DataSample]) -> dict[str, Tensor]:
-        patch_mask, losses, nearest = self.patch_mask(images, data_samples), {}, None
+    def loss(self, images: Images, data_samples: Sequence[DataSample]) -> dict[str, Tensor]:
+        image = self.image_tokens(images, patch_mask=self.patch_mask(images, data_samples))
+        losses, nearest = {}, None
         if (head := self.contrastive_head) is not None:
             tokens = self.tokenizer(self.texts_of(data_samples), self.backbone.max_text_length)
-            seen = self._project_images(images, patch_mask)
-            read = self._project_texts(tokens.ids, tokens.mask)
+            seen = self._project_images(image)
+            read = self._project_texts(self.text_tokens(tokens.ids, tokens.mask))
             pairs = [(sample.get('img_path', sample.text), sample.text) for sample in data_samples]
             if self.hardest:
                 similar = head.embed(IMAGE, seen) @ head.embed(TEXT, read).T
                 nearest = similar.argsort(dim=1, descending=True).tolist()
             losses['loss_contrastive'] = head.loss_weight * head.loss(seen, read, pairs)
-        return self._rank(images, patch_mask, self._candidates(data_samples, nearest)) | losses
+        return self._rank(image, self._candidates(data_samples, nearest)) | losses
 
-    def _rank(
-        self, images: Tensor, patch_mask: Tensor | None, candidates: list[list[str]]
-    ) -> dict[str, Tensor]:
+    def _rank(self, image: ImageTokens, candidates: list[list[str]]) -> dict[str, Tensor]:
         counts = torch.tensor([len(texts) for texts in candidates])
         tokens = self.tokenize([text for texts in candidates for text in texts])
         owners = self.on_device(torch.repeat_interleave(counts))
-        logits = self.match_logits(
-            images, tokens.ids, tokens.mask, patch_mask=patch_mask, image_index=owners
-        )
+        logits = self.match_logits(image, tokens.ids, tokens.mask, image_index=owners)
 
         # One row an image, with the true caption first.
         column, firsts = torch.arange(int(counts.max())), counts.cumsum(0) - counts
@@ -122,19 +121,23 @@ class VLCRetrieval(VLCMatching):
             'acc_rank': (scores[:, 1:] < scores[:, :1]).all(dim=1).float().mean(),
         }
 
-    def _project_images(self, images: Tensor, patch_mask: Tensor | None) -> Tensor:
-        patches = self.backbone(images, patch_mask=patch_mask).patches
-        real = None if patch_mask is None else patch_mask.flatten(1)
+    def _project_images(self, image: ImageTokens) -> Tensor:
+        patches = self.backbone.fuse(image).patches
+        real = None if image.mask is None else image.mask[:, -patches.shape[1] :]
         return self.contrastive_head.project(IMAGE, patches, real)
 
-    def _project_texts(self, ids: Tensor, mask: Tensor) -> Tensor:
-        ids, real = self.text_inputs(ids, mask)
-        return self.contrastive_head.project(TEXT, self.backbone.encode_text(ids, real), real)
+    def _project_texts(self, text: TextTokens) -> Tensor:
+        return self.contrastive_head.project(TEXT, self.backbone.fuse(None, text).text, text.mask)
 
-    def embed_images(self, images: Tensor, patch_mask: Tensor | None = None) -> Tensor:
+    def embed_images(self, images: Images, patch_mask: Tensor | None = None) -> Tensor:
         """Unit vectors `(B, width)` from the contrastive head."""
-        return self.contrastive_head.embed(IMAGE, self._project_images(images, patch_mask))
+        image = self.image_tokens(images, patch_mask=patch_mask)
+        return self.contrastive_head.embed(IMAGE, self._project_images(image))
 
     def embed_texts(self, ids: Tensor, mask: Tensor) -> Tensor:
         """Unit vectors `(B, width)` from host tokens."""
-        return self.contrastive_head.embed(TEXT, self._project_texts(ids, mask))
+        return self.embed_text_tokens(self.text_tokens(ids, mask))
+
+    def embed_text_tokens(self, text: TextTokens) -> Tensor:
+        """`embed_texts` from the text stem's output."""
+        return self.contrastive_head.embed(TEXT, self._project_texts(text))

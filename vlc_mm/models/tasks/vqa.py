@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from vlc_mm.errors import InputError
+from vlc_mm.models.backbones.staged import Images
 from vlc_mm.models.heads.classifier import VLCVQAHead
 from vlc_mm.models.heads.itm import build_pooler
 from vlc_mm.models.tasks.base import VLCTask
@@ -108,13 +109,17 @@ class VLCVQA(VLCTask):
             )
         self._hold(stored)
 
-    def logits(self, images: Tensor, samples: Sequence[DataSample]) -> Tensor:
+    def needs_pixels(self, mode: str) -> bool:
+        """The image stem's output is enough."""
+        return False
+
+    def logits(self, images: Images, samples: Sequence[DataSample]) -> Tensor:
         tokens = self.tokenize(self.texts_of(samples))
         patch_mask = self.patch_mask(images, samples)
         states = self.cls_states(images, tokens.ids, tokens.mask, patch_mask=patch_mask)
         return self.vqa_head(self.pooler(states))[:, : len(self.answers)].float()
 
-    def loss(self, images: Tensor, data_samples: Sequence[DataSample]) -> dict[str, Tensor]:
+    def loss(self, images: Images, data_samples: Sequence[DataSample]) -> dict[str, Tensor]:
         logits = self.logits(images, data_samples)
         targets = torch.zeros(logits.shape)
         for row, sample in zip(targets, data_samples, strict=True):
@@ -127,7 +132,7 @@ class VLCVQA(VLCTask):
         earned = targets.gather(1, logits.argmax(dim=1, keepdim=True))
         return {'loss_vqa': loss, 'acc_vqa': earned.mean()}
 
-    def predict(self, images: Tensor, data_samples: Sequence[DataSample]) -> list[DataSample]:
+    def predict(self, images: Images, data_samples: Sequence[DataSample]) -> list[DataSample]:
         """Sets `pred_answer`, and `pred_score` `(1,)`: the accuracy that it expects to earn."""
         logits, rows = self.logits(images, data_samples).cpu().max(dim=1)
         for sample, logit, row in zip(data_samples, logits, rows.tolist(), strict=True):

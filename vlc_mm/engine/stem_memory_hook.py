@@ -1,0 +1,24 @@
+"""Lets validation and testing run a photo's stem once, also where its texts span batches."""
+
+from contextlib import ExitStack
+from typing import Any
+
+from mmengine.hooks import Hook
+from mmengine.runner import Runner
+
+from vlc_mm.engine.wrappers import unwrapped
+from vlc_mm.models import VLCTask
+
+
+class StemMemoryHook(Hook):
+    """Holds `VLCTask.remembering_stems` open for each pass over the validation or test data."""
+
+    def __init__(self) -> None:
+        self._open = ExitStack()
+
+    def _before_epoch(self, runner: Runner, mode: str = 'train') -> None:
+        if mode != 'train' and isinstance(model := unwrapped(runner.model), VLCTask):
+            self._open.enter_context(model.remembering_stems())
+
+    def _after_epoch(self, runner: Runner, mode: Any = 'train') -> None:
+        self._open.close()

@@ -1,0 +1,221 @@
+"""SigLIP's two towers under a small merged-attention stack. This backbone is not the paper's."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from mmpretrain.registry import MODELS
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from vlc_mm.checkpoints.siglip import tower_sizes
+from vlc_mm.errors import InputError
+from vlc_mm.models.backbones.siglip_fusion import SigLIPFusion
+from vlc_mm.models.backbones.staged import (
+    Encoding,
+    ImageTokens,
+    StagedBackbone,
+    TextTokens,
+    merged_attention,
+)
+from vlc_mm.ops.patches import gather_rows, resize_positions
+from vlc_mm.text import SigLIPTokenizer
+
+# SigLIP was trained on texts that were padded with this token to their full length, unmasked.
+_END_ID = 1
+
+
+def _build_towers(sizes: dict[str, dict[str, Any]]) -> Any:
+    from transformers import SiglipConfig, SiglipModel  # Importing them takes seconds.
+
+    # transformers' own default ids lie outside the vocabulary, of which it then warns.
+    text = dict(sizes['text_config'], bos_token_id=None, eos_token_id=_END_ID)
+    towers = SiglipModel(SiglipConfig(text_config=text, vision_config=sizes['vision_config']))
+    # MMEngine calls this on every child, and the constructor has just done it.
+    towers.init_weights = _keep_weights
+    # The stems leave these out, and DDP expects a gradient for all that could have one.
+    for unused in (towers.logit_scale, towers.logit_bias, towers.vision_model.head.probe):
+        unused.requires_grad_(False)
+    return towers
+
+
+def _keep_weights() -> None:
+    pass
+
+
+def _hidden_states(layers: Sequence[nn.Module], states: Tensor) -> list[Tensor]:
+    """Each layer's output."""
+    outputs = []
+    for layer in layers:
+        result = layer(states, None)
+        states = result[0] if isinstance(result, tuple) else result  # transformers 4 gives a tuple.
+        outputs.append(states)
+    return outputs
+
+
+@MODELS.register_module()
+class SigLIPEncoder(StagedBackbone):
+    """A backbone that knows words from the start. Its stems are SigLIP's towers.
+
+    The fusion adds to SigLIP's own patch and text vectors, and starts by adding nothing. So before
+    training, the cosine of [CLS] and a patch is SigLIP's own.
+
+    Args:
+        towers: The sizes in a `SiglipConfig`, as a dict. Default: the checkpoint's, or Base's.
+        img_size: A side or (height, width). Other sizes than SigLIP's resize its position table.
+        frozen: Keep the towers as they are, which lets `StemCacheHook` compute them once.
+        depth: The number of merged-attention blocks. With 0, nothing is added to SigLIP.
+        fusion_width, heads, mlp_width: The sizes of those blocks.
+        detail_layers: The vision layers, counted from 1, whose states the fusion reads beside the
+            final patch vectors. They show outlines better. Default: the one just past the middle.
+        drop_rate: The share of the towers' channels that the fusion loses in training.
+        drop_path_rate: The last block's rate of stochastic depth.
+    """
+
+    has_deep_stems = True
+    takes_padding = False
+    tokenizer_class = SigLIPTokenizer
+
+    def __init__(
+        self,
+        towers: dict | None = None,
+        img_size: int | Sequence[int] = 224,
+        frozen: bool = True,
+        depth: int = 3,
+        fusion_width: int = 96,
+        heads: int = 2,
+        mlp_width: int = 192,
+        detail_layers: Sequence[int] | None = None,
+        drop_rate: float = 0.0,
+        drop_path_rate: float = 0.0,
+        init_cfg: dict | list[dict] | None = None,
+    ) -> None:
+        super().__init__(init_cfg)
+        self.tower_sizes = tower_sizes(towers)
+        text, vision = self.tower_sizes['text_config'], self.tower_sizes['vision_config']
+        self.width, self.patch_size = vision['hidden_size'], vision['patch_size']
+        self.vocab_size, self.max_text_length = text['vocab_size'], text['max_position_embeddings']
+        self.grid = self.grid_of((img_size, img_size) if isinstance(img_size, int) else img_size)
+        layers = vision['num_hidden_layers']
+        self.detail_layers = [layers // 2 + 1] if detail_layers is None else [*detail_layers]
+        if not isinstance(frozen, bool) or depth < 0:
+            raise InputError(
+                f'frozen is {frozen!r} and depth is {depth}. Give True or False, and 0 or more.'
+            )
+        if fusion_width % 2:
+            raise InputError(f'fusion_width is {fusion_width}. Give an even number.')
+        if not all(layer in range(1, layers + 1) for layer in self.detail_layers):
+            raise InputError(f'detail_layers is {detail_layers}. Give layers from 1 to {layers}.')
+        self.frozen, self.heads = frozen, heads
+        self.towers = _build_towers(self.tower_sizes)
+        if frozen:
+            self.towers.requires_grad_(False)
+        self.fusion = None
+        if depth:
+            self.fusion = SigLIPFusion(
+                self.width,
+                len(self.detail_layers),
+                self.vocab_size,
+                self.max_text_length,
+                dict(width=fusion_width, depth=depth, heads=heads, mlp_width=mlp_width),
+                drop_rate,
+                drop_path_rate,
+            )
+        else:
+            self.detail_layers = []
+
+    def encoder_settings(self) -> dict[str, Any]:
+        """The settings that change what weights compute without changing their shapes."""
+        fusion = {'heads': self.heads, 'detail_layers': self.detail_layers} if self.fusion else {}
+        return {'towers': self.tower_sizes, **fusion}
+
+    def stem_settings(self) -> dict[str, Any]:
+        """What the stems' output depends on, beside their weights and their input."""
+        return {'towers': self.tower_sizes, 'detail_layers': self.detail_layers}
+
+    def resolved_arguments(self) -> dict[str, Any]:
+        """The arguments that a checkpoint records even where the config left them out."""
+        return {'towers': self.tower_sizes}
+
+    def frozen_image_stem(self) -> nn.Module | None:
+        """The vision tower, if it is frozen."""
+        return self.towers.vision_model if self.frozen else None
+
+    def frozen_text_stem(self) -> nn.Module | None:
+        """The text tower, if it is frozen."""
+        return self.towers.text_model if self.frozen else None
+
+    def _patch_vectors(self, states: Tensor) -> Tensor:
+        """SigLIP's pooling head, as if each patch were the only one that it attends to."""
+        head = self.towers.vision_model.head
+        weight, bias = head.attention.in_proj_weight, head.attention.in_proj_bias
+        values = F.linear(states, weight[-self.width :], bias[-self.width :])
+        pooled = head.attention.out_proj(values)
+        return pooled + head.mlp(head.layernorm(pooled))
+
+    def image_stem(
+        self,
+        images: Tensor,
+        patch_mask: Tensor | None = None,
+        visible: Tensor | None = None,
+        type_shift: Tensor | None = None,
+    ) -> ImageTokens:
+        """Each patch's vector in the joint space, and after it the states of `detail_layers`."""
+        if not (patch_mask is None and visible is None and type_shift is None):
+            raise InputError(
+                'A SigLIPEncoder does not support padded or hidden patches, nor a second image '
+                'type. Use a VLCEncoder.'
+            )
+        vision, grid = self.towers.vision_model, self.grid_of(images.shape[-2:])
+        side = self.tower_sizes['vision_config']['image_size'] // self.patch_size
+        table = vision.embeddings.position_embedding.weight.unflatten(0, (side, side))
+        patches = vision.embeddings.patch_embedding(images).flatten(2).mT
+        embedded = patches + resize_positions(table, grid).flatten(0, 1)
+        outputs = _hidden_states(vision.encoder.layers, embedded)
+        vectors = self._patch_vectors(vision.post_layernorm(outputs[-1]))
+        parts = [vectors, *(outputs[layer - 1] for layer in self.detail_layers)]
+        return ImageTokens(torch.cat([part.to(table.dtype) for part in parts], dim=-1), None, grid)
+
+    def text_stem(self, token_ids: Tensor, token_mask: Tensor | None = None) -> TextTokens:
+        """The text's vector in the joint space as [CLS], and then each token's."""
+        tower, length = self.towers.text_model, token_ids.shape[1]
+        if length > self.max_text_length:
+            raise InputError(f'The text has {length} tokens. Shorten it to {self.max_text_length}.')
+        mask = None if token_mask is None else token_mask.bool()
+        ids = token_ids if mask is None else token_ids.masked_fill(~mask, _END_ID)
+        padded = F.pad(ids, (0, self.max_text_length), value=_END_ID)
+        embedded = tower.embeddings(padded[:, 1 : self.max_text_length + 1])
+        states = _hidden_states(tower.encoder.layers, embedded)[-1]
+        # SigLIP reads a text's vector at the last position, which here becomes the first.
+        rows = torch.arange(length, device=ids.device) + self.max_text_length - 1
+        states = states.index_select(1, rows % self.max_text_length)
+        return TextTokens(tower.head(tower.final_layer_norm(states)).to(embedded.dtype), mask, ids)
+
+    def fuse(
+        self,
+        image: ImageTokens | None,
+        text: TextTokens | None = None,
+        output_rows: Tensor | None = None,
+        read_patches: bool = True,
+    ) -> Encoding:
+        """SigLIP's unit vectors, plus what the merged-attention blocks add to them."""
+        own_image = None
+        if image is not None:
+            vectors = F.normalize(image.states[..., : self.width], dim=-1)
+            own_image = ImageTokens(vectors, None, image.grid)
+        own_text = text if text is None else TextTokens(F.normalize(text.states, dim=-1), None)
+        own = merged_attention(_select_rows, own_image, own_text, output_rows, read_patches)
+        if self.fusion is None:
+            return own
+        added = self.fusion(image, text, output_rows, read_patches)
+        return Encoding(
+            own.text + added.text, own.patches + added.patches, own.class_token, own.grid
+        )
+
+    def get_layer_depth(self, param_name: str, prefix: str = '') -> tuple[int, int]:
+        """For MMPretrain's layer decay: the towers are one layer, and all above them another."""
+        return int(not param_name.startswith(f'{prefix}towers.')), 2
+
+
+def _select_rows(sequence: Tensor, key_mask: Tensor | None, rows: Tensor | None) -> Tensor:
+    return sequence if rows is None else gather_rows(sequence, rows)

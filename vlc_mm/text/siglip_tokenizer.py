@@ -1,0 +1,64 @@
+"""SigLIP's tokenizer, from its `tokenizer.json`, which needs no sentencepiece."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from tokenizers import Tokenizer
+from tokenizers.processors import TemplateProcessing
+
+from vlc_mm.errors import InputError
+from vlc_mm.text.tokenizer import Tokens, tokenize
+
+_END, _UNKNOWN = '</s>', '<unk>'
+_FILE = 'tokenizer.json'
+
+
+class SigLIPTokenizer:
+    """SigLIP's tokens, after one more end token that stands for the whole text, like [CLS].
+
+    Args:
+        tokenizer_json: The content of a `tokenizer.json`.
+    """
+
+    def __init__(self, tokenizer_json: dict[str, Any]) -> None:
+        self._backend = Tokenizer.from_str(json.dumps(tokenizer_json))
+        ids = self._backend.get_vocab()
+        self.vocabulary = sorted(ids, key=ids.__getitem__)
+        self.unknown_id, end_id = ids[_UNKNOWN], ids[_END]
+        self._backend.post_processor = TemplateProcessing(
+            single=f'{_END} $A {_END}', special_tokens=[(_END, end_id)]
+        )
+        self._backend.no_truncation()
+        self._backend.enable_padding(pad_id=end_id, pad_token=_END)
+        self._definition = json.loads(self._backend.to_str())
+
+    @classmethod
+    def load(cls, source: str) -> 'SigLIPTokenizer':
+        """Load a Hugging Face name, a folder that holds `tokenizer.json`, or that file."""
+        from huggingface_hub import hf_hub_download
+
+        path = Path(source).expanduser()
+        try:
+            if not path.exists():
+                path = Path(hf_hub_download(source, _FILE))
+            return cls(json.loads((path / _FILE if path.is_dir() else path).read_bytes()))
+        except Exception as error:  # Neither library's errors have a base class of their own.
+            raise InputError(
+                f"{source} does not give SigLIP's {_FILE} ({type(error).__name__}). Put that "
+                'file beside the weights, or name its folder in model.tokenizer.'
+            ) from error
+
+    @staticmethod
+    def room(vocab_size: int) -> int:
+        """Bytes that are enough for `settings` as JSON. The normalizer's table takes 320 kB."""
+        return 400_000 + 48 * vocab_size
+
+    def settings(self) -> dict:
+        """The constructor's arguments."""
+        return {'tokenizer_json': self._definition}
+
+    def __call__(self, texts: Sequence[str], max_length: int) -> Tokens:
+        """Tokenize `texts`, each cut to `max_length` tokens."""
+        return tokenize(self._backend, texts, max_length)
