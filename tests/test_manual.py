@@ -17,7 +17,7 @@ from PIL import Image
 
 import vlc_mm
 from tests.manual import block, blocks
-from tests.support import ARCH, ROOT, VOCABULARY, from_hub, sample, write_lines
+from tests.support import ARCH, ROOT, VOCABULARY, from_hub, sample, small_siglip, write_lines
 from vlc_mm import apis
 from vlc_mm.cli import main
 from vlc_mm.datasets.readers import read_expressions
@@ -34,6 +34,7 @@ NOT_HERE = {
     r' CONFIG ': 'It is a pattern for the full data sets.',
     r'^vlc-mm demo ': 'tests/cli/test_demo.py serves it.',
     r'^tools/dist_train\.sh ': 'It needs 8 GPUs; tests/slurm runs it.',
+    r'ground google/siglip': 'tests/models/test_siglip.py runs it.',
     r'--work-dir run |ground run ': 'tests/test_packaging.py runs them from the wheel.',
 }
 ELSEWHERE = {
@@ -93,15 +94,18 @@ def shrunk(path, options, load=apis.load_config):
     model = config.model
     if 'model.init_cfg.checkpoint' in options:  # Real weights need the real model.
         config.default_hooks.checkpoint = None
+    elif model.backbone.type == 'SigLIPEncoder':
+        model.update(init_cfg=dict(type='Pretrained', checkpoint='siglip'))
     else:
         model.update(tokenizer='data/coco/vocab.txt', init_cfg=None)
         model.backbone.update(arch='tiny', vocab_size=32)
         model.get('mim_head', {}).update(width=32, depth=1)
-    config.train_cfg.update(max_epochs=None, max_iters=1, global_batch_size=2)
+    config.get('train_cfg', {}).update(max_epochs=None, max_iters=1, global_batch_size=2)
     for stage in ('train', 'val', 'test'):
-        config[f'{stage}_dataloader'].update(num_workers=0)
-        if stage != 'train':
-            config[f'{stage}_dataloader'].dataset.indices = 2
+        if loader := config[f'{stage}_dataloader']:
+            loader.update(num_workers=0)
+            if stage != 'train' or 'stem_cache' in config.default_hooks:
+                loader.dataset.indices = 2
     return config
 
 
@@ -215,8 +219,9 @@ def test_a_node_with_no_network(reader):
 
 
 def test_the_runs_behind_the_results(reader, real_data):
-    for name in ('refcoco-mini', 'coco-tiny', 'flickr8k-mini'):
+    for name in ('refcoco-2k', 'coco-tiny', 'flickr8k-mini'):
         os.symlink(real_data / name, name)
+    small_siglip(Path('siglip'))
     run_page('docs/results.md')
     assert len(json.loads(Path('shuffled.json').read_text())) == 2
 

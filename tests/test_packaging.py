@@ -10,7 +10,7 @@ import pytest
 from PIL import Image
 
 from tests.manual import block
-from tests.support import ROOT, from_hub, python, write_lines
+from tests.support import ROOT, python, small_siglip, write_lines
 
 
 @pytest.fixture(scope='module')
@@ -41,7 +41,7 @@ def test_the_quick_start_and_its_report(site, tmp_path):
 
 
 def test_the_readmes_three_commands(site, tmp_path):
-    from_hub('facebook/vit-mae-base', 'model.safetensors')
+    small_siglip(tmp_path / 'siglip')  # tests/models/test_siglip.py loads the published one.
     record = json.loads(block('README.md', 'json', 'bbox'))
     (tmp_path / 'my_data/photos').mkdir(parents=True)
     Image.radial_gradient('L').save(tmp_path / 'my_data' / record['image'])
@@ -52,6 +52,7 @@ def test_the_readmes_three_commands(site, tmp_path):
     install, train, ground = block('README.md', 'bash', 'my_data').splitlines()
     assert install.startswith('pip install . ')  # The fixture has done that.
     short = 'image_size=32 train_cfg.max_iters=1 train_cfg.global_batch_size=1'
+    short += ' model.init_cfg.checkpoint=siglip'
     paths = dict(PYTHONPATH=str(site), PATH=f'{site / "bin"}{os.pathsep}{os.environ["PATH"]}')
     done = subprocess.run(
         ['bash', '-ec', f'{train} {short} default_hooks.checkpoint.save_optimizer=False\n{ground}'],

@@ -8,7 +8,7 @@ load_from = 'work_dirs/quickstart/pretrain.pth'
 model = dict(
     backbone=dict(arch='tiny', img_size=image_size, patch_size=8, vocab_size=32),
     tokenizer=f'{data_root}/vocab.txt',
-    head=dict(step=2),
+    head=dict(step=2, scale=7.0, learn_scale=True, dice_weight=1.0),
     init_cfg=None,
 )
 
@@ -26,7 +26,7 @@ train_dataloader = dict(no_workers, dataset=dict(splits='refcoco_train', **scene
 val_dataloader = dict(no_workers, dataset=dict(splits='refcoco_val', **scenes))
 test_dataloader = dict(no_workers, dataset=dict(splits='refcoco_testA', **scenes))
 
-train_cfg = dict(global_batch_size=24, max_epochs=None, max_iters=5000, val_interval=5000)
+train_cfg = dict(global_batch_size=24, max_epochs=None, max_iters=3500, val_interval=3500)
 optim_wrapper = dict(
     dtype='float32',
     optimizer=dict(lr=3e-3),

@@ -69,7 +69,8 @@ def test_push_shrinks_from_the_whole_photo_to_the_decoders_box(monkeypatch):
     drawn = spy(monkeypatch, 'with_outlines')
     apis.draw_push('grounding.pth', PHOTO, 'the circle', head=dict(tightness=20))
     *path, best = (boxes[0] * 48 for _, boxes in drawn)
-    maps = cosines('grounding.pth', 'the circle')[:1]
+    scale = apis.load_model('grounding.pth').head.log_scale.detach().exp()
+    maps = cosines('grounding.pth', 'the circle')[:1] * scale / 2
     assert path[0].tolist() == [0, 0, 48, 48]
     assert len(path) > 2
     assert (np.diff(path, axis=0) * [1, 1, -1, -1] >= 0).all()

@@ -16,44 +16,82 @@ def _write_json(path: Path, **content: list) -> None:
     path.write_text(json.dumps(content))
 
 
-def write_scenes(root: str | Path, counts: dict[str, int], seed: int = 0) -> None:
+class _SceneWriter:
+    """Saves scenes as COCO's photos, and collects their objects and referring expressions."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.images: list[dict] = []
+        self.objects: list[dict] = []
+        self.refs: list[dict] = []
+
+    def add_image(self, shapes: list[world.Shape], random: Random) -> dict:
+        name = f'COCO_train2014_{len(self.images):012d}.jpg'
+        world.draw(shapes, random).save(self.folder / name, quality=95, subsampling=0)
+        image = dict(id=len(self.images), file_name=name, height=world.SIDE, width=world.SIDE)
+        self.images.append(image)
+        return image
+
+    def add_expressions(self, shapes: list[world.Shape], split: str, random: Random) -> None:
+        """Of the image that was added last."""
+        for shape in shapes:
+            category = [*world.OUTLINES].index(shape.kind) + 1
+            ids = dict(image_id=self.images[-1]['id'], category_id=category)
+            if texts := language.expressions(shape, shapes, random):
+                sentences = [dict(raw=t, sent=t, tokens=t.split()) for t in texts]
+                ref = dict(ref_id=len(self.refs), ann_id=len(self.objects), sentences=sentences)
+                self.refs.append({**ref, **ids, 'split': split})
+            polygon = [round(value, 2) for point in shape.outline for value in point]
+            box = [shape.left, shape.top, shape.side, shape.side]
+            outline = dict(bbox=box, segmentation=[polygon], colour=shape.colour)
+            self.objects.append(dict(id=len(self.objects), **outline, **ids))
+
+    def write_refcoco(self, folder: Path) -> None:
+        categories = [dict(id=number, name=kind) for number, kind in enumerate(world.OUTLINES, 1)]
+        content = dict(images=self.images, annotations=self.objects, categories=categories)
+        _write_json(folder / 'instances.json', **content)
+        (folder / 'refs(unc).p').write_bytes(pickle.dumps(self.refs, protocol=2))
+
+
+def write_scenes(
+    root: str | Path,
+    counts: dict[str, int],
+    seed: int = 0,
+    grounding_counts: dict[str, int] | None = None,
+) -> None:
     """Write `counts[split]` scenes for each split. A split's scenes do not depend on the others.
 
     `root` gets `train2014/`, `refcoco/`, `vocab.txt`, and in `annotations/` each split's captions
     and its labels for the other tasks.
+
+    Args:
+        grounding_counts: Write the referring expressions about this many further scenes instead,
+            in which most shapes share their colour with another.
     """
     root = Path(root)
     (root / 'train2014').mkdir(parents=True, exist_ok=True)
     (root / 'vocab.txt').write_text('\n'.join((*SPECIAL_TOKENS, *language.WORDS)) + '\n')
-    images: list[dict] = []
-    objects: list[dict] = []
-    refs: list[dict] = []
+    writer = _SceneWriter(root / 'train2014')
     for split, count in counts.items():
-        random, first_image = Random(f'{seed} {split}'), len(images)
+        random, first_image = Random(f'{seed} {split}'), len(writer.images)
         captions: list[dict] = []
         scenes: list[tasks.Scene] = []
-        for image_id in range(first_image, first_image + count):
+        for _ in range(count):
             shapes = world.random_scene(random)
-            name = f'COCO_train2014_{image_id:012d}.jpg'
-            world.draw(shapes, random).save(root / 'train2014' / name, quality=95, subsampling=0)
-            images.append(dict(id=image_id, file_name=name, height=world.SIDE, width=world.SIDE))
-            scenes.append((name, shapes))
+            image = writer.add_image(shapes, random)
+            scenes.append((image['file_name'], shapes))
             for _ in range(_CAPTIONS_AN_IMAGE):
                 text = language.caption(shapes, random)
-                captions.append(dict(id=len(captions), image_id=image_id, caption=text))
-            for shape in shapes:
-                ids = dict(image_id=image_id, category_id=[*world.OUTLINES].index(shape.kind) + 1)
-                if texts := language.expressions(shape, shapes, random):
-                    sentences = [dict(raw=t, sent=t, tokens=t.split()) for t in texts]
-                    ref = dict(ref_id=len(refs), ann_id=len(objects), sentences=sentences)
-                    refs.append({**ref, **ids, 'split': split})
-                polygon = [round(value, 2) for point in shape.outline for value in point]
-                box = [shape.left, shape.top, shape.side, shape.side]
-                objects.append(dict(id=len(objects), bbox=box, segmentation=[polygon], **ids))
+                captions.append(dict(id=len(captions), image_id=image['id'], caption=text))
+            if grounding_counts is None:
+                writer.add_expressions(shapes, split, random)
         captions_file = root / 'annotations' / f'captions_{split}.json'
-        _write_json(captions_file, images=images[first_image:], annotations=captions)
+        _write_json(captions_file, images=writer.images[first_image:], annotations=captions)
         tasks.write_tasks(captions_file.parent, split, scenes, random)
-    categories = [dict(id=number, name=kind) for number, kind in enumerate(world.OUTLINES, 1)]
-    instances = root / 'refcoco' / 'instances.json'
-    _write_json(instances, images=images, annotations=objects, categories=categories)
-    (root / 'refcoco' / 'refs(unc).p').write_bytes(pickle.dumps(refs, protocol=2))
+    for split, count in (grounding_counts or {}).items():
+        random = Random(f'{seed} {split} grounding')
+        for _ in range(count):
+            shapes = world.two_colour_scene(random)
+            writer.add_image(shapes, random)
+            writer.add_expressions(shapes, split, random)
+    writer.write_refcoco(root / 'refcoco')

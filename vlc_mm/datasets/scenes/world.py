@@ -1,6 +1,7 @@
 """Scenes, and how they are drawn."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from random import Random
 
@@ -55,14 +56,13 @@ class Shape:
         return any(a.gap_to(b, axis) >= _GAP for a, b in pairs for axis in ('left', 'top'))
 
 
-def random_scene(random: Random) -> list[Shape]:
-    """Two to four shapes that do not touch."""
-    wanted = random.randint(2, 4)
+def _placed(colours: Sequence[str | None], random: Random) -> list[Shape]:
+    """Shapes that do not touch, of these colours. None stands for any colour."""
     while True:
         shapes: list[Shape] = []
-        for _ in range(wanted):
+        for colour in colours:
             size = random.choice([*SIZES])
-            looks = random.choice([*OUTLINES]), random.choice([*COLOURS]), size
+            looks = random.choice([*OUTLINES]), colour or random.choice([*COLOURS]), size
             side = random.randint(*SIZES[size])
             for _ in range(20):
                 left, top = random.randint(0, SIDE - side), random.randint(0, SIDE - side)
@@ -70,8 +70,21 @@ def random_scene(random: Random) -> list[Shape]:
                 if all(shape.is_clear_of(other) for other in shapes):
                     shapes.append(shape)
                     break
-        if len(shapes) == wanted:
+        if len(shapes) == len(colours):
             return shapes
+
+
+def random_scene(random: Random) -> list[Shape]:
+    """Two to four shapes of any colours."""
+    return _placed([None] * random.randint(2, 4), random)
+
+
+def two_colour_scene(random: Random) -> list[Shape]:
+    """Three or four shapes in two colours, so that a colour alone seldom singles one out."""
+    first, second = random.sample([*COLOURS], 2)
+    counts = random.choice([(2, 1), (3, 1), (2, 2)])
+    colours = [first] * counts[0] + [second] * counts[1]
+    return _placed(random.sample(colours, len(colours)), random)
 
 
 def draw(shapes: list[Shape], random: Random) -> Image.Image:
