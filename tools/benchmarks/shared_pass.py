@@ -6,7 +6,6 @@ The same command resumes.
 """
 
 import argparse
-import json
 from pathlib import Path
 from statistics import fmean
 
@@ -14,17 +13,12 @@ from mmengine.config import Config
 from mmengine.dataset import default_collate
 from mmengine.registry import init_default_scope
 from mmpretrain.registry import DATASETS, MODELS
+from scene_runs import config_of, scores_of
 
-from vlc_mm.apis import evaluate, load_config, train
 from vlc_mm.engine.throughput import training_flops
 
 TUNING = {'grounding': 1000, 'retrieval': 800}
 SCORES = ('itm_accuracy', 'box_accuracy', 'mask_miou', 'text_recall_1', 'image_recall_1')
-
-
-def config_of(task: str, root: Path, **options: object) -> Config:
-    options.update(data_root=str(root / 'data'), log_level='WARNING')
-    return load_config(f'vlc_mm::vlc/vlc_tiny_{task}_scenes.py', options)
 
 
 def flops_of_an_update(config: Config, batches: int = 20) -> float:
@@ -32,16 +26,6 @@ def flops_of_an_update(config: Config, batches: int = 20) -> float:
     size = config.train_cfg.global_batch_size
     rows = ([data[start * size + row] for row in range(size)] for start in range(batches))
     return fmean(training_flops(model, default_collate(batch)) for batch in rows)
-
-
-def scores_of(config: Config, folder: Path, updates: int, seed: int) -> dict[str, float]:
-    if not (file := folder / 'scores.json').exists():
-        config.work_dir, config.randomness.seed = str(folder), seed
-        config.train_cfg.max_iters = updates
-        config.val_cfg = config.val_dataloader = config.val_evaluator = None
-        train(config, 'auto')
-        file.write_text(json.dumps(evaluate(config, str(folder))))
-    return json.loads(file.read_text())
 
 
 def main() -> None:
