@@ -141,6 +141,21 @@ def test_cached_features_change_only_the_rounding(chained, data, tmp_path):
     torch.testing.assert_close(*found, atol=1e-4, rtol=0)
 
 
+def test_mle_centres_features_on_the_training_images_and_reinforce_keeps_that(
+    chained, data, tmp_path
+):
+    options = dict(NO_VALIDATION, model__decoder__centre_features=True)
+    runner = train(configured(MLE, tmp_path / 'mle', data, chained[WHOLE], **options))
+    dataset = runner.train_dataloader.dataset
+    features = torch.cat([dataset.seen(row, False) for row in range(len(dataset))]).float()
+    expected = torch.nn.functional.layer_norm(features, features.shape[1:]).mean(dim=0)
+    torch.testing.assert_close(runner.model.decoder.feature_mean, expected)
+    train(configured(REINFORCE, tmp_path / 'next', data, tmp_path / 'mle', **options))
+    assert_identical(*(weights(tmp_path / f, 4)['decoder.feature_mean'] for f in ('mle', 'next')))
+    with pytest.raises(InputError, match=r'does not fit this model at decoder\.feature_mean'):
+        train(configured(REINFORCE, tmp_path / 'uncentred', data, chained[MLE], **options))
+
+
 def test_mined_negatives_fall_in_the_stated_range(chained, data, tmp_path, capsys, no_gradients):
     shutil.copytree(data, root := tmp_path / 'data')
     (root / 'unlabelled/broken.png').write_text('no image')

@@ -1,5 +1,7 @@
 """The top-down attention decoder of Anderson et al. (2018)."""
 
+from typing import cast
+
 import torch
 from mmpretrain.registry import MODELS
 from torch import Tensor, nn
@@ -21,12 +23,23 @@ class TopDownDecoder(nn.Module):
 
     Args:
         width: The size of the words, the projected features, the attention and both LSTMs.
+        centre_features: Subtract the training images' mean feature, and put a LayerNorm in place
+            of the ReLU after the projection. Otherwise what all images share can swamp the LSTMs'
+            gates, and a short run learns to ignore the image. `CaptioningHook` sets the mean.
     """
 
+    feature_mean: Tensor | None
+
     def __init__(
-        self, in_channels: int, vocab_size: int, width: int = 512, drop_rate: float = 0.5
+        self,
+        in_channels: int,
+        vocab_size: int,
+        width: int = 512,
+        drop_rate: float = 0.5,
+        centre_features: bool = False,
     ) -> None:
         super().__init__()
+        self.register_buffer('feature_mean', torch.zeros(in_channels) if centre_features else None)
         self.words = nn.Embedding(vocab_size, width)
         self.values = nn.Linear(in_channels, width)
         self.keys = nn.Linear(width, width)
@@ -37,12 +50,29 @@ class TopDownDecoder(nn.Module):
         self.output = nn.Linear(width, vocab_size)
         self.drop = nn.Dropout(drop_rate)
 
+    @property
+    def needs_feature_mean(self) -> bool:
+        """Whether features are centred, and their mean has not been set or loaded."""
+        return self.feature_mean is not None and not self.feature_mean.any()
+
+    def set_feature_mean(self, features: Tensor) -> None:
+        """Take the mean from the `features` `(B, P, C)` of some training images."""
+        mean = F.layer_norm(features, features.shape[2:]).mean(dim=(0, 1))
+        cast(Tensor, self.feature_mean).copy_(mean)
+
+    def _project(self, features: Tensor) -> Tensor:
+        features = F.layer_norm(features, features.shape[2:])
+        if self.feature_mean is None:
+            return self.values(features).relu()
+        values = self.values(features - self.feature_mean)
+        return F.layer_norm(values, values.shape[2:])
+
     def reading(self, features: Tensor, tokens_in_use: int, writing: bool = True) -> Step:
         """The step for `features` `(B, P, C)`, which all of an image's captions share.
 
         In `writing`, the unknown word and an empty caption are impossible.
         """
-        values = self.drop(self.values(F.layer_norm(features, features.shape[2:])).relu())
+        values = self.drop(self._project(features))
         keys, whole = self.keys(values)[:, None], values.mean(dim=1, keepdim=True)
         weight, bias = self.output.weight[:tokens_in_use], self.output.bias[:tokens_in_use]
 
