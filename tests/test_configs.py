@@ -37,7 +37,7 @@ def test_the_docs_name_every_config_and_no_other():
     text = re.sub(r'vlc_mm::_base_/\S+', '', text)  # These are parts, and not whole configs.
     named = set(
         re.findall(
-            r'\b(?:vlc_(?:base|large|tiny|coco|siglip)|vilt_b32|resnet\d+_(?:coco|small)|tiny_scenes)_\w+\b(?![*{])',
+            r'\b(?:vlc_(?:base|large|small|tiny|coco|siglip)|vilt_b32|resnet\d+_(?:coco|small)|tiny_scenes)_\w+\b(?![*{])',
             text,
         )
     )

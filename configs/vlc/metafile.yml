@@ -204,6 +204,13 @@ Models:
     In Collection: VLC
     Config: configs/vlc/vlc_siglip_grounding_untrained.py
     Results: [{Task: Visual Grounding, Dataset: RefCOCO, Metrics: null}]
+  - Name: vlc_small_grounding
+    In Collection: VLC
+    Config: configs/vlc/vlc_small_grounding.py
+    Results: [{Task: Visual Grounding, Dataset: RefCOCO, Metrics: null}]
+  - Name: vlc_small_pretrain
+    In Collection: VLC
+    Config: configs/vlc/vlc_small_pretrain.py
   - Name: vlc_tiny_classification_scenes
     In Collection: VLC
     Config: configs/vlc/vlc_tiny_classification_scenes.py

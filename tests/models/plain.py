@@ -38,21 +38,26 @@ def patches_of(image, side):
     )
 
 
-def encode(encoder, image, ids, visible=None):
-    """The states of the text, of MAE's class token if any, and of the visible patches."""
+def stems(encoder, image, ids, visible=None):
+    """The text's and the image's states below the first fused block."""
     text, vision = encoder.text_embed, encoder.patch_embed
     w = text.words[ids] + text.positions[: len(ids)]
     v = vision.projection(patches_of(image, encoder.patch_size)) + vision.positions.flatten(0, 1)
     v = v if visible is None else v[visible]
-    count = len(v)
     if encoder.embedding == 'paper':
         w, v = norm(w + text.modality, text.norm), norm(v + vision.modality, vision.norm)
     else:
         w = norm(w, text.norm) + text.modality
         v = torch.cat([vision.class_token[None], v]) + vision.modality
     apart = encoder.transformer.blocks[: -encoder.fusion_depth]
-    w, v = w if encoder.skip_text_stem else through(w, apart), through(v, apart)
-    states = transformer(torch.cat([w, v]), encoder.transformer, len(apart))
+    return w if encoder.skip_text_stem else through(w, apart), through(v, apart)
+
+
+def encode(encoder, image, ids, visible=None):
+    """The states of the text, of MAE's class token if any, and of the visible patches."""
+    w, v = stems(encoder, image, ids, visible)
+    count = len(v) - (encoder.embedding != 'paper')
+    states = transformer(torch.cat([w, v]), encoder.transformer, -encoder.fusion_depth)
     return states[: len(ids)], states[len(ids) : -count], states[-count:]
 
 
@@ -68,9 +73,19 @@ def reconstruction_error(head, image, class_token, states, visible):
     return (pixels - target)[hidden].square().mean()
 
 
+def stem_contrastive_loss(head, stem_pairs):
+    """InfoNCE both ways, between the centred projections of each stem's mean state."""
+    texts, images = (
+        torch.stack([head.sides[side](pair[part].mean(0)) for pair in stem_pairs])
+        for part, side in ((0, 1), (1, 0))
+    )
+    cosines = F.cosine_similarity((images - images.mean(0))[:, None], texts - texts.mean(0), dim=-1)
+    return -sum((head.scale * cosines).log_softmax(axis).diag().mean() for axis in (0, 1)) / 2
+
+
 def pretraining_losses(model, images, samples, noise):
     mlm, mim, itm = model.mlm_head, model.mim_head, model.itm_head
-    terms = {'mlm': [], 'mim': [], 'itm': []}
+    terms, stem_pairs = {'mlm': [], 'mim': [], 'itm': []}, []
 
     def tokenize(text, row, masked):
         tokens = model.tokenizer([text], 40)
@@ -88,6 +103,18 @@ def pretraining_losses(model, images, samples, noise):
         kept = int(len(draws) * (1 - mim.mask_ratio)) if mim else len(draws)
         return sorted(draws.argsort()[:kept].tolist())
 
+    def matching_loss(text, matched):
+        return -itm.classifier(itm.pooler(text[0])).log_softmax(-1)[int(matched)]
+
+    def in_batch_loss(row, visible):
+        """The image with its own caption, and with those of the next rows."""
+        rows = [(row + step) % len(samples) for step in range(1 + model.negatives)]
+        texts = [tokenize(samples[each].text, each, model.shared_pass)[0] for each in rows]
+        own, *false = (encode(model.backbone, images[row], ids, visible)[0] for ids in texts)
+        stem_pairs.append(stems(model.backbone, images[row], texts[0], visible))
+        false_loss = sum(matching_loss(text, False) for text in false) / len(false)
+        return (1 - itm.swap_ratio) * matching_loss(own, True) + itm.swap_ratio * false_loss
+
     for row, (image, sample) in enumerate(zip(images, samples, strict=True)):
         inputs, ids, chosen = tokenize(sample.text, row, masked=True)
         visible = visible_patches(noise.patches[row])
@@ -97,14 +124,20 @@ def pretraining_losses(model, images, samples, noise):
             terms['mlm'] += [-log_p[at, ids[at]] for at in chosen]
         if mim:
             terms['mim'].append(reconstruction_error(mim, image, class_token, patches, visible))
-        if itm:
+        if model.negatives:
+            if not (model.shared_pass or model.backbone.has_deep_stems):
+                visible = visible_patches(noise.matching_patches[row])
+            terms['itm'].append(in_batch_loss(row, visible))
+        elif itm:
             matched = bool(noise.swap[row] >= 0.5)
             if not (matched and model.shared_pass):
                 caption = sample.text if matched else sample.false_text
                 inputs = tokenize(caption, row, masked=model.shared_pass)[0]
                 visible = visible_patches(noise.matching_patches[row])
                 text = encode(model.backbone, image, inputs, visible)[0]
-            terms['itm'].append(-itm.classifier(itm.pooler(text[0])).log_softmax(-1)[int(matched)])
+            terms['itm'].append(matching_loss(text, matched))
+    if model.stem_contrastive_head:
+        terms['stem_contrastive'] = [stem_contrastive_loss(model.stem_contrastive_head, stem_pairs)]
     return {
         f'loss_{name}': getattr(model, f'{name}_head').loss_weight * torch.stack(values).mean()
         for name, values in terms.items()

@@ -92,10 +92,11 @@ def test_one_photo_augmented_in_two_ways_is_two_photos():
 
 
 @pytest.mark.parametrize(
-    'options', [{}, dict(shared_pass=True), dict(wpa_head=dict(type='VLCWPAHead'))]
+    'options',
+    [{}, dict(shared_pass=True), dict(wpa_head=dict(type='VLCWPAHead')), dict(negatives=3)],
 )
 def test_false_pairs_reuse_the_stem_of_the_first_pass(options):
-    model, samples = small_model(backbone=LATE, **options), [*map(sample, TEXTS, range(4))]
+    model, samples = small_model(backbone=LATE, **options), [*map(sample, 'abcd', range(4))]
     with counting_photos(model) as counts:
         model.loss(torch.randn(4, 3, 24, 32), samples)
     assert counts == [4]
@@ -171,3 +172,8 @@ def test_a_checkpoint_keeps_its_fusion_depth_under_another_head(tmp_path, monkey
 def test_bad_depths(options):
     with pytest.raises(InputError, match=f'{next(iter(options))} is .* has 5 blocks'):
         MODELS.build(dict(type='VLCEncoder', **{**LATE, **options}))
+
+
+def test_there_is_no_text_stem_to_skip_with_full_fusion():
+    with pytest.raises(InputError, match='no stem to skip'):
+        encoder(fusion_depth=None, skip_text_stem=True)

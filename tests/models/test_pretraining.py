@@ -5,7 +5,7 @@ from torch.utils.flop_counter import FlopCounterMode
 from tests.models import plain
 from tests.support import HEADS, sample, small_model
 from vlc_mm import InputError
-from vlc_mm.models.tasks.corruption import Noise, swap_texts
+from vlc_mm.models.tasks.corruption import Noise, rows_of_false_texts, swap_texts
 
 TEXTS = ['a red cat', 'the blue dogs playing on the left mat', 'cats', 'a dog on a mat', 'red mats']
 
@@ -19,6 +19,7 @@ def head(name, **options):
     return {name: {**HEADS[name], **options}}
 
 
+ALIGNED = dict(backbone=dict(fusion_depth=1), negatives=2, stem_contrastive_head=dict(width=8))
 VARIANTS = {
     'paper': {},
     'shared pass': dict(shared_pass=True),
@@ -34,6 +35,11 @@ VARIANTS = {
     'no MLM': dict(mlm_head=None, shared_pass=True),
     'no ITM': dict(itm_head=None),
     'ITM alone': dict(mlm_head=None, mim_head=None),
+    'negatives': dict(negatives=3, **head('itm_head', swap_ratio=0.3)),
+    'negatives in a shared pass': dict(negatives=1, shared_pass=True),
+    'negatives and ITM alone': dict(negatives=2, mlm_head=None, mim_head=None),
+    'aligned stems': dict(ALIGNED, stem_contrastive_head=dict(width=8, loss_weight=0.5)),
+    'aligned stems in a shared pass': dict(ALIGNED, shared_pass=True),
 }
 
 
@@ -117,6 +123,39 @@ def test_negatives_from_the_batch_are_never_of_the_same_image():
     one_image = samples[::3]
     with pytest.warns(UserWarning, match='no other image'):
         assert swap_texts(one_image, Noise.draw(one_image, 1, 1, False), 0.5)[1].all()
+
+
+def test_in_batch_negatives_skip_an_images_other_captions_and_copies_of_its_own():
+    samples = [sample('a', 0), sample('b', 0), sample('a', 1), sample('c', 2)]
+    found = torch.stack(rows_of_false_texts(samples, 1), dim=1).tolist()
+    assert found == [[0, 3], [1, 3], [2, 3], [3, 0]]
+    model = small_model(negatives=1)
+    with pytest.warns(UserWarning, match='too few different images'):
+        logs = model.loss(torch.randn(2, 3, 24, 32), samples[:2])
+    assert logs['loss_itm'].isfinite()
+
+
+@torch.no_grad()
+def test_validation_is_the_same_with_and_without_negatives():
+    aligned, usual = small_model(**ALIGNED).eval(), small_model(backbone=ALIGNED['backbone']).eval()
+    usual.load_state_dict(aligned.state_dict(), strict=False)
+    images, samples = batch()
+    scores = [[s.objectives for s in model.predict(images, samples)] for model in (aligned, usual)]
+    assert scores[0] == scores[1]
+
+
+@pytest.mark.parametrize(
+    ('options', 'message'),
+    [
+        (dict(negatives=True), 'whole number'),
+        (dict(negatives=1, itm_head=None), 'serves ITM alone'),
+        (dict(ALIGNED, backbone={}), 'needs late fusion'),
+        (dict(ALIGNED, negatives=0), 'in-batch negatives'),
+    ],
+)
+def test_negatives_that_cannot_work(options, message):
+    with pytest.raises(InputError, match=message):
+        small_model(**options)
 
 
 def test_bad_settings():

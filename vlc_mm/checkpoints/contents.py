@@ -107,7 +107,7 @@ def _require_supported(state: State, source: str, stated: dict) -> None:
     """Other models borrow ViT's names for their weights, and compute something else with them."""
     kind = stated.get('model_type')
     if any(re.search(r'\.(layer_scale1\.lambda1|ls1\.gamma|gamma_1|lambda_1)$', k) for k in state):
-        kind = kind or 'DINOv2 or another ViT with layer scale'
+        kind = f'{kind or "DINOv2 or another ViT"} with layer scale'
     if kind not in (None, 'vit', 'vit_mae', 'vit_msn', 'vilt', 'siglip'):
         raise InputError(f'{source} holds an unsupported model ({kind}). {_SUPPORTED}')
 

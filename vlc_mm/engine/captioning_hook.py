@@ -12,7 +12,7 @@ from mmengine.runner import Runner
 from mmpretrain.registry import HOOKS
 
 from vlc_mm.datasets import CaptioningDataset
-from vlc_mm.engine.image_passes import cache_features, embed_unlabelled
+from vlc_mm.engine.image_passes import cache_features, embed_unlabelled, sample_features
 from vlc_mm.engine.loop import UpdateTrainLoop
 from vlc_mm.engine.preemption import heed_signals
 from vlc_mm.engine.wrappers import unwrapped
@@ -90,6 +90,8 @@ class CaptioningHook(Hook):
         if self.feature_cache and model.stage != 'retrieval_whole' and model.shares_features:
             folder = Path(runner.work_dir, Path(self.feature_cache).expanduser()).resolve()
             data.stores = {kind: cache_features(runner, folder, kind) for kind in {False, mixed}}
+        if model.stage == 'mle' and getattr(model.decoder, 'needs_feature_mean', False):
+            model.decoder.set_feature_mean(sample_features(runner, _IMAGES_AT_ONCE))
         if mixed:
             data.partners = self._mine(runner, model, data)
 

@@ -1,20 +1,66 @@
 """Computes a frozen encoder's features once, shared among the ranks, and keeps them on disk."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
+import torch
 from mmengine.dist import barrier, broadcast_object_list
 from mmengine.runner import Runner
 from torch import Tensor
+from torch.utils.data import DataLoader, Dataset
 
 from vlc_mm.datasets.feature_store import SHARD_SIZE, FeatureStore
-from vlc_mm.engine.preemption import heed_signals
+from vlc_mm.engine.preemption import heed_signals, surviving_signals
 from vlc_mm.engine.progress import progress_bar
-from vlc_mm.errors import InputError
+from vlc_mm.engine.wrappers import unwrapped
+from vlc_mm.errors import InputError, UnreadableImageError
 from vlc_mm.files import remove_partials
+
+
+class _Images(Dataset):
+    """What `read` gives for a row, or the reason why its image cannot be read."""
+
+    def __init__(self, read: Callable[[int], Tensor]) -> None:
+        self.read = read
+
+    def __getitem__(self, index: int) -> Tensor | str:
+        try:
+            return self.read(index)
+        except UnreadableImageError as error:
+            return str(error)
+
+
+def encode_images(
+    runner: Runner,
+    rows: Sequence[int],
+    read: Callable[[int], Tensor],
+    encode: Callable[[Tensor], Iterable],
+    batch_size: int,
+) -> Iterator[Any]:
+    """Yield each row's result, or None with a warning where its image cannot be read.
+
+    Args:
+        read: Gives a row's image. It runs in loader workers, so it must be picklable.
+        encode: Gives a result for each image of a batch. It runs in the training precision.
+    """
+    workers = runner.train_dataloader.num_workers
+    options = dict(num_workers=workers, worker_init_fn=surviving_signals(None), collate_fn=list)
+    for batch in DataLoader(_Images(read), batch_size, sampler=rows, **options):
+        results: Iterator = iter(())
+        if readable := [each for each in batch if isinstance(each, Tensor)]:
+            if len({each.shape for each in readable}) > 1:
+                raise InputError(
+                    "A batch's images differ in size. Give the pipeline a StretchImage."
+                )
+            with torch.no_grad(), runner.optim_wrapper.optim_context(unwrapped(runner.model)):
+                results = iter(encode(torch.stack(readable)))
+        for each in batch:
+            if isinstance(each, str):
+                runner.logger.warning(each)
+            yield None if isinstance(each, str) else next(results)
 
 
 def fill_feature_store(

@@ -1,56 +1,39 @@
 """Passes of a fixed captioner over all its images, shared among the ranks."""
 
+import math
 from collections.abc import Iterator, Sequence
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from mmengine.dist import all_gather_object
+from mmengine.dist import all_gather_object, broadcast_object_list
 from mmengine.runner import Runner
 from torch import Tensor
-from torch.utils.data import DataLoader, Dataset
 
 from vlc_mm.datasets.feature_store import FORMAT_VERSION, FeatureStore
 from vlc_mm.engine.digests import digest_of, digest_of_images
-from vlc_mm.engine.feature_cache import fill_feature_store
-from vlc_mm.engine.preemption import heed_signals, surviving_signals
+from vlc_mm.engine.feature_cache import encode_images, fill_feature_store
+from vlc_mm.engine.preemption import heed_signals
 from vlc_mm.engine.wrappers import unwrapped
-from vlc_mm.errors import InputError, UnreadableImageError
+from vlc_mm.errors import InputError
 
 _AT_ONCE = 32
 
 
-class _Images(Dataset):
-    def __init__(self, data: Any, unlabelled: bool) -> None:
-        self.data, self.unlabelled = data, unlabelled
-
-    def __getitem__(self, index: int) -> Tensor | None:
-        try:
-            return self.data.seen(index, self.unlabelled)
-        except UnreadableImageError:
-            return None
-
-
 def _seen(runner: Runner, rows: Sequence[int], unlabelled: bool) -> Iterator[Any]:
     """Each image's features and embedding on the host, or None where it cannot be read."""
-    model, loader = unwrapped(runner.model), runner.train_dataloader
-    options = dict(num_workers=loader.num_workers, worker_init_fn=surviving_signals(None))
-    images = _Images(loader.dataset, unlabelled)
-    for batch in DataLoader(images, _AT_ONCE, sampler=rows, collate_fn=list, **options):
-        found: Iterator = iter(())
-        if readable := [each for each in batch if each is not None]:
-            if len({each.shape for each in readable}) > 1:
-                raise InputError(
-                    "A batch's images differ in size. Give the pipeline a StretchImage."
-                )
-            key = 'features' if unlabelled in loader.dataset.stores else 'inputs'
-            inputs = model.data_preprocessor({key: torch.stack(readable), 'data_samples': None})
-            with torch.no_grad(), runner.optim_wrapper.optim_context(model):
-                seen = model.see(inputs['images'], inputs.get('features'))
-            found = zip(*(part.float().cpu() for part in seen), strict=True)
-        yield from (None if each is None else next(found) for each in batch)
+    model, data = unwrapped(runner.model), runner.train_dataloader.dataset
+    key = 'features' if unlabelled in data.stores else 'inputs'
+
+    def encode(batch: Tensor) -> Iterator[tuple[Tensor, ...]]:
+        inputs = model.data_preprocessor({key: batch, 'data_samples': None})
+        outputs = model.see(inputs['images'], inputs.get('features'))
+        return zip(*(part.float().cpu() for part in outputs), strict=True)
+
+    return encode_images(runner, rows, partial(data.seen, unlabelled=unlabelled), encode, _AT_ONCE)
 
 
 def cache_features(runner: Runner, folder: Path, unlabelled: bool) -> FeatureStore:
@@ -68,6 +51,19 @@ def cache_features(runner: Runner, folder: Path, unlabelled: bool) -> FeatureSto
         shard_digest=lambda rows: digest_of_images([data.record(row, unlabelled) for row in rows]),
         compute=lambda rows: (each and each[0] for each in _seen(runner, rows, unlabelled)),
     )
+
+
+def sample_features(runner: Runner, count: int) -> Tensor:
+    """The features `(B, P, C)` of about `count` evenly spread labelled images, on every rank."""
+    total = runner.train_dataloader.dataset.count(False)
+    rows = range(0, total, math.ceil(total / count))
+    sample: list[Any] = [None]
+    if runner.rank == 0:
+        sample = [[each[0] for each in _seen(runner, rows, unlabelled=False) if each]]
+    broadcast_object_list(sample)
+    if not sample[0]:
+        raise InputError(f'None of {len(rows)} training images can be read. Run vlc-mm check-data.')
+    return torch.stack(sample[0])
 
 
 def embed_unlabelled(runner: Runner) -> tuple[np.ndarray, Tensor]:

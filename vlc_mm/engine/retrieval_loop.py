@@ -111,7 +111,11 @@ class RetrievalLoop(ValLoop):
         pipeline = config.get(f'{stage}_dataloader', {}).get('dataset', {}).get('pipeline')
         pixels = config.get('model', {}).get('data_preprocessor'), config.get('data_preprocessor')
         scoring = type(scorer.model).__name__, scorer.adds_similarity, self.shortlist, self.fp16
-        return digest_of(_FORMAT_VERSION, data, pipeline, pixels, scoring, model=scorer.model)
+        settings = [_FORMAT_VERSION, data, pipeline, pixels, scoring]
+        # Only for late fusion, so that the files of fully fused models keep their released names.
+        if scorer.model.backbone.has_deep_stems:
+            settings.append(scorer.model.encoder_settings())
+        return digest_of(*settings, model=scorer.model)
 
     def _images(self, indices: Sequence[int]) -> Iterator[dict]:
         loader = self.dataloader

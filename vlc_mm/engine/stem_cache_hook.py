@@ -1,6 +1,6 @@
 """Spares a run the frozen stems: their features are computed once, before the first update."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -11,15 +11,13 @@ from mmengine.runner import Runner
 from mmpretrain.registry import HOOKS
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
-from torch.utils.data import DataLoader, Dataset
 
 from vlc_mm.datasets.cached_pipeline import CachedPipeline, uncacheable_step
 from vlc_mm.datasets.feature_store import FORMAT_VERSION, FeatureStore
 from vlc_mm.engine.digests import digest_of, digest_of_images
-from vlc_mm.engine.feature_cache import fill_feature_store
-from vlc_mm.engine.preemption import surviving_signals
+from vlc_mm.engine.feature_cache import encode_images, fill_feature_store
 from vlc_mm.engine.wrappers import unwrapped
-from vlc_mm.errors import InputError, UnreadableImageError
+from vlc_mm.errors import InputError
 from vlc_mm.models import VLCTask
 from vlc_mm.text.directions import can_mirror, mirror
 
@@ -40,41 +38,27 @@ def _batch_size(model: Any) -> int:
     return _BATCH_SIZE.get(torch.device(model.data_preprocessor.device).type, _BATCH_SIZE['cpu'])
 
 
-class _Photos(Dataset):
-    """A photo's pixels, or the reason why it cannot be read."""
-
-    def __init__(self, pipeline: CachedPipeline, records: Sequence[dict], flipped: bool) -> None:
-        self.pipeline, self.records, self.flipped = pipeline, records, flipped
-
-    def __getitem__(self, index: int) -> Tensor | str:
-        try:
-            pixels = self.pipeline.pixels(self.records[index], self.flipped)
-        except UnreadableImageError as error:
-            return str(error)
-        if pixels.shape[1:] != self.pipeline.image_size:
-            raise InputError(
-                f'The pipeline gives {self.records[index]["img_path"]} a size of '
-                f'{[*pixels.shape[1:]]}, and model.backbone.img_size is '
-                f'{[*self.pipeline.image_size]}. --cfg-options image_size=SIZE sets both.'
-            )
-        return pixels
+def _pixels(pipeline: CachedPipeline, records: Sequence[dict], flipped: bool, row: int) -> Tensor:
+    pixels = pipeline.pixels(records[row], flipped)
+    if pixels.shape[1:] != pipeline.image_size:
+        raise InputError(
+            f'The pipeline gives {records[row]["img_path"]} a size of {[*pixels.shape[1:]]}, and '
+            f'model.backbone.img_size is {[*pipeline.image_size]}. --cfg-options image_size=SIZE '
+            'sets both.'
+        )
+    return pixels
 
 
 def _image_features(
-    runner: Runner, photos: _Photos, rows: Sequence[int]
+    runner: Runner, read: Callable[[int], Tensor], rows: Sequence[int]
 ) -> Iterator[Tensor | None]:
-    model, workers = unwrapped(runner.model), runner.train_dataloader.num_workers
-    options = dict(num_workers=workers, worker_init_fn=surviving_signals(None), collate_fn=list)
-    for batch in DataLoader(photos, _batch_size(model), sampler=rows, **options):
-        states: Iterator[Tensor] = iter(())
-        if readable := [each for each in batch if isinstance(each, Tensor)]:
-            images = model.data_preprocessor({'inputs': torch.stack(readable)})['images']
-            with torch.no_grad(), runner.optim_wrapper.optim_context(model):
-                states = iter(model.backbone.image_stem(images).states.cpu())
-        for each in batch:
-            if isinstance(each, str):
-                runner.logger.warning(each)
-            yield None if isinstance(each, str) else next(states)
+    model = unwrapped(runner.model)
+
+    def encode(batch: Tensor) -> Tensor:
+        images = model.data_preprocessor({'inputs': batch})['images']
+        return model.backbone.image_stem(images).states.cpu()
+
+    return encode_images(runner, rows, read, encode, _batch_size(model))
 
 
 def _text_features(runner: Runner, texts: Sequence[tuple], rows: Sequence[int]) -> Iterator[Tensor]:
@@ -171,7 +155,8 @@ class StemCacheHook(Hook):
     def _cache_photos(self, pipeline: CachedPipeline, records: list[dict], flipped: bool) -> None:
         backbone, pixels = self._model.backbone, self._model.data_preprocessor
         by_path = {record['img_path']: record for record in records}
-        photos = _Photos(pipeline, [*by_path.values()], flipped)
+        photos = [*by_path.values()]
+        read = partial(_pixels, pipeline, photos, flipped)
         sizing = [
             (type(s).__name__, vars(s)) for s in pipeline.steps[:-1] if s is not pipeline.flip
         ]
@@ -183,8 +168,8 @@ class StemCacheHook(Hook):
             len(by_path),
             items='flipped images' if flipped else 'images',
             encoder_digest=lambda: digest_of(*settings, model=backbone.frozen_image_stem()),
-            shard_digest=lambda rows: digest_of_images([photos.records[row] for row in rows]),
-            compute=partial(_image_features, self._runner, photos),
+            shard_digest=lambda rows: digest_of_images([photos[row] for row in rows]),
+            compute=partial(_image_features, self._runner, read),
         )
         pipeline.add(flipped, store, [*by_path])
 

@@ -104,6 +104,11 @@ class VLCEncoder(StagedBackbone):
         self.frozen_stages = frozen_stages
         self.stem_depth = depth - self.fusion_depth
         self.has_deep_stems = self.stem_depth > 0
+        if skip_text_stem and not self.has_deep_stems:
+            raise InputError(
+                'skip_text_stem is set, but every block is fused, so there is no stem to skip. '
+                f'Set fusion_depth below {depth}, or remove skip_text_stem.'
+            )
         self.skip_text_stem = skip_text_stem
         self.pretrained_words = pretrained_words
         self.takes_padding = embedding == 'vilt'

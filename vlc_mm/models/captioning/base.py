@@ -170,6 +170,10 @@ class CaptionerParts(BaseModel):
                 del state[key]
             state.update(self.retriever.state_dict(prefix='retriever.'))
         own = {k: v for k, v in self.state_dict().items() if not k.endswith(description.KEY)}
+        # Until MLE the decoder is untrained, so that stage may be the first to centre features.
+        is_untrained = 'mle' not in description.unpack(packed, self._source)['stages']
+        if is_untrained and (key := 'decoder.feature_mean') in own:
+            state.setdefault(key, own[key])
         unfit = [key for key in own if key not in state or state[key].shape != own[key].shape]
         unfit += [key for key in state if key not in own and not key.endswith(description.KEY)]
         if unfit:

@@ -1,5 +1,6 @@
 """Image-text matching (equation 5)."""
 
+import torch
 from mmpretrain.registry import MODELS
 from torch import Tensor, nn
 
@@ -42,3 +43,24 @@ class VLCITMHead(nn.Module):
     def score(self, cls_states: Tensor, matched: Tensor) -> Outcome:
         """Score [CLS] states `(B, D)` against booleans `(B,)`."""
         return Outcome.of_classes(self(cls_states), matched.long())
+
+    def score_against(self, matched: Tensor, mismatched: Tensor, image_rows: Tensor) -> Outcome:
+        """Each image's loss and accuracy over its own pair and its false ones.
+
+        The false pairs together weigh `swap_ratio`, so their number does not shift the threshold.
+
+        Args:
+            matched: The [CLS] states `(B, D)` of the true pairs.
+            mismatched: Those `(N, D)` of the false pairs, whose images are `image_rows` `(N,)`.
+        """
+        own_rows = torch.arange(len(matched), device=image_rows.device)
+        rows, states = torch.cat([own_rows, image_rows]), torch.cat([matched, mismatched])
+        is_matched = torch.arange(len(rows), device=rows.device) < len(matched)
+        pairs = self.score(states, is_matched)
+        zeros = pairs.losses.new_zeros(len(matched))
+        false_counts = zeros.index_add(0, rows, (~is_matched).to(zeros)).clamp(min=1)
+        weights = (self.swap_ratio / false_counts[rows]).masked_fill(
+            is_matched, 1 - self.swap_ratio
+        )
+        losses, correct = (zeros.index_add(0, rows, weights * v) for v in vars(pairs).values())
+        return Outcome(losses, correct)

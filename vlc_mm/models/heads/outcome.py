@@ -12,7 +12,8 @@ class Outcome:
 
     Attributes:
         losses: `(N,)`.
-        correct: `(N,)` booleans, or None for a regression.
+        correct: `(N,)` booleans, or shares where an entry spans several pairs. None for a
+            regression.
     """
 
     losses: Tensor

@@ -28,6 +28,7 @@ class VLCAnswerGeneration(VLCTask):
     """
 
     takes_padding = True
+    takes_image_tokens = True
     text_field = 'question'
 
     def __init__(
@@ -51,10 +52,6 @@ class VLCAnswerGeneration(VLCTask):
                     f"The checkpoint's decoder has arch={stated[0]!r}, and the config's "
                     f'{stated[1]!r}. Match model.decoder.arch to the checkpoint.'
                 )
-
-    def needs_pixels(self, mode: str) -> bool:
-        """The image stem's output is enough."""
-        return False
 
     def _remember(self, images: Images, samples: Sequence[DataSample]) -> Memory:
         tokens, patch_mask = self.tokenize(self.texts_of(samples)), self.patch_mask(images, samples)

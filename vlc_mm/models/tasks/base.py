@@ -55,6 +55,7 @@ class VLCTask(FitsCheckpoints, BaseModel):
 
     text_field = 'text'
     takes_padding = False
+    takes_image_tokens = False
     has_head_weights = True
     arguments: dict[str, Any]
 
@@ -166,7 +167,7 @@ class VLCTask(FitsCheckpoints, BaseModel):
         If not, it may get `ImageTokens` instead: from the cache on disk, or computed once for a
         photo that occurs several times. The methods here take either.
         """
-        return True
+        return not self.takes_image_tokens
 
     @contextmanager
     def remembering_stems(self) -> Iterator[None]:

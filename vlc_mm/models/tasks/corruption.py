@@ -57,6 +57,23 @@ def false_texts_in_batch(sample: DataSample, batch: Sequence[DataSample]) -> lis
     return [other.text for other in batch if other.text not in own]
 
 
+def rows_of_false_texts(batch: Sequence[DataSample], count: int) -> tuple[Tensor, Tensor]:
+    """The (image, text) rows of false pairs: each image with the next `count` false captions."""
+    pairs = []
+    for row, sample in enumerate(batch):
+        false = set(false_texts_in_batch(sample, batch))
+        later = [*range(row + 1, len(batch)), *range(row)]
+        pairs += [(row, other) for other in later if batch[other].text in false][:count]
+    if len(pairs) < count * len(batch):
+        warnings.warn(
+            f'A batch holds too few different images to give each {count} false caption(s). Raise '
+            'train_dataloader.batch_size, or lower model.negatives.',
+            stacklevel=1,
+        )
+    image_rows, text_rows = torch.tensor(pairs, dtype=torch.long).view(-1, 2).unbind(1)
+    return image_rows, text_rows
+
+
 def _false_text(sample: DataSample, batch: Sequence[DataSample], draw: float) -> str | None:
     if 'false_text' in sample:
         return sample.false_text

@@ -21,21 +21,18 @@ class VLCMatching(VLCTask):
     """
 
     takes_padding = True
+    takes_image_tokens = True
 
     def __init__(self, backbone: dict, itm_head: dict | None = None, **kwargs: Any) -> None:
         super().__init__(backbone, **kwargs)
         self.itm_head = self.build_head(itm_head, type=VLCITMHead)
 
-    def needs_pixels(self, mode: str) -> bool:
-        """The image stem's output is enough."""
-        return False
-
     def match_logits(self, images: Images, ids: Tensor, mask: Tensor, **options: Any) -> Tensor:
-        """`(B, 2)` in full precision: half precision would tie many of a gallery's scores."""
+        """`fused_logits` from host tokens, with the `options` of `cls_states`."""
         return self.in_full_precision(self.itm_head, self.cls_states(images, ids, mask, **options))
 
     def fused_logits(self, image: ImageTokens, text: TextTokens) -> Tensor:
-        """`match_logits` from the output of the two stems."""
+        """`(B, 2)` in full precision: half precision would tie many of a gallery's scores."""
         return self.in_full_precision(self.itm_head, self.fused_cls_states(image, text))
 
     def score(self, logits: Tensor) -> Tensor:

@@ -1,7 +1,7 @@
 """Pretraining with MLM, MIM and ITM (section 3.4)."""
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import torch
 from mmpretrain.registry import MODELS
@@ -10,12 +10,21 @@ from torch import Tensor
 
 from vlc_mm.errors import InputError
 from vlc_mm.models.backbones.encoder import require_vlc_encoder
-from vlc_mm.models.backbones.staged import Encoding, ImageTokens
+from vlc_mm.models.backbones.staged import Encoding, ImageTokens, TextTokens
+from vlc_mm.models.heads.contrastive import IMAGE, TEXT, VLCContrastiveHead
 from vlc_mm.models.heads.outcome import Outcome
 from vlc_mm.models.tasks.base import VLCTask
-from vlc_mm.models.tasks.corruption import Noise, swap_texts
+from vlc_mm.models.tasks.corruption import Noise, rows_of_false_texts, swap_texts
 from vlc_mm.ops.masking import choose_tokens, corrupt_tokens, split_patches, true_positions
 from vlc_mm.text import Tokens
+
+
+class _MaskedPass(NamedTuple):
+    """What ITM may reuse of the pass over masked pairs."""
+
+    image: ImageTokens
+    text: TextTokens
+    cls_states: Tensor
 
 
 @MODELS.register_module()
@@ -30,6 +39,11 @@ class VLCPretraining(VLCTask):
         shared_pass: Let ITM read its matched pairs from the first pass, so that the second holds
             only the mismatched ones. Those are then masked too, or [MASK] would reveal the label.
         wpa_head: The config of a `VLCWPAHead`, which reads the ITM pass.
+        negatives: In training, pair every image with its own caption and with this many others
+            from its batch. The paper's 0 gives an image one caption, which may be swapped.
+            Validation always follows the paper, so that its scores can be compared.
+        stem_contrastive_head: The config of a `VLCContrastiveHead` on the output of the two stems,
+            which is trained only. Aligned stems let ITM start learning much sooner.
     """
 
     def __init__(
@@ -40,6 +54,8 @@ class VLCPretraining(VLCTask):
         itm_head: dict | None = None,
         shared_pass: bool = False,
         wpa_head: dict | None = None,
+        negatives: int = 0,
+        stem_contrastive_head: dict | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(backbone, **kwargs)
@@ -62,6 +78,17 @@ class VLCPretraining(VLCTask):
         if wpa_head and (self.shared_pass or not itm_head):
             raise InputError('wpa_head needs a whole ITM pass. Set itm_head, and no shared_pass.')
         self.wpa_head: Any = MODELS.build(wpa_head) if wpa_head else None
+        if type(negatives) is not int or negatives < 0:
+            raise InputError(f'model.negatives is {negatives!r}. Give a whole number, 0 or more.')
+        if negatives and (wpa_head or not itm_head):
+            raise InputError('model.negatives serves ITM alone. Set itm_head, and no wpa_head.')
+        if stem_contrastive_head and not (negatives and encoder.has_deep_stems):
+            raise InputError(
+                'stem_contrastive_head needs late fusion and in-batch negatives. Set '
+                'model.backbone.fusion_depth below the depth, and model.negatives to 1 or more.'
+            )
+        self.negatives = negatives
+        self.stem_contrastive_head = build(stem_contrastive_head, type=VLCContrastiveHead)
 
     def loss(self, images: Tensor, data_samples: Sequence[DataSample]) -> dict[str, Tensor]:
         outcomes, _ = self._score(images, data_samples, fixed=False)
@@ -104,30 +131,25 @@ class VLCPretraining(VLCTask):
         rows, columns = self.backbone.grid_of(images.shape[-2:])
         noise = Noise.draw(samples, self.backbone.max_text_length, rows * columns, fixed)
         outcomes: dict[str, Outcome] = {}
-        masked_counts, cls_states, reusable = [], None, None
+        masked_counts, first = [], None
         if self.mlm_head or self.mim_head:
             tokens = self.tokenize([sample.text for sample in samples])
             visible, hidden = self._hide_patches(noise.patches)
+            ids, chosen = self._mask_text(tokens, noise)
             image = self.image_tokens(images, visible=visible)
-            encoding, outcomes, chosen = self._predict_tokens(image, tokens, noise)
+            text = self.text_tokens(ids, tokens.mask)
+            encoding, outcomes = self._predict_tokens(image, text, tokens.ids, chosen)
             if self.mim_head:
                 outcomes['mim'] = self.mim_head.score(encoding, images, visible, hidden)
-            masked_counts, cls_states = chosen.sum(dim=1).tolist(), encoding.text[:, 0]
-            reusable = image if self.backbone.has_deep_stems else None
-
-        def matching_image(rows: Tensor | None = None) -> ImageTokens:
-            if reusable is not None:
-                return reusable if rows is None else reusable.select(self.on_device(rows))
-            own, draws = images, noise.matching_patches
-            if rows is not None:
-                own, draws = images[self.on_device(rows)], draws[rows]
-            return self.image_tokens(own, visible=self._hide_patches(draws)[0])
+            masked_counts = chosen.sum(dim=1).tolist()
+            first = _MaskedPass(image, text, encoding.text[:, 0])
 
         if self.wpa_head:
-            outcomes.update(self._match_and_align(matching_image(), samples, noise))
+            outcomes.update(self._match_and_align(images, samples, noise, first))
+        elif self.negatives and not fixed:
+            outcomes.update(self._match_in_batch(images, samples, noise, first))
         elif self.itm_head:
-            shared = cls_states if self.shared_pass else None
-            outcomes['itm'] = self._match(matching_image, samples, noise, shared)
+            outcomes['itm'] = self._match(images, samples, noise, first)
         return outcomes, masked_counts
 
     def _mask_text(self, tokens: Tokens, noise: Noise) -> tuple[Tensor, Tensor]:
@@ -152,45 +174,77 @@ class VLCPretraining(VLCTask):
         return visible, hidden
 
     def _predict_tokens(
-        self, image: ImageTokens, tokens: Tokens, noise: Noise
-    ) -> tuple[Encoding, dict[str, Outcome], Tensor]:
-        """The pass over masked pairs: its states, MLM's outcome, and the masked tokens `(B, T)`."""
-        ids, chosen = self._mask_text(tokens, noise)
+        self, image: ImageTokens, text: TextTokens, true_ids: Tensor, chosen: Tensor
+    ) -> tuple[Encoding, dict[str, Outcome]]:
+        """The pass over masked pairs, and MLM's outcome at the `chosen` tokens `(B, T)`."""
         read = chosen.clone()
         read[:, 0] = True
-        rows, text = true_positions(read), self.text_tokens(ids, tokens.mask)
+        rows = true_positions(read)
         encoding = self.backbone.fuse(image, text, self.on_device(rows), bool(self.mim_head))
         outcomes = {}
         if self.mlm_head:
             masked = self.on_device(chosen.gather(1, rows).flatten().nonzero()[:, 0])
             states = encoding.text.flatten(0, 1).index_select(0, masked)
-            outcomes['mlm'] = self.mlm_head.score(states, self.on_device(tokens.ids[chosen]))
-        return encoding, outcomes, chosen
+            outcomes['mlm'] = self.mlm_head.score(states, self.on_device(true_ids[chosen]))
+        return encoding, outcomes
+
+    def _matching_image(
+        self, images: Tensor, noise: Noise, first: _MaskedPass | None, rows: Tensor | None = None
+    ) -> ImageTokens:
+        """The image stem's output for the ITM pass, of all images or of those at `rows`."""
+        if first is not None and self.backbone.has_deep_stems:
+            return first.image if rows is None else first.image.select(self.on_device(rows))
+        draws = noise.matching_patches
+        if rows is not None:
+            images, draws = images[self.on_device(rows)], draws[rows]
+        return self.image_tokens(images, visible=self._hide_patches(draws)[0])
 
     def _match(
-        self,
-        image_of: Callable[[Tensor | None], ImageTokens],
-        samples: Sequence[DataSample],
-        noise: Noise,
-        shared: Tensor | None,
+        self, images: Tensor, samples: Sequence[DataSample], noise: Noise, first: _MaskedPass | None
     ) -> Outcome:
-        """The ITM pass. `shared` holds the first pass's [CLS] states, where they are reused."""
+        """The paper's ITM pass, in which some images get a false caption."""
         texts, matched = swap_texts(samples, noise, self.itm_head.swap_ratio)
         tokens = self.tokenize(texts)
-        if shared is None:
-            states = self.cls_states(image_of(None), tokens.ids, tokens.mask)
+        if first is None or not self.shared_pass:
+            image = self._matching_image(images, noise, first)
+            states = self.cls_states(image, tokens.ids, tokens.mask)
         elif matched.all():
-            states = shared
+            states = first.cls_states
         else:
             ids, _ = self._mask_text(tokens, noise)
             swapped = (~matched).nonzero()[:, 0]
-            false = self.cls_states(image_of(swapped), ids[swapped], tokens.mask[swapped])
-            states = shared.index_copy(0, self.on_device(swapped), false)
+            image = self._matching_image(images, noise, first, swapped)
+            false = self.cls_states(image, ids[swapped], tokens.mask[swapped])
+            states = first.cls_states.index_copy(0, self.on_device(swapped), false)
         return self.itm_head.score(states, self.on_device(matched))
 
-    def _match_and_align(
-        self, image: ImageTokens, samples: Sequence[DataSample], noise: Noise
+    def _match_in_batch(
+        self, images: Tensor, samples: Sequence[DataSample], noise: Noise, first: _MaskedPass | None
     ) -> dict[str, Outcome]:
+        """The ITM pass over each image's own caption and `negatives` others. Stems run once."""
+        if first is not None and self.shared_pass:
+            image, text, own_states = first
+        else:
+            tokens = self.tokenize([sample.text for sample in samples])
+            image = self._matching_image(images, noise, first)
+            text = self.text_tokens(tokens.ids, tokens.mask)
+            own_states = self.fused_cls_states(image, text)
+        image_rows, text_rows = map(self.on_device, rows_of_false_texts(samples, self.negatives))
+        false_states = own_states[:0]
+        if len(image_rows):
+            false_states = self.fused_cls_states(image.select(image_rows), text.select(text_rows))
+        outcomes = {'itm': self.itm_head.score_against(own_states, false_states, image_rows)}
+        if head := self.stem_contrastive_head:
+            pairs = [(sample.get('img_path', sample.text), sample.text) for sample in samples]
+            seen = head.project(IMAGE, image.states, image.mask)
+            read = head.project(TEXT, text.states, text.mask)
+            outcomes['stem_contrastive'] = Outcome(head.loss(seen, read, pairs)[None])
+        return outcomes
+
+    def _match_and_align(
+        self, images: Tensor, samples: Sequence[DataSample], noise: Noise, first: _MaskedPass | None
+    ) -> dict[str, Outcome]:
+        image = self._matching_image(images, noise, first)
         texts, matched = swap_texts(samples, noise, self.itm_head.swap_ratio)
         tokens, matched = self.tokenize(texts), self.on_device(matched)
         encoding = self.backbone.fuse(image, self.text_tokens(tokens.ids, tokens.mask))

@@ -30,6 +30,7 @@ class VLCVQA(VLCTask):
     """
 
     takes_padding = True
+    takes_image_tokens = True
     text_field = 'question'
 
     def __init__(
@@ -108,10 +109,6 @@ class VLCVQA(VLCTask):
                 "to train on your data's answers, set default_hooks.answers.rebuild=True."
             )
         self._hold(stored)
-
-    def needs_pixels(self, mode: str) -> bool:
-        """The image stem's output is enough."""
-        return False
 
     def logits(self, images: Images, samples: Sequence[DataSample]) -> Tensor:
         tokens = self.tokenize(self.texts_of(samples))
