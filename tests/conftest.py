@@ -22,7 +22,7 @@ from tests.shelf import fill_shelf
 from tests.support import ROOT
 from vlc_mm.cli import main
 from vlc_mm.datasets.scenes import write_scenes
-from vlc_mm.models import SigLIPEncoder, VLCEncoder
+from vlc_mm.models import FrozenViTEncoder, SigLIPEncoder, VLCEncoder
 
 settings.register_profile('seeded', derandomize=True, deadline=None, max_examples=40)
 settings.load_profile('seeded')
@@ -96,7 +96,7 @@ def stems(monkeypatch):
 
         return run
 
-    for kind in (SigLIPEncoder, VLCEncoder):
+    for kind in (FrozenViTEncoder, SigLIPEncoder, VLCEncoder):
         for name in counts:
             monkeypatch.setattr(kind, name, counted(getattr(kind, name)))
     return counts

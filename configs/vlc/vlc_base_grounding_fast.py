@@ -1,20 +1,18 @@
-# Grounding on a small set of your own, from MAE with late fusion and no caption pretraining.
+# Grounding on a small set of your own, from frozen MAE with late fusion and no caption pretraining.
+# The settings were chosen on held-out training photos; see docs/results.md.
 _base_ = './vlc_siglip_grounding.py'
 
 model = dict(
     backbone=dict(
         _delete_=True,
-        type='VLCEncoder',
+        type='FrozenViTEncoder',
         arch='base',
         img_size=_base_.image_size,
-        # The paper's fresh LayerNorm would disturb MAE's features.
-        embedding='release',
-        fusion_depth=2,
-        frozen_stages=10,
-        skip_text_stem=True,
         pretrained_words='google-bert/bert-base-uncased',
+        image_layers=[10],
+        drop_rate=0.25,
+        drop_path_rate=0.1,
     ),
     tokenizer='google-bert/bert-base-uncased',
     init_cfg=dict(checkpoint='facebook/vit-mae-base'),
 )
-optim_wrapper = dict(optimizer=dict(lr=2e-4))

@@ -36,10 +36,13 @@ def recipe(desk, scenes):
             settings['model.init_cfg.checkpoint'] = 'siglip'
             settings['model.backbone'] = dict(fusion_width=8, mlp_width=8, detail_layers=[2])
         else:
-            tiny = dict(arch='tiny', patch_size=8, vocab_size=32, frozen_stages=2, fusion_depth=2)
-            settings['model.backbone'] = dict(tiny, pretrained_words=None)
+            tiny = dict(arch='tiny', patch_size=8, vocab_size=32, pretrained_words=None)
+            late = dict(type='VLCEncoder', img_size=32, frozen_stages=2, fusion_depth=2)
+            narrow = dict(image_layers=[3], fusion_width=8, mlp_width=8)
+            settings['model.backbone'] = tiny | (narrow if backbone == 'vit' else late)
+            settings['model.backbone']['_delete_'] = backbone == 'mae'
             settings.update({'model.init_cfg': None, 'model.tokenizer': str(scenes / 'vocab.txt')})
-        file = {'siglip': 'vlc_siglip_grounding.py', 'mae': 'vlc_base_grounding_fast.py'}[backbone]
+        file = 'vlc_siglip_grounding.py' if backbone == 'siglip' else 'vlc_base_grounding_fast.py'
         loaded = apis.load_config(ROOT / 'configs/vlc' / file, settings)
         loaded.merge_from_dict(options)
         return loaded
@@ -51,7 +54,7 @@ def learned(name):
     return {k: v for k, v in weights(Path(name), 4).items() if v.is_floating_point()}
 
 
-@pytest.mark.parametrize('backbone', ['siglip', 'mae'])
+@pytest.mark.parametrize('backbone', ['siglip', 'vit', 'mae'])
 def test_a_cached_run_equals_a_plain_one_and_computes_each_stem_once(recipe, stems, backbone):
     apis.train(recipe('cached', backbone))
     # Five photos, four of them flipped too, and three for validation.

@@ -85,10 +85,10 @@ def convert(
     contents, config = contents_of(checkpoint), None
     if to == 'vlc':
         state = _described(checkpoint, contents, options)
-    elif contents.has_towers:
+    elif contents.backbone_type != 'VLCEncoder':
         raise InputError(
-            f"{contents.source} has a SigLIP backbone, which MMPretrain's VisionTransformer does "
-            'not support. Drop --to.'
+            f"{contents.source} has a {contents.backbone_type}, which MMPretrain's "
+            'VisionTransformer does not support. Drop --to.'
         )
     else:
         build_loaded(stored_config(checkpoint, contents, 'VLCTask'), checkpoint, contents.source)

@@ -13,7 +13,7 @@ from mmpretrain.registry import MODELS
 from vlc_mm.checkpoints import read_checkpoint
 from vlc_mm.checkpoints.blueprint import variant
 from vlc_mm.checkpoints.contents import Contents, contents_of
-from vlc_mm.models import SigLIPEncoder, VLCPretraining
+from vlc_mm.models import VLCPretraining
 from vlc_mm.models.backbones.staged import StagedBackbone
 
 
@@ -65,8 +65,8 @@ def follow_checkpoint(config: Config) -> None:
     if CheckpointLoader._get_checkpoint_loader(str(source)).__name__ != 'load_from_vlc_mm':
         return
     contents, task = contents_of(read_checkpoint(source, lazily=True)), _class_of(model)
-    if contents.has_towers != issubclass(backbone, SigLIPEncoder):
-        return  # The model refuses it as it loads.
+    if not issubclass(backbone, MODELS.get(contents.backbone_type)):
+        return  # Its settings are another backbone's. The model judges it as it loads.
     for key, value in variant(contents).items():
         *parts, name = key.split('.')
         # In pretraining, a head that is not named is not wanted.

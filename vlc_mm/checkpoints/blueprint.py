@@ -37,6 +37,8 @@ def _backbone_variant(contents: Contents) -> dict[str, Any]:
     encoder = contents.fields['encoder']
     if contents.has_towers:
         return {'towers': encoder.get('towers')}
+    if contents.backbone_type == 'FrozenViTEncoder':
+        return {'patch_size': _patch_size(contents)}
     normed = contents.holds('backbone.patch_embed.norm.')
     embedding = encoder.get('embedding') or ('paper' if normed else 'release')
     return dict(embedding=embedding, patch_size=_patch_size(contents), **_late_fusion(contents))
@@ -56,7 +58,7 @@ def _patch_size(contents: Contents) -> int:
 
 
 def _backbone(contents: Contents) -> dict[str, Any]:
-    if contents.has_towers:
+    if contents.backbone_type != 'VLCEncoder':
         if 'model' not in contents.fields:
             raise InputError(f'{contents.source} holds no config. Build it from its config file.')
         return description.storable(contents.fields['model']['backbone'])

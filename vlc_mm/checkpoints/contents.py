@@ -23,6 +23,13 @@ _OUR_BACKBONES = ('patch_embed.modality', 'towers.logit_scale')
 _BLOCK = 'backbone.transformer.blocks.'
 
 
+def backbone_type(encoder_settings: dict[str, Any]) -> str:
+    """The name of the backbone that has these settings."""
+    if 'towers' in encoder_settings:
+        return 'SigLIPEncoder'
+    return 'FrozenViTEncoder' if 'image_layers' in encoder_settings else 'VLCEncoder'
+
+
 @dataclass
 class Contents:
     """`kind` names the weights in messages. `fields` are a description's, as far as known."""
@@ -40,6 +47,11 @@ class Contents:
     def has_towers(self) -> bool:
         """Whether the weights are SigLIP's, or a `SigLIPEncoder`'s."""
         return self.holds(siglip.TOWERS)
+
+    @property
+    def backbone_type(self) -> str:
+        """The name of the backbone that the weights are for."""
+        return 'SigLIPEncoder' if self.has_towers else backbone_type(self.fields['encoder'])
 
     def holds(self, prefix: str) -> bool:
         return any(key.startswith(prefix) for key in self.weights)

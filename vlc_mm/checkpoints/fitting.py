@@ -12,13 +12,17 @@ from mmengine.logging import print_log
 from torch import Tensor
 
 from vlc_mm.checkpoints import description, siglip
-from vlc_mm.checkpoints.contents import LATE_FUSION, Contents, interpret
+from vlc_mm.checkpoints.contents import LATE_FUSION, Contents, backbone_type, interpret
 from vlc_mm.checkpoints.mae import State
 from vlc_mm.errors import InputError
 from vlc_mm.ops.patches import resize_positions, stretch_positions
 
-_ABSENT_FROM_MAE = re.compile(r'backbone\.(text_embed\.|patch_embed\.(modality|norm\.))')
-_BACKBONES = ('VLCEncoder', 'SigLIPEncoder')
+_ABSENT_FROM_MAE = re.compile(r'backbone\.(text_embed\.|fusion\.|patch_embed\.(modality|norm\.))')
+_EXAMPLE_CONFIGS = {
+    'VLCEncoder': 'vlc_base_grounding_refcoco.py',
+    'SigLIPEncoder': 'vlc_siglip_grounding.py',
+    'FrozenViTEncoder': 'vlc_base_grounding_fast.py',
+}
 _BLOCKS = ('backbone.transformer.', 'backbone.fusion.')
 _POOLERS = ('pooler.', 'itm_head.pooler.')
 # Optional parts, the heads that read them, and the setting that builds them.
@@ -145,11 +149,11 @@ def _require_whole_heads(report: LoadReport) -> None:
 
 
 def _require_settings(contents: Contents, own: dict[str, Any]) -> None:
-    if contents.has_towers != ('towers' in own):
+    stored_type, own_type = contents.backbone_type, backbone_type(own)
+    if stored_type != own_type and not (contents.vision_only and own_type == 'FrozenViTEncoder'):
         raise InputError(
-            f'{contents.source} holds weights for a {_BACKBONES[contents.has_towers]}, and the '
-            f'config has a {_BACKBONES["towers" in own]}. For SigLIP use vlc_siglip_grounding.py, '
-            'and for MAE, ViT, ViLT or VLC any other config.'
+            f'{contents.source} holds weights for a {stored_type}, and the config has a '
+            f'{own_type}. Use a config such as {_EXAMPLE_CONFIGS[stored_type]}.'
         )
     stated = dict(contents.fields['encoder'])
     if (heads := contents.fields.get('heads')) and heads != own['arch']['heads']:

@@ -1,6 +1,7 @@
 """The encoder, its heads, and the tasks that join them."""
 
 from vlc_mm.models.backbones.encoder import VLCEncoder
+from vlc_mm.models.backbones.frozen_vit import FrozenViTEncoder
 from vlc_mm.models.backbones.siglip import SigLIPEncoder
 from vlc_mm.models.backbones.staged import Encoding, ImageTokens, TextTokens
 from vlc_mm.models.backbones.vision import VLCBackbone
@@ -31,6 +32,7 @@ __all__ = [
     'VLCVQA',
     'AffinityGroundingHead',
     'Encoding',
+    'FrozenViTEncoder',
     'GRURetriever',
     'ImageTokens',
     'ResNetFeatures',

@@ -1,9 +1,11 @@
 """The modality-specific projections (section 3.2)."""
 
 import torch
+from mmengine.logging import print_log
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from vlc_mm.checkpoints import bert, read_checkpoint
 from vlc_mm.errors import InputError
 from vlc_mm.models.backbones.transformer import NORM_EPS
 from vlc_mm.ops.patches import gather_rows, resize_positions, sincos_positions, stretch_positions
@@ -27,6 +29,23 @@ class TextEmbedding(nn.Module):
         self.modality = nn.Parameter(torch.zeros(width))
         self.norm = nn.LayerNorm(width, eps=BERT_NORM_EPS)
         self.drop = nn.Dropout(drop_rate)
+
+    def load_bert(self, source: str) -> None:
+        """Start from the embeddings of the BERT at `source`."""
+        stored, own = bert.convert(read_checkpoint(source)), self.state_dict()
+        if 'embed.words' not in stored or stored['embed.words'].shape != self.words.shape:
+            vocab_size, width = self.words.shape
+            raise InputError(
+                f'{source} has no word embeddings of {vocab_size} x {width}. Give '
+                "pretrained_words a BERT with the encoder's vocabulary and width, or None."
+            )
+        positions = stored['embed.positions'][: len(self.positions)]
+        own['positions'][: len(positions)] = positions
+        # BERT adds its token type before the LayerNorm, whichever way our own is added.
+        own['positions'] += stored['embed.modality']
+        for name in ('words', 'norm.weight', 'norm.bias'):
+            own[name].copy_(stored[f'embed.{name}'])
+        print_log(f'Text embeddings from {source}', logger='current')
 
     def forward(self, ids: Tensor) -> Tensor:
         if ids.shape[1] > len(self.positions):

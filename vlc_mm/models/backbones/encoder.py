@@ -5,12 +5,10 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from mmengine.logging import print_log
 from mmpretrain.registry import MODELS
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from vlc_mm.checkpoints import bert, read_checkpoint
 from vlc_mm.errors import InputError
 from vlc_mm.models.backbones.embeddings import PatchEmbedding, TextEmbedding
 from vlc_mm.models.backbones.staged import (
@@ -142,23 +140,8 @@ class VLCEncoder(StagedBackbone):
     def init_weights(self) -> None:
         """Take BERT's embeddings, where they are asked for, and then apply `init_cfg`."""
         if self.pretrained_words and not self._is_init:
-            self._load_words(self.pretrained_words)
+            self.text_embed.load_bert(self.pretrained_words)
         super().init_weights()
-
-    def _load_words(self, source: str) -> None:
-        stored, own = bert.convert(read_checkpoint(source)), self.text_embed.state_dict()
-        if 'embed.words' not in stored or stored['embed.words'].shape != own['words'].shape:
-            raise InputError(
-                f'{source} has no word embeddings of {self.vocab_size} x {self.width}. Give '
-                "pretrained_words a BERT with the encoder's vocabulary and width, or None."
-            )
-        positions = stored['embed.positions'][: self.max_text_length]
-        own['positions'][: len(positions)] = positions
-        # BERT adds its token type before the LayerNorm, whichever way our own is added.
-        own['positions'] += stored['embed.modality']
-        for name in ('words', 'norm.weight', 'norm.bias'):
-            own[name].copy_(stored[f'embed.{name}'])
-        print_log(f'Text embeddings from {source}', logger='current')
 
     def _late_fusion_settings(self) -> dict[str, Any]:
         settings = {'fusion_depth': self.fusion_depth, 'skip_text_stem': self.skip_text_stem}

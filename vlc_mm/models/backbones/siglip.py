@@ -102,8 +102,6 @@ class SigLIPEncoder(StagedBackbone):
             raise InputError(
                 f'frozen is {frozen!r} and depth is {depth}. Give True or False, and 0 or more.'
             )
-        if fusion_width % 2:
-            raise InputError(f'fusion_width is {fusion_width}. Give an even number.')
         if not all(layer in range(1, layers + 1) for layer in self.detail_layers):
             raise InputError(f'detail_layers is {detail_layers}. Give layers from 1 to {layers}.')
         self.frozen, self.heads = frozen, heads
@@ -114,7 +112,7 @@ class SigLIPEncoder(StagedBackbone):
         if depth:
             self.fusion = SigLIPFusion(
                 self.width,
-                len(self.detail_layers),
+                1 + len(self.detail_layers),
                 self.vocab_size,
                 self.max_text_length,
                 dict(width=fusion_width, depth=depth, heads=heads, mlp_width=mlp_width),
@@ -161,11 +159,7 @@ class SigLIPEncoder(StagedBackbone):
         type_shift: Tensor | None = None,
     ) -> ImageTokens:
         """Each patch's vector in the joint space, and after it the states of `detail_layers`."""
-        if not (patch_mask is None and visible is None and type_shift is None):
-            raise InputError(
-                'A SigLIPEncoder does not support padded or hidden patches, nor a second image '
-                'type. Use a VLCEncoder.'
-            )
+        self.require_whole_images(patch_mask, visible, type_shift)
         vision, grid = self.towers.vision_model, self.grid_of(images.shape[-2:])
         side = self.tower_sizes['vision_config']['image_size'] // self.patch_size
         table = vision.embeddings.position_embedding.weight.unflatten(0, (side, side))

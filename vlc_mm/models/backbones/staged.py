@@ -198,6 +198,14 @@ class StagedBackbone(FitsCheckpoints, BaseModule):
             )
         return height // self.patch_size, width // self.patch_size
 
+    def require_whole_images(self, *options: Tensor | None) -> None:
+        """Refuse the `options` of `image_stem`, for a backbone that supports none of them."""
+        if any(option is not None for option in options):
+            raise InputError(
+                f'A {type(self).__name__} does not support padded or hidden patches, nor a second '
+                'image type. Use a VLCEncoder.'
+            )
+
     def forward(
         self,
         images: Tensor,

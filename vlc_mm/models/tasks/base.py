@@ -47,7 +47,7 @@ class VLCTask(FitsCheckpoints, BaseModel):
     """The encoder and its tokenizer. A task adds heads, `loss` and `predict`.
 
     Args:
-        backbone: The config of a `VLCEncoder` or a `SigLIPEncoder`.
+        backbone: The config of a `VLCEncoder`, a `SigLIPEncoder` or a `FrozenViTEncoder`.
         tokenizer: A Hugging Face name or folder, or a `vocab.txt`. It is read at first use, and
             not at all after loading a checkpoint that brings its own vocabulary.
         data_preprocessor: Unless it gives a `mean` and `std`, a checkpoint's are taken.

@@ -1,0 +1,136 @@
+"""A frozen MAE or ViT under a small merged-attention stack. This backbone is not the paper's."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from mmpretrain.registry import MODELS
+from torch import Tensor, nn
+
+from vlc_mm.errors import InputError
+from vlc_mm.models.backbones.embeddings import PatchEmbedding, TextEmbedding
+from vlc_mm.models.backbones.encoder import sizes_of
+from vlc_mm.models.backbones.narrow_fusion import NarrowFusion
+from vlc_mm.models.backbones.staged import Encoding, ImageTokens, StagedBackbone, TextTokens
+from vlc_mm.models.backbones.transformer import Transformer
+from vlc_mm.ops.patches import patchify
+from vlc_mm.text import WordPieceTokenizer
+
+
+@MODELS.register_module()
+class FrozenViTEncoder(StagedBackbone):
+    """The latest possible fusion: all of MAE is the image stem, and only a narrow stack learns.
+
+    On a few thousand boxes it learns more, and far sooner, than MAE's own last blocks do.
+
+    Args:
+        arch, img_size, patch_size, vocab_size, max_text_length: As for `VLCEncoder`.
+        pretrained_words: A BERT of this width and vocabulary, whose embeddings are the text stem.
+        image_layers: The blocks, counted from 1, whose states the fusion reads. The last one named
+            decides which patches look alike. Default: the last block.
+        depth: The number of merged-attention blocks.
+        fusion_width, heads, mlp_width: The sizes of those blocks.
+        drop_rate: The share of the stems' channels that the fusion loses in training.
+        drop_path_rate: The last block's rate of stochastic depth.
+    """
+
+    has_deep_stems = True
+    takes_padding = False
+    tokenizer_class = WordPieceTokenizer
+
+    def __init__(
+        self,
+        arch: str | dict = 'base',
+        img_size: int | Sequence[int] = 224,
+        patch_size: int = 16,
+        vocab_size: int = 30522,
+        max_text_length: int = 40,
+        pretrained_words: str | None = None,
+        image_layers: Sequence[int] | None = None,
+        depth: int = 3,
+        fusion_width: int = 96,
+        heads: int = 2,
+        mlp_width: int = 192,
+        drop_rate: float = 0.0,
+        drop_path_rate: float = 0.0,
+        init_cfg: dict | list[dict] | None = None,
+    ) -> None:
+        super().__init__(init_cfg)
+        self.arch = sizes_of(arch)
+        stem_width, blocks = self.arch['width'], self.arch['depth']
+        self.image_layers = [blocks] if image_layers is None else [*image_layers]
+        if not self.image_layers or not {*self.image_layers} <= {*range(1, blocks + 1)}:
+            raise InputError(f'image_layers is {image_layers}. Give blocks from 1 to {blocks}.')
+        if depth < 1:
+            raise InputError(f'depth is {depth}. Give 1 or more.')
+        self.width, self.heads, self.patch_size = fusion_width, heads, patch_size
+        self.vocab_size, self.max_text_length = vocab_size, max_text_length
+        self.pretrained_words = pretrained_words
+        self.grid = self.grid_of((img_size, img_size) if isinstance(img_size, int) else img_size)
+        self.text_embed = TextEmbedding(vocab_size, max_text_length, stem_width, as_released=True)
+        self.patch_embed = PatchEmbedding(self.grid, patch_size, stem_width, 'release')
+        self.transformer = Transformer(**self.arch)
+        self.requires_grad_(False)
+        self.fusion = NarrowFusion(
+            stem_width,
+            len(self.image_layers),
+            vocab_size,
+            max_text_length,
+            dict(width=fusion_width, depth=depth, heads=heads, mlp_width=mlp_width),
+            drop_rate,
+            drop_path_rate,
+        )
+
+    def init_weights(self) -> None:
+        """Take BERT's embeddings, where they are asked for, and then apply `init_cfg`."""
+        if self.pretrained_words and not self._is_init:
+            self.text_embed.load_bert(self.pretrained_words)
+        super().init_weights()
+
+    def encoder_settings(self) -> dict[str, Any]:
+        """The settings that change what weights compute without changing their shapes."""
+        return {'arch': self.arch, 'image_layers': self.image_layers, 'heads': self.heads}
+
+    def stem_settings(self) -> dict[str, Any]:
+        """What the image stem's output depends on, beside its weights and its input."""
+        eps = float(self.transformer.norm_eps)
+        return {'arch': self.arch, 'image_layers': self.image_layers, 'eps': eps}
+
+    def frozen_image_stem(self) -> nn.Module:
+        """The patch embedding and the ViT's blocks."""
+        return nn.ModuleList([self.patch_embed, self.transformer])
+
+    def image_stem(
+        self,
+        images: Tensor,
+        patch_mask: Tensor | None = None,
+        visible: Tensor | None = None,
+        type_shift: Tensor | None = None,
+    ) -> ImageTokens:
+        """Each patch's states in `image_layers`, side by side."""
+        self.require_whole_images(patch_mask, visible, type_shift)
+        grid = self.grid_of(images.shape[-2:])
+        states = [self.patch_embed(patchify(images, self.patch_size), None)]
+        for block in range(max(self.image_layers)):
+            states.append(self.transformer.run_blocks(states[-1], None, slice(block, block + 1)))
+        without_class_token = [states[layer][:, 1:] for layer in self.image_layers]
+        return ImageTokens(torch.cat(without_class_token, dim=-1), None, grid)
+
+    def text_stem(self, token_ids: Tensor, token_mask: Tensor | None = None) -> TextTokens:
+        """The text's embeddings. The ViT's blocks have never seen a text, so it skips them."""
+        mask = None if token_mask is None else token_mask.bool()
+        return TextTokens(self.text_embed(token_ids), mask, token_ids)
+
+    def fuse(
+        self,
+        image: ImageTokens | None,
+        text: TextTokens | None = None,
+        output_rows: Tensor | None = None,
+        read_patches: bool = True,
+    ) -> Encoding:
+        """The merged-attention blocks. See `StagedBackbone`."""
+        return self.fusion(image, text, output_rows, read_patches)
+
+    def get_layer_depth(self, param_name: str, prefix: str = '') -> tuple[int, int]:
+        """For MMPretrain's layer decay: all that learns is one layer."""
+        return 1, 2
