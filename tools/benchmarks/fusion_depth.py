@@ -24,7 +24,7 @@ SCORES = ('box_accuracy', 'text_recall_1', 'image_recall_1')
 
 def run(quickstart: Path, depth: int, seed: int) -> dict[str, float]:
     """The scores of both tasks."""
-    scores = {}
+    scores: dict[str, float] = {}
     for task, updates in UPDATES.items():
         options = {'load_from': None, 'model.backbone.fusion_depth': depth, **OPTIONS[task]}
         folder = quickstart / 'fusion_depth' / f'{task}_{depth}_{seed}'

@@ -56,7 +56,7 @@ class FrozenViTEncoder(StagedBackbone):
         init_cfg: dict | list[dict] | None = None,
     ) -> None:
         super().__init__(init_cfg)
-        self.arch = sizes_of(arch)
+        self.arch: dict[str, Any] = sizes_of(arch)
         stem_width, blocks = self.arch['width'], self.arch['depth']
         self.image_layers = [blocks] if image_layers is None else [*image_layers]
         if not self.image_layers or not {*self.image_layers} <= {*range(1, blocks + 1)}:
