@@ -24,4 +24,4 @@ test_dataloader = val_dataloader
 
 train_cfg = dict(max_epochs=6, val_interval=10_000)
 optim_wrapper = dict(optimizer=dict(lr=1e-3))
-default_hooks = dict(stem_cache=None)
+default_hooks = dict(stem_cache=dict(folder=None))

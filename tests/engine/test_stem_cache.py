@@ -75,6 +75,11 @@ def test_a_cached_run_equals_a_plain_one_and_computes_each_stem_once(recipe, ste
     assert distance('plain') < 1e-4 < distance('unflipped') / 10
 
 
+def test_none_turns_the_hook_off(recipe):
+    apis.train(recipe('run', 'mae', **{'default_hooks.stem_cache': None}))
+    assert Path('run/iter_4.pth').is_file() and not Path('features').exists()
+
+
 def test_other_weights_or_photos_are_computed_again(recipe, stems):
     apis.train(recipe('run', 'mae'))
     apis.train(recipe('run', 'mae', **{'randomness.seed': 1}))

@@ -26,6 +26,7 @@ from vlc_mm.evaluation.submissions import SubmissionMetric
 
 _OUT_SUFFIXES = ('.pkl', '.pickle', '.json', '.yaml', '.yml')
 _RUNS_SO_FAR = count()
+_STOCK_HOOKS = ('runtime_info', 'timer', 'sampler_seed', 'logger', 'param_scheduler', 'checkpoint')
 
 
 def _is_not_about_a_frozen_weight(record: logging.LogRecord) -> bool:
@@ -46,6 +47,10 @@ def _build_runner(config: Config, checks: StartChecks) -> Runner:
             loader.setdefault('persistent_workers', True)
             loader.pin_memory &= get_device() != 'cpu'
             loader.persistent_workers &= loader.get('num_workers', 0) > 0
+    # None turns a hook off, but MMEngine accepts that only for the hooks that it adds itself.
+    for name, hook in [*(config.get('default_hooks') or {}).items()]:
+        if hook is None and name not in _STOCK_HOOKS:
+            del config.default_hooks[name]
     if earlier := next(_RUNS_SO_FAR):
         # MMEngine would give two runs that start in one second the same logger and message hub.
         name = config.get('experiment_name') or Path(config.filename or 'run').stem
