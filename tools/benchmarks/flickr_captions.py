@@ -13,7 +13,12 @@ from vlc_mm.apis import evaluate, load_config
 from vlc_mm.apis.stages import stage_files, train_stages
 
 COLUMNS = ('CIDEr', 'Bleu_4', 'ROUGE_L', 'uniqueness', 'recall_1', 'recall_10')
-ALPHAS = {'REINFORCE, CIDEr alone': 0.0, 'REINFORCE with self-retrieval': 1.0}
+REWARDS = {
+    'Greedy baseline, CIDEr alone': dict(baseline='greedy', samples=2, alpha=0.0),
+    'Greedy baseline, with self-retrieval': dict(baseline='greedy', samples=2, alpha=1.0),
+    'Other samples as the baseline, CIDEr alone': dict(baseline='others', samples=5, alpha=0.0),
+    'Other samples, with self-retrieval': dict(baseline='others', samples=5, alpha=1.0),
+}
 
 
 def stages(data: Path, **options: Any) -> list[Config]:
@@ -55,10 +60,12 @@ def main() -> None:
     *earlier, _ = stages(args.data)
     start = train_stages(earlier, args.work_dir)
     rows = [row('MLE', earlier[-1], start)]
-    for name, alpha in ALPHAS.items():
-        config = stages(args.data, load_from=start, **{'model.reward.alpha': alpha})[-1]
+    for name, reward in REWARDS.items():
+        config = stages(args.data, load_from=start)[-1]
+        config.model.reward.update(reward)
         config.default_hooks.captioning.feature_cache = '../../caption_features'
-        rows.append(row(name, config, train_stages([config], args.work_dir / f'alpha_{alpha:g}')))
+        folder = args.work_dir / '{baseline}_alpha_{alpha:g}'.format(**reward)
+        rows.append(row(name, config, train_stages([config], folder)))
     print(f'| | {" | ".join(COLUMNS)} |', *rows, sep='\n')
 
 

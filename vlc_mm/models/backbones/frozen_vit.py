@@ -19,9 +19,7 @@ from vlc_mm.text import WordPieceTokenizer
 
 @MODELS.register_module()
 class FrozenViTEncoder(StagedBackbone):
-    """The latest possible fusion: all of MAE is the image stem, and only a narrow stack learns.
-
-    On a few thousand boxes it learns more, and far sooner, than MAE's own last blocks do.
+    """Late fusion for small data: all of MAE is the image stem, and only a narrow stack learns.
 
     Args:
         arch, img_size, patch_size, vocab_size, max_text_length: As for `VLCEncoder`.
