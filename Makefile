@@ -12,7 +12,7 @@ mend_opencv = $(1)/python -c 'import cv2' 2>/dev/null || { \
 	$(1)/pip uninstall -y opencv-python && \
 	$(1)/pip install --force-reinstall --no-deps opencv-python-headless==$$version; }
 
-.PHONY: quickstart test test-gpu test-slurm test-oldest test-py312 format
+.PHONY: quickstart test test-quickstart test-gpu test-slurm test-oldest test-py312 format
 
 quickstart: .venv/.runtime
 	$(BIN)/vlc-mm quickstart
@@ -23,6 +23,9 @@ test: .venv/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/pytest $(PYTEST_FLAGS)
+
+test-quickstart: .venv/.dev
+	$(BIN)/pytest -m quickstart tests/cli/test_quickstart.py
 
 test-gpu: .venv/.dev
 	VLC_MM_TEST_GPU=1 $(BIN)/pytest -m gpu tests/gpu
