@@ -6,9 +6,10 @@ from pathlib import Path
 import pytest
 import torch
 
+from tests.manual import block
 from tests.runs import SGD, Job, weights
 from tests.support import ROOT, small_siglip, write_lines
-from vlc_mm import apis
+from vlc_mm import Predictor, apis
 
 TEXTS = ['the left cat', 'red dog', 'first mat']  # The last cannot be mirrored.
 
@@ -73,6 +74,28 @@ def test_a_cached_run_equals_a_plain_one_and_computes_each_stem_once(recipe, ste
         return max((learned(name)[k] - value).abs().max() for k, value in learned('cached').items())
 
     assert distance('plain') < 1e-4 < distance('unflipped') / 10
+
+
+@pytest.mark.parametrize('backbone', ['siglip', 'vit'])
+def test_a_test_at_another_size_than_the_training_is_warned_of(recipe, capfd, backbone):
+    apis.train(recipe('run', backbone))
+    for size, warned in ((32, False), (48, True)):
+        apis.evaluate(recipe('run', backbone, **{'model.backbone.img_size': size}), 'run')
+        assert ('trained at another image size' in capfd.readouterr().out) == warned
+
+
+def test_vqa_trains_on_cached_features(desk, stems):
+    small_siglip(desk / 'siglip')
+    rows = [dict(image=f'photos/{n}.jpg', question='red cat', answer='ab'[n % 2]) for n in (1, 2)]
+    for split in ('train', 'val'):
+        write_lines(desk / f'{split}.jsonl', rows)
+    Path('mine.py').write_text(block('docs/grounding.md', 'python', 'SigLIPEncoder'))
+    settings = {'data_root': '.', 'image_size': 32, 'model.init_cfg.checkpoint': 'siglip'}
+    settings.update({f'{split}_dataloader.num_workers': 0 for split in ('train', 'val')})
+    settings['train_cfg'] = dict(max_epochs=None, max_iters=3, global_batch_size=2)
+    apis.train(apis.load_config('mine.py', {**settings, 'work_dir': 'run'}))
+    assert stems['image_stem'] == 2
+    assert Predictor('run').ask('photos/1.jpg', 'red cat').answer in 'ab'
 
 
 def test_none_turns_the_hook_off(recipe):

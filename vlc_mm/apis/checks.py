@@ -12,7 +12,7 @@ from vlc_mm.checkpoints import LoadReport, description
 from vlc_mm.engine.wrappers import unwrapped
 from vlc_mm.errors import InputError
 from vlc_mm.evaluation.submissions import SubmissionMetric
-from vlc_mm.models import VLCVQA, VLCBackbone, VLCTask
+from vlc_mm.models import VLCVQA, VLCBackbone, VLCEncoder, VLCTask
 
 _FEWEST_CONTRASTED = 16
 
@@ -101,14 +101,18 @@ class StartChecks(Hook):
         self.started = True
         model, decay = unwrapped(runner.model), runner.cfg.optim_wrapper.get('paramwise_cfg') or {}
         new = getattr(_report(model), 'new', ())
-        if 'backbone.text_embed.words' in new and decay.get('layer_decay_rate', 1) < 1:
+        has_new_words = 'backbone.text_embed.words' in new and isinstance(
+            model.backbone, VLCEncoder
+        )
+        if has_new_words and decay.get('layer_decay_rate', 1) < 1:
             runner.logger.warning(
                 'The text embeddings are untrained, and layer decay will all but freeze them. '
                 'Give a pretrained VLC with --cfg-options load_from=CHECKPOINT, or use '
                 'the optim_wrapper of vlc_base_grounding_from_mae.py.'
             )
         at_once = getattr(runner.train_loop, 'batch_size', _FEWEST_CONTRASTED) * runner.world_size
-        if getattr(model, 'contrastive_head', None) is not None and at_once < _FEWEST_CONTRASTED:
+        heads = ('contrastive_head', 'stem_contrastive_head')
+        if any(getattr(model, head, None) for head in heads) and at_once < _FEWEST_CONTRASTED:
             runner.logger.warning(
                 f'The contrastive head compares only {at_once} images at once, and will learn '
                 'little. Raise train_dataloader.batch_size, or use more ranks.'
@@ -123,7 +127,7 @@ class StartChecks(Hook):
         require_trained(model, [name for name, p in heads if self._shapes.get(name) != p.shape])
         if isinstance(model, VLCVQA):
             model.answers  # noqa: B018  (It raises where there are none.)
-        if 'backbone.patch_embed.positions' in report.resized:
+        if report.other_image_size:
             runner.logger.warning(
                 f'{report.source} was trained at another image size, which changes its scores. '
                 'Give that size with --cfg-options image_size=SIZE.'
@@ -136,10 +140,9 @@ class StartChecks(Hook):
             return
         self._size_checked = True
         if 'features' in data_batch:
-            size = data_batch['data_samples'][0].img_shape
-        else:
-            image = data_batch['inputs'][0]
-            size = (image[0] if isinstance(image, list | tuple) else image).shape[-2:]
+            return  # The cache checked the size as it computed them.
+        image = data_batch['inputs'][0]
+        size = (image[0] if isinstance(image, list | tuple) else image).shape[-2:]
         if not task.backbone.takes_padding and task.backbone.grid_of(size) != task.backbone.grid:
             runner.logger.warning(
                 f'The pipeline gives images of {size[0]} x {size[1]}, which is not '

@@ -51,6 +51,7 @@ class LoadReport:
     resized: list[str] = field(default_factory=list)
     new: list[str] = field(default_factory=list)
     unused: list[str] = field(default_factory=list)
+    other_image_size: bool = False
 
     def __str__(self) -> str:
         groups = ('loaded', 'resized', 'new', 'unused')
@@ -153,7 +154,7 @@ def _require_settings(contents: Contents, own: dict[str, Any]) -> None:
     if stored_type != own_type and not (contents.vision_only and own_type == 'FrozenViTEncoder'):
         raise InputError(
             f'{contents.source} holds weights for a {stored_type}, and the config has a '
-            f'{own_type}. Use a config such as {_EXAMPLE_CONFIGS[stored_type]}.'
+            f'{own_type}. Set model.backbone as {_EXAMPLE_CONFIGS[stored_type]} does.'
         )
     stated = dict(contents.fields['encoder'])
     if (heads := contents.fields.get('heads')) and heads != own['arch']['heads']:
@@ -177,6 +178,15 @@ def _warn_of_other_fusion(contents: Contents, own: dict[str, Any]) -> None:
                 logger='current',
                 level=logging.WARNING,
             )
+
+
+def _trained_at_other_size(contents: Contents, report: LoadReport, backbone: Any) -> bool:
+    if not (contents.has_towers and contents.holds('backbone.fusion.')):
+        return 'backbone.patch_embed.positions' in report.resized
+    # SigLIP keeps its position table at its own size, so only the stored config tells.
+    size = contents.fields.get('model', {}).get('backbone', {}).get('img_size')
+    sides = (size, size) if isinstance(size, int) else size
+    return bool(sides) and backbone.grid_of(sides) != backbone.grid
 
 
 class FitsCheckpoints:
@@ -203,6 +213,8 @@ class FitsCheckpoints:
         fitted = _match(stored, own, report, settings.get('embedding') == 'vilt')
         _require_backbone(report, contents)
         _require_whole_heads(report)
+        backbone = getattr(self, 'backbone', self)
+        report.other_image_size = _trained_at_other_size(contents, report, backbone)
         self.load_report = report
         print_log(str(report), logger='current')
         fitted = {key.removeprefix(self.checkpoint_prefix): value for key, value in fitted.items()}

@@ -25,7 +25,7 @@ def _check_loaded(model: Any) -> None:
     if (report := getattr(model, 'load_report', None)) is None:
         return
     model.require_trained()
-    if 'backbone.patch_embed.positions' in report.resized:
+    if report.other_image_size:
         warnings.warn(
             f'{report.source} was trained at another image size, which changes its predictions. '
             "Give the model as vlc_mm.apis.load_config(CONFIG, {'image_size': SIZE}).",
