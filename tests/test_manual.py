@@ -219,7 +219,7 @@ def test_a_node_with_no_network(reader):
 
 
 def test_the_runs_behind_the_results(reader, real_data):
-    for name in ('refcoco-2k', 'coco-tiny', 'flickr8k-mini'):
+    for name in ('refcoco-2k', 'coco-tiny', 'flickr8k', 'flickr8k-mini'):
         os.symlink(real_data / name, name)
     small_siglip(Path('siglip'))
     run_page('docs/results.md')
