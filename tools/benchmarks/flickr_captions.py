@@ -4,6 +4,7 @@ The folder holds train.csv, val.csv and the images that they name. The same comm
 """
 
 import argparse
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -13,12 +14,9 @@ from vlc_mm.apis import evaluate, load_config
 from vlc_mm.apis.stages import stage_files, train_stages
 
 COLUMNS = ('CIDEr', 'Bleu_4', 'ROUGE_L', 'uniqueness', 'recall_1', 'recall_10')
-REWARDS = {
-    'Greedy baseline, CIDEr alone': dict(baseline='greedy', samples=2, alpha=0.0),
-    'Greedy baseline, with self-retrieval': dict(baseline='greedy', samples=2, alpha=1.0),
-    'Other samples as the baseline, CIDEr alone': dict(baseline='others', samples=5, alpha=0.0),
-    'Other samples, with self-retrieval': dict(baseline='others', samples=5, alpha=1.0),
-}
+# REINFORCE's baseline, its samples for each image, its epochs and its learning rate.
+SCHEDULES = [('greedy', 2, 1, 2e-4), ('others', 5, 1, 2e-4), ('others', 5, 4, 5e-4)]
+ALPHAS = (0.0, 1.0)
 
 
 def stages(data: Path, **options: Any) -> list[Config]:
@@ -39,8 +37,6 @@ def stages(data: Path, **options: Any) -> list[Config]:
         config.model.decoder.centre_features = True
     mle.optim_wrapper.paramwise_cfg.custom_keys['decoder.values'].lr_mult = 0.3
     mle.train_cfg.update(global_batch_size=16, max_epochs=3)
-    reinforce.train_cfg.max_epochs = 1
-    reinforce.optim_wrapper.optimizer.lr = 2e-4
     reinforce.model.reward.pool_size = reinforce.train_cfg.global_batch_size
     return configs
 
@@ -60,12 +56,14 @@ def main() -> None:
     *earlier, _ = stages(args.data)
     start = train_stages(earlier, args.work_dir)
     rows = [row('MLE', earlier[-1], start)]
-    for name, reward in REWARDS.items():
+    for (baseline, samples, epochs, learning_rate), alpha in product(SCHEDULES, ALPHAS):
         config = stages(args.data, load_from=start)[-1]
-        config.model.reward.update(reward)
+        config.model.reward.update(baseline=baseline, samples=samples, alpha=alpha)
+        config.train_cfg.max_epochs = epochs
+        config.optim_wrapper.optimizer.lr = learning_rate
         config.default_hooks.captioning.feature_cache = '../../caption_features'
-        folder = args.work_dir / '{baseline}_alpha_{alpha:g}'.format(**reward)
-        rows.append(row(name, config, train_stages([config], folder)))
+        name = f'{baseline}_{epochs}_epochs_alpha_{alpha:g}'
+        rows.append(row(name, config, train_stages([config], args.work_dir / name)))
     print(f'| | {" | ".join(COLUMNS)} |', *rows, sep='\n')
 
 
