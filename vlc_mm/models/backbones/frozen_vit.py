@@ -54,7 +54,7 @@ class FrozenViTEncoder(StagedBackbone):
         init_cfg: dict | list[dict] | None = None,
     ) -> None:
         super().__init__(init_cfg)
-        self.arch: dict[str, Any] = sizes_of(arch)
+        self.arch = sizes_of(arch)
         stem_width, blocks = self.arch['width'], self.arch['depth']
         self.image_layers = [blocks] if image_layers is None else [*image_layers]
         if not self.image_layers or not {*self.image_layers} <= {*range(1, blocks + 1)}:
@@ -67,7 +67,7 @@ class FrozenViTEncoder(StagedBackbone):
         self.grid = self.grid_of((img_size, img_size) if isinstance(img_size, int) else img_size)
         self.text_embed = TextEmbedding(vocab_size, max_text_length, stem_width, as_released=True)
         self.patch_embed = PatchEmbedding(self.grid, patch_size, stem_width, 'release')
-        self.transformer = Transformer(**self.arch)
+        self.transformer = Transformer(**self.arch, with_cp=False)
         self.requires_grad_(False)
         self.fusion = NarrowFusion(
             stem_width,
