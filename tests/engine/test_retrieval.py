@@ -86,6 +86,7 @@ def test_progress_is_not_taken_for_other_weights_or_when_damaged(trained, scenes
     assert 'Going on' not in Job('test', config, checkpoint.with_name('iter_4.pth')).ends_with()
     late = as_flags({'model.backbone.fusion_depth': 2})
     assert 'Going on' not in Job('test', config, checkpoint, *late).ends_with()
+    config = configure(tmp_path, scenes)  # That run dumped its own settings over the file.
     progress.write_bytes(progress.read_bytes()[:-100])
     assert 'is damaged' in Job('test', config, checkpoint, '--out', tmp_path / 'a.json').ends_with()
     assert json.loads((tmp_path / 'a.json').read_text()) == whole
