@@ -185,8 +185,7 @@ def _trained_at_other_size(contents: Contents, report: LoadReport, backbone: Any
         return 'backbone.patch_embed.positions' in report.resized
     # SigLIP keeps its position table at its own size, so only the stored config tells.
     size = contents.fields.get('model', {}).get('backbone', {}).get('img_size')
-    sides = (size, size) if isinstance(size, int) else size
-    return bool(sides) and backbone.grid_of(sides) != backbone.grid
+    return bool(size) and backbone.grid_of(size) != backbone.grid
 
 
 class FitsCheckpoints:

@@ -114,7 +114,7 @@ class VLCEncoder(StagedBackbone):
         self.vocab_size = vocab_size
         self.max_text_length = max_text_length
         self.embedding = embedding
-        self.grid = self.grid_of((img_size, img_size) if isinstance(img_size, int) else img_size)
+        self.grid = self.grid_of(img_size)
         released = embedding != 'paper'
         self.text_embed = TextEmbedding(
             vocab_size, max_text_length, self.width, released, text_drop_rate

@@ -64,7 +64,7 @@ class FrozenViTEncoder(StagedBackbone):
         self.width, self.heads, self.patch_size = fusion_width, heads, patch_size
         self.vocab_size, self.max_text_length = vocab_size, max_text_length
         self.pretrained_words = pretrained_words
-        self.grid = self.grid_of((img_size, img_size) if isinstance(img_size, int) else img_size)
+        self.grid = self.grid_of(img_size)
         self.text_embed = TextEmbedding(vocab_size, max_text_length, stem_width, as_released=True)
         self.patch_embed = PatchEmbedding(self.grid, patch_size, stem_width, 'release')
         self.transformer = Transformer(**self.arch, with_cp=False)

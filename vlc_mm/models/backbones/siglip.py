@@ -95,7 +95,7 @@ class SigLIPEncoder(StagedBackbone):
         text, vision = self.tower_sizes['text_config'], self.tower_sizes['vision_config']
         self.width, self.patch_size = vision['hidden_size'], vision['patch_size']
         self.vocab_size, self.max_text_length = text['vocab_size'], text['max_position_embeddings']
-        self.grid = self.grid_of((img_size, img_size) if isinstance(img_size, int) else img_size)
+        self.grid = self.grid_of(img_size)
         layers = vision['num_hidden_layers']
         self.detail_layers = [layers // 2 + 1] if detail_layers is None else [*detail_layers]
         if not isinstance(frozen, bool) or depth < 0:

@@ -188,9 +188,9 @@ class StagedBackbone(FitsCheckpoints, BaseModule):
         """The arguments that a checkpoint records even where the config left them out."""
         return {}
 
-    def grid_of(self, image_size: Sequence[int]) -> tuple[int, int]:
-        """The (rows, columns) of patches in an image of (height, width) pixels."""
-        height, width = image_size
+    def grid_of(self, image_size: int | Sequence[int]) -> tuple[int, int]:
+        """The (rows, columns) of patches in an image of a side or (height, width) in pixels."""
+        height, width = (image_size, image_size) if isinstance(image_size, int) else image_size
         if height % self.patch_size or width % self.patch_size:
             raise InputError(
                 f'An image of {height} x {width} does not divide into patches of '

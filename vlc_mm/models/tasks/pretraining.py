@@ -43,7 +43,7 @@ class VLCPretraining(VLCTask):
             from its batch. The paper's 0 gives an image one caption, which may be swapped.
             Validation always follows the paper, so that its scores can be compared.
         stem_contrastive_head: The config of a `VLCContrastiveHead` on the output of the two stems,
-            which is trained only. Aligned stems let ITM start learning much sooner.
+            used in training only. Aligned stems let ITM start learning much sooner.
     """
 
     def __init__(
