@@ -17,7 +17,7 @@ def build(file):
     from mmengine.registry import init_default_scope
     from mmpretrain import registry
 
-    from vlc_mm.apis.configs import LOADERS, nested_dicts
+    from vlc_mm.training.configs import LOADERS, nested_dicts
 
     init_default_scope(config.default_scope)
     # MMPretrain's ResNet reads a tensor as it is built.

@@ -6,7 +6,7 @@ from PIL import Image
 
 from tests.support import ROOT, jitter
 from vlc_mm.apis import load_config
-from vlc_mm.text.words import Vocabulary
+from vlc_mm.captioning.vocabulary import Vocabulary
 
 SIZES = [(96, 56), (50, 83), (70, 41), (64, 64), (33, 120)]
 TASKS = ('pretrain', 'grounding', 'vqa', 'generation', 'nlvr', 'retrieval')

@@ -10,7 +10,7 @@ from mmpretrain.registry import MODELS
 from mmpretrain.structures import DataSample
 
 from vlc_mm.datasets.readers.captions import read_captions
-from vlc_mm.datasets.readers.source import Source
+from vlc_mm.datasets.readers.source import AnnotationSource
 from vlc_mm.text import WordPieceTokenizer
 from vlc_mm.text.tokenizer import SPECIAL_TOKENS
 
@@ -40,7 +40,7 @@ def small_model(task='VLCPretraining', backbone=None, **options):
     heads = HEADS if task == 'VLCPretraining' else {}
     config = dict(type=task, backbone={**encoder, **(backbone or {})}, **{**heads, **options})
     model = jitter(MODELS.build(config))
-    model._slot.tokenizer = WordPieceTokenizer(VOCABULARY)
+    model._shared.tokenizer = WordPieceTokenizer(VOCABULARY)
     return model
 
 
@@ -56,7 +56,7 @@ def write_lines(path, rows):
 
 def pairs(path, **options):
     """The (image, text) pairs that a reader finds, where it reports no problem."""
-    source = Source(Path(path), str(Path(path).parent), **options)
+    source = AnnotationSource(Path(path), str(Path(path).parent), **options)
     found = [(caption.image, caption.text) for caption in read_captions(source)]
     assert source.problems == []
     return found

@@ -4,11 +4,11 @@ Importing this package loads no torch. It only arms the bridges of `vlc_mm.compa
 `vlc_mm.registry` registers the components.
 """
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from vlc_mm.compat import arm_bridges
+from vlc_mm.compat import install_patches
 from vlc_mm.errors import InputError
+from vlc_mm.lazy import lazy_exports
 
 if TYPE_CHECKING:
     from vlc_mm.apis import Predictor, load_model
@@ -16,10 +16,7 @@ if TYPE_CHECKING:
 __version__ = '0.1.0'
 __all__ = ['InputError', 'Predictor', '__version__', 'load_model']
 
-arm_bridges()
+install_patches()
 
 
-def __getattr__(name: str) -> Any:
-    if name not in ('Predictor', 'load_model'):
-        raise AttributeError(f'module {__name__!r} has no attribute {name!r}')
-    return getattr(import_module('vlc_mm.apis'), name)
+__getattr__ = lazy_exports(__name__, Predictor='apis', load_model='apis')

@@ -12,7 +12,7 @@ from vlc_mm.errors import InputError
 
 
 @contextmanager
-def written_atomically(target: str | Path) -> Iterator[BinaryIO]:
+def atomic_write(target: str | Path) -> Iterator[BinaryIO]:
     path = Path(target)
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f'.{path.name}.{uuid4().hex[:8]}.partial')
@@ -33,10 +33,10 @@ def written_atomically(target: str | Path) -> Iterator[BinaryIO]:
 
 
 @contextmanager
-def written_for_user(target: str | Path) -> Iterator[BinaryIO]:
-    """As `written_atomically`, at a place that a user chose."""
+def atomic_write_output(target: str | Path) -> Iterator[BinaryIO]:
+    """As `atomic_write`, at a place that a user chose."""
     try:
-        with written_atomically(Path(target).expanduser()) as file:
+        with atomic_write(Path(target).expanduser()) as file:
             yield file
     except OSError as error:
         raise InputError(f'{target} cannot be written ({error}). Choose another place.') from error

@@ -5,7 +5,7 @@ from importlib import import_module
 import mmpretrain.registry
 from mmengine.registry import Registry
 
-from vlc_mm.checkpoints.sources import register_loader
+from vlc_mm.checkpoints.io import register_loader
 
 _PACKAGES = ('models', 'datasets', 'evaluation', 'engine', 'visualization')
 
@@ -20,5 +20,7 @@ def _add_scope() -> None:
 for _package in _PACKAGES:
     import_module(f'mmpretrain.{_package}')
     import_module(f'vlc_mm.{_package}')
+for _module in ('captioner', 'decoder', 'retrievers', 'hook', 'metrics'):
+    import_module(f'vlc_mm.captioning.{_module}')
 _add_scope()
 register_loader()

@@ -11,7 +11,7 @@ from mmpretrain.registry import MODELS
 import vlc_mm
 from tests.support import ARCH, VOCABULARY, assert_near, jitter, sample, small_model
 from vlc_mm import InputError
-from vlc_mm.checkpoints import description
+from vlc_mm.checkpoints import metadata
 from vlc_mm.cli import main
 
 pytestmark = pytest.mark.usefixtures('no_gradients')
@@ -93,9 +93,9 @@ def test_a_classifier(tmp_path):
 @pytest.mark.parametrize('kind', ['os.system', 'HuggingFaceClassifier', 'mmpretrain.TIMMBackbone'])
 def test_a_checkpoint_cannot_name_any_class(tmp_path, kind):
     state = small_model('VLCGrounding').state_dict()
-    fields = description.unpack(state[description.KEY])
+    fields = metadata.unpack(state[metadata.KEY])
     fields['model']['head'] = dict(type=kind)
-    torch.save({**state, description.KEY: description.pack(**fields)}, tmp_path / 'odd.pth')
+    torch.save({**state, metadata.KEY: metadata.pack(**fields)}, tmp_path / 'odd.pth')
     with pytest.raises(InputError, match=r'odd\.pth names a .* import it first'):
         vlc_mm.load_model(tmp_path / 'odd.pth')
 

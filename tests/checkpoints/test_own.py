@@ -4,7 +4,7 @@ from mmengine.runner import load_checkpoint
 
 from tests.support import ARCH, VOCABULARY, small_model
 from vlc_mm import InputError
-from vlc_mm.checkpoints import description
+from vlc_mm.checkpoints import metadata
 
 
 @pytest.fixture
@@ -16,7 +16,7 @@ def saved(tmp_path):
 
 def test_a_pretrained_model_hands_on_its_encoder_and_vocabulary(saved):
     model = small_model('VLCGrounding', backbone=dict(max_text_length=50), tokenizer='absent.txt')
-    model._slot.tokenizer = None
+    model._shared.tokenizer = None
     load_checkpoint(model, saved[1])
     assert model.tokenizer.vocabulary == VOCABULARY
     assert (model.load_report.kind, model.load_report.new) == ('VLCPretraining', [])
@@ -39,7 +39,7 @@ def test_settings_that_shapes_do_not_show_are_checked(saved, backbone):
 
 def test_a_later_format_asks_for_an_upgrade():
     model = small_model()
-    state = {**model.state_dict(), description.KEY: description.pack(format_version=2)}
+    state = {**model.state_dict(), metadata.KEY: metadata.pack(format_version=2)}
     with pytest.raises(InputError, match='Upgrade vlc_mm'):
         model.load_state_dict(state)
 

@@ -6,7 +6,7 @@ from PIL import Image
 from tests.composition.examples import tiny_model
 from tests.support import ROOT
 from vlc_mm.apis import load_config
-from vlc_mm.text.words import Vocabulary
+from vlc_mm.captioning.vocabulary import Vocabulary
 
 
 @pytest.fixture(scope='session')

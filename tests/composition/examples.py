@@ -30,7 +30,7 @@ def tiny_model(task, scenes, **options):
         options['model.answers'] = [f'answer{row}' for row in range(11)]
     model = jitter(MODELS.build(load_config(tiny_config(task), options).model))
     if task != 'classification':
-        model._slot.tokenizer = WordPieceTokenizer.load(str(scenes / 'vocab.txt'))
+        model._shared.tokenizer = WordPieceTokenizer.load(str(scenes / 'vocab.txt'))
     return model
 
 

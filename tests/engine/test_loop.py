@@ -18,9 +18,9 @@ from tests.support import (
 from vlc_mm import InputError
 from vlc_mm.apis import evaluate, load_config, train
 from vlc_mm.checkpoints import read_checkpoint
-from vlc_mm.compat.batch_stream import EndlessBatchSampler
 from vlc_mm.engine import WarmupLinearLR
 from vlc_mm.engine.plan import split_batch
+from vlc_mm.engine.sampler import EndlessBatchSampler
 
 # SGD, because Adam would hide a wrongly scaled gradient.
 SHORT = {

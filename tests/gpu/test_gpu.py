@@ -13,7 +13,7 @@ from tests.runs import NO_VALIDATION, SGD, weights, write_config
 from tests.support import ROOT, sample, small_model
 from vlc_mm import Predictor
 from vlc_mm.apis import load_config, train
-from vlc_mm.compat.accumulation import accumulate
+from vlc_mm.engine.accumulation import accumulate
 from vlc_mm.engine.compiling import compile_blocks
 from vlc_mm.ops import decode_boxes, decode_masks
 

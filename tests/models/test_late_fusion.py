@@ -12,7 +12,7 @@ from safetensors.torch import save_file
 from tests.models import plain
 from tests.support import ARCH, jitter, sample, small_model
 from vlc_mm import InputError, load_model
-from vlc_mm.checkpoints import fitting
+from vlc_mm.checkpoints import loading
 from vlc_mm.models import VLCEncoder
 from vlc_mm.models.tasks import base
 
@@ -154,7 +154,7 @@ def test_the_words_start_as_berts(tmp_path):
 
 def test_a_checkpoint_keeps_its_fusion_depth_under_another_head(tmp_path, monkeypatch):
     logged = []
-    monkeypatch.setattr(fitting, 'print_log', lambda message, **_: logged.append(message))
+    monkeypatch.setattr(loading, 'print_log', lambda message, **_: logged.append(message))
     model = small_model(backbone=dict(LATE, skip_text_stem=True)).eval()
     torch.save(model.state_dict(), tmp_path / 'late.pth')
     inputs = torch.randn(1, 3, 24, 32), torch.tensor([[2, 7, 3]])

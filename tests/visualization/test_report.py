@@ -16,7 +16,7 @@ from scipy.spatial import ConvexHull
 from torchvision.ops import box_iou
 
 from tests.browser import opened_page
-from vlc_mm.apis.report import write_report
+from vlc_mm.analysis.report import write_report
 from vlc_mm.cli import main
 from vlc_mm.errors import InputError
 from vlc_mm.evaluation import DumpPredictions, GroundingMetric

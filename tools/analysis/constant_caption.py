@@ -2,10 +2,10 @@
 
 import argparse
 
+from vlc_mm.captioning.scores.cider import CiderD, Words
+from vlc_mm.captioning.scores.coco import caption_scores
+from vlc_mm.captioning.vocabulary import caption_words
 from vlc_mm.datasets import RetrievalDataset
-from vlc_mm.text.caption_scores import caption_scores
-from vlc_mm.text.cider import CiderD, Words
-from vlc_mm.text.words import caption_words
 
 
 def captions_in(file: str, split: list[str] | None) -> list[list[Words]]:

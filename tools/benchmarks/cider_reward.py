@@ -14,10 +14,10 @@ from statistics import median, quantiles
 import numpy as np
 from pycocoevalcap.cider import cider_scorer
 
+from vlc_mm.captioning.captioner import with_end
+from vlc_mm.captioning.scores.cider import CiderD
+from vlc_mm.captioning.vocabulary import caption_words
 from vlc_mm.datasets import RetrievalDataset
-from vlc_mm.models.captioning.captioner import with_end
-from vlc_mm.text.cider import CiderD
-from vlc_mm.text.words import caption_words
 
 
 class _PairsOfACorpus(list):

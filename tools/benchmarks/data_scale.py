@@ -16,9 +16,9 @@ from mmengine.dataset import DefaultSampler
 from PIL import Image
 
 import vlc_mm.registry  # noqa: F401
-from vlc_mm.compat.batch_stream import EndlessBatchSampler
 from vlc_mm.datasets import ImageCaptionDataset, LoadPhoto
-from vlc_mm.engine.feed import Feed
+from vlc_mm.engine.micro_batches import MicroBatchLoader
+from vlc_mm.engine.sampler import EndlessBatchSampler
 
 _BATCH = 100
 _PHOTO = 'COCO_train2014_{:012d}.jpg'
@@ -70,7 +70,7 @@ def worker_memory(root: Path, reads: int) -> list[float]:
         timeout=0,
         **dict.fromkeys(('worker_init_fn', 'prefetch_factor', 'multiprocessing_context')),
     )
-    feed = Feed(loader, seed=0, steps=1, updates=batches)
+    feed = MicroBatchLoader(loader, seed=0, steps=1, updates=batches)
     sizes = [batch.data for _ in range(batches) for batch in feed.take_update()]
     return [sizes[batches * quarter // 4 - 1] for quarter in (1, 2, 3, 4)]
 

@@ -11,7 +11,7 @@ from typing import Any
 from mmengine.config import Config
 
 from vlc_mm.apis import evaluate, load_config
-from vlc_mm.apis.stages import stage_files, train_stages
+from vlc_mm.training.stages import stage_files, train_stages
 
 COLUMNS = ('CIDEr', 'Bleu_4', 'ROUGE_L', 'uniqueness', 'recall_1', 'recall_10')
 # REINFORCE's baseline, its samples for each image, its epochs and its learning rate.

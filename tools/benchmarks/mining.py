@@ -7,7 +7,7 @@ import time
 
 import torch
 
-from vlc_mm.ops.negatives import at_ranks
+from vlc_mm.captioning.negatives import at_ranks
 
 
 def main() -> int:

@@ -16,10 +16,10 @@ from mmengine.config import Config
 from mmpretrain.registry import DATASETS
 
 from vlc_mm.apis import evaluate, load_config, load_model
-from vlc_mm.apis.stages import stage_files, train_stages
+from vlc_mm.captioning.vocabulary import caption_words
 from vlc_mm.datasets.scenes import write_captioned_scenes
 from vlc_mm.evaluation import SelfRetrievalMetric
-from vlc_mm.text.words import caption_words
+from vlc_mm.training.stages import stage_files, train_stages
 
 COUNTS = dict(train=2000, val=200, test=500, unlabelled=4000)
 COLUMNS = ('CIDEr', 'uniqueness', 'novelty', 'recall_1', 'recall_5', 'recall_10')

@@ -1,15 +1,15 @@
 """What the commands do, callable from Python."""
 
 import vlc_mm.registry  # noqa: F401
-from vlc_mm.apis.analysis.nouns import draw_nouns
-from vlc_mm.apis.analysis.pictures import draw_clusters, draw_push, draw_reconstruction, draw_words
-from vlc_mm.apis.configs import load_config
-from vlc_mm.apis.conversion import convert
-from vlc_mm.apis.export import export_onnx
-from vlc_mm.apis.inference.predictor import Predictor
-from vlc_mm.apis.models import load_model
-from vlc_mm.apis.report import write_report
-from vlc_mm.apis.runs import evaluate, train
+from vlc_mm.analysis.figures import draw_clusters, draw_push, draw_reconstruction, draw_words
+from vlc_mm.analysis.noun_similarity import draw_nouns
+from vlc_mm.analysis.report import write_report
+from vlc_mm.checkpoints.build import load_model
+from vlc_mm.export import export_onnx
+from vlc_mm.export.weights import convert
+from vlc_mm.inference.predictor import Predictor
+from vlc_mm.training.configs import load_config
+from vlc_mm.training.runs import evaluate, train
 
 __all__ = [
     'Predictor',

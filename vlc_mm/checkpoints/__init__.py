@@ -1,6 +1,6 @@
 """Finding, reading and converting checkpoints."""
 
-from vlc_mm.checkpoints.fitting import FitsCheckpoints, LoadReport
-from vlc_mm.checkpoints.sources import read_checkpoint
+from vlc_mm.checkpoints.io import read_checkpoint
+from vlc_mm.checkpoints.loading import CheckpointLoadingMixin, LoadReport
 
-__all__ = ['FitsCheckpoints', 'LoadReport', 'read_checkpoint']
+__all__ = ['CheckpointLoadingMixin', 'LoadReport', 'read_checkpoint']

@@ -7,14 +7,14 @@ from contextlib import suppress
 from pathlib import Path
 
 from vlc_mm.errors import InputError
-from vlc_mm.files import written_atomically
+from vlc_mm.files import atomic_write
 
 _LAST_JOB = 'last_slurm_job'
 
 
 def note_saving_job(work_dir: str) -> None:
     if (job := os.environ.get('SLURM_JOB_ID')) or Path(work_dir, _LAST_JOB).exists():
-        with written_atomically(Path(work_dir, _LAST_JOB)) as file:
+        with atomic_write(Path(work_dir, _LAST_JOB)) as file:
             file.write((job or '').encode())
 
 

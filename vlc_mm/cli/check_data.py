@@ -32,7 +32,7 @@ def _print(report: dict) -> None:
 
 def run(args: argparse.Namespace) -> int:
     with contextlib.redirect_stdout(sys.stderr):  # MMEngine logs to the standard output.
-        from vlc_mm.apis.data_check import check_data
+        from vlc_mm.training.data_check import check_data
 
         options = parse_cfg_options(args)
         found = check_data(args.target, args.images, not args.no_images, options)

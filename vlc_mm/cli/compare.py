@@ -17,7 +17,7 @@ def run(args: argparse.Namespace) -> None:
     if len(images) != (1 if predicting.is_manifest(images[0]) else 2):
         raise InputError('Give two images or folders and a sentence, or one manifest of pairs.')
     with predicting.results_stream() as stream:
-        from vlc_mm.apis.inference.queries import pair_request
+        from vlc_mm.inference.queries import pair_request
 
         right = images[1] if len(images) == 2 else None
         asked = pair_request(images[0], right, text, args.image_root)

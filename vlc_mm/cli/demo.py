@@ -12,7 +12,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from vlc_mm.apis.demo import serve
+    from vlc_mm.inference.demo import serve
 
     with predicting.plain_warnings():
         serve(args.checkpoint, args.host, args.port, **predicting.load_options(args))

@@ -4,7 +4,7 @@ import argparse
 from typing import Any
 
 from vlc_mm.cli import predicting
-from vlc_mm.cli.pictures import Album
+from vlc_mm.cli.image_writer import ImageWriter
 
 _KINDS = {
     'words': 'a heat map for each word of a caption',
@@ -55,7 +55,7 @@ def _table(means: dict[str, Any]) -> str:
 
 def run(args: argparse.Namespace) -> None:
     predicting.require_existing([args.source])
-    album = Album(args.out, 1, [args.source])
+    writer = ImageWriter(args.out, 1, [args.source])
     models = [args.checkpoint, *filter(None, [getattr(args, 'beside', None)])]
     with predicting.results_stream() as stream:
         from vlc_mm import apis
@@ -75,5 +75,5 @@ def run(args: argparse.Namespace) -> None:
             options.update({name: getattr(args, name) for name in names})
             picture, means = apis.draw_nouns(models, args.source, **options)
             predicting.say(stream, means if args.json else _table(means))
-        album.add(picture, image=args.source)
-        album.announce()
+        writer.add(picture, image=args.source)
+        writer.announce()

@@ -14,7 +14,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from vlc_mm.apis.export import export_onnx
+    from vlc_mm.export import export_onnx
 
     exported = export_onnx(args.checkpoint, args.target, args.force, **model_options(args))
     megabytes = Path(args.target).expanduser().stat().st_size / 1e6

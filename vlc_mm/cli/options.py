@@ -84,7 +84,7 @@ def config_from(args: argparse.Namespace, file: str | None = None) -> 'Config':
 
 
 def switch_off(config: 'Config', loader_option: str) -> None:
-    from vlc_mm.apis.configs import LOADERS
+    from vlc_mm.training.configs import LOADERS
 
     for loader in filter(None, map(config.get, LOADERS)):
         loader[loader_option] = False

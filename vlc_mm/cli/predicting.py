@@ -9,12 +9,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, redirect_stdout
 from typing import TYPE_CHECKING, Any, TextIO
 
+from vlc_mm.cli.image_writer import ImageWriter
 from vlc_mm.cli.options import add_cfg_options, model_options
-from vlc_mm.cli.pictures import Album
 from vlc_mm.errors import InputError
 
 if TYPE_CHECKING:
-    from vlc_mm.apis.inference.queries import Request
+    from vlc_mm.inference.queries import Request
 
 IMAGES_HELP = 'image files, folders, or a manifest (.jsonl, .json, .csv, .tsv, or a .txt of paths)'
 
@@ -115,27 +115,27 @@ def images_and_text(inputs: list[str], noun: str) -> tuple[list[str], str | None
 def print_predictions(
     args: argparse.Namespace, job: str, asked: 'Request', stream: TextIO, masks: bool = False
 ) -> None:
-    from vlc_mm.apis.inference.batches import Feed
-    from vlc_mm.apis.inference.loading import load
-    from vlc_mm.apis.inference.predictor import predictions
+    from vlc_mm.inference.batching import InferenceBatcher
+    from vlc_mm.inference.model import load
+    from vlc_mm.inference.predictor import predictions
 
-    album, done = Album(args.out, len(asked.queries), asked.paths), 0
-    loaded = load(args.checkpoint, **load_options(args)).in_precision(args.precision)
-    feed = Feed(loaded, args.batch_size, progress=True)
-    for place, result in predictions(feed, job, asked.queries):
+    writer, done = ImageWriter(args.out, len(asked.queries), asked.paths), 0
+    inference_model = load(args.checkpoint, **load_options(args)).in_precision(args.precision)
+    batcher = InferenceBatcher(inference_model, args.batch_size, progress=True)
+    for place, result in predictions(batcher, job, asked.queries):
         extra = {'mask': result.encoded_mask} if masks else {}
         if args.out:
-            extra['picture'] = album.add(result.draw(), place, result.image)
+            extra['picture'] = writer.add(result.draw(), place, result.image)
         say(stream, result.to_dict() | extra if args.json else result)
         done += 1
     if missed := len(asked.queries) - done:
         warnings.warn(f'{missed} of {len(asked.queries)} had no readable image.', stacklevel=1)
-    album.announce()
+    writer.announce()
 
 
 def predict_with_text(args: argparse.Namespace, job: str, noun: str, masks: bool = False) -> None:
     images, text = images_and_text(args.inputs, noun)
     with results_stream() as stream:
-        from vlc_mm.apis.inference.queries import request
+        from vlc_mm.inference.queries import request
 
         print_predictions(args, job, request(images, text, True, args.image_root), stream, masks)

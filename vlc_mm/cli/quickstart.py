@@ -11,6 +11,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from vlc_mm.apis.quickstart import quickstart
+    from vlc_mm.training.quickstart import quickstart
 
     quickstart(args.work_dir, args.scale)

@@ -15,7 +15,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from vlc_mm.apis.report import write_report
+    from vlc_mm.analysis.report import write_report
 
     options = dict(worst=args.worst, image_root=args.image_root, parser=args.parser)
     write_report(args.predictions, args.out, **options)

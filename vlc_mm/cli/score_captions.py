@@ -21,9 +21,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from vlc_mm.datasets.readers.caption_results import read_results
-    from vlc_mm.text.caption_scores import caption_scores
-    from vlc_mm.text.java_scores import java_score
+    from vlc_mm.captioning.scores.coco import caption_scores
+    from vlc_mm.captioning.scores.java import java_score
+    from vlc_mm.captioning.scores.result_files import read_results
 
     captions, references, unscored = read_results(args.predictions, args.references)
     if unscored:

@@ -3,7 +3,7 @@
 import argparse
 
 from vlc_mm.cli import predicting
-from vlc_mm.cli.pictures import Album
+from vlc_mm.cli.image_writer import ImageWriter
 from vlc_mm.errors import InputError
 
 
@@ -32,12 +32,12 @@ def run(args: argparse.Namespace) -> None:
     if text is None:
         raise InputError('No text is given. Put one after the manifest, in quotes.')
     with predicting.results_stream() as stream:
-        from vlc_mm.apis.inference.predictor import Predictor
-        from vlc_mm.apis.inference.queries import request
-        from vlc_mm.apis.inference.results import draw_matches
+        from vlc_mm.inference.predictor import Predictor
+        from vlc_mm.inference.queries import request
+        from vlc_mm.inference.results import draw_matches
 
         paths = request(images, None, False, args.image_root).paths if args.out else ()
-        album = Album(args.out, 1, paths)
+        writer = ImageWriter(args.out, 1, paths)
         options = dict(batch_size=args.batch_size, image_root=args.image_root)
         options.update(precision=args.precision)
         predictor = Predictor(args.checkpoint, **options, **predicting.load_options(args))
@@ -46,5 +46,5 @@ def run(args: argparse.Namespace) -> None:
         for match in found:
             predicting.say(stream, match.to_dict() if args.json else match)
         if args.out:
-            album.add(draw_matches(found))
-            album.announce()
+            writer.add(draw_matches(found))
+            writer.announce()

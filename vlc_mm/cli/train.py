@@ -52,7 +52,7 @@ def run(args: argparse.Namespace) -> None:
         raise InputError('--chain resumes each stage from its own folder. Drop --resume.')
     config = _config(args, args.config)
     from vlc_mm.apis import train
-    from vlc_mm.apis.stages import stage_files, train_stages
+    from vlc_mm.training.stages import stage_files, train_stages
 
     with leaving_together():
         if args.chain:

@@ -22,15 +22,15 @@ _BRIDGES = (
     ('mmpretrain', 'model_index'),
     ('mmpretrain', 'inferencers'),
 )
-active_bridges: list[str] = []
+active_patches: list[str] = []
 
 
-def arm_bridges() -> None:
+def install_patches() -> None:
     explain_import_error('cv2', explain_missing_library)
     for trigger, bridge in _BRIDGES:
 
         def apply(bridge: str = bridge) -> None:
             if import_module(f'{__name__}.{bridge}').apply():
-                active_bridges.append(bridge)
+                active_patches.append(bridge)
 
         when_imported(trigger, apply)

@@ -6,14 +6,14 @@ import torch
 from mmengine.runner import checkpoint, runner
 
 from vlc_mm.errors import InputError
-from vlc_mm.files import written_atomically
+from vlc_mm.files import atomic_write
 
 
 def _save_checkpoint(content: dict, filename: str, **backend: Any) -> None:
     if '://' in str(filename):  # Object stores show a file only once it is whole.
         return checkpoint.save_checkpoint(content, filename, **backend)
     try:
-        with written_atomically(filename) as file:
+        with atomic_write(filename) as file:
             torch.save(content, file)
     except (OSError, RuntimeError) as error:
         # torch reports a failed write as a RuntimeError of its own.

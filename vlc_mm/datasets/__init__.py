@@ -1,6 +1,5 @@
 """Data sets, their readers, and transforms."""
 
-from vlc_mm.datasets.captioning import CaptioningDataset
 from vlc_mm.datasets.captions import ImageCaptionDataset
 from vlc_mm.datasets.grounding import GroundingDataset
 from vlc_mm.datasets.matching import KiloGramDataset, WinogroundDataset
@@ -23,9 +22,9 @@ from vlc_mm.datasets.transforms import (
     ResizeToPatches,
     StretchImage,
 )
+from vlc_mm.lazy import lazy_exports
 
 __all__ = [
-    'CaptioningDataset',
     'CropAroundTargets',
     'FlipWithText',
     'GroundingDataset',
@@ -47,3 +46,6 @@ __all__ = [
     'VQADataset',
     'WinogroundDataset',
 ]
+
+# Released under this name. `vlc_mm.captioning` imports this package, so the import is lazy.
+__getattr__ = lazy_exports(__name__, CaptioningDataset='captioning.dataset')

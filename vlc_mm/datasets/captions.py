@@ -15,11 +15,11 @@ from mmpretrain.registry import DATASETS
 
 from vlc_mm.datasets.base import FileDataset
 from vlc_mm.datasets.held_out import find_held_out
-from vlc_mm.datasets.images import Stored, image_path
+from vlc_mm.datasets.images import ByteRange, image_path
 from vlc_mm.datasets.index import CaptionIndex, open_index
 from vlc_mm.datasets.readers.captions import matching_files
 from vlc_mm.datasets.readers.records import MAX_TEXT_CHARACTERS, TRAINING_SPLITS
-from vlc_mm.datasets.readers.source import Source
+from vlc_mm.datasets.readers.source import AnnotationSource
 from vlc_mm.errors import InputError
 
 _DRAWS = 100
@@ -89,7 +89,7 @@ class ImageCaptionDataset(FileDataset):
         if not self.ann_file or not matching_files(self.ann_file):
             raise self.missing(f'The annotation file {self.ann_file} does not exist')
         info = Path(self._beside_data(self.image_info)) if self.image_info else None
-        source = Source(Path(self.ann_file), self.image_root, info, self.image_name)
+        source = AnnotationSource(Path(self.ann_file), self.image_root, info, self.image_name)
         return open_index(source, self.texts_per_image)
 
     def _judge_records(self) -> None:
@@ -197,7 +197,7 @@ class ImageCaptionDataset(FileDataset):
         pair = self.index[int(self.rows[idx])]
         path = image_path(self.image_root, pair.image)
         record: dict[str, Any] = dict(img_path=path, text=pair.text, sample_idx=idx % len(self))
-        if isinstance(pair.stored, Stored):
+        if isinstance(pair.stored, ByteRange):
             record['img_stored'] = self.index.fetch(pair.stored)
         return record
 

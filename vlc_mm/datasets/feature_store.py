@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from vlc_mm.errors import UnreadableImageError
-from vlc_mm.files import written_atomically
+from vlc_mm.files import atomic_write
 
 # It goes into each shard's name, so a shard of another version is never read.
 FORMAT_VERSION = 1
@@ -38,7 +38,7 @@ class FeatureStore:
         rows = [torch.full(shape, torch.nan) if each is None else each for each in features]
         limit = torch.finfo(torch.float16).max
         halves = [row.float().clamp(-limit, limit).half() for row in rows]
-        with written_atomically(self.shards[shard]) as file:
+        with atomic_write(self.shards[shard]) as file:
             np.save(file, pad_sequence(halves, batch_first=True).numpy())
 
     def read(self, index: int, path: str) -> Tensor:

@@ -14,7 +14,7 @@ from vlc_mm.datasets.readers import read_expressions, recognise_task
 from vlc_mm.datasets.readers.captions import read_captions
 from vlc_mm.datasets.readers.questions import read_questions
 from vlc_mm.datasets.readers.records import TRAINING_SPLITS, Caption, expecting
-from vlc_mm.datasets.readers.source import Source
+from vlc_mm.datasets.readers.source import AnnotationSource
 from vlc_mm.datasets.readers.text_files import read_json_lines
 from vlc_mm.errors import InputError
 
@@ -55,7 +55,7 @@ def _find(root: str, folder: str, patterns: Sequence[str]) -> list[str]:
     return sorted({file for files in found for file in files})
 
 
-def read_photos(source: Source) -> Iterator[Caption]:
+def read_photos(source: AnnotationSource) -> Iterator[Caption]:
     """The photos of any annotation file, with a placeholder where it has no caption."""
     path = source.watch(source.path)
     if path.suffix == '.p':
@@ -75,7 +75,7 @@ def read_photos(source: Source) -> Iterator[Caption]:
 
 
 def _index(file: str) -> CaptionIndex:
-    return open_index(Source(Path(file), os.path.dirname(file)), reader=read_photos)
+    return open_index(AnnotationSource(Path(file), os.path.dirname(file)), reader=read_photos)
 
 
 def _among(values: np.ndarray, keys: np.ndarray) -> np.ndarray:
@@ -86,14 +86,14 @@ def _among(values: np.ndarray, keys: np.ndarray) -> np.ndarray:
 
 
 @dataclass
-class Photos:
+class ImageKeySet:
     """Sorted keys, as `photo_keys` makes them."""
 
     coco: np.ndarray
     url: np.ndarray
 
     @classmethod
-    def of(cls, parts: Sequence[tuple[np.ndarray, np.ndarray]]) -> 'Photos':
+    def of(cls, parts: Sequence[tuple[np.ndarray, np.ndarray]]) -> 'ImageKeySet':
         coco, url = (np.unique(np.concatenate(keys)) for keys in zip(*parts, strict=True))
         return cls(coco[coco != 0], url[url != 0])
 
@@ -101,19 +101,19 @@ class Photos:
         return _among(coco, self.coco) | _among(url, self.url)
 
 
-def _photos_in(files: Sequence[str], links: Sequence[tuple[np.ndarray, np.ndarray]]) -> Photos:
+def _photos_in(files: Sequence[str], links: Sequence[tuple[np.ndarray, np.ndarray]]) -> ImageKeySet:
     parts = []
     for index in map(_index, files):
         held = index.rows_in(lambda split: split not in TRAINING_SPLITS)
         parts.append((index.column('coco')[held], index.column('url')[held]))
-    direct = Photos.of(parts)
+    direct = ImageKeySet.of(parts)
     for coco, url in links:
         same = direct.among(coco, url)
         parts.append((coco[same], url[same]))
-    return Photos.of(parts)
+    return ImageKeySet.of(parts)
 
 
-def find_held_out(root: str, own_files: Sequence[str]) -> tuple[dict[str, Photos], list[str]]:
+def find_held_out(root: str, own_files: Sequence[str]) -> tuple[dict[str, ImageKeySet], list[str]]:
     """The held-out photos of each task found near `root`, and what was not found."""
     files = {task: _find(root, *place) for task, place in DOWNSTREAM.items()}
     absent = [task for task, found in files.items() if not found]

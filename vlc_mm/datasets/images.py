@@ -26,7 +26,7 @@ _TURNS = {
 }
 
 
-class Stored(NamedTuple):
+class ByteRange(NamedTuple):
     """Where an image's bytes lie inside a larger file."""
 
     file: str
@@ -60,9 +60,9 @@ def _refuse_extreme_size(path: str, width: int, height: int) -> None:
 
 
 @contextmanager
-def _opened(path: str, stored: Stored | bytes | None = None) -> Iterator[Image.Image]:
+def _opened(path: str, stored: ByteRange | bytes | None = None) -> Iterator[Image.Image]:
     try:
-        data = stored.read() if isinstance(stored, Stored) else stored
+        data = stored.read() if isinstance(stored, ByteRange) else stored
         with Image.open(path if data is None else io.BytesIO(data)) as image:
             _refuse_extreme_size(path, *image.size)
             yield image
@@ -132,7 +132,7 @@ def bgr_of(image: Image.Image, name: str) -> np.ndarray:
 def read_bgr(
     path: str,
     stated_size: tuple[int, int] | None = None,
-    stored: Stored | bytes | None = None,
+    stored: ByteRange | bytes | None = None,
     min_side: int | None = None,
 ) -> np.ndarray:
     """Pixels `(H, W, 3)` in OpenMMLab's channel order.

@@ -21,12 +21,12 @@ import numpy as np
 from mmengine.logging import print_log
 
 from vlc_mm.datasets.identity import digest, photo_keys
-from vlc_mm.datasets.images import Stored
+from vlc_mm.datasets.images import ByteRange
 from vlc_mm.datasets.readers.captions import matching_files, read_captions
 from vlc_mm.datasets.readers.records import MAX_TEXT_CHARACTERS, Caption
-from vlc_mm.datasets.readers.source import Source, signature
+from vlc_mm.datasets.readers.source import AnnotationSource, signature
 from vlc_mm.errors import InputError
-from vlc_mm.files import remove_partials, written_atomically
+from vlc_mm.files import atomic_write, remove_partials
 
 FORMAT_VERSION = 1
 # The lengths of the name and the text; then the container, offset and size of a stored image.
@@ -35,7 +35,7 @@ _NUMBER = struct.Struct('<Q')
 _PIECE = 1 << 30  # Linux reads at most 2 GiB at once.
 _OWN_FILE, _THIS_INDEX = -1, -2
 _REPORTED = ('layout', 'problems', 'problem_count', 'absent', 'shards', 'damaged_shards', 'watched')
-Reader = Callable[[Source], Iterator[Caption]]
+Reader = Callable[[AnnotationSource], Iterator[Caption]]
 
 
 def cache_folder() -> Path:
@@ -48,7 +48,9 @@ def _pair_key(name: str, text: str) -> int:
 
 
 class _Writer:
-    def __init__(self, file: BinaryIO, source: Source, texts_per_image: int | None) -> None:
+    def __init__(
+        self, file: BinaryIO, source: AnnotationSource, texts_per_image: int | None
+    ) -> None:
         self.file, self.source, self.texts_per_image = file, source, texts_per_image
         names = ('start', 'photo', 'coco', 'url', 'split', 'sorted_pairs')
         self.columns = {name: array('Q') for name in names}
@@ -149,7 +151,7 @@ class CaptionIndex:
         data = (os.pread(self._file, piece, start + n * _PIECE) for n, piece in enumerate(pieces))
         return np.frombuffer(b''.join(data), '<u8')
 
-    def fetch(self, stored: Stored) -> Stored | bytes:
+    def fetch(self, stored: ByteRange) -> ByteRange | bytes:
         """The bytes of an image inside this file, whose path may by now lead to a newer index."""
         own = stored.file == str(self.path)
         return os.pread(self._file, stored.size, stored.offset) if own else stored
@@ -163,7 +165,7 @@ class CaptionIndex:
         name, stored = data[:name_size].decode(errors='surrogatepass'), None
         if container != _OWN_FILE:
             file = self.path if container == _THIS_INDEX else self.facts['containers'][container]
-            stored = Stored(str(file), *place)
+            stored = ByteRange(str(file), *place)
         return Caption(name, data[name_size:].decode(), stored=stored)
 
     def has_pair(self, image: str, text: str) -> bool:
@@ -177,7 +179,7 @@ class CaptionIndex:
         return passes[self.column('split')] if len(passes) > 1 else passes.repeat(len(self))
 
 
-def _current(path: Path, source: Source) -> CaptionIndex | None:
+def _current(path: Path, source: AnnotationSource) -> CaptionIndex | None:
     with suppress(OSError, ValueError, LookupError, TypeError, struct.error):
         index = CaptionIndex(path)
         watched = index.facts['watched']
@@ -200,7 +202,7 @@ def _one_writer(path: Path) -> Iterator[None]:
 
 
 def open_index(
-    source: Source, texts_per_image: int | None = None, reader: Reader = read_captions
+    source: AnnotationSource, texts_per_image: int | None = None, reader: Reader = read_captions
 ) -> CaptionIndex:
     """The index of `source`, written first if it is missing or its files have changed."""
     places = [p and os.path.abspath(p) for p in (source.path, source.image_root, source.image_info)]
@@ -213,7 +215,7 @@ def open_index(
             if (index := _current(path, source)) is not None:
                 return index
             print_log(f'Indexing {source.path} into {path}', logger='current')
-            with written_atomically(path) as file:
+            with atomic_write(path) as file:
                 writer = _Writer(file, source, texts_per_image)
                 for caption in reader(source):
                     writer.add(caption)

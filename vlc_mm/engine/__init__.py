@@ -3,8 +3,7 @@
 from mmpretrain.registry import OPTIM_WRAPPERS
 
 from vlc_mm.compat.amp import MixedPrecisionOptimWrapper
-from vlc_mm.engine.answer_list import AnswerListHook
-from vlc_mm.engine.captioning_hook import CaptioningHook
+from vlc_mm.engine.answer_list_hook import AnswerListHook
 from vlc_mm.engine.checkpoint_hook import SafeCheckpointHook
 from vlc_mm.engine.loop import UpdateTrainLoop
 from vlc_mm.engine.optimizer import FusedAdamW
@@ -13,12 +12,12 @@ from vlc_mm.engine.retrieval_loop import RetrievalLoop
 from vlc_mm.engine.schedule import WarmupCosineLR, WarmupLinearLR
 from vlc_mm.engine.stem_cache_hook import StemCacheHook
 from vlc_mm.engine.throughput import ThroughputHook
+from vlc_mm.lazy import lazy_exports
 
 OPTIM_WRAPPERS.register_module(module=MixedPrecisionOptimWrapper)
 
 __all__ = [
     'AnswerListHook',
-    'CaptioningHook',
     'FusedAdamW',
     'MixedPrecisionOptimWrapper',
     'ProgressBarHook',
@@ -30,3 +29,6 @@ __all__ = [
     'WarmupCosineLR',
     'WarmupLinearLR',
 ]
+
+# Released under this name. `vlc_mm.captioning` imports this package, so the import is lazy.
+__getattr__ = lazy_exports(__name__, CaptioningHook='captioning.hook')

@@ -11,7 +11,7 @@ from mmengine.runner import Runner
 from mmpretrain.registry import HOOKS
 
 from vlc_mm.checkpoints.latest import note_saving_job
-from vlc_mm.engine.divergence import ruined_weight
+from vlc_mm.engine.divergence import find_nonfinite_weight
 from vlc_mm.engine.optimizer import ZeroAdamW
 from vlc_mm.errors import InputError
 from vlc_mm.files import remove_partials
@@ -77,7 +77,7 @@ class SafeCheckpointHook(CheckpointHook):
             super()._save_best_checkpoint(runner, metrics)
 
     def _save_checkpoint_with_step(self, runner: Runner, step: int, meta: dict) -> None:
-        if name := ruined_weight(runner.model):
+        if name := find_nonfinite_weight(runner.model):
             raise InputError(
                 f'Training has diverged: {name} is not finite after update {step}, which was not '
                 'saved. Continue with --resume and a lower optim_wrapper.optimizer.lr.'

@@ -8,21 +8,21 @@ from pathlib import Path
 import torch
 from torch import nn
 
-from vlc_mm.checkpoints import description
-from vlc_mm.datasets.images import Stored
+from vlc_mm.checkpoints import metadata
+from vlc_mm.datasets.images import ByteRange
 
 
 def digest_of(*settings: object, model: nn.Module | None = None) -> str:
     digest = hashlib.blake2b(repr(settings).encode(), digest_size=8)
     for name, tensor in model.state_dict().items() if model else ():
-        if not name.endswith(description.KEY):
+        if not name.endswith(metadata.KEY):
             digest.update(tensor.detach().cpu().reshape(-1).view(torch.uint8).numpy().data)
     return digest.hexdigest()
 
 
 def _size(record: dict) -> int:
     if (stored := record.get('img_stored')) is not None:
-        return stored.size if isinstance(stored, Stored) else len(stored)
+        return stored.size if isinstance(stored, ByteRange) else len(stored)
     return os.path.getsize(record['img_path']) if os.path.isfile(record['img_path']) else 0
 
 
@@ -31,7 +31,7 @@ def _content(record: dict) -> bytes:
     try:
         return (
             stored.read()
-            if isinstance(stored, Stored)
+            if isinstance(stored, ByteRange)
             else stored or Path(record['img_path']).read_bytes()
         )
     except OSError:

@@ -19,7 +19,7 @@ def _first_not_finite(tensors: Iterable[tuple[str, Tensor | None]]) -> str | Non
     return next((name for name, t in tensors if t is not None and not t.isfinite().all()), None)
 
 
-def ruined_weight(model: torch.nn.Module) -> str | None:
+def find_nonfinite_weight(model: torch.nn.Module) -> str | None:
     return _first_not_finite(model.named_parameters())
 
 

@@ -13,9 +13,9 @@ from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
 from vlc_mm.datasets.feature_store import SHARD_SIZE, FeatureStore
-from vlc_mm.engine.preemption import heed_signals, surviving_signals
+from vlc_mm.engine.preemption import exit_if_preempted, surviving_signals
 from vlc_mm.engine.progress import progress_bar
-from vlc_mm.engine.wrappers import unwrapped
+from vlc_mm.engine.wrappers import unwrap_model
 from vlc_mm.errors import InputError, UnreadableImageError
 from vlc_mm.files import remove_partials
 
@@ -55,7 +55,7 @@ def encode_images(
                 raise InputError(
                     "A batch's images differ in size. Give the pipeline a StretchImage."
                 )
-            with torch.no_grad(), runner.optim_wrapper.optim_context(unwrapped(runner.model)):
+            with torch.no_grad(), runner.optim_wrapper.optim_context(unwrap_model(runner.model)):
                 results = iter(encode(torch.stack(readable)))
         for each in batch:
             if isinstance(each, str):
@@ -103,7 +103,7 @@ def fill_feature_store(
     features = compute(rows)
     with progress_bar(f'Features of {items}', len(rows), runner.rank == 0 and bool(rows)) as bar:
         for turn in range(math.ceil(len(missing) / runner.world_size)):
-            heed_signals(runner)
+            exit_if_preempted(runner)
             for shard in own[turn : turn + 1]:
                 computed = []
                 for row in islice(features, len(parts[shard])):

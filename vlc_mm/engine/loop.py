@@ -11,16 +11,16 @@ from mmengine.runner import BaseLoop, IterBasedTrainLoop, Runner
 from mmengine.runner.utils import calc_dynamic_intervals
 from mmpretrain.registry import LOOPS
 
-from vlc_mm.compat.accumulation import accumulate, count_in_updates
-from vlc_mm.compat.batch_stream import EndlessBatchSampler
 from vlc_mm.engine import divergence
+from vlc_mm.engine.accumulation import accumulate, count_in_updates
 from vlc_mm.engine.checkpoint_hook import SafeCheckpointHook
-from vlc_mm.engine.feed import Feed, derive_seed, seed_host
+from vlc_mm.engine.micro_batches import MicroBatchLoader, derive_seed, seed_host
 from vlc_mm.engine.plan import check_plan, log_plan, split_batch
-from vlc_mm.engine.preemption import Preemption, surviving_signals
+from vlc_mm.engine.preemption import PreemptionHook, surviving_signals
+from vlc_mm.engine.sampler import EndlessBatchSampler
 from vlc_mm.engine.skipped_images import SkippedImages
 from vlc_mm.engine.state import LoopState
-from vlc_mm.engine.wrappers import unwrapped
+from vlc_mm.engine.wrappers import unwrap_model
 from vlc_mm.errors import InputError, require_fraction
 
 _SCALE_HALVINGS = 24
@@ -103,7 +103,7 @@ class UpdateTrainLoop(IterBasedTrainLoop):
         )
         self.max_skipped_updates = max_skipped_updates
         self.data_wait = 0.0
-        self._preemption = Preemption()
+        self._preemption = PreemptionHook()
         runner.register_hook(self._preemption)
         if (scaling := runner.auto_scale_lr) and 'base_batch_size' in scaling:
             # The runner scales by the loader's batch, and knows nothing of accumulation.
@@ -158,7 +158,9 @@ class UpdateTrainLoop(IterBasedTrainLoop):
 
     def _train(self) -> None:
         runner, state = self.runner, self._state
-        feed = Feed(self.dataloader, state.seed, self.steps, max(0, self.max_iters - self.iter))
+        feed = MicroBatchLoader(
+            self.dataloader, state.seed, self.steps, max(0, self.max_iters - self.iter)
+        )
         runner.call_hook('before_train_epoch')
         while self.iter < self.max_iters and not self.stop_training:
             runner.model.train()
@@ -190,7 +192,7 @@ class UpdateTrainLoop(IterBasedTrainLoop):
             seed_host(derive_seed(self._state.seed, 'validation', self.runner.rank))
             self.runner.val_loop.run()
 
-    def _update(self, feed: Feed) -> bool:
+    def _update(self, feed: MicroBatchLoader) -> bool:
         """Hooks run once, and see the first micro-batch. Returns whether any rank was signalled."""
         runner, state, first = self.runner, self._state, feed.upcoming[0].data
         runner.call_hook('before_train_iter', batch_idx=self.iter, data_batch=first)
@@ -214,9 +216,9 @@ class UpdateTrainLoop(IterBasedTrainLoop):
         self._iter += 1
         return bool(facts['_signalled'])
 
-    def _accumulate(self, feed: Feed) -> dict[str, Any]:
+    def _accumulate(self, feed: MicroBatchLoader) -> dict[str, Any]:
         runner = self.runner
-        task = unwrapped(runner.model)
+        task = unwrap_model(runner.model)
         if hasattr(task, 'before_update'):
             with runner.optim_wrapper.optim_context(task):
                 task.before_update([(batch.data, batch.position) for batch in feed.upcoming])
@@ -252,7 +254,7 @@ class UpdateTrainLoop(IterBasedTrainLoop):
         scaled = hasattr(wrapper, 'loss_scaler') and wrapper.loss_scaler.is_enabled()
         overflow = scaled and math.isfinite(logs['loss'])
         patience = self.max_skipped_updates + _SCALE_HALVINGS * overflow
-        if state.skipped_in_a_row >= patience or divergence.ruined_weight(runner.model):
+        if state.skipped_in_a_row >= patience or divergence.find_nonfinite_weight(runner.model):
             raise InputError(divergence.diagnose(runner, logs, state.skipped_in_a_row, batch))
         if overflow:
             wrapper.step()  # The scaler skips it, and lowers the scale.

@@ -37,7 +37,7 @@ def surviving_signals(worker_init_fn: Callable[[int], None] | None) -> Callable[
     return partial(_start_worker, worker_init_fn)
 
 
-class Preemption(Hook):
+class PreemptionHook(Hook):
     """Notes a signal for the loop, and leaves a validation, before which the loop has saved."""
 
     def __init__(self) -> None:
@@ -78,13 +78,13 @@ class Preemption(Hook):
 
     def before_val_iter(self, runner: Runner, batch_idx: int, data_batch: Any = None) -> None:
         if batch_idx < self._common_batches:
-            heed_signals(runner)
+            exit_if_preempted(runner)
 
 
-def heed_signals(runner: Runner) -> None:
+def exit_if_preempted(runner: Runner) -> None:
     """Every rank must call this. All leave if any has been signalled."""
     for hook in runner.hooks:
-        if isinstance(hook, Preemption):
+        if isinstance(hook, PreemptionHook):
             requests = torch.tensor(int(hook.requested))
             all_reduce(requests)
             if requests:

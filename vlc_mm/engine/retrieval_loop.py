@@ -19,11 +19,11 @@ from vlc_mm.compat.checkpoint_loading import load_safely
 from vlc_mm.datasets import RetrievalDataset
 from vlc_mm.engine.digests import digest_of, digest_of_images
 from vlc_mm.engine.pair_scoring import PairScorer
-from vlc_mm.engine.preemption import Preemption, surviving_signals
-from vlc_mm.engine.wrappers import unwrapped
+from vlc_mm.engine.preemption import PreemptionHook, surviving_signals
+from vlc_mm.engine.wrappers import unwrap_model
 from vlc_mm.errors import InputError
 from vlc_mm.evaluation.retrieval import DEPTHS
-from vlc_mm.files import written_atomically
+from vlc_mm.files import atomic_write
 from vlc_mm.models import VLCMatching
 from vlc_mm.ops.ranking import Rankings
 
@@ -60,7 +60,7 @@ class RetrievalLoop(ValLoop):
         fp16: bool = False,
     ) -> None:
         super().__init__(runner, dataloader, evaluator, fp16)
-        self.gallery, model = self.dataloader.dataset, unwrapped(runner.model)
+        self.gallery, model = self.dataloader.dataset, unwrap_model(runner.model)
         if not isinstance(self.gallery, RetrievalDataset) or not isinstance(model, VLCMatching):
             raise InputError('RetrievalLoop takes a RetrievalDataset and a VLCRetrieval. Set both.')
         if shortlist is not None and shortlist < max(DEPTHS):
@@ -83,12 +83,12 @@ class RetrievalLoop(ValLoop):
         runner.model.eval()
         texts = [self.gallery.texts_of(index) for index in range(len(self.gallery))]
         # In validation, the training loop is listening already.
-        listeners = [hook for hook in runner.hooks if isinstance(hook, Preemption)]
+        listeners = [hook for hook in runner.hooks if isinstance(hook, PreemptionHook)]
         in_training = stage == 'val' and bool(listeners)
-        preemption = listeners[0] if in_training else Preemption()
+        preemption = listeners[0] if in_training else PreemptionHook()
         with torch.no_grad(), nullcontext() if in_training else preemption.listening():
             flat = [text for own in texts for text in own]
-            scorer = PairScorer(unwrapped(runner.model), flat, self.pairs_at_once)
+            scorer = PairScorer(unwrap_model(runner.model), flat, self.pairs_at_once)
             file = Path(runner.work_dir, f'retrieval_{self._fingerprint(scorer, stage)}.progress')
             rankings = self._rank(scorer, file, preemption)
             if rankings.done < len(texts):
@@ -138,10 +138,10 @@ class RetrievalLoop(ValLoop):
 
     def _save(self, rankings: Rankings, file: Path) -> None:
         if self.runner.rank == 0 and rankings.done:
-            with written_atomically(file) as stream:
+            with atomic_write(file) as stream:
                 torch.save(vars(rankings), stream)
 
-    def _rank(self, scorer: PairScorer, file: Path, preemption: Preemption) -> Rankings:
+    def _rank(self, scorer: PairScorer, file: Path, preemption: PreemptionHook) -> Rankings:
         """Every image, or those done when a signal came."""
         rank, ranks, total = self.runner.rank, self.runner.world_size, len(self.gallery)
         rankings = self._restore(file, len(scorer.by_length))

@@ -16,7 +16,7 @@ from vlc_mm.datasets.cached_pipeline import CachedPipeline, uncacheable_step
 from vlc_mm.datasets.feature_store import FORMAT_VERSION, FeatureStore
 from vlc_mm.engine.digests import digest_of, digest_of_images
 from vlc_mm.engine.feature_cache import encode_images, fill_feature_store
-from vlc_mm.engine.wrappers import unwrapped
+from vlc_mm.engine.wrappers import unwrap_model
 from vlc_mm.errors import InputError
 from vlc_mm.models import VLCTask
 from vlc_mm.text.directions import can_mirror, mirror
@@ -52,7 +52,7 @@ def _pixels(pipeline: CachedPipeline, records: Sequence[dict], flipped: bool, ro
 def _image_features(
     runner: Runner, read: Callable[[int], Tensor], rows: Sequence[int]
 ) -> Iterator[Tensor | None]:
-    model = unwrapped(runner.model)
+    model = unwrap_model(runner.model)
 
     def encode(batch: Tensor) -> Tensor:
         images = model.data_preprocessor({'inputs': batch})['images']
@@ -62,7 +62,7 @@ def _image_features(
 
 
 def _text_features(runner: Runner, texts: Sequence[tuple], rows: Sequence[int]) -> Iterator[Tensor]:
-    model = unwrapped(runner.model)
+    model = unwrap_model(runner.model)
     for start in range(0, len(rows), size := _batch_size(model)):
         ids = [torch.tensor(texts[row]) for row in rows[start : start + size]]
         mask = pad_sequence([torch.ones_like(each) for each in ids], batch_first=True).bool()
@@ -111,7 +111,7 @@ class StemCacheHook(Hook):
 
     def before_train(self, runner: Runner) -> None:
         """Compute what the cache lacks, and make the data sets and the model read from it."""
-        model = unwrapped(runner.model)
+        model = unwrap_model(runner.model)
         if self.folder is None:
             return
         if not isinstance(model, VLCTask) or model.backbone.frozen_image_stem() is None:

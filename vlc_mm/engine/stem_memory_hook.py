@@ -6,7 +6,7 @@ from typing import Any
 from mmengine.hooks import Hook
 from mmengine.runner import Runner
 
-from vlc_mm.engine.wrappers import unwrapped
+from vlc_mm.engine.wrappers import unwrap_model
 from vlc_mm.models import VLCTask
 
 
@@ -17,7 +17,7 @@ class StemMemoryHook(Hook):
         self._open = ExitStack()
 
     def _before_epoch(self, runner: Runner, mode: str = 'train') -> None:
-        if mode != 'train' and isinstance(model := unwrapped(runner.model), VLCTask):
+        if mode != 'train' and isinstance(model := unwrap_model(runner.model), VLCTask):
             self._open.enter_context(model.remembering_stems())
 
     def _after_epoch(self, runner: Runner, mode: Any = 'train') -> None:

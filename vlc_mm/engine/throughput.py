@@ -13,7 +13,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from vlc_mm.compat.old_torch import uncompiled, unfused_attention
 from vlc_mm.engine.loop import UpdateTrainLoop
-from vlc_mm.engine.wrappers import unwrapped
+from vlc_mm.engine.wrappers import unwrap_model
 
 # The makers' half-precision TFLOPS without sparsity, by words in the device's name. The first
 # match counts. An MI250X shows as two devices.
@@ -71,7 +71,7 @@ class ThroughputHook(IterTimerHook):
         if not isinstance(loop := runner.train_loop, UpdateTrainLoop):
             super().before_train_iter(runner, batch_idx, data_batch)
         elif self.peak_tflops and self._flops is None:
-            model = unwrapped(runner.model)
+            model = unwrap_model(runner.model)
             self._flops = loop.steps * training_flops(model, data_batch)
 
     def after_train_iter(

@@ -1,6 +1,5 @@
 """Metrics."""
 
-from vlc_mm.evaluation.captions import CaptionMetric, SelfRetrievalMetric
 from vlc_mm.evaluation.dump import DumpPredictions
 from vlc_mm.evaluation.grounding import GroundingMetric
 from vlc_mm.evaluation.matching import KiloGramMetric, WinogroundMetric
@@ -8,17 +7,21 @@ from vlc_mm.evaluation.nlvr import NLVRMetric
 from vlc_mm.evaluation.pretraining import PretrainingMetric
 from vlc_mm.evaluation.questions import AOKVQAMetric, VQAMetric
 from vlc_mm.evaluation.retrieval import RetrievalMetric
+from vlc_mm.lazy import lazy_exports
 
 __all__ = [
     'AOKVQAMetric',
-    'CaptionMetric',
     'DumpPredictions',
     'GroundingMetric',
     'KiloGramMetric',
     'NLVRMetric',
     'PretrainingMetric',
     'RetrievalMetric',
-    'SelfRetrievalMetric',
     'VQAMetric',
     'WinogroundMetric',
 ]
+
+# Released under this name. `vlc_mm.captioning` imports this package, so the import is lazy.
+__getattr__ = lazy_exports(
+    __name__, CaptionMetric='captioning.metrics', SelfRetrievalMetric='captioning.metrics'
+)

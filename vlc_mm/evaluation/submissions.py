@@ -9,7 +9,7 @@ from mmengine.logging import print_log
 
 from vlc_mm.errors import InputError
 from vlc_mm.evaluation.base import GatheredMetric
-from vlc_mm.files import written_atomically
+from vlc_mm.files import atomic_write
 
 
 def _require_writable(file: Path) -> None:
@@ -65,7 +65,7 @@ class SubmissionMetric(GatheredMetric):
 
     def compute_metrics(self, results: list) -> dict[str, float]:
         if self.submission:
-            with written_atomically(self.submission) as file:
+            with atomic_write(self.submission) as file:
                 file.write(self.submit(results).encode())
             where = Path(self.submission).absolute()
             print_log(f'Wrote {len(results)} predictions to {where}.', logger='current')

@@ -1,14 +1,11 @@
 """The encoder, its heads, and the tasks that join them."""
 
+from vlc_mm.lazy import lazy_exports
 from vlc_mm.models.backbones.encoder import VLCEncoder
 from vlc_mm.models.backbones.frozen_vit import FrozenViTEncoder
 from vlc_mm.models.backbones.siglip import SigLIPEncoder
 from vlc_mm.models.backbones.staged import Encoding, ImageTokens, TextTokens
 from vlc_mm.models.backbones.vision import VLCBackbone
-from vlc_mm.models.captioning.captioner import SelfRetrievalCaptioner
-from vlc_mm.models.captioning.decoder import TopDownDecoder
-from vlc_mm.models.captioning.encoders import ResNetFeatures, VLCFeatures
-from vlc_mm.models.captioning.retrievers import GRURetriever, VLCRetriever
 from vlc_mm.models.heads.classifier import VLCNLVRHead, VLCVQAHead
 from vlc_mm.models.heads.contrastive import VLCContrastiveHead
 from vlc_mm.models.heads.decoder import VLCAnswerDecoder
@@ -60,3 +57,14 @@ __all__ = [
     'VLCVQAHead',
     'VLCWPAHead',
 ]
+
+# Released under this name. `vlc_mm.captioning` imports this package, so the import is lazy.
+__getattr__ = lazy_exports(
+    __name__,
+    SelfRetrievalCaptioner='captioning.captioner',
+    TopDownDecoder='captioning.decoder',
+    ResNetFeatures='captioning.encoders',
+    VLCFeatures='captioning.encoders',
+    GRURetriever='captioning.retrievers',
+    VLCRetriever='captioning.retrievers',
+)

@@ -5,7 +5,7 @@ from mmengine.dist import all_gather_object, get_rank, get_world_size
 from torch import Tensor
 
 
-def of_all_ranks(tensors: list[Tensor], samples: list) -> tuple[list[Tensor], list]:
+def all_gather_with_grad(tensors: list[Tensor], samples: list) -> tuple[list[Tensor], list]:
     """Every rank's rows of each tensor, and every rank's `samples`, in the order of the ranks.
 
     Our rows carry the gradient, scaled to undo the loop's mean over ranks by their samples.

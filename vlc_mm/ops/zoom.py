@@ -27,7 +27,7 @@ def crop_windows(images: Tensor, windows: Tensor) -> Tensor:
         return F.grid_sample(images, grid, padding_mode='border', align_corners=False)
 
 
-class MaskRecipe(NamedTuple):
+class LazyMask(NamedTuple):
     """A map that spans `window`, in pixels, of an image of `size`: far smaller than its mask."""
 
     affinity: Tensor

@@ -13,8 +13,8 @@ from torch import Tensor
 from speed_cases import plain
 from speed_cases.inputs import CAPTIONS, Setup, texts
 from speed_cases.measuring import Side
-from vlc_mm.compat.accumulation import accumulate
 from vlc_mm.compat.old_torch import grad_scaler
+from vlc_mm.engine.accumulation import accumulate
 from vlc_mm.engine.compiling import compile_blocks
 from vlc_mm.engine.divergence import gradient_norm
 from vlc_mm.models.tasks.corruption import Noise, swap_texts

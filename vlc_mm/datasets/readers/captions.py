@@ -9,7 +9,7 @@ from vlc_mm.datasets.readers.coco_captions import read_coco_captions, read_karpa
 from vlc_mm.datasets.readers.flickr import is_flickr, read_flickr
 from vlc_mm.datasets.readers.folders import read_folder
 from vlc_mm.datasets.readers.records import Caption
-from vlc_mm.datasets.readers.source import Source
+from vlc_mm.datasets.readers.source import AnnotationSource
 from vlc_mm.datasets.readers.tar_shards import read_tar_shards
 from vlc_mm.datasets.readers.text_files import JSON_LINES, numbered_lines, read_json
 from vlc_mm.datasets.readers.user_files import read_caption_list, read_caption_rows
@@ -23,7 +23,7 @@ def _first_keys(entries: object) -> set:
     return set(first) if isinstance(first, dict) else set()
 
 
-def _read_json(source: Source, path: Path) -> Iterator[Caption]:
+def _read_json(source: AnnotationSource, path: Path) -> Iterator[Caption]:
     content = read_json(path)
     if isinstance(content, list):
         is_genome = _first_keys(content) & {'regions', 'qas'}
@@ -40,7 +40,7 @@ def _read_json(source: Source, path: Path) -> Iterator[Caption]:
     return read_coco_captions(source, path, content)
 
 
-def _read_text(source: Source, path: Path) -> Iterator[Caption]:
+def _read_text(source: AnnotationSource, path: Path) -> Iterator[Caption]:
     if urls := url_lists.sbu_urls_file(path):
         return url_lists.read_sbu_text(source, path, urls)
     _, first_line = next(numbered_lines(path), ('', ''))
@@ -51,7 +51,7 @@ def _read_text(source: Source, path: Path) -> Iterator[Caption]:
     return read_caption_rows(source, path)
 
 
-def _read_file(source: Source, path: Path) -> Iterator[Caption]:
+def _read_file(source: AnnotationSource, path: Path) -> Iterator[Caption]:
     suffix = path.suffix.lower()
     if suffix == '.json':
         return _read_json(source, path)
@@ -81,7 +81,7 @@ def _shards_in(folder: Path) -> list[Path]:
     return ending('.tar') or ending('.arrow') or tables * any(map(columnar.holds_images, tables))
 
 
-def read_captions(source: Source) -> Iterator[Caption]:
+def read_captions(source: AnnotationSource) -> Iterator[Caption]:
     """Every usable pair. A record that cannot be used is reported to `source`."""
     tars = []
     for match in map(source.watch, matching_files(source.path)):

@@ -6,10 +6,10 @@ from pathlib import Path, PurePosixPath
 from vlc_mm.datasets.identity import flickr_url
 from vlc_mm.datasets.readers.coco import join_coco
 from vlc_mm.datasets.readers.records import Caption, expecting
-from vlc_mm.datasets.readers.source import Source
+from vlc_mm.datasets.readers.source import AnnotationSource
 
 
-def read_coco_captions(source: Source, path: Path, content: dict) -> Iterator[Caption]:
+def read_coco_captions(source: AnnotationSource, path: Path, content: dict) -> Iterator[Caption]:
     source.layout = 'COCO captions'
     for where, annotation, image in join_coco(path, content):
         with expecting(where, "COCO's captions file, such as captions_train2017.json"):
@@ -17,7 +17,7 @@ def read_coco_captions(source: Source, path: Path, content: dict) -> Iterator[Ca
             yield from source.pairs(where, image['file_name'], annotation['caption'], url=url)
 
 
-def read_karpathy(source: Source, path: Path, content: dict) -> Iterator[Caption]:
+def read_karpathy(source: AnnotationSource, path: Path, content: dict) -> Iterator[Caption]:
     source.layout = 'Karpathy'
     from_flickr = content.get('dataset') == 'flickr30k'
     for index, image in enumerate(content['images']):

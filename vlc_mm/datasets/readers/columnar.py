@@ -10,9 +10,9 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import parquet
 
-from vlc_mm.datasets.images import Stored
+from vlc_mm.datasets.images import ByteRange
 from vlc_mm.datasets.readers.records import Caption
-from vlc_mm.datasets.readers.source import Source
+from vlc_mm.datasets.readers.source import AnnotationSource
 from vlc_mm.datasets.readers.text_files import normal_name
 from vlc_mm.datasets.readers.user_files import CAPTION_NAMES, caption_pairs, field, optional_facts
 from vlc_mm.errors import InputError
@@ -51,7 +51,7 @@ def _batches(path: Path) -> Iterator[tuple[Any, Any]]:
         yield from ((batch, mapped) for batch in pa.ipc.open_stream(mapped))
 
 
-def _images(column: Any, path: Path, mapped: Any) -> Iterator[Stored | bytes | None]:
+def _images(column: Any, path: Path, mapped: Any) -> Iterator[ByteRange | bytes | None]:
     """Uncompressed Arrow holds an image's bytes as they are, so their place is enough."""
     if pa.types.is_struct(column.type):
         column = column.field('bytes')
@@ -63,10 +63,10 @@ def _images(column: Any, path: Path, mapped: Any) -> Iterator[Stored | bytes | N
     width = np.int64 if pa.types.is_large_binary(column.type) else np.int32
     edges = np.frombuffer(offsets, width)[column.offset :][: len(column) + 1].tolist()
     for begin, end in pairwise(edges):
-        yield Stored(str(path), start + begin, end - begin) if end > begin else None
+        yield ByteRange(str(path), start + begin, end - begin) if end > begin else None
 
 
-def _read_rows(source: Source, path: Path) -> Iterator[Caption]:
+def _read_rows(source: AnnotationSource, path: Path) -> Iterator[Caption]:
     number = 0
     for batch, mapped in _batches(path):
         pixels = _image_column(batch.schema)
@@ -86,7 +86,7 @@ def _read_rows(source: Source, path: Path) -> Iterator[Caption]:
                 yield from source.pairs(where, name, texts, stored=stored, **optional_facts(row))
 
 
-def read_columnar(source: Source, path: Path) -> Iterator[Caption]:
+def read_columnar(source: AnnotationSource, path: Path) -> Iterator[Caption]:
     source.layout = path.suffix[1:].capitalize()
     source.shards += 1
     if re.match(r'(pretrain_)?(vg|gqa|vgqa)(?![a-z])', path.name):  # As ViLT and VLC name them.

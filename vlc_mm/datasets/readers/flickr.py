@@ -6,7 +6,7 @@ from pathlib import Path
 
 from vlc_mm.datasets.identity import flickr_url
 from vlc_mm.datasets.readers.records import Caption
-from vlc_mm.datasets.readers.source import Source
+from vlc_mm.datasets.readers.source import AnnotationSource
 from vlc_mm.datasets.readers.text_files import numbered_lines
 
 _HEADER = 'image_name| comment_number| comment'
@@ -18,7 +18,7 @@ def is_flickr(first_line: str) -> bool:
     return first_line == _HEADER or bool(re.match(r'\S+#\d+\t', first_line))
 
 
-def read_flickr(source: Source, path: Path) -> Iterator[Caption]:
+def read_flickr(source: AnnotationSource, path: Path) -> Iterator[Caption]:
     source.layout = 'Flickr tokens'
     for where, line in numbered_lines(path):
         if row := _ROW.fullmatch(line):

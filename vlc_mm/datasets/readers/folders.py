@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from vlc_mm.datasets.readers.records import IMAGE_SUFFIXES, Caption
-from vlc_mm.datasets.readers.source import Source
+from vlc_mm.datasets.readers.source import AnnotationSource
 from vlc_mm.datasets.readers.text_files import text_lines
 from vlc_mm.errors import InputError
 
@@ -42,7 +42,7 @@ def visible_files(root: str | Path) -> Iterator[tuple[str, list[str]]]:
         yield folder, sorted(name for name in names if name[0] != '.')
 
 
-def read_folder(source: Source, root: Path) -> Iterator[Caption]:
+def read_folder(source: AnnotationSource, root: Path) -> Iterator[Caption]:
     source.layout = 'images with .txt captions'
     for folder, names in visible_files(root.absolute()):
         source.watch(folder)

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
-from vlc_mm.datasets.images import Stored
+from vlc_mm.datasets.images import ByteRange
 from vlc_mm.errors import InputError
 
 Box = tuple[float, float, float, float]
@@ -25,7 +25,7 @@ class Caption:
     text: str
     url: str = ''
     split: str = ''
-    stored: Stored | bytes | None = None
+    stored: ByteRange | bytes | None = None
 
 
 @dataclass(frozen=True, slots=True)

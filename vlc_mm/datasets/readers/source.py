@@ -23,7 +23,7 @@ def signature(path: str | Path) -> list[int] | None:
 
 
 @dataclass
-class Source:
+class AnnotationSource:
     """Annotations to read: a file, a folder or a pattern.
 
     Attributes:

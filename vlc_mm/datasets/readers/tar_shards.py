@@ -10,9 +10,9 @@ from concurrent.futures import ProcessPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
-from vlc_mm.datasets.images import Stored
+from vlc_mm.datasets.images import ByteRange
 from vlc_mm.datasets.readers.records import IMAGE_SUFFIXES, Caption
-from vlc_mm.datasets.readers.source import Source
+from vlc_mm.datasets.readers.source import AnnotationSource
 
 _MOST_PROCESSES = 16
 _MOST_TEXT_BYTES = 1 << 20
@@ -28,7 +28,7 @@ def _read_members(path: Path, samples: dict[str, dict]) -> None:
             if member.offset_data + member.size > size:
                 raise EOFError('it is cut short')
             if suffix.lower() in IMAGE_SUFFIXES:
-                stored = Stored(str(path), member.offset_data, member.size)
+                stored = ByteRange(str(path), member.offset_data, member.size)
                 samples[key].update(name=member.name, stored=stored)
             elif suffix.lower() in ('.txt', '.json'):
                 length = min(member.size, _MOST_TEXT_BYTES)
@@ -38,8 +38,8 @@ def _read_members(path: Path, samples: dict[str, dict]) -> None:
             raise EOFError('it is cut short')
 
 
-def _read_shard(path: Path) -> tuple[list[Caption], Source]:
-    source = Source(path)
+def _read_shard(path: Path) -> tuple[list[Caption], AnnotationSource]:
+    source = AnnotationSource(path)
     captions: list[Caption] = []
     samples: dict[str, dict] = defaultdict(dict)
     try:
@@ -59,7 +59,7 @@ def _read_shard(path: Path) -> tuple[list[Caption], Source]:
     return captions, source
 
 
-def read_tar_shards(source: Source, paths: list[Path]) -> Iterator[Caption]:
+def read_tar_shards(source: AnnotationSource, paths: list[Path]) -> Iterator[Caption]:
     source.layout = 'tar shards'
     processes = min(len(paths), os.cpu_count() or 1, _MOST_PROCESSES)
     with ProcessPoolExecutor(processes, multiprocessing.get_context('fork')) as pool:

@@ -8,7 +8,7 @@ from functools import cache
 from pathlib import Path
 
 from vlc_mm.datasets.readers.records import Caption, expecting
-from vlc_mm.datasets.readers.source import Source
+from vlc_mm.datasets.readers.source import AnnotationSource
 from vlc_mm.datasets.readers.text_files import numbered_lines, text_lines
 from vlc_mm.errors import InputError
 
@@ -43,7 +43,7 @@ def _require_same_url(image: str, url: str, where: str) -> None:
 
 
 def _downloaded(
-    source: Source, rows: Iterable[tuple[str, str, str]], templates: list[str]
+    source: AnnotationSource, rows: Iterable[tuple[str, str, str]], templates: list[str]
 ) -> Iterator[Caption]:
     @cache
     def listing(folder: str) -> set[str]:
@@ -65,7 +65,7 @@ def _downloaded(
         yield from source.pairs(where, name, text, url=url)
 
 
-def read_url_table(source: Source, path: Path) -> Iterator[Caption]:
+def read_url_table(source: AnnotationSource, path: Path) -> Iterator[Caption]:
     """CC3M's rows are the caption, a tab and the URL; CC12M's are the other way round."""
     source.layout = 'Conceptual Captions'
 
@@ -82,7 +82,9 @@ def read_url_table(source: Source, path: Path) -> Iterator[Caption]:
     return _downloaded(source, rows(), [_IMG2DATASET])
 
 
-def _sbu(source: Source, path: Path, urls: list[str], texts: list[str]) -> Iterator[Caption]:
+def _sbu(
+    source: AnnotationSource, path: Path, urls: list[str], texts: list[str]
+) -> Iterator[Caption]:
     source.layout = 'SBU'
     if len(urls) != len(texts):
         raise InputError(
@@ -93,7 +95,7 @@ def _sbu(source: Source, path: Path, urls: list[str], texts: list[str]) -> Itera
     return _downloaded(source, rows, ['{name}', _IMG2DATASET])
 
 
-def read_sbu_json(source: Source, path: Path, content: dict) -> Iterator[Caption]:
+def read_sbu_json(source: AnnotationSource, path: Path, content: dict) -> Iterator[Caption]:
     with expecting(str(path), 'SBU\'s lists "image_urls" and "captions"'):
         return _sbu(source, path, content['image_urls'], content['captions'])
 
@@ -103,7 +105,7 @@ def sbu_urls_file(path: Path) -> Path | None:
     return urls if urls != path and urls.is_file() else None
 
 
-def read_sbu_text(source: Source, path: Path, urls: Path) -> Iterator[Caption]:
+def read_sbu_text(source: AnnotationSource, path: Path, urls: Path) -> Iterator[Caption]:
     def lines(file: Path) -> list[str]:
         return ''.join(text_lines(file)).removesuffix('\n').split('\n')
 

@@ -16,7 +16,7 @@ from vlc_mm.datasets.readers.records import (
     checked_text,
     expecting,
 )
-from vlc_mm.datasets.readers.source import Source
+from vlc_mm.datasets.readers.source import AnnotationSource
 from vlc_mm.datasets.readers.text_files import JSON_LINES, normal_name, read_json_lines, read_table
 from vlc_mm.errors import InputError
 
@@ -45,7 +45,7 @@ def optional_facts(row: dict) -> dict[str, str]:
     return dict(url=str(row.get('url') or ''), split=str(row.get('split') or '').strip().lower())
 
 
-def caption_pairs(source: Source, where: str, row: dict) -> Iterator[Caption]:
+def caption_pairs(source: AnnotationSource, where: str, row: dict) -> Iterator[Caption]:
     if 'annotator_id' in row and 'image_id' in row:
         source.layout, row = 'Localized Narratives', {**row, 'image': f'{row["image_id"]}.jpg'}
     try:
@@ -56,7 +56,7 @@ def caption_pairs(source: Source, where: str, row: dict) -> Iterator[Caption]:
     return source.pairs(where, image, texts, **optional_facts(row))
 
 
-def read_caption_rows(source: Source, path: Path) -> Iterator[Caption]:
+def read_caption_rows(source: AnnotationSource, path: Path) -> Iterator[Caption]:
     if path.suffix.lower() in JSON_LINES:
         source.layout, rows = 'JSON Lines', read_json_lines(path)
     else:
@@ -65,7 +65,7 @@ def read_caption_rows(source: Source, path: Path) -> Iterator[Caption]:
         yield from caption_pairs(source, where, row)
 
 
-def read_caption_list(source: Source, path: Path, content: list) -> Iterator[Caption]:
+def read_caption_list(source: AnnotationSource, path: Path, content: list) -> Iterator[Caption]:
     """ALBEF's and BLIP's list of objects, or ViLT's list of [path, caption]."""
     source.layout = 'JSON list'
     for index, entry in enumerate(content):

@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from vlc_mm.datasets.readers.records import Caption, expecting
-from vlc_mm.datasets.readers.source import Source
+from vlc_mm.datasets.readers.source import AnnotationSource
 from vlc_mm.errors import InputError
 
 
-def _image_namer(source: Source) -> Callable[[object], str]:
+def _image_namer(source: AnnotationSource) -> Callable[[object], str]:
     """The official archives make two folders, which many users merge into one."""
     two_folders = source.watch(os.path.join(source.image_root, 'VG_100K')).is_dir()
 
@@ -20,7 +20,7 @@ def _image_namer(source: Source) -> Callable[[object], str]:
     return name
 
 
-def read_visual_genome(source: Source, path: Path, content: list) -> Iterator[Caption]:
+def read_visual_genome(source: AnnotationSource, path: Path, content: list) -> Iterator[Caption]:
     regions = 'regions' in content[0]
     source.layout = f'Visual Genome {"regions" if regions else "questions"}'
     source.find_genome_table(path)
@@ -43,7 +43,7 @@ def read_visual_genome(source: Source, path: Path, content: list) -> Iterator[Ca
                 yield from source.pairs(where, name(image_id), texts)
 
 
-def read_gqa(source: Source, path: Path, content: dict) -> Iterator[Caption]:
+def read_gqa(source: AnnotationSource, path: Path, content: dict) -> Iterator[Caption]:
     source.layout = 'GQA'
     source.find_genome_table(path)
     name = _image_namer(source)

@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from vlc_mm.datasets.readers.records import Caption, expecting
-from vlc_mm.datasets.readers.source import Source
+from vlc_mm.datasets.readers.source import AnnotationSource
 from vlc_mm.datasets.readers.text_files import read_json
 from vlc_mm.errors import InputError
 
 
-def read_vqa(source: Source, path: Path, content: dict) -> Iterator[Caption]:
+def read_vqa(source: AnnotationSource, path: Path, content: dict) -> Iterator[Caption]:
     source.layout = 'VQA'
     name = path.name.replace('OpenEnded_', '').replace('questions', 'annotations')
     if name == path.name or not (answers_file := path.with_name(name)).is_file():

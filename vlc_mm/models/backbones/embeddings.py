@@ -5,7 +5,8 @@ from mmengine.logging import print_log
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from vlc_mm.checkpoints import bert, read_checkpoint
+from vlc_mm.checkpoints import read_checkpoint
+from vlc_mm.checkpoints.converters import bert
 from vlc_mm.errors import InputError
 from vlc_mm.models.backbones.transformer import NORM_EPS
 from vlc_mm.ops.patches import gather_rows, resize_positions, sincos_positions, stretch_positions

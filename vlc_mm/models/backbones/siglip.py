@@ -8,7 +8,7 @@ from mmpretrain.registry import MODELS
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from vlc_mm.checkpoints.siglip import tower_sizes
+from vlc_mm.checkpoints.converters.siglip import tower_sizes
 from vlc_mm.errors import InputError
 from vlc_mm.models.backbones.siglip_fusion import SigLIPFusion
 from vlc_mm.models.backbones.staged import (

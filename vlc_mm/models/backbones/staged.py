@@ -11,7 +11,7 @@ import torch
 from mmengine.model import BaseModule
 from torch import Tensor, nn
 
-from vlc_mm.checkpoints import FitsCheckpoints
+from vlc_mm.checkpoints import CheckpointLoadingMixin
 from vlc_mm.errors import InputError
 
 _Tokens = TypeVar('_Tokens', bound='StemOutput')
@@ -115,7 +115,7 @@ def merged_attention(
     )
 
 
-class StagedBackbone(FitsCheckpoints, BaseModule):
+class StagedBackbone(CheckpointLoadingMixin, BaseModule):
     """What a task may ask of its backbone.
 
     Attributes:

@@ -5,8 +5,8 @@ from typing import Any
 from mmpretrain.registry import MODELS
 from torch import Tensor
 
-from vlc_mm.checkpoints import description
-from vlc_mm.checkpoints.contents import interpret
+from vlc_mm.checkpoints import metadata
+from vlc_mm.checkpoints.checkpoint import interpret
 from vlc_mm.errors import InputError
 from vlc_mm.models.backbones.encoder import VLCEncoder
 
@@ -36,17 +36,15 @@ class VLCBackbone(VLCEncoder):
         return (encoding.patches.mT.unflatten(2, encoding.grid),)
 
     def get_extra_state(self) -> Tensor:
-        return description.pack(
-            task='VLCBackbone', encoder=self.encoder_settings(), vision_only=True
-        )
+        return metadata.pack(task='VLCBackbone', encoder=self.encoder_settings(), vision_only=True)
 
     def set_extra_state(self, state: Tensor) -> None:
         """Fitting has checked all that it says."""
 
-    def _checkpoint_filter(self, state: dict, prefix: str, metadata: dict, *_: Any) -> None:
+    def _checkpoint_filter(self, state: dict, prefix: str, local_metadata: dict, *_: Any) -> None:
         """MMPretrain's `ImageClassifier` calls this, so `load_from` takes any layout there too."""
         if prefix == '':
-            contents = interpret(state, metadata)
+            contents = interpret(state, local_metadata)
             others = ('neck.', 'head.') if contents.vision_only else ()
             kept = {key: value for key, value in contents.weights.items() if key.startswith(others)}
             contents.weights = {k: v for k, v in contents.weights.items() if k not in kept}

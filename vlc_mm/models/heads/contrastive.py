@@ -8,7 +8,7 @@ from mmpretrain.registry import MODELS
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from vlc_mm.models.gathering import of_all_ranks
+from vlc_mm.models.gathering import all_gather_with_grad
 
 _SHARPEST = math.log(100)
 _MOMENTUM = 0.1
@@ -66,7 +66,7 @@ class VLCContrastiveHead(nn.Module):
 
         A pair that occurs anywhere in the batch is no negative.
         """
-        [both], pairs = of_all_ranks([torch.stack([images, texts], dim=1)], list(pairs))
+        [both], pairs = all_gather_with_grad([torch.stack([images, texts], dim=1)], list(pairs))
         centres = both.mean(dim=0)
         if self.training:
             self.centres.lerp_(centres.detach().where(centres.isfinite(), self.centres), _MOMENTUM)

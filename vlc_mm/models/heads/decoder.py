@@ -9,13 +9,14 @@ from mmpretrain.registry import MODELS
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from vlc_mm.checkpoints import bert, read_checkpoint
+from vlc_mm.checkpoints import read_checkpoint
+from vlc_mm.checkpoints.converters import bert
 from vlc_mm.errors import InputError
 from vlc_mm.models.backbones.embeddings import BERT_NORM_EPS, TextEmbedding
 from vlc_mm.models.backbones.encoder import sizes_of
 
 
-class Memory(NamedTuple):
+class CrossAttentionCache(NamedTuple):
     """Each layer's keys and values of the encoder's states, and `(B, S)` false on padding."""
 
     layers: list[tuple[Tensor, Tensor]]
@@ -112,10 +113,10 @@ class VLCAnswerDecoder(BaseModule):
         print_log(f'Decoder from {self.pretrained}: {len(needed)} tensors', logger='current')
         self._is_init = True
 
-    def remember(self, states: Tensor, mask: Tensor | None) -> Memory:
-        return Memory([layer.cross.read(states) for layer in self.layers], mask)
+    def remember(self, states: Tensor, mask: Tensor | None) -> CrossAttentionCache:
+        return CrossAttentionCache([layer.cross.read(states) for layer in self.layers], mask)
 
-    def forward(self, ids: Tensor, memory: Memory) -> Tensor:
+    def forward(self, ids: Tensor, memory: CrossAttentionCache) -> Tensor:
         """The states `(B, N, L, D)` of N answers `(B, N, L)` to each sample."""
         x = self.embed(ids.flatten(0, 1)).unflatten(0, ids.shape[:2])
         mask = None if memory.mask is None else memory.mask[:, None, None]

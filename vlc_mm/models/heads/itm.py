@@ -5,7 +5,7 @@ from mmpretrain.registry import MODELS
 from torch import Tensor, nn
 
 from vlc_mm.errors import require_fraction
-from vlc_mm.models.heads.outcome import Outcome
+from vlc_mm.models.heads.output import HeadOutput
 
 
 def build_pooler(width: int, wanted: bool) -> nn.Module:
@@ -40,11 +40,11 @@ class VLCITMHead(nn.Module):
     def forward(self, cls_states: Tensor) -> Tensor:
         return self.classifier(self.pooler(cls_states))
 
-    def score(self, cls_states: Tensor, matched: Tensor) -> Outcome:
+    def score(self, cls_states: Tensor, matched: Tensor) -> HeadOutput:
         """Score [CLS] states `(B, D)` against booleans `(B,)`."""
-        return Outcome.of_classes(self(cls_states), matched.long())
+        return HeadOutput.of_classes(self(cls_states), matched.long())
 
-    def score_against(self, matched: Tensor, mismatched: Tensor, image_rows: Tensor) -> Outcome:
+    def score_against(self, matched: Tensor, mismatched: Tensor, image_rows: Tensor) -> HeadOutput:
         """Each image's loss and accuracy over its own pair and its false ones.
 
         The false pairs together weigh `swap_ratio`, so their number does not shift the threshold.
@@ -63,4 +63,4 @@ class VLCITMHead(nn.Module):
             is_matched, 1 - self.swap_ratio
         )
         losses, correct = (zeros.index_add(0, rows, weights * v) for v in vars(pairs).values())
-        return Outcome(losses, correct)
+        return HeadOutput(losses, correct)

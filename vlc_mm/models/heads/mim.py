@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from vlc_mm.errors import require_fraction
 from vlc_mm.models.backbones.staged import Encoding
 from vlc_mm.models.backbones.transformer import Transformer
-from vlc_mm.models.heads.outcome import Outcome
+from vlc_mm.models.heads.output import HeadOutput
 from vlc_mm.ops.patches import gather_rows, patchify, resize_positions, sincos_positions
 
 
@@ -62,10 +62,12 @@ class VLCMIMHead(nn.Module):
         rows = torch.arange(length - hidden.shape[1], length, device=hidden.device)
         return self.predict(self.transformer(sequence, None, rows.expand_as(hidden)))
 
-    def score(self, encoding: Encoding, images: Tensor, visible: Tensor, hidden: Tensor) -> Outcome:
+    def score(
+        self, encoding: Encoding, images: Tensor, visible: Tensor, hidden: Tensor
+    ) -> HeadOutput:
         """Each image's mean squared error over its hidden pixels."""
         target = gather_rows(patchify(images, self.patch_size).flatten(1, 2), hidden)
         if self.norm_pix:
             variance, mean = torch.var_mean(target, dim=-1, keepdim=True)
             target = (target - mean) / (variance + 1e-6).sqrt()
-        return Outcome((self(encoding, visible, hidden) - target).square().mean(dim=(1, 2)))
+        return HeadOutput((self(encoding, visible, hidden) - target).square().mean(dim=(1, 2)))

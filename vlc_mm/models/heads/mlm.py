@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 from vlc_mm.errors import require_fraction
 from vlc_mm.models.backbones.embeddings import BERT_NORM_EPS
-from vlc_mm.models.heads.outcome import Outcome
+from vlc_mm.models.heads.output import HeadOutput
 
 
 @MODELS.register_module()
@@ -46,6 +46,6 @@ class VLCMLMHead(nn.Module):
     def forward(self, states: Tensor) -> Tensor:
         return self.classifier(self.transform(states))
 
-    def score(self, states: Tensor, original_ids: Tensor) -> Outcome:
+    def score(self, states: Tensor, original_ids: Tensor) -> HeadOutput:
         """Score the states `(N, D)` of masked tokens against their ids `(N,)`."""
-        return Outcome.of_classes(self(states), original_ids)
+        return HeadOutput.of_classes(self(states), original_ids)

@@ -4,7 +4,7 @@ from mmpretrain.registry import MODELS
 from torch import Tensor, nn
 
 from vlc_mm.models.backbones.staged import Encoding
-from vlc_mm.models.heads.outcome import Outcome
+from vlc_mm.models.heads.output import HeadOutput
 from vlc_mm.ops.transport import transport_distance
 
 
@@ -16,7 +16,7 @@ class VLCWPAHead(nn.Module):
         super().__init__()
         self.loss_weight = loss_weight
 
-    def score(self, encoding: Encoding, is_word: Tensor, matched: Tensor) -> Outcome:
+    def score(self, encoding: Encoding, is_word: Tensor, matched: Tensor) -> HeadOutput:
         """`is_word` `(B, T)` is false on [CLS], [SEP] and padding."""
         distances = transport_distance(encoding.text, encoding.patches, is_word)
-        return Outcome(distances.where(matched, -distances))
+        return HeadOutput(distances.where(matched, -distances))

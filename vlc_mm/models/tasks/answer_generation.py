@@ -13,7 +13,7 @@ from torch.nn import functional as F
 from vlc_mm.errors import InputError, require_fraction
 from vlc_mm.models.backbones.encoder import require_vlc_encoder, sizes_of
 from vlc_mm.models.backbones.staged import Images
-from vlc_mm.models.heads.decoder import Memory, VLCAnswerDecoder
+from vlc_mm.models.heads.decoder import CrossAttentionCache, VLCAnswerDecoder
 from vlc_mm.models.tasks.base import VLCTask
 
 
@@ -53,7 +53,7 @@ class VLCAnswerGeneration(VLCTask):
                     f'{stated[1]!r}. Match model.decoder.arch to the checkpoint.'
                 )
 
-    def _remember(self, images: Images, samples: Sequence[DataSample]) -> Memory:
+    def _remember(self, images: Images, samples: Sequence[DataSample]) -> CrossAttentionCache:
         tokens, patch_mask = self.tokenize(self.texts_of(samples)), self.patch_mask(images, samples)
         ids, token_mask = self.text_inputs(tokens.ids, tokens.mask)
         encoding = self.encode(images, ids, token_mask, patch_mask)
@@ -65,7 +65,9 @@ class VLCAnswerGeneration(VLCTask):
             real[:, -encoding.patches.shape[1] :] = patch_mask.flatten(1)
         return self.decoder.remember(states, real)
 
-    def log_likelihoods(self, memory: Memory, answers: Sequence[Sequence[str]]) -> Tensor:
+    def log_likelihoods(
+        self, memory: CrossAttentionCache, answers: Sequence[Sequence[str]]
+    ) -> Tensor:
         """`(B, most answers)`, the end token included. A sample with fewer has zeros after them."""
         most = max(map(len, answers))
         padded = [answer for own in answers for answer in [*own, *[''] * (most - len(own))]]
@@ -97,7 +99,7 @@ class VLCAnswerGeneration(VLCTask):
         weights = torch.tensor([[*own.values(), *[0.0] * (most - len(own))] for own in answers])
         return {'loss_answer': -(scores * self.on_device(weights)).sum() / len(scores)}
 
-    def _write(self, memory: Memory, batch: int) -> tuple[list[str], Tensor]:
+    def _write(self, memory: CrossAttentionCache, batch: int) -> tuple[list[str], Tensor]:
         """Each sample's greedy answer, of at least one token, and its probability `(B,)`."""
         start, end, *banned = self.tokenizer.ids_of('[CLS]', '[SEP]', '[PAD]', '[MASK]', '[UNK]')
         ids = self.on_device(torch.full((batch, 1), start))

@@ -13,8 +13,9 @@ from mmpretrain.registry import MODELS
 from mmpretrain.structures import DataSample
 from torch import Tensor, nn
 
-from vlc_mm.checkpoints import FitsCheckpoints, description, siglip
-from vlc_mm.checkpoints.contents import IMAGENET_PIXELS
+from vlc_mm.checkpoints import CheckpointLoadingMixin, metadata
+from vlc_mm.checkpoints.checkpoint import IMAGENET_PIXELS
+from vlc_mm.checkpoints.converters import siglip
 from vlc_mm.errors import InputError
 from vlc_mm.models.backbones.staged import (
     Encoding,
@@ -31,19 +32,19 @@ from vlc_mm.text import Tokens
 _STEM_MEMORY_BYTES = 2**29
 
 
-class SharedFacts:
+class SharedMetadata:
     """What a model learns of after it is built. Its copies share it, since EMA copies it first."""
 
     def __init__(self) -> None:
         self.tokenizer: Any = None
         self.facts: dict[str, Any] = {}
 
-    def __deepcopy__(self, memo: dict) -> 'SharedFacts':
+    def __deepcopy__(self, memo: dict) -> 'SharedMetadata':
         return self
 
 
 @MODELS.register_module()
-class VLCTask(FitsCheckpoints, BaseModel):
+class VLCTask(CheckpointLoadingMixin, BaseModel):
     """The encoder and its tokenizer. A task adds heads, `loss` and `predict`.
 
     Args:
@@ -63,9 +64,7 @@ class VLCTask(FitsCheckpoints, BaseModel):
         # Whatever a subclass takes is noted here, so that a checkpoint can rebuild its model.
         model = super().__new__(cls)
         names = [*inspect.signature(cls.__init__).parameters][1:]
-        vars(model)['arguments'] = description.storable(
-            dict(zip(names, args, strict=False)) | kwargs
-        )
+        vars(model)['arguments'] = metadata.storable(dict(zip(names, args, strict=False)) | kwargs)
         return model
 
     def __init__(
@@ -80,11 +79,11 @@ class VLCTask(FitsCheckpoints, BaseModel):
         self.backbone: StagedBackbone = MODELS.build(backbone)
         self.data_preprocessor.identifies_images = self.backbone.has_deep_stems
         self.tokenizer_source = tokenizer
-        self._slot = SharedFacts()
+        self._shared = SharedMetadata()
         self._pixels_are_set = bool({'mean', 'std'} & set(preprocessor))
         if self._pixels_are_set:
             pixels = {key: preprocessor.get(key, usual) for key, usual in IMAGENET_PIXELS.items()}
-            self._slot.facts['pixels'] = description.storable(pixels)
+            self._shared.facts['pixels'] = metadata.storable(pixels)
         self._spare_room = 4096 + self.backbone.tokenizer_class.room(self.backbone.vocab_size)
         self._truncated = 0
         self.targets_per_batch: float | None = None
@@ -97,7 +96,7 @@ class VLCTask(FitsCheckpoints, BaseModel):
 
     @property
     def tokenizer(self) -> Any:
-        if self._slot.tokenizer is None:
+        if self._shared.tokenizer is None:
             tokenizer = self.backbone.tokenizer_class.load(self.tokenizer_source)
             if len(tokenizer.vocabulary) > self.backbone.vocab_size:
                 raise InputError(
@@ -105,8 +104,8 @@ class VLCTask(FitsCheckpoints, BaseModel):
                     f'tokens, and the encoder {self.backbone.vocab_size}. '
                     'Raise model.backbone.vocab_size.'
                 )
-            self._slot.tokenizer = tokenizer
-        return self._slot.tokenizer
+            self._shared.tokenizer = tokenizer
+        return self._shared.tokenizer
 
     def texts_of(self, samples: Sequence[DataSample]) -> list[str]:
         for sample in samples:
@@ -277,7 +276,7 @@ class VLCTask(FitsCheckpoints, BaseModel):
             siglip.require_nothing_new(report.source, report.new)
         # Without weights of its own, a task has only the checkpoint's word that it was trained.
         elif report.new or not self.has_head_weights:
-            description.require_task(self, report.kind, report.source)
+            metadata.require_task(self, report.kind, report.source)
         report.require_trained(report.new)
 
     def get_layer_depth(self, param_name: str) -> tuple[int, int]:
@@ -291,31 +290,31 @@ class VLCTask(FitsCheckpoints, BaseModel):
         return {'backbone': self.backbone.resolved_arguments()}
 
     def get_extra_state(self) -> Tensor:
-        known, task = self._slot.tokenizer, type(self).__name__
+        known, task = self._shared.tokenizer, type(self).__name__
         model = {'type': task, **self.arguments}
         # A resumed run's config states these, and its checkpoints must equal an unbroken run's.
         for part, resolved in self.resolved_arguments().items():
             model[part] = {**(model.get(part) or {}), **resolved}
         if known:
             model.pop('tokenizer', None)
-        return description.pack(
+        return metadata.pack(
             room=self._spare_room,
             task=task,
             encoder=self.encoder_settings(),
             tokenizer=known and known.settings(),
-            model=description.storable(model),
-            **self._slot.facts,
+            model=metadata.storable(model),
+            **self._shared.facts,
         )
 
     def set_extra_state(self, state: Tensor) -> None:
-        self.adopt(description.unpack(state))
+        self.adopt(metadata.unpack(state))
 
     def adopt(self, fields: dict[str, Any]) -> None:
         """Take from a checkpoint's description what its weights were trained with."""
         if tokenizer := fields.get('tokenizer'):
-            self._slot.tokenizer = self.backbone.tokenizer_class(**tokenizer)
+            self._shared.tokenizer = self.backbone.tokenizer_class(**tokenizer)
         if (pixels := fields.get('pixels')) and not self._pixels_are_set:
-            self._slot.facts['pixels'] = pixels
+            self._shared.facts['pixels'] = pixels
             for name, values in pixels.items():
                 if (buffer := getattr(self.data_preprocessor, name, None)) is not None:
                     buffer.copy_(torch.tensor(values).view_as(buffer))

@@ -15,7 +15,7 @@ from vlc_mm.models.tasks.base import VLCTask
 from vlc_mm.ops import cosine_affinity
 from vlc_mm.ops.masking import true_positions
 from vlc_mm.ops.patches import gather_rows
-from vlc_mm.ops.zoom import MaskRecipe, crop_windows, windows_around
+from vlc_mm.ops.zoom import LazyMask, crop_windows, windows_around
 from vlc_mm.text import Tokens
 
 
@@ -123,7 +123,7 @@ class VLCGrounding(VLCTask):
             sample.pred_score = maps[index].max()[None]
             sample.pred_affinity = token_maps[index, 0].clone()
             window = (windows[index] * original).tolist()
-            recipe = MaskRecipe(maps[index], window, (height, width), self.head.masks)
+            recipe = LazyMask(maps[index], window, (height, width), self.head.masks)
             if sample.get('defers_mask'):
                 sample.mask_recipe = recipe._replace(affinity=maps[index].cpu().clone())
             else:

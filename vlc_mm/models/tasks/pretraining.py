@@ -12,7 +12,7 @@ from vlc_mm.errors import InputError
 from vlc_mm.models.backbones.encoder import require_vlc_encoder
 from vlc_mm.models.backbones.staged import Encoding, ImageTokens, TextTokens
 from vlc_mm.models.heads.contrastive import IMAGE, TEXT, VLCContrastiveHead
-from vlc_mm.models.heads.outcome import Outcome
+from vlc_mm.models.heads.output import HeadOutput
 from vlc_mm.models.tasks.base import VLCTask
 from vlc_mm.models.tasks.corruption import Noise, rows_of_false_texts, swap_texts
 from vlc_mm.ops.masking import choose_tokens, corrupt_tokens, split_patches, true_positions
@@ -126,11 +126,11 @@ class VLCPretraining(VLCTask):
 
     def _score(
         self, images: Tensor, samples: Sequence[DataSample], fixed: bool
-    ) -> tuple[dict[str, Outcome], list[int]]:
+    ) -> tuple[dict[str, HeadOutput], list[int]]:
         """Each objective's outcome, and the number of masked tokens in each text."""
         rows, columns = self.backbone.grid_of(images.shape[-2:])
         noise = Noise.draw(samples, self.backbone.max_text_length, rows * columns, fixed)
-        outcomes: dict[str, Outcome] = {}
+        outcomes: dict[str, HeadOutput] = {}
         masked_counts, first = [], None
         if self.mlm_head or self.mim_head:
             tokens = self.tokenize([sample.text for sample in samples])
@@ -175,7 +175,7 @@ class VLCPretraining(VLCTask):
 
     def _predict_tokens(
         self, image: ImageTokens, text: TextTokens, true_ids: Tensor, chosen: Tensor
-    ) -> tuple[Encoding, dict[str, Outcome]]:
+    ) -> tuple[Encoding, dict[str, HeadOutput]]:
         """The pass over masked pairs, and MLM's outcome at the `chosen` tokens `(B, T)`."""
         read = chosen.clone()
         read[:, 0] = True
@@ -201,7 +201,7 @@ class VLCPretraining(VLCTask):
 
     def _match(
         self, images: Tensor, samples: Sequence[DataSample], noise: Noise, first: _MaskedPass | None
-    ) -> Outcome:
+    ) -> HeadOutput:
         """The paper's ITM pass, in which some images get a false caption."""
         texts, matched = swap_texts(samples, noise, self.itm_head.swap_ratio)
         tokens = self.tokenize(texts)
@@ -220,7 +220,7 @@ class VLCPretraining(VLCTask):
 
     def _match_in_batch(
         self, images: Tensor, samples: Sequence[DataSample], noise: Noise, first: _MaskedPass | None
-    ) -> dict[str, Outcome]:
+    ) -> dict[str, HeadOutput]:
         """The ITM pass over each image's own caption and `negatives` others. Stems run once."""
         if first is not None and self.shared_pass:
             image, text, own_states = first
@@ -238,12 +238,12 @@ class VLCPretraining(VLCTask):
             pairs = [(sample.get('img_path', sample.text), sample.text) for sample in samples]
             seen = head.project(IMAGE, image.states, image.mask)
             read = head.project(TEXT, text.states, text.mask)
-            outcomes['stem_contrastive'] = Outcome(head.loss(seen, read, pairs)[None])
+            outcomes['stem_contrastive'] = HeadOutput(head.loss(seen, read, pairs)[None])
         return outcomes
 
     def _match_and_align(
         self, images: Tensor, samples: Sequence[DataSample], noise: Noise, first: _MaskedPass | None
-    ) -> dict[str, Outcome]:
+    ) -> dict[str, HeadOutput]:
         image = self._matching_image(images, noise, first)
         texts, matched = swap_texts(samples, noise, self.itm_head.swap_ratio)
         tokens, matched = self.tokenize(texts), self.on_device(matched)

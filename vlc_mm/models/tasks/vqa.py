@@ -58,14 +58,14 @@ class VLCVQA(VLCTask):
         self._hold(listed)
 
     def _hold(self, answers: Sequence[str] | None) -> None:
-        self._slot.facts['answers'] = answers and list(answers)
+        self._shared.facts['answers'] = answers and list(answers)
         rows = list(enumerate(answers or ()))
         # Where two answers normalise alike, the one that is already normal is taught.
         self._rows = {normalise_answer(a): row for row, a in rows} | {a: row for row, a in rows}
 
     @property
     def has_answers(self) -> bool:
-        return bool(self._slot.facts['answers'])
+        return bool(self._shared.facts['answers'])
 
     @property
     def has_trained_head(self) -> bool:
@@ -82,7 +82,7 @@ class VLCVQA(VLCTask):
                 f'{source} has no answer list. Set model.answers to the file that its head was '
                 "trained with; the authors' heads follow VQAv2's standard ans2label.json."
             )
-        return self._slot.facts['answers']
+        return self._shared.facts['answers']
 
     @torch.no_grad()
     def replace_answers(self, answers: Sequence[str]) -> None:
@@ -95,14 +95,14 @@ class VLCVQA(VLCTask):
             last.weight[: len(rows)] = weight.masked_fill(new[:, None], 0)
             last.bias[: len(rows)] = bias.masked_fill(new, self.vqa_head.prior)
         self._hold(answers)
-        self._slot.facts['answers_replaced'] = self.configured_answers is not None
+        self._shared.facts['answers_replaced'] = self.configured_answers is not None
 
     def adopt(self, fields: dict[str, Any]) -> None:
         super().adopt(fields)
         if not (stored := fields.get('answers')):
             return
         # A run that replaced its config's list must go on with that same config.
-        replaced = self._slot.facts['answers_replaced'] = bool(fields.get('answers_replaced'))
+        replaced = self._shared.facts['answers_replaced'] = bool(fields.get('answers_replaced'))
         if self.configured_answers not in (None, stored) and not replaced:
             raise InputError(
                 'model.answers is not the list that the checkpoint was trained with. Remove it; '

@@ -1,0 +1,1 @@
+"""Scores of captions against their references. These modules need no torch."""

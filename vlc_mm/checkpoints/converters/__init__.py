@@ -1,0 +1,1 @@
+"""Converters between other projects' parameter names and ours, one module for each."""

@@ -1,0 +1,89 @@
+"""A page on which to drop a photo and type a phrase."""
+
+import os
+import warnings
+from typing import Any
+
+from vlc_mm.errors import InputError, import_extra
+from vlc_mm.inference.batching import InferenceBatcher, read_one
+from vlc_mm.inference.model import load
+from vlc_mm.inference.predictor import predictions
+from vlc_mm.inference.queries import Query
+from vlc_mm.models import VLCGrounding
+
+_LOOPBACK = ('127.0.0.1', 'localhost', '::1', '[::1]')
+_HOUR = 3600
+
+
+def _find(batcher: InferenceBatcher, photo: str | None, phrase: str | None) -> tuple:
+    if photo is None:
+        return None, None, 'Drop a photo first.'
+    with warnings.catch_warnings(record=True) as notes:
+        warnings.simplefilter('always', UserWarning)
+        try:
+            query = Query((read_one(photo)[..., ::-1],), phrase or '')
+            [(_, found)] = predictions(batcher, 'ground', [query])
+        except InputError as error:
+            return None, None, str(error).replace(photo, os.path.basename(photo))
+    said = (str(note.message) for note in notes if note.category is UserWarning)
+    outlined, heat = found.panels()
+    return (outlined.picture, heat.picture, '\n'.join([found.summary, *said]))
+
+
+def _page(gradio: Any, batcher: InferenceBatcher) -> Any:
+    blocks = gradio.Blocks(title='VLC', analytics_enabled=False, delete_cache=(_HOUR, _HOUR))
+    with blocks as page:
+        gradio.Markdown('# VLC\nDrop a photo, and say what to find in it.')
+        with gradio.Row(equal_height=True):
+            # As a file, the photo is turned and converted as the commands do it.
+            upload = dict(type='filepath', image_mode=None, sources=['upload', 'clipboard'])
+            photo = gradio.Image(label='Photo', height=380, buttons=[], **upload)
+            shown = dict(format='png', height=380, interactive=False, buttons=['download'])
+            outlined = gradio.Image(label='Box and mask', elem_id='outlined', **shown)
+            heat = gradio.Image(label='Heat map', elem_id='heat', **shown)
+        with gradio.Row(equal_height=True):
+            phrase = gradio.Textbox(label='Phrase', placeholder='the dog on the left', scale=4)
+            button = gradio.Button('Find', variant='primary', scale=1)
+        result = gradio.Textbox(label='Result', interactive=False, lines=2)
+        gradio.on(
+            [button.click, phrase.submit],
+            lambda *given: _find(batcher, *given),
+            [photo, phrase],
+            [outlined, heat, result],
+            api_name='ground',
+        )
+    return page
+
+
+def serve(checkpoint: str, host: str, port: int | None, **options: Any) -> None:
+    """Run until interrupted. With no `port`, the first free one from 7860 is taken."""
+    os.environ['GRADIO_ANALYTICS_ENABLED'] = 'False'
+    gradio = import_extra('gradio', 'demo')
+    inference_model = load(checkpoint, **options)
+    inference_model.require(VLCGrounding, 'ground a phrase')
+    if host not in _LOOPBACK:
+        warnings.warn(f'Anyone who can reach {host} can use this page.', stacklevel=1)
+    # Gradio's own fonts come from the network.
+    theme = gradio.themes.Default(font=['system-ui', 'sans-serif'], font_mono=['monospace'])
+    private = dict(share=False, enable_monitoring=False, mcp_server=False, run_history=False)
+    page = _page(gradio, InferenceBatcher(inference_model))
+    try:
+        _, url, _ = page.launch(
+            server_name=host,
+            server_port=port,
+            theme=theme,
+            footer_links=[],
+            max_file_size='100mb',
+            ssr_mode=False,
+            show_error=True,
+            quiet=True,
+            prevent_thread_lock=True,
+            **private,
+        )
+    except (OSError, OverflowError) as error:
+        raise InputError(
+            f'The page cannot be served at {host}, port {port or "7860 and up"}. Give another '
+            '--port or --host.'
+        ) from error
+    print(f'Open {url} in a browser. Ctrl-C stops the page.', flush=True)
+    page.block_thread()

@@ -1,0 +1,122 @@
+"""Loads a config as the commands do."""
+
+import inspect
+import warnings
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any
+
+from mmengine.config import Config
+from mmengine.runner import Runner
+
+from vlc_mm.config_tree import nested_dicts
+from vlc_mm.errors import InputError
+
+LOADERS = ('train_dataloader', 'val_dataloader', 'test_dataloader')
+_SIZE_ARGUMENTS = {
+    'StretchImage': 'size',
+    'RandomCrop': 'crop_size',
+    'CenterCrop': 'crop_size',
+    'RandomResizedCrop': 'scale',
+}
+_KEYS_IN_USE = {
+    *inspect.signature(Runner.__init__).parameters,
+    *('compile', 'model_wrapper_cfg', 'find_unused_parameters', 'sync_bn', 'runner_type'),
+    *('activation_checkpointing', 'efficient_conv_bn_eval', 'data_root', 'image_size'),
+}
+
+
+def _loader_parts(config: Config) -> list[dict]:
+    return list(nested_dicts([config.get(name) for name in LOADERS]))
+
+
+def _move_data(config: Config, root: str) -> None:
+    datasets = [part for part in _loader_parts(config) if 'data_root' in part]
+    roots = sorted({str(dataset['data_root']) for dataset in datasets})
+    if len(roots) != 1:
+        raise InputError(
+            f'data_root= moves one root, and the data sets of {config.filename} have {roots}. '
+            'Set train_dataloader.dataset.data_root and the like instead.'
+        )
+    for dataset in datasets:
+        dataset['data_root'] = root
+    if Path(tokenizer := config.model.get('tokenizer', '')).parent == Path(roots[0]):
+        config.model.tokenizer = str(Path(root, Path(tokenizer).name))
+
+
+def sides_of(size: Any) -> list[int]:
+    sides = list(size) if isinstance(size, list | tuple) else [size, size]
+    if len(sides) != 2 or not all(isinstance(side, int) and side > 0 for side in sides):
+        raise InputError(f'image_size is {size!r}. Give a side in pixels, or [height,width].')
+    return sides
+
+
+def resize_steps(steps: list[dict], size: Any) -> None:
+    sides = sides_of(size)
+    for part in steps:
+        if part.get('type') == 'Resize':
+            part['scale'] = tuple(sides[::-1])
+        elif part.get('type') in ('ResizeEdge', 'QuickResizeEdge'):
+            part['scale'] = max(sides)
+        elif part.get('type') == 'LoadPhoto' and part.get('min_side'):
+            part['min_side'] = max(sides)
+        elif part.get('type') == 'ResizeToPatches':
+            part['short_side'] = min(sides)
+        elif part.get('type') in _SIZE_ARGUMENTS:
+            # MMCV's `CenterCrop` alone takes the width first.
+            ordered = sides[::-1] if part['type'] == 'CenterCrop' else sides
+            part[_SIZE_ARGUMENTS[part['type']]] = tuple(ordered)
+
+
+def _resize(config: Config, size: Any) -> None:
+    resize_steps(_loader_parts(config), size)
+    for part in nested_dicts(config.model):
+        if isinstance(part.get('backbone'), dict):
+            part['backbone']['img_size'] = size
+
+
+def _check_keys(config: Config, options: dict) -> None:
+    for key in {option.split('.')[0] for option in options} - _KEYS_IN_USE:
+        if key in config:
+            message = f'Overriding {key} does not reach the keys that were set from it.'
+            warnings.warn(message, stacklevel=3)
+            continue
+        nested = [
+            f'{s}.{key}'
+            for s in _KEYS_IN_USE
+            if isinstance(config.get(s), dict) and key in config[s]
+        ]
+        guesses = sorted(nested) or get_close_matches(key, _KEYS_IN_USE, 1)
+        remedy = (
+            f'Did you mean {" or ".join(guesses)}?' if guesses else 'Give the whole dotted key.'
+        )
+        raise InputError(f'Nothing in {config.filename} reads {key!r}. {remedy}')
+
+
+def load_config(path: str | Path, options: dict | None = None) -> Config:
+    """Read a file, or a shipped config named as in `vlc_mm::vlc/vlc_base_pretrain.py`.
+
+    Among `options`, `data_root` and `image_size` reach every place that uses them.
+    """
+    file, options = str(path), options or {}
+    try:
+        if '::' in file:
+            file, _ = Config._get_cfg_path(file, '')
+        config = Config.fromfile(file)
+    except Exception as error:  # A config is a program, and can raise anything.
+        reason = ' '.join(str(error).split())
+        raise InputError(f'The config {path} cannot be read ({reason}). Check it.') from error
+    if 'model' not in config:
+        raise InputError(f'The config {path} has no model. Give a whole config, not a part of one.')
+    _check_keys(config, options)
+    if 'data_root' in options:
+        _move_data(config, str(options['data_root']))
+    if 'image_size' in options:
+        _resize(config, options['image_size'])
+    try:
+        config.merge_from_dict(options)
+    except (TypeError, KeyError) as error:
+        raise InputError(f'--cfg-options does not fit {path}: {error}') from error
+    if config.get('work_dir') is None:
+        config.work_dir = str(Path('work_dirs', Path(file).stem))
+    return config

@@ -1,0 +1,136 @@
+"""Training and testing."""
+
+import logging
+from copy import deepcopy
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+import mmengine
+from mmengine.config import Config
+from mmengine.device import get_device
+from mmengine.dist import is_main_process
+from mmengine.registry import RUNNERS
+from mmengine.runner import Runner
+
+from vlc_mm.checkpoints.latest import is_intact, latest_intact, saved_before_requeue
+from vlc_mm.config_tree import nested_dicts
+from vlc_mm.engine.compiling import compile_blocks
+from vlc_mm.engine.stem_memory_hook import StemMemoryHook
+from vlc_mm.engine.threads import threads_for
+from vlc_mm.errors import InputError
+from vlc_mm.evaluation import DumpPredictions
+from vlc_mm.evaluation.submissions import SubmissionMetric
+from vlc_mm.training.config_defaults import apply_checkpoint_defaults
+from vlc_mm.training.configs import LOADERS
+from vlc_mm.training.start_checks import StartChecksHook
+
+_OUT_SUFFIXES = ('.pkl', '.pickle', '.json', '.yaml', '.yml')
+_RUNS_SO_FAR = count()
+_STOCK_HOOKS = ('runtime_info', 'timer', 'sampler_seed', 'logger', 'param_scheduler', 'checkpoint')
+
+
+def _is_not_about_a_frozen_weight(record: logging.LogRecord) -> bool:
+    """MMEngine warns of each frozen tensor, and hundreds of those would bury a real warning."""
+    return 'is skipped since its requires_grad=' not in str(record.msg)
+
+
+def _build_runner(config: Config, checks: StartChecksHook) -> Runner:
+    apply_checkpoint_defaults(config)
+    for metric in nested_dicts([config.get('val_evaluator'), config.get('test_evaluator')]):
+        if metric.get('submission'):
+            file = Path(config.work_dir, Path(metric['submission']).expanduser())
+            metric['submission'] = str(file.absolute())
+    for name in LOADERS:
+        if (loader := config.get(name)) is not None:
+            loader.setdefault('collate_fn', dict(type='default_collate'))
+            loader.setdefault('pin_memory', True)
+            loader.setdefault('persistent_workers', True)
+            loader.pin_memory &= get_device() != 'cpu'
+            loader.persistent_workers &= loader.get('num_workers', 0) > 0
+    # None turns a hook off, but MMEngine accepts that only for the hooks that it adds itself.
+    for name, hook in [*(config.get('default_hooks') or {}).items()]:
+        if hook is None and name not in _STOCK_HOOKS:
+            del config.default_hooks[name]
+    if earlier := next(_RUNS_SO_FAR):
+        # MMEngine would give two runs that start in one second the same logger and message hub.
+        name = config.get('experiment_name') or Path(config.filename or 'run').stem
+        config.experiment_name = f'{name}_{earlier}'
+    runner = RUNNERS.build(config) if 'runner_type' in config else Runner.from_cfg(config)
+    runner.logger.addFilter(_is_not_about_a_frozen_weight)
+    runner.register_hook(checks)
+    runner.register_hook(StemMemoryHook())
+    options = runner.cfg.get('compile')
+    options = {} if options is True else options
+    if isinstance(options, dict) and compile_blocks(runner.model, **options):
+        vars(runner)['_maybe_compile'] = lambda target: None
+    return runner
+
+
+def latest_checkpoint(config: Config) -> tuple[str | None, list[str]]:
+    hook = config.get('default_hooks', {}).get('checkpoint') or {}
+    return latest_intact(config.work_dir, hook.get('out_dir'), hook.get('filename_tmpl'))
+
+
+def _resume_point(config: Config, resume: str | None) -> tuple[str | None, list[str]]:
+    """The checkpoint to go on from, and the later ones that are damaged."""
+    if resume is None and config.get('resume'):
+        resume = config.get('load_from') or 'auto'
+    # Slurm reruns a requeued job's first command, which must not undo what the job has done.
+    if resume == 'auto' or saved_before_requeue(config.work_dir):
+        return latest_checkpoint(config)
+    if resume and resume.endswith('.pth') and Path(resume).is_file() and not is_intact(resume):
+        raise InputError(
+            f'{resume} is cut short or damaged. A bare --resume takes the latest whole checkpoint.'
+        )
+    return resume, []
+
+
+def train(config: Config, resume: str | None = None) -> Runner:
+    """Train. `resume` is a checkpoint, or 'auto' for the work folder's latest if there is one."""
+    if config.get('train_cfg') is None:
+        raise InputError(f'{config.filename} is a test, with nothing to train. Use tools/test.py.')
+    config = deepcopy(config)
+    resume, damaged = _resume_point(config, resume and str(resume))
+    saver = config.get('default_hooks', {}).get('checkpoint') or {}
+    if saver.get('type') == 'CheckpointHook':  # From another package's default_runtime.py.
+        saver.update(type='mmpretrain.SafeCheckpointHook')
+    # With nothing to resume yet, `load_from` still applies: one command serves a requeued job.
+    config.resume, config.load_from = resume is not None, resume or config.get('load_from')
+    if config.get('load_from') and config.model.get('init_cfg'):
+        config.model.init_cfg = None  # It would be fetched only to be overwritten.
+    checks = StartChecksHook()
+    with checks.explaining(config.filename):
+        runner = _build_runner(config, checks)
+        for path in damaged:
+            runner.logger.warning(f'{path} is cut short or damaged. Going on from {resume}.')
+        with threads_for(runner.model):
+            runner.train()
+    return runner
+
+
+def evaluate(
+    config: Config, checkpoint: str, out: str | None = None, out_item: str = 'pred'
+) -> dict[str, Any]:
+    """Score `checkpoint` on the test set. `out` gets the predictions, or with 'metrics' those."""
+    if out is not None and Path(out).suffix not in _OUT_SUFFIXES:
+        raise InputError(
+            f'Cannot write {out}. End its name with one of {", ".join(_OUT_SUFFIXES)}.'
+        )
+    config = deepcopy(config)
+    config.load_from, config.resume = str(checkpoint), False
+    checks = StartChecksHook()
+    with checks.explaining(config.filename):
+        runner = _build_runner(config, checks)
+        if out is not None:
+            Path(out).parent.mkdir(parents=True, exist_ok=True)
+            if out_item == 'pred':
+                for metric in runner.test_evaluator.metrics:
+                    if isinstance(metric, SubmissionMetric):
+                        metric.needs_labels = False
+                runner.test_evaluator.metrics.append(DumpPredictions(out))
+        with threads_for(runner.model):
+            metrics = runner.test()
+    if out is not None and out_item == 'metrics' and is_main_process():
+        mmengine.dump(metrics, out)
+    return metrics

@@ -1,0 +1,132 @@
+"""Checks made before the first step, to spare a wasted run."""
+
+import copy
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from mmengine.hooks import Hook
+from mmengine.runner import Runner
+
+from vlc_mm.checkpoints import metadata
+from vlc_mm.checkpoints.loading import checkpoint_receiver, load_report_of, require_trained
+from vlc_mm.engine.wrappers import unwrap_model
+from vlc_mm.errors import InputError
+from vlc_mm.evaluation.submissions import SubmissionMetric
+from vlc_mm.models import VLCVQA, VLCEncoder, VLCTask
+
+_FEWEST_CONTRASTED = 16
+
+
+def _require_validation_labels(runner: Runner) -> None:
+    for metric in runner.val_evaluator.metrics:
+        if isinstance(metric, SubmissionMetric) and metric.needs_labels:
+            record = runner.val_dataloader.dataset.get_data_info(0)
+            if not metric.is_labelled(record):
+                raise InputError(
+                    f'The validation sample of {record.get("img_path")} has no label. Give '
+                    'val_dataloader a labelled split, or use --no-validate.'
+                )
+
+
+class StartChecksHook(Hook):
+    priority = 'HIGHEST'
+
+    def __init__(self) -> None:
+        self.started = False
+        self._size_checked = False
+        self._shapes: dict[str, Any] = {}
+
+    @contextmanager
+    def explaining(self, config_file: str | None) -> Iterator[None]:
+        """MMEngine meets a mistyped key or value with whatever its constructors happen to raise."""
+        try:
+            yield
+        except (TypeError, KeyError, ValueError, AttributeError, AssertionError, OSError) as error:
+            if self.started or isinstance(error, InputError):
+                raise
+            reason = ' '.join(str(error).split())
+            raise InputError(
+                f'The run cannot be set up ({type(error).__name__}: {reason}). '
+                f'Check {config_file or "the config"} and any --cfg-options.'
+            ) from error
+
+    def after_load_checkpoint(self, runner: Runner, checkpoint: dict) -> None:
+        if 'state_dict' not in checkpoint:  # Other hooks, such as EMA's, expect it.
+            weights = copy.copy(checkpoint)
+            checkpoint.clear()
+            checkpoint['state_dict'] = weights
+        state, source = checkpoint['state_dict'], runner.cfg.get('load_from')
+        self._shapes = {
+            str(name).removeprefix('module.'): getattr(value, 'shape', None)
+            for name, value in state.items()
+        }
+        if not runner.cfg.get('resume'):
+            return
+        if not {'optimizer', 'message_hub'} <= set(checkpoint):
+            raise InputError(
+                f'{source} holds weights but no training state to resume. '
+                f'Start from it with --cfg-options load_from={source}'
+            )
+        packed = state.get(metadata.KEY, state.get(f'backbone.{metadata.KEY}'))
+        if (
+            part := checkpoint_receiver(unwrap_model(runner.model))
+        ) is not None and packed is not None:
+            metadata.require_task(part, metadata.unpack(packed, source)['task'], source)
+
+    def before_train(self, runner: Runner) -> None:
+        if runner.val_loop is not None:
+            _require_validation_labels(runner)
+        self.started = True
+        model, decay = (
+            unwrap_model(runner.model),
+            runner.cfg.optim_wrapper.get('paramwise_cfg') or {},
+        )
+        new = getattr(load_report_of(model), 'new', ())
+        has_new_words = 'backbone.text_embed.words' in new and isinstance(
+            model.backbone, VLCEncoder
+        )
+        if has_new_words and decay.get('layer_decay_rate', 1) < 1:
+            runner.logger.warning(
+                'The text embeddings are untrained, and layer decay will all but freeze them. '
+                'Give a pretrained VLC with --cfg-options load_from=CHECKPOINT, or use '
+                'the optim_wrapper of vlc_base_grounding_from_mae.py.'
+            )
+        at_once = getattr(runner.train_loop, 'batch_size', _FEWEST_CONTRASTED) * runner.world_size
+        heads = ('contrastive_head', 'stem_contrastive_head')
+        if any(getattr(model, head, None) for head in heads) and at_once < _FEWEST_CONTRASTED:
+            runner.logger.warning(
+                f'The contrastive head compares only {at_once} images at once, and will learn '
+                'little. Raise train_dataloader.batch_size, or use more ranks.'
+            )
+
+    def before_test(self, runner: Runner) -> None:
+        self.started = True
+        model = unwrap_model(runner.model)
+        if (report := load_report_of(model)) is None:
+            return
+        heads = ((name, p) for name, p in model.named_parameters() if name.startswith('head.'))
+        require_trained(model, [name for name, p in heads if self._shapes.get(name) != p.shape])
+        if isinstance(model, VLCVQA):
+            model.answers  # noqa: B018  (It raises where there are none.)
+        if report.other_image_size:
+            runner.logger.warning(
+                f'{report.source} was trained at another image size, which changes its scores. '
+                'Give that size with --cfg-options image_size=SIZE.'
+            )
+
+    def _before_iter(
+        self, runner: Runner, batch_idx: int, data_batch: Any = None, mode: str = 'train'
+    ) -> None:
+        if self._size_checked or not isinstance(task := unwrap_model(runner.model), VLCTask):
+            return
+        self._size_checked = True
+        if 'features' in data_batch:
+            return  # The cache checked the size as it computed them.
+        image = data_batch['inputs'][0]
+        size = (image[0] if isinstance(image, list | tuple) else image).shape[-2:]
+        if not task.backbone.takes_padding and task.backbone.grid_of(size) != task.backbone.grid:
+            runner.logger.warning(
+                f'The pipeline gives images of {size[0]} x {size[1]}, which is not '
+                'model.backbone.img_size. --cfg-options image_size=SIZE sets both.'
+            )
