@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from importlib import import_module
 
 from vlc_mm import __version__
-from vlc_mm.cli.options import Parser
+from vlc_mm.cli.options import Parser, import_custom_modules
 from vlc_mm.compat.opencv import HeadlessNodeError
 from vlc_mm.errors import InputError
 
@@ -34,6 +34,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         command.set_defaults(run=module.run)
     args = parser.parse_args(argv)
     try:
+        import_custom_modules(getattr(args, 'custom_imports', ()))
         return args.run(args) or 0
     except (InputError, HeadlessNodeError) as error:
         if os.environ.get('VLC_MM_TRACEBACK'):

@@ -2,6 +2,8 @@
 
 import argparse
 
+from vlc_mm.cli.options import add_custom_imports
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument('source', help="ours, the authors', ViLT, MAE or ViT: a path or a name")
@@ -10,6 +12,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument('--answers', help='the answer list of a VQA head that has none')
     parser.add_argument('--tokenizer', help="a name, folder or vocab.txt, if it is not BERT's")
     parser.add_argument('--force', action='store_true', help='replace an existing target')
+    add_custom_imports(parser)
 
 
 def run(args: argparse.Namespace) -> None:

@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from vlc_mm.cli.options import add_cfg_options, model_options
+from vlc_mm.cli.options import add_cfg_options, add_custom_imports, model_options
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -11,6 +11,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument('target', help='an .onnx file')
     parser.add_argument('--force', action='store_true', help='replace an existing target')
     add_cfg_options(parser)
+    add_custom_imports(parser)
 
 
 def run(args: argparse.Namespace) -> None:

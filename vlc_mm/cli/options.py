@@ -2,8 +2,11 @@
 
 import argparse
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, redirect_stdout, suppress
+from importlib import import_module
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from vlc_mm.errors import REQUEUE_STATUS, InputError
@@ -41,11 +44,41 @@ def add_cfg_options(
     )
 
 
+def add_custom_imports(parser: argparse.ArgumentParser) -> None:
+    """Add `--custom-imports`, whose modules `main` imports before it runs the command."""
+    parser.add_argument(
+        '--custom-imports',
+        action='append',
+        default=[],
+        metavar='MODULE',
+        help='a module or .py file that registers your own tasks or formats; may be repeated',
+    )
+
+
+def import_custom_modules(names: Sequence[str]) -> None:
+    """Import modules, given by name or as `.py` files. The working folder is searched too."""
+    for name in names:
+        path = Path(name).expanduser()
+        folder, module = (path.parent, path.stem) if path.suffix == '.py' else (Path(), name)
+        sys.path.append(str(folder.absolute()))
+        try:
+            with redirect_stdout(sys.stderr):  # The standard output is for results.
+                file = import_module(module).__file__
+        except Exception as error:  # A module is a program, and can raise anything.
+            raise InputError(
+                f'--custom-imports {name} cannot be imported ({type(error).__name__}: {error}). '
+                "Give a .py file, or a module's name."
+            ) from error
+        if path.suffix == '.py' and Path(file or '').resolve() != path.resolve():
+            raise InputError(f'{name} is hidden by another module named {module}. Rename it.')
+
+
 def add_run_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument('config', help='a config file, or a shipped one: vlc_mm::vlc/NAME.py')
     parser.add_argument('--work-dir', help='where logs and checkpoints go')
     parser.add_argument('--amp', action='store_true', help='use half precision on any device')
     add_cfg_options(parser)
+    add_custom_imports(parser)
     parser.add_argument('--no-pin-memory', action='store_true', help='do not pin batches')
     parser.add_argument('--launcher', choices=['none', 'pytorch', 'slurm', 'mpi'], default='none')
     parser.add_argument('--local_rank', '--local-rank', type=int, default=0, help=argparse.SUPPRESS)

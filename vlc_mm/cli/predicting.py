@@ -10,7 +10,7 @@ from contextlib import contextmanager, nullcontext, redirect_stdout
 from typing import TYPE_CHECKING, Any, TextIO
 
 from vlc_mm.cli.image_writer import ImageWriter
-from vlc_mm.cli.options import add_cfg_options, model_options
+from vlc_mm.cli.options import add_cfg_options, add_custom_imports, model_options
 from vlc_mm.errors import InputError
 
 if TYPE_CHECKING:
@@ -24,6 +24,7 @@ def add_model_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument('checkpoint', help="a file, a run's work folder, or a Hugging Face name")
     parser.add_argument('--device', help='such as cpu or cuda:1; by default a GPU if there is one')
     add_cfg_options(parser, 'image_size=SIDE, or a model.KEY such as model.head.method=push')
+    add_custom_imports(parser)
 
 
 def add_batch_arguments(parser: argparse.ArgumentParser) -> None:
