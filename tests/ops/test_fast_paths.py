@@ -6,9 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.nn import functional as F
 
-from tests.support import jitter
 from vlc_mm.models.backbones.transformer import Transformer
-from vlc_mm.ops import attention, box_search, lean_layers
+from vlc_mm.ops import attention, box_search
 from vlc_mm.ops.decoding import search_grid
 
 
@@ -17,12 +16,12 @@ def plain_attention(query, key, value, mask):
     return scores.masked_fill(~mask[:, None, None], -torch.inf).softmax(-1) @ value
 
 
-def assert_same_with_gradients(ours, theirs, inputs):
+def assert_same_with_gradients(ours, theirs, inputs, atol=1e-10):
     direction = torch.randn_like(theirs)
     found, expected = (
         [out, *torch.autograd.grad(out, inputs, direction)] for out in (ours, theirs)
     )
-    torch.testing.assert_close(found, expected, atol=1e-10, rtol=0)
+    torch.testing.assert_close(found, expected, atol=atol, rtol=0)
 
 
 def some_keys(batch, length):
@@ -32,16 +31,13 @@ def some_keys(batch, length):
 SIZES = dict.fromkeys(('batch', 'heads', 'rows', 'length'), st.integers(1, 5))
 
 
-@given(**SIZES, at_once=st.integers(1, 200))
-def test_attention_in_parts(batch, heads, rows, length, at_once):
-    inputs = [
-        torch.randn(batch, heads, n, 3).double().requires_grad_() for n in (rows, length, length)
-    ]
-    mask = some_keys(batch, length)
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(attention, '_SCORES_AT_ONCE', at_once)
-        ours = attention._ByProducts.apply(*inputs, mask[:, None, None].double().log())
-        assert_same_with_gradients(ours, plain_attention(*inputs, mask), inputs)
+@pytest.mark.parametrize('masked', [False, True])
+def test_attention_in_bf16(masked):
+    inputs = [torch.randn(3, 2, n, 4).bfloat16().requires_grad_() for n in (5, 7, 7)]
+    mask = some_keys(3, 7) if masked else torch.ones(3, 7, dtype=torch.bool)
+    ours = attention.attend(*inputs, mask if masked else None)
+    expected = plain_attention(*(tensor.float() for tensor in inputs), mask).bfloat16()
+    assert_same_with_gradients(ours, expected, inputs, atol=0.1)
 
 
 @given(**SIZES)
@@ -54,33 +50,7 @@ def test_attention_without_keys_or_values(batch, heads, rows, length):
     assert_same_with_gradients(ours, plain_attention(query, key, value, mask), inputs)
 
 
-def saved_bytes(compute):
-    storages = {}
-
-    def note(tensor):
-        storages[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage().nbytes()
-        return tensor
-
-    with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
-        return compute(), sum(storages.values())
-
-
-@pytest.mark.parametrize('half', [False, True])
-def test_lean_layers_keep_less_and_give_the_same_gradients(monkeypatch, half):
-    stack, x = jitter(Transformer(16, 2, 2, 64)), torch.randn(8, 50, 16, requires_grad=True)
-    direction, runs = torch.randn(8, 50, 16), []
-    for least in (2**30, 1):
-        monkeypatch.setattr(lean_layers, '_LEAST_VALUES', least)
-        with torch.autocast('cpu', torch.bfloat16, half):
-            out, size = saved_bytes(lambda: stack(x, None, None))
-        runs.append((size, out, *torch.autograd.grad(out, [x, *stack.parameters()], direction)))
-    (whole, *expected), (lean, *found) = runs
-    assert lean < 0.75 * whole
-    torch.testing.assert_close(found, expected, atol=1e-4, rtol=0.01 if half else 1e-4)
-
-
-def test_a_hooked_layer_is_still_called(monkeypatch):
-    monkeypatch.setattr(lean_layers, '_LEAST_VALUES', 1)
+def test_a_hooked_layer_is_still_called():
     stack, calls = Transformer(16, 1, 2, 64), []
     for name in ('norm1', 'fc2'):
         getattr(stack.blocks[0], name).register_forward_hook(lambda *_, n=name: calls.append(n))

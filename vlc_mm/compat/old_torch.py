@@ -9,13 +9,6 @@ from vlc_mm.errors import InputError
 
 # `torch.__version__` compares as a version, and not as text.
 FUSED_ADAMW_DEVICES = {'cuda', 'cpu'} if torch.__version__ >= '2.4' else {'cuda'}
-is_compiling = getattr(torch.compiler, 'is_compiling', None) or torch._utils.is_compiling
-
-
-def cpu_autocast_dtype() -> torch.dtype | None:
-    if torch.__version__ < '2.4':
-        return torch.get_autocast_cpu_dtype() if torch.is_autocast_cpu_enabled() else None
-    return torch.get_autocast_dtype('cpu') if torch.is_autocast_enabled('cpu') else None
 
 
 def uncompiled() -> AbstractContextManager:

@@ -9,23 +9,10 @@ from torch.nn import functional as F
 from torch.utils.checkpoint import checkpoint
 
 from vlc_mm.errors import InputError
-from vlc_mm.ops import lean_layers
 from vlc_mm.ops.attention import attend, attend_unprojected
 from vlc_mm.ops.patches import gather_rows
 
 NORM_EPS = 1e-6
-
-
-def _normed(x: Tensor, norm: nn.LayerNorm, linear: nn.Linear) -> Tensor:
-    return (
-        lean_layers.norm_linear(x, norm, linear)
-        if lean_layers.pays(x, norm, linear)
-        else linear(norm(x))
-    )
-
-
-def _activated(x: Tensor, linear: nn.Linear) -> Tensor:
-    return lean_layers.gelu_linear(x, linear) if lean_layers.pays(x, linear) else linear(F.gelu(x))
 
 
 class Block(nn.Module):
@@ -58,12 +45,12 @@ class Block(nn.Module):
 
     def forward(self, x: Tensor, key_mask: Tensor | None, rows: Tensor | None) -> Tensor:
         if rows is None:
-            query, key, value = map(self._heads, _normed(x, self.norm1, self.qkv).chunk(3, dim=-1))
+            query, key, value = map(self._heads, self.qkv(self.norm1(x)).chunk(3, dim=-1))
             attended = attend(query, key, value, key_mask)
         else:
             attended, x = self._attend_rows(x, key_mask, rows), gather_rows(x, rows)
         x = x + self.drop_path(self.proj(attended.transpose(1, 2).flatten(2)))
-        return x + self.drop_path(_activated(_normed(x, self.norm2, self.fc1), self.fc2))
+        return x + self.drop_path(self.fc2(F.gelu(self.fc1(self.norm2(x)))))
 
 
 class Transformer(nn.Module):
