@@ -20,10 +20,10 @@ from vlc_mm.evaluation import (
     WinogroundMetric,
 )
 from vlc_mm.ops.ranking import Rankings, Shortlist
-from vlc_mm.text.answers import answer_accuracy, normalise_answer, soft_targets
+from vlc_mm.text.answers import normalise_answer, score_answer, soft_targets
 
 
-def scored(metric, samples):
+def score(metric, samples):
     metric.process(None, samples)
     return metric.evaluate(len(samples))
 
@@ -33,17 +33,17 @@ def test_vqa_credit_is_the_mean_over_sets_of_nine(agreeing, credit):
     answers = ['cat'] * agreeing + [f'other {n}' for n in range(10 - agreeing)]
     nines = [answers[:left] + answers[left + 1 :] for left in range(10)]
     assert fmean(min(1, nine.count('cat') / 3) for nine in nines) == pytest.approx(credit)
-    assert answer_accuracy('The Cat.', answers) == pytest.approx(credit)
+    assert score_answer('The Cat.', answers) == pytest.approx(credit)
     assert soft_targets(answers).get('cat', 0) == pytest.approx(credit)
 
 
 def test_unanimous_answers_are_compared_as_they_stand():
-    assert answer_accuracy('two', ['2'] * 10) == 0
-    assert answer_accuracy('two', ['2'] * 9 + ['3']) == answer_accuracy(' 2\n', ['2'] * 10) == 1
-    assert answer_accuracy('two', ['2']) == 1
+    assert score_answer('two', ['2'] * 10) == 0
+    assert score_answer('two', ['2'] * 9 + ['3']) == score_answer(' 2\n', ['2'] * 10) == 1
+    assert score_answer('two', ['2']) == 1
 
 
-def theirs(answer):
+def normalise_with_mmpretrain(answer):
     return mmpretrain_vqa._process_digit_article(
         mmpretrain_vqa._process_punctuation(answer.strip())
     )
@@ -51,14 +51,14 @@ def theirs(answer):
 
 @given(st.lists(st.sampled_from([*".,-/?' :", 'a', 'The', 'Two', 'none', '1', '0', 'dont', 'x'])))
 def test_normalisation_equals_mmpretrains(pieces):
-    assert normalise_answer(''.join(pieces)) == theirs(''.join(pieces))
+    assert normalise_answer(''.join(pieces)) == normalise_with_mmpretrain(''.join(pieces))
 
 
 def test_normalisation_of_real_answers(real_data):
     notes = json.loads((real_data / 'vqa-mini/train_annotations.json').read_text())['annotations']
     answers = [answer['answer'] for note in notes for answer in note['answers']]
     answers += json.loads((real_data / 'vqa-mini/ans2label.json').read_text())
-    assert [*map(normalise_answer, answers)] == [*map(theirs, answers)]
+    assert [*map(normalise_answer, answers)] == [*map(normalise_with_mmpretrain, answers)]
 
 
 def test_vqa_by_type_and_its_submission(tmp_path):
@@ -74,7 +74,7 @@ def test_vqa_by_type_and_its_submission(tmp_path):
         for n, (p, g, t) in enumerate(rows)
     ]
     samples.append(dict(question_id=7, pred_answer='unscored'))
-    assert scored(VQAMetric(str(tmp_path / 'a.json')), samples) == pytest.approx(
+    assert score(VQAMetric(str(tmp_path / 'a.json')), samples) == pytest.approx(
         dict(accuracy=1.9 / 4, yes_no_accuracy=0.8, number_accuracy=0.3, other_accuracy=0)
     )
     written = json.loads((tmp_path / 'a.json').read_text())
@@ -89,13 +89,13 @@ def test_aokvqa(tmp_path):
         dict(shared, question_id=f'q{n}', pred_answer=a, pred_choice=c, difficult=d)
         for n, (a, c, d) in enumerate(rows)
     ]
-    assert scored(AOKVQAMetric(str(tmp_path / 'a.json')), samples) == pytest.approx(
+    assert score(AOKVQAMetric(str(tmp_path / 'a.json')), samples) == pytest.approx(
         dict(choice_accuracy=2 / 4, direct_accuracy=(1 + 2 / 3 + 0) / 3)
     )
     written = json.loads((tmp_path / 'a.json').read_text())
     assert (len(written), written['q2']) == (4, dict(multiple_choice='y', direct_answer='Bag'))
     own = dict(pred_answer='bag', gt_answer=['A Bag'])
-    assert scored(AOKVQAMetric(), [own]) == dict(direct_accuracy=1)
+    assert score(AOKVQAMetric(), [own]) == dict(direct_accuracy=1)
 
 
 def test_nlvr2(tmp_path):
@@ -105,7 +105,7 @@ def test_nlvr2(tmp_path):
         for name, (p, g) in rows.items()
     ]
     metric = NLVRMetric(str(tmp_path / 'a.csv'))
-    assert scored(metric, samples) == pytest.approx(dict(accuracy=4 / 5, consistency=2 / 3))
+    assert score(metric, samples) == pytest.approx(dict(accuracy=4 / 5, consistency=2 / 3))
     assert (tmp_path / 'a.csv').read_text().split()[:2] == ['dev-1-0-0,True', 'dev-1-1-0,False']
 
 
@@ -117,9 +117,9 @@ def test_no_labels_and_no_submission(metric):
 
 def groups(*games):
     samples = [
-        dict(group=group, subset=subset, place=place, pred_score=torch.tensor([float(score)]))
+        dict(group=group, subset=subset, place=index, pred_score=torch.tensor([float(value)]))
         for group, (subset, scores) in enumerate(games)
-        for place, score in enumerate(scores)
+        for index, value in enumerate(scores)
     ]
     return samples[::-1]
 
@@ -127,20 +127,20 @@ def groups(*games):
 def test_kilogram():
     won, lost, shared, flat = [2] + [1] * 9, [1] * 9 + [2], [2, 2] + [0] * 8, [0] * 10
     samples = groups(*(('whole+black', s) for s in (won, lost, shared)), ('part+color', flat))
-    assert scored(KiloGramMetric(), samples) == pytest.approx(
+    assert score(KiloGramMetric(), samples) == pytest.approx(
         dict(whole_black_accuracy=1.5 / 3, part_color_accuracy=0.1)
     )
     with pytest.raises(InputError, match='9 of its 10 pairs'):
-        scored(KiloGramMetric(), samples[1:])
+        score(KiloGramMetric(), samples[1:])
     with pytest.raises(InputError, match='is nan'):
-        scored(KiloGramMetric(), groups(('a', [torch.nan] * 10)))
+        score(KiloGramMetric(), groups(('a', [torch.nan] * 10)))
 
 
 def test_winoground():
     # Scores of (caption 0, image 0), (0, 1), (1, 0), (1, 1).
     both, text_only, image_only, tie = [2, 1, 1, 2], [2, 3, 1, 4], [2, 1, 3, 4], [2, 2, 2, 3]
     samples = groups(('Object', both), ('Object', text_only), ('', image_only), ('', tie))
-    assert scored(WinogroundMetric(), samples) == {
+    assert score(WinogroundMetric(), samples) == {
         **dict(text_score=0.5, image_score=0.5, group_score=0.25),
         'object/text_score': 1,
         'object/image_score': 0.5,
@@ -148,7 +148,7 @@ def test_winoground():
     }
     # Over all orders of four distinct scores, chance is the published 25, 25 and 16.67.
     orders = [('', s) for s in product(range(4), repeat=4) if len(set(s)) == 4]
-    assert [*scored(WinogroundMetric(), groups(*orders)).values()] == [0.25, 0.25, 1 / 6]
+    assert [*score(WinogroundMetric(), groups(*orders)).values()] == [0.25, 0.25, 1 / 6]
 
 
 @given(st.integers(1, 14), st.integers(1, 3), st.integers(1, 5), st.sampled_from([1, 3, 1000]))
@@ -168,16 +168,16 @@ def test_recall_equals_a_full_sort_with_ties_in_file_order(images, each, block, 
         )
         for image, own in enumerate(owned)
     ]
-    found = scored(RetrievalMetric(), samples)
+    recalls = score(RetrievalMetric(), samples)
 
-    def place(row, target):
+    def rank(row, target):
         return sum(s > row[target] or (s == row[target] and i < target) for i, s in enumerate(row))
 
-    texts = [min(place(r, t) for t in own) for r, own in zip(scores.tolist(), owned, strict=True)]
-    pictures = [place(column, text // each) for text, column in enumerate(scores.T.tolist())]
+    texts = [min(rank(r, t) for t in own) for r, own in zip(scores.tolist(), owned, strict=True)]
+    pictures = [rank(column, text // each) for text, column in enumerate(scores.T.tolist())]
     for k in (1, 5, 10):
-        assert found[f'text_recall_{k}'] == pytest.approx(fmean(p < k for p in texts))
-        assert found[f'image_recall_{k}'] == pytest.approx(fmean(p < k for p in pictures))
+        assert recalls[f'text_recall_{k}'] == pytest.approx(fmean(p < k for p in texts))
+        assert recalls[f'image_recall_{k}'] == pytest.approx(fmean(p < k for p in pictures))
 
 
 def test_a_shortlist_holds_the_nearest_of_both_sides():

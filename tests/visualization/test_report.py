@@ -20,9 +20,19 @@ from vlc_mm.analysis.report import write_report
 from vlc_mm.cli import main
 from vlc_mm.errors import InputError
 from vlc_mm.evaluation import DumpPredictions, GroundingMetric
-from vlc_mm.evaluation.breakdown import breakdowns, scores, split_scores, worst_errors
-from vlc_mm.evaluation.masks import decode_segmentation, encode_mask
-from vlc_mm.evaluation.run_lengths import Runs
+from vlc_mm.evaluation.breakdown import (
+    compute_breakdowns,
+    compute_scores,
+    compute_split_scores,
+    find_worst_errors,
+)
+from vlc_mm.evaluation.masks import (
+    decode_segmentation,
+    encode_mask,
+    measure_convexity,
+    measure_overlap,
+    to_checked_rle,
+)
 from vlc_mm.evaluation.saved_run import read_saved_run
 from vlc_mm.text.nouns import load_parser
 
@@ -37,17 +47,19 @@ def record(**fields):
     return {**boxes, **plain, 'pred_affinity': [[0, 0], [0, 1]], **fields}
 
 
-def saved(folder, records, name='run.json'):
+def save_records(folder, records, name='run.json'):
     (folder / name).write_text(json.dumps(records))
     return folder / name
 
 
-def page_of(folder, records, name='run.json', **options):
-    write_report(saved(folder, records, name), folder / 'out.html', parser='rules', **options)
+def render(folder, records, name='run.json', **options):
+    write_report(
+        save_records(folder, records, name), folder / 'out.html', parser='rules', **options
+    )
     return (folder / 'out.html').read_text('utf-8')
 
 
-def plain_convexity(mask):
+def reference_convexity(mask):
     pixels = np.argwhere(np.ones_like(mask))
     # The tiny squares give a line or a point a hull too.
     corners = np.argwhere(mask)[:, None] + 1e-6 * np.array([[1, 1], [1, -1], [-1, 1], [-1, -1]])
@@ -77,7 +89,7 @@ def samples():
     return made
 
 
-def dumped(samples, path):
+def dump_samples(samples, path):
     dump = DumpPredictions(str(path))
     dump.process(None, samples)
     dump.evaluate(len(samples))
@@ -91,8 +103,11 @@ def test_scores_equal_the_tests_own(samples, tmp_path, suffix):
     samples = samples + [record(pred_bboxes=box, gt_bboxes=truth) for box in halves]
     metric = GroundingMetric()
     metric.process(None, samples)
-    run = read_saved_run(dumped(samples, tmp_path / f'run.{suffix}'))
-    groups = {'': scores(run), **{f'{name}/': each for name, each in split_scores(run).items()}}
+    run = read_saved_run(dump_samples(samples, tmp_path / f'run.{suffix}'))
+    groups = {
+        '': compute_scores(run),
+        **{f'{name}/': each for name, each in compute_split_scores(run).items()},
+    }
     names = ('box_accuracy', 'mask_ciou', 'mask_miou')
     ours = {group + name: getattr(each, name) for group, each in groups.items() for name in names}
     assert ours == pytest.approx(metric.evaluate(len(samples)), abs=1e-6)
@@ -121,13 +136,13 @@ def test_bins_equal_a_plain_recomputation(samples, tmp_path):
             truth = decode_segmentation(sample['segmentation'], SIZE, '')
             mask = sample['pred_masks'][0].numpy()
             iou = (truth & mask).sum() / (truth | mask).sum()
-            pairs['convexity'].append((plain_convexity(truth), iou))
-    run = read_saved_run(dumped(samples, tmp_path / 'run.json'))
-    found = breakdowns(run, load_parser('rules'))
+            pairs['convexity'].append((reference_convexity(truth), iou))
+    run = read_saved_run(dump_samples(samples, tmp_path / 'run.json'))
+    breakdowns = compute_breakdowns(run, load_parser('rules'))
     for name, expected in pairs.items():
-        bins, whole = found[name].bins, name in ('chunks', 'heads')
+        bins, whole = breakdowns[name].bins, name in ('chunks', 'heads')
         assert len(bins) > 4 and sum(each.count for each in bins) == len(expected)
-        assert found[name].overall == pytest.approx(np.mean([value for _, value in expected]))
+        assert breakdowns[name].overall == pytest.approx(np.mean([value for _, value in expected]))
         for each in bins:
             values = [value for key, value in expected if holds(each.label, key, whole)]
             assert each.count == len(values)
@@ -157,17 +172,29 @@ def disc(radius):
     ],
 )
 def test_convexity_of_known_shapes(mask, convexity):
-    assert Runs.of(mask, (200, 200)).convexity() == pytest.approx(convexity, abs=0.005, nan_ok=True)
+    measured = measure_convexity(to_checked_rle(mask, (200, 200)))
+    assert measured == pytest.approx(convexity, abs=0.005, nan_ok=True)
 
 
 @given(arrays(bool, array_shapes(min_dims=2, max_dims=2, max_side=12)), st.integers(0, 30))
-def test_runs_measure_as_bitmaps_do(mask, shift):
+def test_encoded_masks_measure_as_bitmaps_do(mask, shift):
     other = ~np.roll(mask, shift)
-    ours, theirs = (Runs.of(encode_mask(each), mask.shape) for each in (mask, other))
-    assert ours.area == mask.sum()
-    assert ours.shared_area(theirs) == theirs.shared_area(ours) == (mask & other).sum()
+    first, second = (to_checked_rle(encode_mask(each), mask.shape) for each in (mask, other))
+    expected = (mask & other).sum(), (mask | other).sum()
+    assert measure_overlap(first, first) == (mask.sum(), mask.sum())
+    assert measure_overlap(first, second) == measure_overlap(second, first) == expected
     if mask.any():
-        assert ours.convexity() == pytest.approx(plain_convexity(mask))
+        assert measure_convexity(first) == pytest.approx(reference_convexity(mask))
+
+
+@given(st.lists(st.integers(0, 6), max_size=40), st.lists(st.integers(0, 6), max_size=40))
+def test_empty_runs_do_not_change_a_mask(first_ends, second_ends):
+    rles, bitmaps = [], []
+    for ends in (first_ends, second_ends):
+        counts = np.diff([0, *sorted(ends), 6])
+        rles.append(to_checked_rle(dict(size=[2, 3], counts=counts.tolist()), (2, 3)))
+        bitmaps.append(np.repeat(np.arange(len(counts)) % 2 == 1, counts))
+    assert measure_overlap(*rles) == (np.all(bitmaps, 0).sum(), np.any(bitmaps, 0).sum())
 
 
 def test_worst_errors_are_spread_over_photos(tmp_path):
@@ -183,15 +210,15 @@ def test_worst_errors_are_spread_over_photos(tmp_path):
         ('c', 0.5, 1),
         ('d', 0.2, 1),
     ]
-    run = read_saved_run(saved(tmp_path, [error(*row) for row in rows]))
-    assert worst_errors(run, 3) == [1, 5, 3]
-    assert worst_errors(run, 4) == [1, 0, 5, 3]
-    assert worst_errors(run, 99) == [1, 0, 2, 5, 3]
+    run = read_saved_run(save_records(tmp_path, [error(*row) for row in rows]))
+    assert find_worst_errors(run, 3) == [1, 5, 3]
+    assert find_worst_errors(run, 4) == [1, 0, 5, 3]
+    assert find_worst_errors(run, 99) == [1, 0, 2, 5, 3]
 
 
 def test_the_page_does_not_grow_with_the_run(tmp_path):
     rows = [record(split=f'{n} ' + 'x' * 500, text='cat ' + 'x' * 2000) for n in range(1000)]
-    page = page_of(tmp_path, rows, worst=2)
+    page = render(tmp_path, rows, worst=2)
     assert len(page) < 100_000 and 'first 100 of 1,000 splits' in page
     assert 'no masks' in page and 'id="convexity"' not in page
 
@@ -203,7 +230,7 @@ def test_moved_photos_are_found_and_the_others_named(tmp_path, caplog):
     for name in ('val/broken.png', 'a.png'):  # The second is a shorter match than val/a.png.
         (root.parent / name).write_text('no image')
     names = ('/old/val/a', 'C:\\old\\val\\halved', 'val/cropped', 'val/broken', 'val/gone')
-    run = saved(tmp_path, [record(img_path=f'{name}.png') for name in names])
+    run = save_records(tmp_path, [record(img_path=f'{name}.png') for name in names])
     flags = ['--out', tmp_path / 'new/a.html', '--image-root', root.parent, '--parser', 'rules']
     assert main(['report', str(run), *map(str, flags)]) == 0
     page = (tmp_path / 'new/a.html').read_text('utf-8')
@@ -214,7 +241,7 @@ def test_moved_photos_are_found_and_the_others_named(tmp_path, caplog):
 
 @pytest.mark.parametrize('affinity', [None, [[1], [1, 2]], [[np.nan]], [[]], 'map'])
 def test_an_error_is_shown_without_a_usable_map(tmp_path, affinity):
-    assert 'No heat map' in page_of(tmp_path, [record(pred_affinity=affinity)])
+    assert 'No heat map' in render(tmp_path, [record(pred_affinity=affinity)])
 
 
 @pytest.mark.parametrize(
@@ -223,20 +250,21 @@ def test_an_error_is_shown_without_a_usable_map(tmp_path, affinity):
         (dict(pred_bboxes=None, pred_answer='yes'), 'no pred_bboxes.*another task'),
         (dict(gt_bboxes=[]), 'gt_bboxes does not hold'),
         (dict(pred_bboxes=[[0, 0, np.nan, 1]]), 'pred_bboxes does not hold'),
-        (dict(ori_shape=[0, 5]), "no photo's size"),
+        (dict(ori_shape=[0, 5]), 'not a valid image size'),
         (dict(text=7), 'text is not a string'),
         (dict(segmentation=[[0, 0, 9, 9]]), 'three or more'),
         (dict(segmentation=[[0, 0, 9, 9, 1e12, 0]]), 'nowhere near'),
         (dict(segmentation='mask.png'), "not in COCO's form"),
         (dict(segmentation=encode_mask(np.ones((5, 5)))), r'size \[5, 5\]'),
         (dict(pred_masks=[{**WHOLE, 'counts': '05'}]), 'do not add up'),
+        (dict(pred_masks=[{**WHOLE, 'counts': [2**62] * 4 + [6000]}]), 'do not add up'),
         (dict(pred_masks=[{**WHOLE, 'counts': WHOLE['counts'][:-1]}]), 'damaged'),
     ],
 )
 def test_a_damaged_record_is_named(tmp_path, fields, message):
     masks = dict(segmentation=WHOLE, pred_masks=[WHOLE])
     with pytest.raises(InputError, match=rf'run\.json, record 1: .*{message}.*--out'):
-        page_of(tmp_path, [record(**masks), record(**{**masks, **fields})])
+        render(tmp_path, [record(**masks), record(**{**masks, **fields})])
 
 
 @pytest.mark.parametrize(
@@ -267,8 +295,8 @@ def test_a_bad_file_leaves_the_last_report(tmp_path, capsys, name, content, mess
     ('options', 'message'),
     [
         (dict(out='run.json'), 'End its name with .html'),
-        (dict(out='run.json/a.html'), 'Cannot write run.json/a.html'),
-        (dict(out='folder.html'), 'Cannot write folder.html'),
+        (dict(out='run.json/a.html'), 'run.json/a.html cannot be written'),
+        (dict(out='folder.html'), 'folder.html cannot be written'),
         (dict(worst=-1), 'Give 0 or more'),
         (dict(image_root='absent'), 'absent is not a folder'),
     ],
@@ -277,7 +305,7 @@ def test_bad_options_write_nothing(tmp_path, monkeypatch, options, message):
     monkeypatch.chdir(tmp_path)
     Path('folder.html').mkdir()
     with pytest.raises(InputError, match=message):
-        write_report(saved(tmp_path, [record()]), parser='rules', **options)
+        write_report(save_records(tmp_path, [record()]), parser='rules', **options)
     assert sorted(path.name for path in tmp_path.iterdir()) == ['folder.html', 'run.json']
 
 
@@ -293,7 +321,7 @@ def test_in_a_browser_text_stays_text_and_nothing_is_fetched(tmp_path, caplog):
     Image.new('RGB', SIZE[::-1], 'blue').save(photo := tmp_path / '<b>&"$.png')
     rows = [record(text=text, split=text, img_path=text) for text in texts]
     rows[0].update(img_path=str(photo), segmentation=WHOLE, pred_masks=[WHOLE])
-    page_of(tmp_path, [*rows, record(pred_bboxes=rows[0]['gt_bboxes'])], '<i>&amp;.json')
+    render(tmp_path, [*rows, record(pred_bboxes=rows[0]['gt_bboxes'])], '<i>&amp;.json')
     assert f'warning: {shown[-1]} does not exist.' in caplog.messages
     with opened_page() as page:
         requests = []

@@ -1,16 +1,16 @@
-"""Turns a grounding run's predictions into a page."""
+"""Turn a grounding test's saved predictions into an HTML page, for `vlc-mm report`."""
 
 import logging
 import os
 from pathlib import Path
 
 from vlc_mm.errors import InputError
-from vlc_mm.evaluation.breakdown import worst_errors
+from vlc_mm.evaluation.breakdown import find_worst_errors
 from vlc_mm.evaluation.saved_run import read_saved_run
-from vlc_mm.files import atomic_write
+from vlc_mm.files import atomic_write_output
 from vlc_mm.text.nouns import load_parser
 from vlc_mm.visualization.report.gallery import make_card
-from vlc_mm.visualization.report.page import render_page, writable
+from vlc_mm.visualization.report.page import render_page, replace_unprintable
 
 _LOG = logging.getLogger(__name__)
 
@@ -23,32 +23,36 @@ def write_report(
     image_root: str | Path | None = None,
     parser: str | None = None,
 ) -> None:
-    """Write one self-contained HTML file on the predictions that a grounding test saved.
+    """Write one self-contained HTML page about the predictions that a grounding test saved.
+
+    The page has the scores by split and by difficulty, and a gallery of the worst errors.
 
     Args:
+        predictions: The .json, .pkl or .yaml file from `vlc-mm test --out`.
+        out: The .html file to write.
         worst: How many errors to show.
-        image_root: The folder that the photos have moved to. One that is still not found is
-            named in a warning and on the page.
+        image_root: The folder that the images have moved to since the test. An image that is still
+            not found is named in a warning and on the page.
         parser: A spaCy model's name or folder, or 'rules'. By default, en_core_web_sm where it
             is installed, and otherwise the rules.
+
+    Raises:
+        InputError: If an argument or a record is invalid, or `out` cannot be written.
     """
-    source, root = Path(predictions), None if image_root is None else Path(image_root)
+    root = None if image_root is None else Path(image_root)
     if Path(out).suffix.lower() not in ('.html', '.htm'):
         raise InputError(f'Cannot write {out}. End its name with .html.')
     if worst < 0:
         raise InputError(f'The number of worst errors is {worst}. Give 0 or more.')
     if root and not os.path.isdir(root):
         raise InputError(f'The image root {root} is not a folder. Give the one with the photos.')
-    run = read_saved_run(source)
-    cards = [make_card(run, row, root) for row in worst_errors(run, worst)]
-    page = render_page(source.name, run, load_parser(parser), cards)
-    try:
-        with atomic_write(out) as file:
-            file.write(page.encode())
-    except OSError as error:
-        raise InputError(f'Cannot write {out} ({error.strerror}). Choose another path.') from error
+    run = read_saved_run(Path(predictions))
+    cards = [make_card(run, row, root) for row in find_worst_errors(run, worst)]
+    page = render_page(Path(predictions).name, run, load_parser(parser), cards)
+    with atomic_write_output(out) as file:
+        file.write(page.encode())
     problems = dict.fromkeys(card.problem for card in cards if card.problem)
     for problem in problems:
-        _LOG.warning('warning: %s', writable(problem))
+        _LOG.warning('warning: %s', replace_unprintable(problem))
     if problems:
         _LOG.warning('note: if the photos have moved, give their folder with --image-root.')

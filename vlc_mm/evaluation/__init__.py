@@ -1,4 +1,8 @@
-"""Metrics."""
+"""The metrics that configs name in `val_evaluator` and `test_evaluator`.
+
+To add one, subclass `base.GatheredMetric`, or `submissions.SubmissionMetric` for a benchmark with
+a test server. `saved_run` and `breakdown` compute the numbers that `vlc-mm report` shows.
+"""
 
 from vlc_mm.evaluation.dump import DumpPredictions
 from vlc_mm.evaluation.grounding import GroundingMetric

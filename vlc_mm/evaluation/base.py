@@ -1,23 +1,62 @@
-"""The base of our metrics."""
+"""The base class of the metrics, and a helper for averaging their scores."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from statistics import fmean
+from typing import Any
 
 from mmengine.evaluator import BaseMetric
 
 
 class GatheredMetric(BaseMetric):
-    """Gathers results through `torch.distributed`, since nodes may share no temporary folder."""
+    """An MMEngine metric whose per-sample results are gathered through `torch.distributed`.
+
+    MMEngine's default gathers them through a temporary folder, which nodes may not share.
+
+    A subclass implements two methods. `process_sample` runs on every rank and reduces one
+    prediction to a small result. `compute_metrics` runs once, on rank 0, with the results of the
+    whole data set in its order, and returns the scores by name. For example::
+
+        @METRICS.register_module()  # from mmpretrain.registry
+        class CountError(GatheredMetric):
+            def process_sample(self, sample):
+                return abs(int(sample['pred_label']) - int(sample['gt_label']))
+
+            def compute_metrics(self, results):
+                return {'mean_error': sum(results) / len(results)}
+
+    A config then selects it with `test_evaluator = dict(type='CountError')`.
+
+    Args:
+        prefix: If given, each score is reported as `prefix/name`.
+    """
 
     def __init__(self, prefix: str | None = None) -> None:
         # MMEngine's 'gpu' means "through the process group", and works with gloo too.
         super().__init__(collect_device='gpu', prefix=prefix or 'none')
         self.prefix = prefix  # Set late, or MMEngine warns that there is none.
 
+    def process(self, data_batch: Any, data_samples: Sequence[dict]) -> None:
+        """Store one result for each sample of a batch. MMEngine calls this after every step."""
+        self.results.extend(self.process_sample(sample) for sample in data_samples)
 
-def means_by_name(credits: Iterable[tuple[str, float]]) -> dict[str, float]:
+    def process_sample(self, sample: dict) -> Any:
+        """Reduce one sample to what `compute_metrics` needs.
+
+        Args:
+            sample: The fields of a `DataSample` that the model returned: its predictions
+                (`pred_*`), and the labels and metadata from the data set.
+
+        Returns:
+            Plain data. It is kept until the end of the test and then pickled, so it should be
+            small and hold no GPU tensors.
+        """
+        raise NotImplementedError
+
+
+def average_by_name(scores: Iterable[tuple[str, float]]) -> dict[str, float]:
+    """Average `(name, score)` pairs for each name, in the order that the names first appear."""
     by_name = defaultdict(list)
-    for name, credit in credits:
-        by_name[name].append(credit)
-    return {name: fmean(own) for name, own in by_name.items()}
+    for name, score in scores:
+        by_name[name].append(score)
+    return {name: fmean(values) for name, values in by_name.items()}

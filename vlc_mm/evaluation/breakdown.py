@@ -1,4 +1,7 @@
-"""A grounding run's scores by split and by difficulty (appendix F), and its worst errors."""
+"""The numbers of a grounding report: scores by split and by difficulty, and the worst errors.
+
+The measures of difficulty are those of the VLC paper's appendix F.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -6,30 +9,36 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from vlc_mm.evaluation.saved_run import SavedRun
 from vlc_mm.text.nouns import Parser
 
-# Each bin's lower edge.
-_CHUNK_COUNTS = (0, 1, 2, 3, 4, 5)
-_HEAD_FREQUENCIES = (0, 1, 2, 5, 10, 30, 100, 300, 1000)
-_AREA_PERCENTS = (0, 1, 2, 5, 10, 15, 20, 30, 50)
-_CONVEXITIES = (0, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95)
+# The lower edge of each bin.
+_CHUNK_EDGES = (0, 1, 2, 3, 4, 5)
+_HEAD_EDGES = (0, 1, 2, 5, 10, 30, 100, 300, 1000)
+_AREA_EDGES = (0, 1, 2, 5, 10, 15, 20, 30, 50)
+_CONVEXITY_EDGES = (0, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95)
 
 
 @dataclass(frozen=True)
 class Scores:
-    """Those of `GroundingMetric`. The masks' cover `masked` of the `count` expressions."""
+    """The scores of `GroundingMetric` on `count` expressions, of which `num_masks` have a mask.
+
+    The mask scores are None if no expression has one.
+    """
 
     count: int
     box_accuracy: float
-    masked: int
+    num_masks: int
     mask_ciou: float | None
     mask_miou: float | None
 
 
 @dataclass(frozen=True)
 class Bin:
+    """One bar of a chart: how many expressions it holds, and their mean score if there are any."""
+
     label: str
     count: int
     mean: float | None
@@ -37,85 +46,93 @@ class Bin:
 
 @dataclass(frozen=True)
 class Breakdown:
+    """A score in each bin of one measure of difficulty, and over all the bins."""
+
     bins: list[Bin]
     overall: float
 
 
-def scores(run: SavedRun, rows: Sequence[int] | None = None) -> Scores:
-    chosen = np.arange(len(run.texts)) if rows is None else np.array(rows)
-    shared, union = run.mask_shared[chosen], run.mask_union[chosen]
-    shared, union = shared[~np.isnan(union)], union[~np.isnan(union)]
+def compute_scores(run: SavedRun, rows: Sequence[int] | slice = slice(None)) -> Scores:
+    """Compute the box and mask scores of the given rows of `run`, by default all of them."""
+    hits, intersection, union = run.hits[rows], run.mask_intersection[rows], run.mask_union[rows]
+    has_mask = ~np.isnan(union)
     ciou = miou = None
-    if len(union):
-        ciou = float(shared.sum() / max(union.sum(), 1))
-        miou = float((shared / np.maximum(union, 1)).mean())
-    return Scores(len(chosen), float(run.hits[chosen].mean()), len(union), ciou, miou)
+    if has_mask.any():
+        ciou = float(np.nansum(intersection) / max(np.nansum(union), 1))
+        miou = float(np.nanmean(run.mask_iou[rows]))
+    return Scores(len(hits), float(hits.mean()), int(has_mask.sum()), ciou, miou)
 
 
-def split_scores(run: SavedRun) -> dict[str, Scores]:
-    rows = defaultdict(list)
+def compute_split_scores(run: SavedRun) -> dict[str, Scores]:
+    """Compute the scores of each split, in the order that the splits first appear."""
+    by_split = defaultdict(list)
     for row, split in enumerate(run.splits):
-        rows[split].append(row)
-    return {split: scores(run, members) for split, members in rows.items()}
+        by_split[split].append(row)
+    return {split: compute_scores(run, rows) for split, rows in by_split.items()}
 
 
-def _whole_labels(edges: Sequence[int]) -> list[str]:
-    spans = [(low, high - 1) for low, high in pairwise(edges)]
-    return [*(f'{a}' if a == b else f'{a}\u2013{b}' for a, b in spans), f'{edges[-1]}+']
+def _label_integer_bins(edges: Sequence[int]) -> list[str]:
+    labels = [f'{a}' if b == a + 1 else f'{a}\u2013{b - 1}' for a, b in pairwise(edges)]
+    return [*labels, f'{edges[-1]}+']
 
 
-def _range_labels(edges: Sequence[float], unit: str = '') -> list[str]:
-    inner = (f'{low}\u2013{high}{unit}' for low, high in pairwise(edges[1:]))
-    return [f'<{edges[1]}{unit}', *inner, f'≥{edges[-1]}{unit}']
+def _label_real_bins(edges: Sequence[float], unit: str = '') -> list[str]:
+    labels = [f'{low}\u2013{high}{unit}' for low, high in pairwise(edges[1:])]
+    return [f'<{edges[1]}{unit}', *labels, f'≥{edges[-1]}{unit}']
 
 
-def _binned(
-    keys: Sequence[float] | np.ndarray,
-    values: np.ndarray,
-    edges: Sequence[float],
-    labels: list[str],
+def _average_in_bins(
+    keys: ArrayLike, values: np.ndarray, edges: Sequence[float], labels: list[str]
 ) -> Breakdown:
-    """The mean of `values` in each bin, from the first that is filled to the last."""
-    places = np.digitize(keys, edges[1:])
-    counts, totals = np.bincount(places), np.bincount(places, values.astype(float))
-    bins = [
-        Bin(labels[at], int(counts[at]), float(totals[at] / counts[at]) if counts[at] else None)
-        for at in range(places.min(), len(counts))
-    ]
+    """Average `values` in the bins that `keys` fall in, dropping the empty bins at either end."""
+    indices, bins = np.digitize(np.asarray(keys), edges[1:]), []
+    for index in range(indices.min(), indices.max() + 1):
+        members = values[indices == index]
+        bins.append(Bin(labels[index], len(members), members.mean() if len(members) else None))
     return Breakdown(bins, float(values.mean()))
 
 
-def breakdowns(run: SavedRun, parser: Parser) -> dict[str, Breakdown]:
-    """Box accuracy by `chunks`, `heads` and `area`; with masks, their mean IoU by `convexity`."""
+def compute_breakdowns(run: SavedRun, parser: Parser) -> dict[str, Breakdown]:
+    """Break the scores down by what makes an expression hard.
+
+    Args:
+        run: The predictions.
+        parser: Finds each expression's noun chunks and head noun.
+
+    Returns:
+        Box accuracy by the number of noun chunks (`chunks`), by how often the head noun occurs in
+        the run (`heads`), and by the percentage of the image that the true box covers (`area`).
+        If there are masks, also their mean IoU by the true mask's convexity (`convexity`).
+    """
     parses = parser.parse(run.texts)
     chunks = [len(parse.chunks) for parse in parses]
-    heads = Counter(parse.head for parse in parses if parse.head)
-    frequencies = [heads[parse.head] if parse.head else 0 for parse in parses]
-    head_labels = ['no head', *_whole_labels(_HEAD_FREQUENCIES[1:])]
-    sides = run.true_boxes[:, 2:] - run.true_boxes[:, :2]
-    percents = 100 * sides.prod(axis=1) / run.sizes.prod(axis=1)
-    found = dict(
-        chunks=_binned(chunks, run.hits, _CHUNK_COUNTS, _whole_labels(_CHUNK_COUNTS)),
-        heads=_binned(frequencies, run.hits, _HEAD_FREQUENCIES, head_labels),
-        area=_binned(percents, run.hits, _AREA_PERCENTS, _range_labels(_AREA_PERCENTS, '%')),
+    head_counts = Counter(parse.head for parse in parses if parse.head)
+    frequencies = [head_counts[parse.head] if parse.head else 0 for parse in parses]
+    head_labels = ['no head', *_label_integer_bins(_HEAD_EDGES[1:])]
+    box_sizes = run.gt_boxes[:, 2:] - run.gt_boxes[:, :2]
+    areas = 100 * box_sizes.prod(axis=1) / run.image_sizes.prod(axis=1)
+    breakdowns = dict(
+        chunks=_average_in_bins(chunks, run.hits, _CHUNK_EDGES, _label_integer_bins(_CHUNK_EDGES)),
+        heads=_average_in_bins(frequencies, run.hits, _HEAD_EDGES, head_labels),
+        area=_average_in_bins(areas, run.hits, _AREA_EDGES, _label_real_bins(_AREA_EDGES, '%')),
     )
-    if (shaped := ~np.isnan(run.convexity)).any():
-        found['convexity'] = _binned(
-            run.convexity[shaped], run.mask_iou[shaped], _CONVEXITIES, _range_labels(_CONVEXITIES)
-        )
-    return found
+    if (has_mask := ~np.isnan(run.convexity)).any():
+        convexity, iou = run.convexity[has_mask], run.mask_iou[has_mask]
+        labels = _label_real_bins(_CONVEXITY_EDGES)
+        breakdowns['convexity'] = _average_in_bins(convexity, iou, _CONVEXITY_EDGES, labels)
+    return breakdowns
 
 
-def worst_errors(run: SavedRun, count: int) -> list[int]:
-    """The rows of wrong boxes, by rising IoU and then falling confidence.
+def find_worst_errors(run: SavedRun, count: int) -> list[int]:
+    """Return the rows of up to `count` wrong boxes, lowest IoU first and then most confident.
 
-    A photo gets a second place only when every photo with an error has one.
+    An image is chosen a second time only after every image with an error has been chosen once.
     """
     order = np.lexsort((-run.confidence, run.box_iou))
     errors = order[~run.hits[order]].tolist()
-    seen: Counter[str] = Counter()
-    turns = []
+    errors_so_far: Counter[str] = Counter()
+    ranks_in_image = []
     for row in errors:
-        turns.append(seen[run.photos[row]])
-        seen[run.photos[row]] += 1
-    return [errors[place] for place in sorted(np.argsort(turns, kind='stable')[:count])]
+        errors_so_far[run.image_paths[row]] += 1
+        ranks_in_image.append(errors_so_far[run.image_paths[row]])
+    return [errors[index] for index in sorted(np.argsort(ranks_in_image, kind='stable')[:count])]

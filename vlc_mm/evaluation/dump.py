@@ -1,6 +1,5 @@
-"""Saves predictions for `--out`."""
+"""The metric that `vlc-mm test --out FILE` adds to save every prediction."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import mmengine
@@ -13,7 +12,7 @@ from vlc_mm.evaluation.base import GatheredMetric
 from vlc_mm.evaluation.masks import encode_mask
 
 
-def _plain(name: str, value: Any) -> Any:
+def _to_plain_data(name: str, value: Any) -> Any:
     if name == 'pred_masks':
         return [encode_mask(mask) for mask in value.cpu().numpy()]
     if isinstance(value, torch.Tensor | np.ndarray):
@@ -23,21 +22,25 @@ def _plain(name: str, value: Any) -> Any:
 
 @METRICS.register_module()
 class DumpPredictions(GatheredMetric):
-    """Writes each sample's fields as plain data, to .pkl, .json or .yaml.
+    """Save the fields of every sample as a list of plain dicts.
 
-    Masks are run-length encoded: as bitmaps, RefCOCO's would take over 10 GB.
+    Masks are run-length encoded, because RefCOCO's would take over 10 GB as bitmaps.
+
+    Args:
+        out_file_path: The .pkl, .json or .yaml file to write.
     """
 
     def __init__(self, out_file_path: str) -> None:
         super().__init__()
         self.out_file_path = out_file_path
 
-    def process(self, data_batch: Any, data_samples: Sequence[dict]) -> None:
-        for sample in data_samples:
-            kept = (name for name in sample if not name.endswith('_embedding'))
-            self.results.append({name: _plain(name, sample[name]) for name in kept})
+    def process_sample(self, sample: dict) -> dict:
+        """Convert the sample's fields to plain data, leaving out its embeddings."""
+        names = [name for name in sample if not name.endswith('_embedding')]
+        return {name: _to_plain_data(name, sample[name]) for name in names}
 
     def compute_metrics(self, results: list) -> dict:
+        """Write the file, and return no scores."""
         mmengine.dump(results, self.out_file_path)
         print_log(f'Saved {len(results)} predictions to {self.out_file_path}.', logger='current')
         return {}

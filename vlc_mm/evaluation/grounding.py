@@ -1,14 +1,17 @@
-"""Adapters to MMDetection's `RefExpMetric` and `RefSegMetric`, which do the scoring."""
+"""Box and mask scores of visual grounding.
+
+MMDetection's `RefExpMetric` and `RefSegMetric` do the scoring, so that the numbers compare with
+those of its models. This module adapts our samples to their inputs.
+"""
 
 import io
 import json
 import logging
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
 
 import numpy as np
 import torch
@@ -20,10 +23,12 @@ from mmpretrain.registry import METRICS
 from vlc_mm.evaluation.base import GatheredMetric
 from vlc_mm.evaluation.masks import decode_segmentation
 
+_SCORE_NAMES = ('box_accuracy', 'mask_ciou', 'mask_miou')
+
 
 @contextmanager
-def _silenced() -> Iterator[None]:
-    """`RefExpMetric` prints errors and zeros for the variants that it was not given."""
+def _suppress_output() -> Iterator[None]:
+    """Hide the errors and zeros that `RefExpMetric` prints for data sets that it was not given."""
     logger = MMLogger.get_current_instance()
     was_disabled, logger.disabled = logger.disabled, True
     try:
@@ -33,83 +38,84 @@ def _silenced() -> Iterator[None]:
         logger.disabled = was_disabled
 
 
-def _box_accuracy(results: list[dict]) -> float:
-    # It wants an MDETR-style file, with one image entry an expression, of a variant that it knows.
+def _compute_box_accuracy(results: list[dict]) -> float:
+    # RefExpMetric reads the labels from an MDETR-style file, which has one image entry for each
+    # expression and must name a data set that the metric knows.
     images, annotations, predictions = [], [], []
     for index, result in enumerate(results):
-        left, top, right, bottom = result['truth']
+        x1, y1, x2, y2 = result['gt_box']
         images.append(dict(id=index, dataset_name='refcoco'))
-        annotations.append(
-            dict(id=index, image_id=index, bbox=[left, top, right - left, bottom - top])
-        )
-        predictions.append(dict(img_id=index, bboxes=np.array([result['box']])))
-    with TemporaryDirectory() as folder, _silenced():
+        annotations.append(dict(id=index, image_id=index, bbox=[x1, y1, x2 - x1, y2 - y1]))
+        predictions.append(dict(img_id=index, bboxes=np.array([result['pred_box']])))
+    with TemporaryDirectory() as folder, _suppress_output():
         file = Path(folder, 'expressions.json')
         file.write_text(json.dumps(dict(images=images, annotations=annotations)))
         metric = RefExpMetric(str(file), topk=(1,))
         return float(metric.compute_metrics(predictions)['refcoco_precision@1'])
 
 
+def _format_table_row(split: str, *cells: object) -> str:
+    return f'\n{split:<16}' + ''.join(f'{cell:>14}' for cell in cells)
+
+
 @METRICS.register_module()
 class GroundingMetric(GatheredMetric):
-    """`box_accuracy` (IoU >= 0.5) and, where the data has masks, `mask_ciou` and `mask_miou`.
+    """Score the predicted box of each expression, and its mask where the data set has masks.
 
-    All are fractions over every expression. With several splits, each also gets its own, as in
-    `refcoco_val/box_accuracy`.
+    The scores are fractions:
+
+    - `box_accuracy`: the boxes whose IoU with the true box is at least 0.5.
+    - `mask_ciou`: the sum of the masks' intersections over the sum of their unions.
+    - `mask_miou`: the mean IoU of the masks.
+
+    With several splits, each also gets its own scores, such as `refcoco_val/box_accuracy`.
     """
 
     def __init__(self, prefix: str | None = None) -> None:
         super().__init__(prefix)
-        self._masks = RefSegMetric(prefix='mask')
+        self._mask_metric = RefSegMetric(prefix='mask')
 
-    def process(self, data_batch: Any, data_samples: Sequence[dict]) -> None:
-        for sample in data_samples:
-            result = dict(
-                split=sample.get('split', ''),
-                box=sample['pred_bboxes'][0].tolist(),
-                truth=sample['gt_bboxes'][0].tolist(),
-            )
-            if sample.get('segmentation'):
-                predicted = sample['pred_masks']
-                size = (predicted.shape[1], predicted.shape[2])
-                truth = decode_segmentation(
-                    sample['segmentation'], size, sample.get('img_path', '')
-                )
-                masks = BitmapMasks(truth[None], *size)
-                self._masks.process(
-                    {}, [dict(pred_instances=dict(masks=predicted), gt_masks=masks)]
-                )
-                result['overlap'] = [float(value) for value in self._masks.results.pop()]
-            self.results.append(result)
+    def process_sample(self, sample: dict) -> dict:
+        """Keep the split, both boxes and, if there is a true mask, the masks' overlap."""
+        result = dict(
+            split=sample.get('split', ''),
+            pred_box=sample['pred_bboxes'][0].tolist(),
+            gt_box=sample['gt_bboxes'][0].tolist(),
+        )
+        if segmentation := sample.get('segmentation'):
+            pred_masks = sample['pred_masks']
+            size = tuple(pred_masks.shape[1:])
+            gt_mask = decode_segmentation(segmentation, size, sample.get('img_path', ''))
+            gt_masks = BitmapMasks(gt_mask[None], *size)
+            mmdet_sample = dict(pred_instances=dict(masks=pred_masks), gt_masks=gt_masks)
+            self._mask_metric.process({}, [mmdet_sample])
+            result['overlap'] = [float(value) for value in self._mask_metric.results.pop()]
+        return result
 
-    def _scores(self, results: list[dict]) -> dict[str, float]:
-        scores = {'box_accuracy': _box_accuracy(results)}
+    def _compute_scores(self, results: list[dict]) -> dict[str, float]:
+        scores = {'box_accuracy': _compute_box_accuracy(results)}
         if overlaps := [result['overlap'] for result in results if 'overlap' in result]:
-            masks = self._masks.compute_metrics(list(torch.tensor(overlaps, dtype=torch.float64)))
-            scores.update({f'mask_{k.lower()}': float(v) / 100 for k, v in masks.items()})
+            rows = list(torch.tensor(overlaps, dtype=torch.float64))
+            for name, percent in self._mask_metric.compute_metrics(rows).items():
+                scores[f'mask_{name.lower()}'] = float(percent) / 100
         return scores
 
     def compute_metrics(self, results: list) -> dict[str, float]:
-        splits = defaultdict(list)
+        """Compute the scores overall and for each split, and log a table of the splits."""
+        by_split = defaultdict(list)
         for result in results:
-            splits[result['split']].append(result)
-        by_split = {name: self._scores(members) for name, members in splits.items()}
-        print_log(_table(by_split, splits), logger='current')
-        if 0 < (masked := sum('overlap' in result for result in results)) < len(results):
-            message = f'Mask scores cover the {masked} of {len(results)} expressions with a mask.'
-            print_log(message, logger='current', level=logging.WARNING)
-        metrics = self._scores(results)
-        if len(splits) > 1:
-            metrics.update(
-                {f'{s}/{k}': v for s, scores in by_split.items() for k, v in scores.items()}
-            )
+            by_split[result['split']].append(result)
+        metrics = self._compute_scores(results)
+        table = _format_table_row('split', 'expressions', *_SCORE_NAMES)
+        for split, split_results in by_split.items():
+            scores = self._compute_scores(split_results)
+            cells = [f'{scores[name]:.4f}' if name in scores else '-' for name in _SCORE_NAMES]
+            table += _format_table_row(split, len(split_results), *cells)
+            if len(by_split) > 1:
+                metrics.update({f'{split}/{name}': score for name, score in scores.items()})
+        print_log(table, logger='current')
+        num_masks = sum('overlap' in result for result in results)
+        if 0 < num_masks < len(results):
+            text = f'Mask scores cover the {num_masks} of {len(results)} expressions with a mask.'
+            print_log(text, logger='current', level=logging.WARNING)
         return metrics
-
-
-def _table(by_split: dict[str, dict[str, float]], splits: dict[str, list]) -> str:
-    columns = ('box_accuracy', 'mask_ciou', 'mask_miou')
-    rows: list[tuple[str, ...]] = [('split', 'expressions', *columns)]
-    for name, scores in by_split.items():
-        cells = (f'{scores[column]:.4f}' if column in scores else '-' for column in columns)
-        rows.append((name, str(len(splits[name])), *cells))
-    return ''.join(f'\n{row[0]:<16}' + ''.join(f'{cell:>14}' for cell in row[1:]) for row in rows)

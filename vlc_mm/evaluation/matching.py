@@ -1,70 +1,86 @@
-"""KiloGram's and Winoground's scores, from the `pred_score` of each pair."""
+"""The scores of KiloGram and Winoground, which compare image-text pairs within small groups."""
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Iterator
 
 from mmpretrain.registry import METRICS
 
 from vlc_mm.errors import InputError
-from vlc_mm.evaluation.base import GatheredMetric, means_by_name
+from vlc_mm.evaluation.base import GatheredMetric, average_by_name
 
 
 class _GroupMetric(GatheredMetric):
+    """Collect the `pred_score` of each pair by group, and average what `score_group` yields.
+
+    The data set gives each pair its `group`, its index in the group (`place`) and, optionally,
+    the `subset` under which the group is reported.
+    """
+
     group_size: int
 
-    def credits(self, subset: str, scores: list[float]) -> Iterator[tuple[str, float]]:
+    def score_group(self, subset: str, scores: list[float]) -> Iterator[tuple[str, float]]:
+        """Yield `(metric name, value)` for one group, given its pairs' scores in order."""
         raise NotImplementedError
 
-    def process(self, data_batch: Any, data_samples: Sequence[dict]) -> None:
-        for sample in data_samples:
-            if not math.isfinite(score := float(sample['pred_score'])):
-                raise InputError(
-                    f'The score of {sample.get("img_path")} is {score}. Test without --amp, or '
-                    'test an earlier checkpoint.'
-                )
-            self.results.append((sample['group'], sample.get('subset', ''), sample['place'], score))
+    def process_sample(self, sample: dict) -> tuple:
+        """Keep the pair's group, subset, index in the group and score."""
+        if not math.isfinite(score := float(sample['pred_score'])):
+            raise InputError(
+                f'The score of {sample.get("img_path")} is {score}. Test without --amp, or '
+                'test an earlier checkpoint.'
+            )
+        return sample['group'], sample.get('subset', ''), sample['place'], score
 
     def compute_metrics(self, results: list) -> dict[str, float]:
+        """Score every group, and average over the groups."""
         groups: dict[tuple, dict[int, float]] = defaultdict(dict)
-        for group, subset, place, score in results:
-            groups[group, subset][place] = score
-        credits: list[tuple[str, float]] = []
+        for group, subset, index, score in results:
+            groups[group, subset][index] = score
+        values: list[tuple[str, float]] = []
         for (group, subset), scores in groups.items():
             if len(scores) != self.group_size:
                 raise InputError(
                     f'Group {group} has {len(scores)} of its {self.group_size} pairs. Make the '
                     f"data set's indices a multiple of {self.group_size}."
                 )
-            credits += self.credits(subset, [scores[place] for place in range(len(scores))])
-        return means_by_name(credits)
+            values += self.score_group(subset, [scores[index] for index in range(len(scores))])
+        return average_by_name(values)
 
 
 @METRICS.register_module()
 class KiloGramMetric(_GroupMetric):
-    """`CONDITION_accuracy`. A target that ties for first with n - 1 others earns 1 / n.
+    """Report how often the target tangram scores highest of ten, as `CONDITION_accuracy`.
 
-    KiloGram's own code gives it 1, by which a model that scores all pairs alike is perfect.
+    A target that ties for first with n - 1 others earns 1 / n. KiloGram's own code gives it 1,
+    which makes a model that scores all pairs alike perfect.
     """
 
     group_size = 10
 
-    def credits(self, subset: str, scores: list[float]) -> Iterator[tuple[str, float]]:
+    def score_group(self, subset: str, scores: list[float]) -> Iterator[tuple[str, float]]:
+        """Yield the accuracy of one game, whose first pair is the target."""
         best = max(scores)
         yield f'{subset.replace("+", "_")}_accuracy', (scores[0] == best) / scores.count(best)
 
 
 @METRICS.register_module()
 class WinogroundMetric(_GroupMetric):
-    """`text_score`, `image_score` and `group_score`, also by tag. A tie is a miss."""
+    """Report Winoground's three scores, overall and for each tag. A tie counts as wrong.
+
+    A group is two captions and two images. It earns `text_score` if each image prefers its own
+    caption, `image_score` if each caption prefers its own image, and `group_score` for both.
+    """
 
     group_size = 4
 
-    def credits(self, subset: str, scores: list[float]) -> Iterator[tuple[str, float]]:
+    def score_group(self, subset: str, scores: list[float]) -> Iterator[tuple[str, float]]:
+        """Yield the scores of one group. Below, `c0_i1` is caption 0 paired with image 1."""
         c0_i0, c0_i1, c1_i0, c1_i1 = scores
-        text, image = c0_i0 > c1_i0 and c1_i1 > c0_i1, c0_i0 > c0_i1 and c1_i1 > c1_i0
-        for prefix in dict.fromkeys(['', subset and f'{subset.lower()}/']):
-            yield f'{prefix}text_score', text
-            yield f'{prefix}image_score', image
-            yield f'{prefix}group_score', text and image
+        text_correct = c0_i0 > c1_i0 and c1_i1 > c0_i1
+        image_correct = c0_i0 > c0_i1 and c1_i1 > c1_i0
+        prefixes = ['', f'{subset.lower()}/'] if subset else ['']
+        for prefix in prefixes:
+            yield f'{prefix}text_score', text_correct
+            yield f'{prefix}image_score', image_correct
+            yield f'{prefix}group_score', text_correct and image_correct

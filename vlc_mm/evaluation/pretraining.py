@@ -1,8 +1,6 @@
-"""Validation of pretraining."""
+"""The validation losses and accuracies of pretraining."""
 
-from collections.abc import Sequence
 from statistics import fmean
-from typing import Any
 
 from mmpretrain.registry import METRICS
 
@@ -11,15 +9,22 @@ from vlc_mm.evaluation.base import GatheredMetric
 
 @METRICS.register_module()
 class PretrainingMetric(GatheredMetric):
-    """The unweighted `mlm_loss`, `mim_loss` and `itm_loss`; `mlm_accuracy` and `itm_accuracy`."""
+    """Report `mlm_loss`, `mim_loss`, `itm_loss`, `mlm_accuracy` and `itm_accuracy`.
 
-    def process(self, data_batch: Any, data_samples: Sequence[dict]) -> None:
-        self.results.extend(sample['objectives'] for sample in data_samples)
+    The losses are not multiplied by their training weights. The MLM scores are means over all
+    masked tokens, so they do not depend on how the samples were batched.
+    """
+
+    def process_sample(self, sample: dict) -> dict:
+        """Keep each objective's lists of `losses` and, where it has them, `correct` flags."""
+        return sample['objectives']
 
     def compute_metrics(self, results: list) -> dict[str, float]:
+        """Average each objective's lists over the whole data set."""
         metrics = {}
-        for name in results[0]:
-            for field, label in (('losses', 'loss'), ('correct', 'accuracy')):
-                if values := [v for result in results for v in result[name].get(field, ())]:
-                    metrics[f'{name}_{label}'] = fmean(values)
+        for objective in results[0]:
+            for field, suffix in (('losses', 'loss'), ('correct', 'accuracy')):
+                values = [value for result in results for value in result[objective].get(field, ())]
+                if values:
+                    metrics[f'{objective}_{suffix}'] = fmean(values)
         return metrics

@@ -1,69 +1,76 @@
-"""The official scores of VQAv2 and A-OKVQA, as fractions."""
+"""The official scores of VQAv2 and A-OKVQA, as fractions, and their files of predictions."""
 
 import json
 import re
 
 from mmpretrain.registry import METRICS
 
-from vlc_mm.evaluation.base import means_by_name
+from vlc_mm.evaluation.base import average_by_name
 from vlc_mm.evaluation.submissions import SubmissionMetric
-from vlc_mm.text.answers import answer_accuracy
+from vlc_mm.text.answers import score_answer
 
 
 @METRICS.register_module()
 class VQAMetric(SubmissionMetric):
-    """`accuracy`, and `TYPE_accuracy` for each answer type."""
+    """Report VQAv2's `accuracy`, and `TYPE_accuracy` for each answer type, such as `yes_no`."""
 
     prediction_key = 'pred_answer'
     label_keys = ('gt_answer', 'gt_choice')
 
     def keep(self, sample: dict) -> dict:
-        kept = {key: sample.get(key) for key in ('question_id', 'pred_answer', 'answer_type')}
+        """Keep the question's id, the answer, its type and, if it is labelled, its accuracy."""
+        result = {key: sample.get(key) for key in ('question_id', 'pred_answer', 'answer_type')}
         if self.is_labelled(sample):
-            given = sample.get('gt_answer') or [sample['choices'][sample['gt_choice']]]
-            kept['credit'] = answer_accuracy(sample['pred_answer'], given)
-        return kept
+            gt_answers = sample.get('gt_answer') or [sample['choices'][sample['gt_choice']]]
+            result['accuracy'] = score_answer(sample['pred_answer'], gt_answers)
+        return result
 
     def score(self, results: list[dict]) -> dict[str, float]:
-        typed = [
-            (re.sub(r'\W+', '_', r['answer_type']) + '_accuracy', r['credit'])
-            for r in results
-            if r['answer_type']
-        ]
-        return means_by_name([*(('accuracy', r['credit']) for r in results), *sorted(typed)])
+        """Average the accuracies overall and for each answer type."""
+        by_type = sorted(
+            (re.sub(r'\W+', '_', result['answer_type']) + '_accuracy', result['accuracy'])
+            for result in results
+            if result['answer_type']
+        )
+        return average_by_name([('accuracy', result['accuracy']) for result in results] + by_type)
 
     def submit(self, results: list[dict]) -> str:
-        return json.dumps(
-            [dict(question_id=r['question_id'], answer=r['pred_answer']) for r in results]
-        )
+        """Format the answers as the JSON list that VQAv2's server takes."""
+        rows = [dict(question_id=row['question_id'], answer=row['pred_answer']) for row in results]
+        return json.dumps(rows)
 
 
 @METRICS.register_module()
 class AOKVQAMetric(SubmissionMetric):
-    """`choice_accuracy`, and `direct_accuracy` on the questions that are not marked difficult.
+    """Report A-OKVQA's `choice_accuracy` and `direct_accuracy`.
 
-    A direct answer earns a third for each annotator who gave exactly it, up to 1. With three
-    answers or fewer, as in data of one's own, any match after VQA's normalisation earns 1.
+    Direct accuracy leaves out the questions that are marked difficult. A direct answer earns a
+    third for each annotator who gave exactly that answer, up to 1. With three true answers or
+    fewer, as is common in custom data, any match after VQA's normalisation earns 1.
     """
 
     prediction_key = 'pred_answer'
     label_keys = ('gt_answer', 'gt_choice')
 
     def keep(self, sample: dict) -> dict:
-        answer, credits = dict(direct_answer=sample['pred_answer']), {}
+        """Keep the question's id, its predicted answers, and the scores that its labels allow."""
+        prediction, gt_answers = sample['pred_answer'], sample.get('gt_answer')
+        answer, scores = dict(direct_answer=prediction), {}
         if 'pred_choice' in sample:
-            answer['multiple_choice'] = chosen = sample['choices'][sample['pred_choice']]
+            answer['multiple_choice'] = choice = sample['choices'][sample['pred_choice']]
             if 'gt_choice' in sample:
-                credits['choice_accuracy'] = float(chosen == sample['choices'][sample['gt_choice']])
-        if (given := sample.get('gt_answer')) and not sample.get('difficult'):
-            said = sample['pred_answer']
-            credits['direct_accuracy'] = (
-                min(1.0, given.count(said) / 3) if len(given) > 3 else answer_accuracy(said, given)
-            )
-        return dict(question_id=sample.get('question_id'), answer=answer, credits=credits)
+                scores['choice_accuracy'] = float(choice == sample['choices'][sample['gt_choice']])
+        if gt_answers and not sample.get('difficult'):
+            if len(gt_answers) > 3:
+                scores['direct_accuracy'] = min(1.0, gt_answers.count(prediction) / 3)
+            else:
+                scores['direct_accuracy'] = score_answer(prediction, gt_answers)
+        return dict(question_id=sample.get('question_id'), answer=answer, scores=scores)
 
     def score(self, results: list[dict]) -> dict[str, float]:
-        return means_by_name(item for result in results for item in result['credits'].items())
+        """Average each score over the questions that have it."""
+        return average_by_name(item for result in results for item in result['scores'].items())
 
     def submit(self, results: list[dict]) -> str:
+        """Format the answers as the JSON object that A-OKVQA's server takes."""
         return json.dumps({result['question_id']: result['answer'] for result in results})

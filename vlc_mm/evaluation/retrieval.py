@@ -1,46 +1,52 @@
-"""Recall of retrieval, both ways."""
+"""Recall of image-to-text and text-to-image retrieval."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from statistics import fmean
-from typing import Any
 
 from mmpretrain.registry import METRICS
 
 from vlc_mm.errors import InputError
 from vlc_mm.evaluation.base import GatheredMetric
 
+# The values of K for which recall at K is reported.
 DEPTHS = (1, 5, 10)
+
+
+def _find_hits(ranking: list[int], targets: Iterable[int]) -> dict[int, bool]:
+    """Tell, for each K, whether any of `targets` is among the first K of `ranking`."""
+    return {k: not set(targets).isdisjoint(ranking[:k]) for k in DEPTHS}
 
 
 @METRICS.register_module()
 class RetrievalMetric(GatheredMetric):
-    """Scores the rankings of `RetrievalLoop`.
+    """Report recall at 1, 5 and 10 from the rankings that `RetrievalLoop` computes.
 
-    `text_recall_K` is the share of images with any of their captions among their first K, and
-    `image_recall_K` the share of captions with their image among their first K.
+    - `text_recall_K`: the fraction of images that have one of their captions in their top K.
+    - `image_recall_K`: the fraction of captions that have their image in their top K.
+    - `mean_recall`: the mean of those six.
     """
 
-    def process(self, data_batch: Any, data_samples: Sequence[dict]) -> None:
-        for image in data_samples:
-            if 'pred_texts' not in image:
-                raise InputError(
-                    "RetrievalMetric needs rankings. Set type='RetrievalLoop' in val_cfg and "
-                    'test_cfg.'
-                )
-            own, ranked = set(image['text_indices']), image['pred_texts']
-            texts = [
-                [image['sample_idx'] in top[:k] for k in DEPTHS] for top in image['pred_images']
-            ]
-            self.results.append(([not own.isdisjoint(ranked[:k]) for k in DEPTHS], texts))
+    def process_sample(self, sample: dict) -> dict:
+        """Find the hits of one image as a query, and of each of its captions as a query.
+
+        Args:
+            sample: An image with its index (`sample_idx`), its captions' indices
+                (`text_indices`), its best-scoring captions in order (`pred_texts`), and the
+                best-scoring images for each of its own captions (`pred_images`).
+        """
+        if 'pred_texts' not in sample:
+            raise InputError(
+                "RetrievalMetric needs rankings. Set type='RetrievalLoop' in val_cfg and test_cfg."
+            )
+        text_hits = [_find_hits(sample['pred_texts'], sample['text_indices'])]
+        image_hits = [_find_hits(top, [sample['sample_idx']]) for top in sample['pred_images']]
+        return {'text': text_hits, 'image': image_hits}
 
     def compute_metrics(self, results: list) -> dict[str, float]:
-        hits = {
-            'text': [image for image, _ in results],
-            'image': [text for _, texts in results for text in texts],
-        }
+        """Average the hits over the queries of each direction."""
         metrics = {
-            f'{found}_recall_{depth}': fmean(column)
-            for found, queries in hits.items()
-            for depth, column in zip(DEPTHS, zip(*queries, strict=True), strict=True)
+            f'{kind}_recall_{k}': fmean(hits[k] for result in results for hits in result[kind])
+            for kind in ('text', 'image')
+            for k in DEPTHS
         }
         return {**metrics, 'mean_recall': fmean(metrics.values())}

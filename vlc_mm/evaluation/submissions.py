@@ -1,9 +1,7 @@
-"""Metrics of benchmarks that may keep their labels to themselves."""
+"""The base class of metrics for benchmarks whose test labels are held by an evaluation server."""
 
 import os
-from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from mmengine.logging import print_log
 
@@ -12,17 +10,46 @@ from vlc_mm.evaluation.base import GatheredMetric
 from vlc_mm.files import atomic_write
 
 
-def _require_writable(file: Path) -> None:
+def _check_writable(file: Path) -> None:
+    """Fail before the test starts, rather than after it, if `file` could not be written."""
     folder = next(parent for parent in file.absolute().parents if parent.exists())
     if file.is_dir() or not folder.is_dir() or not os.access(folder, os.W_OK):
-        raise InputError(f'The submission {file} cannot be written. Name a file in another place.')
+        raise InputError(f'The submission {file} cannot be written. Choose another path.')
 
 
 class SubmissionMetric(GatheredMetric):
-    """Scores labelled samples, and writes the file that the benchmark's server takes.
+    """Score the samples that have labels, and write the file that a benchmark's server takes.
+
+    A subclass sets `prediction_key` and `label_keys`, and implements `keep`, `score` and
+    `submit`. For example::
+
+        @METRICS.register_module()  # from mmpretrain.registry
+        class ExactMatch(SubmissionMetric):
+            prediction_key = 'pred_answer'
+            label_keys = ('gt_answer',)
+
+            def keep(self, sample):
+                return {key: sample.get(key) for key in ('pred_answer', 'gt_answer')}
+
+            def score(self, results):
+                correct = [row['pred_answer'] in row['gt_answer'] for row in results]
+                return {'exact_match': sum(correct) / len(correct)}
+
+            def submit(self, results):
+                return json.dumps([row['pred_answer'] for row in results])
+
+    A config then selects it with `test_evaluator = dict(type='ExactMatch', submission='a.json')`.
 
     Args:
-        submission: That file. Our commands put a relative one in the work folder.
+        submission: The file to write. The `vlc-mm` commands put a relative path in the work
+            folder. If None, nothing is written.
+        prefix: If given, each score is reported as `prefix/name`.
+
+    Attributes:
+        prediction_key: The field that the model must have set on every sample.
+        label_keys: A sample counts as labelled if it has any of these fields.
+        needs_labels: Whether a sample without a label is an error. It is, unless the predictions
+            are written to a file.
     """
 
     prediction_key: str
@@ -33,42 +60,59 @@ class SubmissionMetric(GatheredMetric):
         self.submission = submission and os.path.expanduser(submission)
         self.needs_labels = not submission
         if self.submission:
-            _require_writable(Path(self.submission))
+            _check_writable(Path(self.submission))
 
     def is_labelled(self, sample: dict) -> bool:
+        """Return whether the sample has a label to be scored against."""
         return any(key in sample for key in self.label_keys)
 
     def keep(self, sample: dict) -> dict:
-        """What `score` and `submit` read, as plain data."""
+        """Return what `score` and `submit` need of one sample, as plain data.
+
+        Args:
+            sample: The fields of a `DataSample` that the model returned. It has
+                `prediction_key`, but may have no label.
+        """
         raise NotImplementedError
 
     def score(self, results: list[dict]) -> dict[str, float]:
+        """Compute the scores by name.
+
+        Args:
+            results: What `keep` returned for the labelled samples, of which there is at least one.
+        """
         raise NotImplementedError
 
     def submit(self, results: list[dict]) -> str:
+        """Return the text of the submission file. This is called only if `submission` is set.
+
+        Args:
+            results: What `keep` returned for every sample, in the data set's order.
+        """
         raise NotImplementedError
 
-    def process(self, data_batch: Any, data_samples: Sequence[dict]) -> None:
-        for sample in data_samples:
-            if self.prediction_key not in sample:
-                raise InputError(
-                    f'{type(self).__name__} needs a {self.prediction_key}, which this model does '
-                    "not give. Use the metric of the model's task."
-                )
-            if self.needs_labels and not self.is_labelled(sample):
-                raise InputError(
-                    f'The sample of {sample.get("img_path")} has no label, so there is nothing to '
-                    'score. Choose a labelled split, or write the file for its server with '
-                    '--cfg-options test_evaluator.submission=FILE'
-                )
-            self.results.append({**self.keep(sample), 'labelled': self.is_labelled(sample)})
+    def process_sample(self, sample: dict) -> dict:
+        """Check that the sample has a prediction and any label it needs, then call `keep`."""
+        if self.prediction_key not in sample:
+            raise InputError(
+                f'{type(self).__name__} needs a {self.prediction_key}, which this model does '
+                "not give. Use the metric of the model's task."
+            )
+        if self.needs_labels and not self.is_labelled(sample):
+            raise InputError(
+                f'The sample of {sample.get("img_path")} has no label, so there is nothing to '
+                'score. Choose a labelled split, or write the file for its server with '
+                '--cfg-options test_evaluator.submission=FILE'
+            )
+        return {**self.keep(sample), 'labelled': self.is_labelled(sample)}
 
     def compute_metrics(self, results: list) -> dict[str, float]:
+        """Write the submission if there is one, and score the labelled samples."""
         if self.submission:
-            with atomic_write(self.submission) as file:
+            path = Path(self.submission).absolute()
+            with atomic_write(path) as file:
                 file.write(self.submit(results).encode())
-            where = Path(self.submission).absolute()
-            print_log(f'Wrote {len(results)} predictions to {where}.', logger='current')
+            print_log(f'Wrote {len(results)} predictions to {path}.', logger='current')
         labelled = [result for result in results if result['labelled']]
         if len(labelled) < len(results):
             print_log(

@@ -1,13 +1,13 @@
-"""VQA's official normalisation and accuracy, quirks included."""
+"""Normalise and score VQA answers exactly as the official evaluation does, quirks included."""
 
 import re
 from collections import Counter
 from collections.abc import Sequence
 from functools import lru_cache
 
-_MARKS = ';/[]"{}()=+\\_-><@`,?!'
+_PUNCTUATION = ';/[]"{}()=+\\_-><@`,?!'
 _NUMBERS = ('zero', 'one', 'two', 'three', 'four', 'five', 'six', 'seven', 'eight', 'nine', 'ten')
-_CONTRACTED = (
+_CONTRACTIONS = (
     "ain't aren't can't could've couldn't couldn't've didn't doesn't don't hadn't hadn't've hasn't "
     "haven't he'd he'd've he's how'd how'll how's isn't it'd it'd've it'll ma'am mightn't "
     "mightn't've might've mustn't must've needn't not've o'clock oughtn't 'ow's'at shan't "
@@ -19,54 +19,60 @@ _CONTRACTED = (
     "y'all'd've you'd you'd've you'll you're you've"
 )
 # A word that lacks one apostrophe gets it back. One entry of the official table is reversed.
-_SPELLINGS = {
+_REPLACEMENTS = {
     **{
-        word[:at] + word[at + 1 :]: word
-        for word in _CONTRACTED.split()
-        for at, letter in enumerate(word)
+        word[:index] + word[index + 1 :]: word
+        for word in _CONTRACTIONS.split()
+        for index, letter in enumerate(word)
         if letter == "'"
     },
     "somebody'd": 'somebodyd',
     **{word: str(number) for number, word in enumerate(_NUMBERS)},
     'none': '0',
 }
-_MOST_PERIODS = 32
-_ENOUGH = 3
+_MAX_PERIODS = 32  # The official code passes re.UNICODE, which is 32, as the count of `re.sub`.
 
 
-def _trimmed(answer: str) -> str:
+def _clean_whitespace(answer: str) -> str:
     return re.sub('[\n\t]', ' ', answer).strip()
 
 
 @lru_cache(1 << 17)
 def normalise_answer(answer: str) -> str:
-    answer = _trimmed(answer)
+    """Return an answer in the form in which VQA compares it.
+
+    That is lower case, without most punctuation or articles, with the numbers up to ten as digits
+    and with apostrophes restored: 'The two Dogs!' becomes '2 dogs'.
+    """
+    answer = _clean_whitespace(answer)
     has_thousands = re.search(r'\d,\d', answer)
-    gaps = {
+    table = {
         ord(mark): '' if has_thousands or f'{mark} ' in answer or f' {mark}' in answer else ' '
-        for mark in _MARKS
+        for mark in _PUNCTUATION
     }
-    words = re.sub(r'\.(?!\d)', '', answer.translate(gaps), count=_MOST_PERIODS).lower().split()
-    return ' '.join(_SPELLINGS.get(word, word) for word in words if word not in ('a', 'an', 'the'))
+    words = re.sub(r'\.(?!\d)', '', answer.translate(table), count=_MAX_PERIODS).lower().split()
+    return ' '.join(
+        _REPLACEMENTS.get(word, word) for word in words if word not in ('a', 'an', 'the')
+    )
 
 
-def _credit(agreeing: int, annotators: int) -> float:
-    """The mean of min(1, agreeing / 3) over the ways to leave one annotator out."""
-    if annotators <= _ENOUGH:  # The formula could never give full marks.
-        return float(agreeing > 0)
-    without_one = agreeing * min(_ENOUGH, agreeing - 1)
-    return (without_one + (annotators - agreeing) * min(_ENOUGH, agreeing)) / _ENOUGH / annotators
+def _score_votes(votes: int, annotators: int) -> float:
+    """Return the mean of min(1, votes / 3) over all the ways to leave one annotator out."""
+    if annotators <= 3:  # The formula could never give a full score.
+        return float(votes > 0)
+    return (votes * min(3, votes - 1) + (annotators - votes) * min(3, votes)) / 3 / annotators
 
 
-def answer_accuracy(prediction: str, answers: Sequence[str]) -> float:
-    prediction, answers = _trimmed(prediction), [*map(_trimmed, answers)]
+def score_answer(prediction: str, answers: Sequence[str]) -> float:
+    """Return the VQA accuracy, from 0 to 1, of a prediction against the annotators' answers."""
+    prediction, *answers = [_clean_whitespace(text) for text in (prediction, *answers)]
     # Officially, nothing is normalised where all ten annotators agree.
     if len(set(answers)) > 1 or len(answers) != 10:
-        prediction, answers = normalise_answer(prediction), [*map(normalise_answer, answers)]
-    return _credit(answers.count(prediction), len(answers))
+        prediction, *answers = [normalise_answer(text) for text in (prediction, *answers)]
+    return _score_votes(answers.count(prediction), len(answers))
 
 
 def soft_targets(answers: Sequence[str]) -> dict[str, float]:
-    """The accuracy that each normalised answer would earn."""
+    """Map each of the annotators' normalised answers to the accuracy that it would earn."""
     counts = Counter(map(normalise_answer, answers))
-    return {answer: _credit(count, len(answers)) for answer, count in counts.items()}
+    return {answer: _score_votes(count, len(answers)) for answer, count in counts.items()}

@@ -1,4 +1,4 @@
-"""Rewrites a text so that it stays true of a mirrored image."""
+"""Swap "left" and "right" in a text, so that it stays true of a horizontally flipped image."""
 
 import re
 from difflib import get_close_matches
@@ -7,8 +7,8 @@ _SIDE = re.compile(
     r'\b(far|top|bottom|upper|lower|front|back)?(left|right)(most|hand|handed|side|wards?)?\b',
     re.IGNORECASE,
 )
-# "Right" as in "right behind", and words whose mirror image is not a swap: clock positions,
-# compass points, abbreviations, and anything that is read off the picture.
+# What a swap would leave untrue: "right" as in "right behind", clock positions, compass points,
+# abbreviated sides, and ordinals that do not say which side they count from.
 _UNSAFE = re.compile(
     r'\bright\s+(above|below|behind|beside|next|under\w*|in\s+(front|the\s+(middle|center))'
     r'|by|here|there|now|up|over)\b'
@@ -20,25 +20,31 @@ _UNSAFE = re.compile(
 _LOOK_ALIKES = {'bright', 'brighter', 'brightest', 'upright', 'light', 'night', 'leaf'}
 
 
-def _opposite(match: re.Match) -> str:
+def _swap_side(match: re.Match) -> str:
     side = match[2]
-    other = 'right' if side.lower() == 'left' else 'left'
-    other = other.upper() if side.isupper() else other.title() if side.istitle() else other
-    return f'{match[1] or ""}{other}{match[3] or ""}'
+    opposite = 'right' if side.lower() == 'left' else 'left'
+    if side.isupper():
+        opposite = opposite.upper()
+    elif side.istitle():
+        opposite = opposite.title()
+    return f'{match[1] or ""}{opposite}{match[3] or ""}'
 
 
 def can_mirror(text: str) -> bool:
-    """Whether swapping "left" and "right" is enough to keep English `text` true."""
-    letters = [character for character in text if character.isalpha()]
-    if not all(letter.isascii() for letter in letters) or _UNSAFE.search(text):
+    """Return whether swapping "left" and "right" is enough to keep `text` true after a flip.
+
+    The test is cautious: any text with letters outside ASCII fails it, since it may not be English.
+    """
+    if any(char.isalpha() and not char.isascii() for char in text) or _UNSAFE.search(text):
         return False
-    others = set(re.findall('[a-z]+', _SIDE.sub('', text).lower())) - _LOOK_ALIKES
+    words = set(re.findall('[a-z]+', _SIDE.sub('', text).lower())) - _LOOK_ALIKES
     # A side that is misspelt, or run into another word, would escape the swap.
     return not any(
         'left' in word or 'right' in word or get_close_matches(word, ('left', 'right'), 1, 0.75)
-        for word in others
+        for word in words
     )
 
 
 def mirror(text: str) -> str:
-    return _SIDE.sub(_opposite, text)
+    """Swap "left" and "right" in `text`, keeping their case. Call `can_mirror` first."""
+    return _SIDE.sub(_swap_side, text)

@@ -1,4 +1,8 @@
-"""Finds English noun chunks from word lists and endings. Any other word counts as a noun."""
+"""Find English noun chunks with word lists and suffixes, for when spaCy is not installed.
+
+A word that no list or suffix accounts for is taken to be a noun. Use this through
+`vlc_mm.text.nouns.load_parser`.
+"""
 
 import re
 from collections.abc import Iterator
@@ -39,7 +43,7 @@ _WORDS = {
 }
 _ROLES = {word: role for role, words in _WORDS.items() for word in words.split()}
 # These are nouns only where no other noun stands before them: "the top", but "cup top right".
-_PLACES = frozenset(('right', 'middle', 'top', 'bottom', 'front', 'back', 'center'))
+_POSITIONS = frozenset(('right', 'middle', 'top', 'bottom', 'front', 'back', 'center'))
 _INFLECTED = re.compile(r'.*[aeiouy].*(?:ing|[^e]ed)|.{3,}[^bfi]ly')
 _NOT_INFLECTED = re.compile(
     r'.*thing|building|ceiling|clothing|painting|railing|awning|icing|frosting|topping|pudding'
@@ -47,51 +51,51 @@ _NOT_INFLECTED = re.compile(
 )
 
 
-def _role(word: str, previous: _Role, after_place: bool) -> _Role:
+def _classify_word(word: str, previous: _Role, after_position: bool) -> _Role:
+    """Guess a lower-case word's role from the word itself and from the word before it."""
     if word in _ROLES:
         return _ROLES[word]
     if word in ("'s", '\u2019s'):
         return _Role.MODIFIER if previous is _Role.NOUN else _Role.OTHER
     if not word[0].isalnum():
         return _Role.OTHER
-    if word[0].isdigit() or (word in _PLACES and (after_place or previous is _Role.NOUN)):
+    if word[0].isdigit() or (word in _POSITIONS and (after_position or previous is _Role.NOUN)):
         return _Role.MODIFIER
     if _INFLECTED.fullmatch(word) and not _NOT_INFLECTED.fullmatch(word):
         # "a smiling man" and "striped shirt", but "man smiling".
-        describes = previous in (_Role.DETERMINER, _Role.MODIFIER)
-        describes |= previous is _Role.OTHER and word.endswith('ed')
-        return _Role.MODIFIER if describes else _Role.OTHER
+        is_adjective = previous in (_Role.DETERMINER, _Role.MODIFIER)
+        is_adjective |= previous is _Role.OTHER and word.endswith('ed')
+        return _Role.MODIFIER if is_adjective else _Role.OTHER
     return _Role.NOUN
 
 
-def _runs(text: str) -> Iterator[list[tuple[Span, _Role]]]:
-    """Stretches of words that may be one chunk each."""
-    run: list[tuple[Span, _Role]] = []
-    previous, after_place = _Role.OTHER, False
+def _split_into_phrases(text: str) -> Iterator[list[tuple[Span, _Role]]]:
+    """Yield groups of adjacent words that may each hold one chunk. Some are empty."""
+    phrase: list[tuple[Span, _Role]] = []
+    previous, after_position = _Role.OTHER, False
     for token in _TOKEN.finditer(text):
         word = token.group().lower()
-        role = _role(word[-40:], previous, after_place)  # The patterns are slow on endless words.
-        ended = previous is _Role.NOUN and role is _Role.MODIFIER and word[0].isalnum()
-        ended &= not after_place  # "top left cup" is one chunk.
-        if ended or previous is _Role.PRONOUN or role not in (_Role.MODIFIER, _Role.NOUN):
-            yield run
-            run = []
+        role = _classify_word(word[-40:], previous, after_position)  # Long words match slowly.
+        starts_phrase = previous is _Role.NOUN and role is _Role.MODIFIER and word[0].isalnum()
+        starts_phrase &= not after_position  # "top left cup" is one chunk.
+        if starts_phrase or previous is _Role.PRONOUN or role not in (_Role.MODIFIER, _Role.NOUN):
+            yield phrase
+            phrase = []
         if role is not _Role.OTHER:
-            run.append((token.span(), role))
-        previous, after_place = role, word in _PLACES
-    yield run
+            phrase.append((token.span(), role))
+        previous, after_position = role, word in _POSITIONS
+    yield phrase
 
 
-def chunks_and_nouns(text: str) -> tuple[list[Span], list[Span]]:
+def find_chunks_and_nouns(text: str) -> tuple[list[Span], list[Span]]:
+    """Return the `(start, end)` character spans of the noun chunks and of the nouns in `text`."""
     chunks, nouns = [], []
-    for run in _runs(text):
-        found = [(span, role) for span, role in run if role in (_Role.NOUN, _Role.PRONOUN)]
-        if found:
-            chunks.append((run[0][0][0], found[-1][0][1]))
-        nouns += [
-            span
-            for span, role in found
-            if role is _Role.NOUN
-            and (span == found[-1][0] or text[slice(*span)].lower() not in _PLACES)
-        ]
+    for phrase in _split_into_phrases(text):
+        spans = [span for span, role in phrase if role in (_Role.NOUN, _Role.PRONOUN)]
+        if spans:  # The chunk runs from the phrase's first word to its last noun or pronoun.
+            chunks.append((phrase[0][0][0], spans[-1][1]))
+        for span, role in phrase:
+            is_position = text[slice(*span)].lower() in _POSITIONS
+            if role is _Role.NOUN and (span == spans[-1] or not is_position):
+                nouns.append(span)
     return chunks, nouns

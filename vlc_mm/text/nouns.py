@@ -1,4 +1,7 @@
-"""Noun chunks, nouns and head nouns (appendix F), by spaCy or else by simple rules."""
+"""Find noun chunks, nouns and head nouns, with spaCy or else with simple rules.
+
+The grounding report (the paper's appendix F) and `vlc-mm draw nouns` use them.
+"""
 
 import logging
 import re
@@ -8,7 +11,7 @@ from importlib.util import find_spec
 from typing import Any, Protocol
 
 from vlc_mm.errors import InputError, import_extra
-from vlc_mm.text.noun_rules import Span, chunks_and_nouns
+from vlc_mm.text.noun_rules import Span, find_chunks_and_nouns
 
 _DEFAULT_MODEL = 'en_core_web_sm'
 _DOWNLOAD = f'python -m spacy download {_DEFAULT_MODEL}'
@@ -16,7 +19,13 @@ _DOWNLOAD = f'python -m spacy download {_DEFAULT_MODEL}'
 
 @dataclass(frozen=True)
 class Parse:
-    """Spans count characters. `head` is in lower case, and None where none is found."""
+    """The nouns of one text. A span is a `(start, end)` pair of character offsets.
+
+    Attributes:
+        chunks: The noun chunks, such as "a red hat".
+        nouns: The single nouns, such as "hat".
+        head: The noun that the text is about, in lower case, or None if none is found.
+    """
 
     chunks: list[Span]
     nouns: list[Span]
@@ -24,23 +33,26 @@ class Parse:
 
 
 class Parser(Protocol):
+    """Finds the nouns in texts. Its `name` tells the reader of a report which parser it is."""
+
     name: str
 
-    def parse(self, texts: Sequence[str]) -> list[Parse]: ...
+    def parse(self, texts: Sequence[str]) -> list[Parse]:
+        """Return one `Parse` for each text, in order."""
 
 
 class _RuleParser:
     name = 'simple English rules'
 
     def parse(self, texts: Sequence[str]) -> list[Parse]:
-        return [self._parse(text) for text in texts]
-
-    @staticmethod
-    def _parse(text: str) -> Parse:
-        chunks, nouns = chunks_and_nouns(text)
-        starts = {end: start for start, end in nouns}
-        heads = (text[starts[end] : end].lower() for _, end in chunks if end in starts)
-        return Parse(chunks, nouns, next(heads, None))
+        parses = []
+        for text in texts:
+            chunks, nouns = find_chunks_and_nouns(text)
+            # The head is the last word of the first chunk that ends in a noun.
+            noun_ending_at = {end: text[start:end].lower() for start, end in nouns}
+            heads = (noun_ending_at[end] for _, end in chunks if end in noun_ending_at)
+            parses.append(Parse(chunks, nouns, next(heads, None)))
+        return parses
 
 
 class _SpacyParser:
@@ -55,8 +67,8 @@ class _SpacyParser:
                 "model's folder, or 'rules'."
             ) from error
         probe = self._pipeline('the man on the left')
-        tagged = probe.has_annotation('POS') and probe.has_annotation('DEP')
-        if not tagged or probe.noun_chunks_iterator is None:
+        has_tags = probe.has_annotation('POS') and probe.has_annotation('DEP')
+        if not has_tags or probe.noun_chunks_iterator is None:
             raise InputError(
                 f'The spaCy model {model} finds no noun chunks. Give one with a tagger and a '
                 f"parser, such as {_DEFAULT_MODEL}, or 'rules'."
@@ -84,9 +96,14 @@ class _SpacyParser:
 
 
 def load_parser(name: str | None = None) -> Parser:
-    """A parser, by a spaCy model's name or folder, or 'rules'.
+    """Load a parser of nouns.
 
-    None takes en_core_web_sm where it is installed, and otherwise the rules, with a warning.
+    Args:
+        name: A spaCy model's name or folder, or 'rules'. None means en_core_web_sm where it is
+            installed, and otherwise the rules, with a warning.
+
+    Raises:
+        InputError: If the named model cannot be loaded or cannot find noun chunks.
     """
     if name is None and not (find_spec('spacy') and find_spec(_DEFAULT_MODEL)):
         logging.getLogger(__name__).warning(

@@ -1,4 +1,4 @@
-"""SigLIP's tokenizer, from its `tokenizer.json`, which needs no sentencepiece."""
+"""SigLIP's tokenizer, built from its `tokenizer.json` so that sentencepiece is not needed."""
 
 import json
 from collections.abc import Sequence
@@ -16,10 +16,12 @@ _FILE = 'tokenizer.json'
 
 
 class SigLIPTokenizer:
-    """SigLIP's tokens, after one more end token that stands for the whole text, like [CLS].
+    """Tokenize texts as SigLIP does, with one extra end token at the start of each.
+
+    The extra token stands for the whole text, as [CLS] does in BERT.
 
     Args:
-        tokenizer_json: The content of a `tokenizer.json`.
+        tokenizer_json: The parsed content of a `tokenizer.json`.
     """
 
     def __init__(self, tokenizer_json: dict[str, Any]) -> None:
@@ -36,7 +38,11 @@ class SigLIPTokenizer:
 
     @classmethod
     def load(cls, source: str) -> 'SigLIPTokenizer':
-        """Load a Hugging Face name, a folder that holds `tokenizer.json`, or that file."""
+        """Load from a Hugging Face name, a folder that holds `tokenizer.json`, or that file.
+
+        Raises:
+            InputError: If the file cannot be found or is not SigLIP's.
+        """
         from huggingface_hub import hf_hub_download
 
         path = Path(source).expanduser()
@@ -52,11 +58,11 @@ class SigLIPTokenizer:
 
     @staticmethod
     def room(vocab_size: int) -> int:
-        """Bytes that are enough for `settings` as JSON. The normalizer's table takes 320 kB."""
-        return 400_000 + 48 * vocab_size
+        """Estimate the bytes to reserve for `settings()` as JSON in a checkpoint."""
+        return 400_000 + 48 * vocab_size  # The normalizer's table alone takes 320 kB.
 
     def settings(self) -> dict:
-        """The constructor's arguments."""
+        """Return the constructor's arguments as plain data, which a checkpoint stores."""
         return {'tokenizer_json': self._definition}
 
     def __call__(self, texts: Sequence[str], max_length: int) -> Tokens:

@@ -1,4 +1,4 @@
-"""KiloGram's template, which makes a caption of a shape's name and its parts' names."""
+"""Turn KiloGram's names of a tangram and its parts into a caption, using its template."""
 
 import re
 
@@ -6,16 +6,16 @@ _HAS_ARTICLE = re.compile(r'(an?|the) ', re.IGNORECASE)
 _PLURAL = re.compile(r'(\w[^sui\W]s|\b(feet|teeth|men|women|people|children))$', re.IGNORECASE)
 
 
-def _with_article(phrase: str) -> str:
+def _add_article(phrase: str) -> str:
     if _HAS_ARTICLE.match(phrase) or _PLURAL.search(phrase):
         return phrase
     return f'{"an" if phrase[0].lower() in "aeiou" else "a"} {phrase}'
 
 
 def tangram_caption(names: str) -> str:
-    """'dog#ears#tail' becomes 'a dog with ears, and a tail'."""
-    phrases = [_with_article(name.strip()) for name in names.split('#') if name.strip()]
-    whole, *parts = phrases or [names]
+    """Make a caption of '#'-separated names: 'dog#ears#tail' is 'a dog with ears, and a tail'."""
+    phrases = [_add_article(name.strip()) for name in names.split('#') if name.strip()]
+    shape, *parts = phrases or [names]
     if len(parts) > 1:
         parts[-1] = f'and {parts[-1]}'
-    return f'{whole} with {", ".join(parts)}' if parts else whole
+    return f'{shape} with {", ".join(parts)}' if parts else shape

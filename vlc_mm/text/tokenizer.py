@@ -1,4 +1,4 @@
-"""BERT's WordPiece tokenizer, reduced to what a checkpoint can carry: a vocabulary and a flag."""
+"""BERT's WordPiece tokenizer, and the batch of tokens that every tokenizer returns."""
 
 import re
 from collections.abc import Sequence
@@ -14,19 +14,20 @@ from torch import Tensor
 from vlc_mm.errors import InputError
 
 SPECIAL_TOKENS = ('[PAD]', '[UNK]', '[CLS]', '[SEP]', '[MASK]')
-_NO_SPACE = re.compile(r"(?:^| )##| (?=[-'/.,:;?!%)])|(?<=[-'/($]) |(?<=\d [.,:]) (?=\d)")
+_UNWANTED_SPACE = re.compile(r"(?:^| )##| (?=[-'/.,:;?!%)])|(?<=[-'/($]) |(?<=\d [.,:]) (?=\d)")
 
 
 @dataclass(frozen=True)
 class Tokens:
-    """A batch of texts, padded to its longest.
+    """A batch of B tokenized texts on the CPU, padded to the longest, which has T tokens.
 
     Attributes:
-        ids: `(B, T)`, [CLS] first.
-        mask: `(B, T)`, false on padding.
-        word_ids: `(B, T)`, each token's word, and -1 for [CLS], [SEP] and padding.
-        offsets: `(B, T, 2)`, each token's start and end in characters.
-        truncated: The indices of the texts that were too long.
+        ids: `(B, T)` int64, the token ids. Each row starts with [CLS] or its equivalent.
+        mask: `(B, T)` bool, False on padding.
+        word_ids: `(B, T)` int64, the index of the word that each token belongs to, or -1 for
+            [CLS], [SEP] and padding.
+        offsets: `(B, T, 2)` int64, each token's start and end in its text, in characters.
+        truncated: The indices of the texts that were too long and were cut.
     """
 
     ids: Tensor
@@ -37,23 +38,36 @@ class Tokens:
 
 
 def tokenize(backend: Any, texts: Sequence[str], max_length: int) -> Tokens:
-    """Run a tokenizer of the `tokenizers` library that pads its batches."""
+    """Tokenize a batch of texts.
+
+    Args:
+        backend: A tokenizer of the `tokenizers` library, with padding enabled.
+        texts: The texts.
+        max_length: Longer texts are cut to this many tokens, special tokens included.
+    """
     backend.enable_truncation(max_length)
     encodings = backend.encode_batch(list(texts))
 
-    def stacked(rows: list) -> Tensor:
+    def to_tensor(rows: list) -> Tensor:
         return torch.from_numpy(np.array(rows, dtype=np.int64))
 
     return Tokens(
-        ids=stacked([e.ids for e in encodings]),
-        mask=stacked([e.attention_mask for e in encodings]).bool(),
-        word_ids=stacked([[-1 if w is None else w for w in e.word_ids] for e in encodings]),
-        offsets=stacked([e.offsets for e in encodings]),
+        ids=to_tensor([e.ids for e in encodings]),
+        mask=to_tensor([e.attention_mask for e in encodings]).bool(),
+        word_ids=to_tensor([[-1 if w is None else w for w in e.word_ids] for e in encodings]),
+        offsets=to_tensor([e.offsets for e in encodings]),
         truncated=[index for index, e in enumerate(encodings) if e.overflowing],
     )
 
 
 class WordPieceTokenizer:
+    """BERT's tokenizer, defined by two plain values so that a checkpoint can carry it.
+
+    Args:
+        vocabulary: The tokens, in the order of their ids. They must include `SPECIAL_TOKENS`.
+        lowercase: Whether to lower-case texts and strip their accents.
+    """
+
     def __init__(self, vocabulary: Sequence[str], lowercase: bool = True) -> None:
         self.vocabulary = list(vocabulary)
         self.lowercase = lowercase
@@ -65,7 +79,13 @@ class WordPieceTokenizer:
 
     @classmethod
     def load(cls, source: str) -> 'WordPieceTokenizer':
-        """Load a Hugging Face name or folder, a folder with `vocab.txt` alone, or such a file."""
+        """Load from a Hugging Face name or folder, or from a `vocab.txt` or its folder.
+
+        A bare `vocab.txt` is taken to be uncased.
+
+        Raises:
+            InputError: If the tokenizer cannot be loaded, or lacks BERT's special tokens.
+        """
         path = Path(source).expanduser()
         if path.is_dir() and not any(path.glob('tokenizer*.json')):
             path = path / 'vocab.txt'
@@ -83,27 +103,33 @@ class WordPieceTokenizer:
 
     @staticmethod
     def room(vocab_size: int) -> int:
-        """Bytes that are enough for `settings` as JSON."""
+        """Estimate the bytes to reserve for `settings()` as JSON in a checkpoint."""
         return 16 * vocab_size
 
     def settings(self) -> dict:
-        """The constructor's arguments."""
+        """Return the constructor's arguments as plain data, which a checkpoint stores."""
         return {'vocabulary': self.vocabulary, 'lowercase': self.lowercase}
 
     def ids_of(self, *tokens: str) -> list[int]:
+        """Return the id of each token, which must be in the vocabulary."""
         return [self._backend.token_to_id(token) for token in tokens]
 
     def decode(self, ids: Sequence[int]) -> str:
-        """WordPiece forgets spacing, so marks join their neighbours as they do in most phrases."""
+        """Turn token ids back into text, leaving out special tokens.
+
+        WordPiece does not record spacing, so punctuation is spaced as it usually is in English.
+        """
         tokens = (self.vocabulary[index] for index in ids)
         text = ' '.join(token for token in tokens if token not in SPECIAL_TOKENS)
-        return _NO_SPACE.sub('', text)
+        return _UNWANTED_SPACE.sub('', text)
 
     def __call__(self, texts: Sequence[str], max_length: int) -> Tokens:
+        """Tokenize `texts`, each cut to `max_length` tokens."""
         return tokenize(self._backend, texts, max_length)
 
 
 def _load_with_transformers(source: str) -> tuple[list[str], bool]:
+    """Return a Hugging Face tokenizer's vocabulary, and whether it lower-cases texts."""
     from transformers import AutoTokenizer
 
     remedy = (
@@ -113,9 +139,9 @@ def _load_with_transformers(source: str) -> tuple[list[str], bool]:
     if source.endswith('.txt'):
         raise InputError(f'The vocabulary {source} does not exist. {remedy}')
     try:
-        loaded = AutoTokenizer.from_pretrained(source, trust_remote_code=False)
+        tokenizer = AutoTokenizer.from_pretrained(source, trust_remote_code=False)
     except (OSError, ValueError) as error:
         reason = str(error).splitlines()[0]
         raise InputError(f'The tokenizer {source} cannot be loaded ({reason}) {remedy}') from error
-    ids = loaded.get_vocab()
-    return sorted(ids, key=ids.__getitem__), bool(getattr(loaded, 'do_lower_case', True))
+    ids = tokenizer.get_vocab()
+    return sorted(ids, key=ids.__getitem__), bool(getattr(tokenizer, 'do_lower_case', True))

@@ -1,4 +1,4 @@
-"""Draws a phrase, its heat map, the predicted box and mask, and the true box."""
+"""Draw grounding predictions: the phrase, the boxes and the mask, beside the heat map."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -11,26 +11,38 @@ from vlc_mm.visualization.overlays import TRUE, fitted, with_heat, with_outlines
 from vlc_mm.visualization.sheets import Panel, in_rows, sheet
 
 
-def heat_panel(photo: np.ndarray, affinity: np.ndarray, label: str = 'affinity') -> Panel:
+def heat_panel(image: np.ndarray, affinity: np.ndarray, label: str = 'affinity') -> Panel:
+    """Make a panel of a heat map over an RGB image, titled with `label` and the map's range."""
     title = f'{label}, {affinity.min():.2f} to {affinity.max():.2f}'
-    return Panel(with_heat(photo, affinity), title)
+    return Panel(with_heat(image, affinity), title)
 
 
-def _panels(sample: Mapping[str, Any]) -> list[Panel]:
+def _make_panels(sample: Mapping[str, Any]) -> list[Panel]:
     height, width = sample['ori_shape']
-    photo = marked = fitted(read_bgr(sample['img_path'], (height, width))[..., ::-1])
-    size, mask = [width, height] * 2, next(iter(sample.get('pred_masks', ())), None)
+    image = drawn = fitted(read_bgr(sample['img_path'], (height, width))[..., ::-1])
+    scale = [width, height, width, height]
+    mask = next(iter(sample.get('pred_masks', ())), None)
     if isinstance(mask, dict):
         mask = decode_segmentation(mask, (height, width), sample['img_path'])
-    if len(truth := sample.get('gt_bboxes', ())):
-        marked = with_outlines(marked, np.array(truth) / size, colour=TRUE, width=7)
-    if len(predicted := sample.get('pred_bboxes', ())):
-        marked = with_outlines(marked, np.array(predicted) / size, mask)
-    return [Panel(marked, sample['text']), heat_panel(photo, np.array(sample['pred_affinity']))]
+    if len(gt_boxes := sample.get('gt_bboxes', ())):
+        drawn = with_outlines(drawn, np.array(gt_boxes) / scale, colour=TRUE, width=7)
+    if len(pred_boxes := sample.get('pred_bboxes', ())):
+        drawn = with_outlines(drawn, np.array(pred_boxes) / scale, mask)
+    return [Panel(drawn, sample['text']), heat_panel(image, np.array(sample['pred_affinity']))]
 
 
 def draw_groundings(samples: Sequence[Mapping[str, Any]], columns: int = 3) -> np.ndarray:
-    """An RGB picture of predictions, given as plain data like that which `--out` saves."""
-    panels = [panel for sample in samples for panel in _panels(sample)]
+    """Draw grounding predictions in a grid.
+
+    Args:
+        samples: Dicts such as those that `vlc-mm test --out` saves. Each needs `img_path`,
+            `ori_shape`, `text` and `pred_affinity`, and may have `pred_masks`, and `pred_bboxes`
+            and `gt_bboxes` as xyxy in the original image's pixels.
+        columns: The number of samples in a row.
+
+    Returns:
+        An `(H, W, 3)` uint8 RGB image.
+    """
+    panels = [panel for sample in samples for panel in _make_panels(sample)]
     legend = 'Magenta: the predicted box and mask. Green: the true box.'
     return np.array(sheet(in_rows(panels, 2 * columns), legend))

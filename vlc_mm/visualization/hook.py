@@ -1,6 +1,7 @@
-"""Serves `--show-dir` and `--show`."""
+"""The hook behind `vlc-mm test --show-dir` and `--show` for grounding models."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -13,22 +14,25 @@ from vlc_mm.visualization.grounding import draw_groundings
 
 
 @HOOKS.register_module()
+@dataclass(eq=False)
 class GroundingVisualizationHook(Hook):
-    """Draws every `interval`th sample of a test, to `out_dir` or else to the visualiser."""
+    """Draw the predictions of a grounding test.
 
-    def __init__(
-        self,
-        enable: bool = False,
-        interval: int = 1,
-        out_dir: str | None = None,
-        show: bool = False,
-        wait_time: float = 2.0,
-    ) -> None:
-        self.enable = enable
-        self.interval = interval
-        self.out_dir = out_dir
-        self.show = show
-        self.wait_time = wait_time
+    With neither `out_dir` nor `show`, the pictures go to the runner's visualizer.
+
+    Args:
+        enable: Whether to draw at all. `--show-dir` and `--show` turn this on.
+        interval: Draw the samples whose index is a multiple of this.
+        out_dir: A folder to save the pictures in, as PNG files.
+        show: Whether to show each picture in a window.
+        wait_time: How long the window shows each picture, in seconds.
+    """
+
+    enable: bool = False
+    interval: int = 1
+    out_dir: str | None = None
+    show: bool = False
+    wait_time: float = 2.0
 
     def after_test_iter(
         self,
@@ -37,8 +41,9 @@ class GroundingVisualizationHook(Hook):
         data_batch: Any = None,
         outputs: Sequence | None = None,
     ) -> None:
-        for sample in outputs if self.enable and outputs else ():
-            if sample.sample_idx % self.interval:
+        """Draw the selected samples of one batch of `outputs`."""
+        for sample in outputs or ():
+            if not self.enable or sample.sample_idx % self.interval != 0:
                 continue
             picture = draw_groundings([sample.cpu().numpy().to_dict()])
             name = f'{sample.sample_idx:06d}_{Path(sample.img_path).stem}'

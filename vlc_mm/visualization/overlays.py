@@ -1,6 +1,7 @@
-"""Marks on a photo. Each function takes and returns RGB bytes `(H, W, 3)`."""
+"""Draw heat maps, clusters, boxes and masks over an image.
 
-from collections.abc import Sequence
+Every public function takes an `(H, W, 3)` uint8 RGB image and returns a new one.
+"""
 
 import numpy as np
 from matplotlib import colormaps
@@ -8,53 +9,70 @@ from mmengine.visualization import Visualizer
 from numpy.typing import ArrayLike
 from PIL import Image
 
-PREDICTED, TRUE = (255, 61, 242), (43, 255, 136)
-_SIDE = 640
+PREDICTED = (255, 61, 242)  # Magenta.
+TRUE = (43, 255, 136)  # Green.
+_LONGER_SIDE = 640
 
 
-def _resized(values: np.ndarray, like: Sequence[int], method: Image.Resampling) -> np.ndarray:
-    return np.array(Image.fromarray(values).resize((like[1], like[0]), method))
+def _resize(values: np.ndarray, shape: tuple[int, ...], method: Image.Resampling) -> np.ndarray:
+    return np.array(Image.fromarray(values).resize((shape[1], shape[0]), method))
 
 
-def fitted(photo: np.ndarray) -> np.ndarray:
-    """With one longer side for all, so that lines look alike on every photo."""
-    size = [max(1, round(side * _SIDE / max(photo.shape[:2]))) for side in photo.shape[:2]]
-    return _resized(np.ascontiguousarray(photo), size, Image.Resampling.BICUBIC)
+def _blend_over_grey(image: np.ndarray, colours: np.ndarray, opacity: float) -> np.ndarray:
+    """Blend a colour map's RGBA output, from 0 to 1, over a grey copy of `image`."""
+    grey = image @ np.array([0.299, 0.587, 0.114])
+    return ((1 - opacity) * grey[..., None] + opacity * 255 * colours[..., :3]).astype(np.uint8)
 
 
-def _blended(photo: np.ndarray, colours: np.ndarray, share: float) -> np.ndarray:
-    grey = photo @ np.array([0.299, 0.587, 0.114])
-    return ((1 - share) * grey[..., None] + share * 255 * colours[..., :3]).astype(np.uint8)
+def fitted(image: np.ndarray) -> np.ndarray:
+    """Resize an image to a fixed longer side, so that lines look equally thick on every image."""
+    size = [max(1, round(side * _LONGER_SIDE / max(image.shape[:2]))) for side in image.shape[:2]]
+    return _resize(np.ascontiguousarray(image), tuple(size), Image.Resampling.BICUBIC)
 
 
-def with_heat(photo: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """`values` span the photo. Their least is black, and their greatest yellow."""
-    smooth = _resized(values.astype(np.float32), photo.shape, Image.Resampling.BILINEAR)
-    spread = max(float(smooth.max() - smooth.min()), 1e-6)
-    return _blended(photo, colormaps['inferno']((smooth - smooth.min()) / spread), 0.6)
+def with_heat(image: np.ndarray, values: np.ndarray, opacity: float = 0.6) -> np.ndarray:
+    """Draw a heat map over a grey copy of the image.
+
+    Args:
+        image: The image.
+        values: A 2D map of any size, which is stretched over the whole image. Its minimum is
+            drawn black and its maximum yellow.
+        opacity: The heat map's weight in the blend, from 0 to 1.
+    """
+    heat = _resize(values.astype(np.float32), image.shape, Image.Resampling.BILINEAR)
+    heat = (heat - heat.min()) / max(float(np.ptp(heat)), 1e-6)
+    return _blend_over_grey(image, colormaps['inferno'](heat), opacity)
 
 
-def with_labels(photo: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """A colour for each of up to 20 whole numbers."""
-    cells = _resized(labels.astype(np.uint8), photo.shape, Image.Resampling.NEAREST)
-    # The palette's even entries are its strong ones.
-    return _blended(photo, colormaps['tab20'](cells % 10 * 2 + cells // 10), 0.6)
+def with_labels(image: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """Colour the image by a 2D map of integers from 0 to 19, which is stretched over all of it."""
+    labels = _resize(labels.astype(np.uint8), image.shape, Image.Resampling.NEAREST)
+    # The palette's even entries are its strong colours, so they are used first.
+    return _blend_over_grey(image, colormaps['tab20'](labels % 10 * 2 + labels // 10), 0.6)
 
 
 def with_outlines(
-    photo: np.ndarray,
+    image: np.ndarray,
     boxes: ArrayLike,
     mask: np.ndarray | None = None,
     colour: tuple[int, int, int] = PREDICTED,
     width: float = 4,
 ) -> np.ndarray:
-    """`boxes` are xyxy in fractions of the photo, and `mask` spans it at any size."""
+    """Outline boxes on the image, and tint a mask.
+
+    Args:
+        image: The image.
+        boxes: `(N, 4)`, xyxy as fractions of the image's width and height.
+        mask: A 2D boolean mask of any size, which is stretched over the whole image.
+        colour: The RGB colour of the lines and the tint.
+        width: The width of the lines, in points.
+    """
     if mask is not None:
-        inside = _resized(mask.astype(np.uint8) * 255, photo.shape, Image.Resampling.BILINEAR) > 127
-        photo = np.where(inside[..., None], 0.6 * photo + 0.4 * np.array(colour), photo)
-    canvas = Visualizer(image=photo.astype(np.uint8))
-    # A line on the photo's edge would be half lost.
-    last = np.array(photo.shape[1::-1] * 2) - 1
-    corners = (np.array(boxes) * last).clip(np.minimum(2, last / 2), np.maximum(last - 2, last / 2))
+        inside = _resize(mask.astype(np.uint8) * 255, image.shape, Image.Resampling.BILINEAR) > 127
+        image = np.where(inside[..., None], 0.6 * image + 0.4 * np.array(colour), image)
+    canvas = Visualizer(image=image.astype(np.uint8))
+    last_pixel = np.array(image.shape[1::-1] * 2) - 1
+    margin = np.minimum(2, last_pixel / 2)  # A line on the image's edge would be half hidden.
+    corners = (np.array(boxes) * last_pixel).clip(margin, last_pixel - margin)
     canvas.draw_bboxes(corners, edge_colors=colour, line_widths=width, alpha=1)
     return canvas.get_image()

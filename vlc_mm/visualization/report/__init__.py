@@ -1,1 +1,1 @@
-"""The one-file HTML report of a grounding run."""
+"""The single-file HTML page that `vlc_mm.analysis.report` writes for a grounding run."""

@@ -1,4 +1,4 @@
-"""The pictures and figures of one error."""
+"""Prepare the cards of the report's gallery, each of which shows one wrong prediction."""
 
 import base64
 import io
@@ -9,20 +9,35 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from matplotlib import colormaps
 from PIL import Image
 
 from vlc_mm.datasets.images import read_bgr
-from vlc_mm.errors import UnreadableImageError
+from vlc_mm.errors import InputError, UnreadableImageError
 from vlc_mm.evaluation.saved_run import SavedRun
+from vlc_mm.visualization.overlays import with_heat
 
 _LONGER_SIDE = 400
-_HEAT_OPACITY = 0.75
+_SEPARATOR = re.compile(r'[\\/]+')  # The test may have run on Windows.
 
 
 @dataclass(frozen=True)
 class Card:
-    """Boxes are x, y, width and height in the pictures, which are data URIs of `size`."""
+    """What the template shows of one wrong prediction.
+
+    Attributes:
+        row: The record's index in the file of predictions.
+        text: The expression.
+        split: The name of its split, or ''.
+        file_name: The image's name, without its folder.
+        iou: The IoU of the two boxes.
+        confidence: The model's score for its box, if one was saved.
+        size: The width and height of the thumbnails.
+        gt_box: The true box, as x, y, width and height in the thumbnails' pixels.
+        pred_box: The predicted box, likewise.
+        image: The image's thumbnail as a data URI, or None if it cannot be shown.
+        heat_map: The heat map's thumbnail as a data URI, or None if no valid map was saved.
+        problem: A sentence on why the image cannot be shown, if it cannot.
+    """
 
     row: int
     text: str
@@ -31,82 +46,88 @@ class Card:
     iou: float
     confidence: float | None
     size: tuple[int, int]
-    true_box: list[float]
-    box: list[float]
-    photo: str | None
-    heat: str | None
+    gt_box: list[float]
+    pred_box: list[float]
+    image: str | None
+    heat_map: str | None
     problem: str | None
 
 
-def _parts(path: str) -> list[str]:
-    return re.split(r'[\\/]+', path)
+def _load_image(path: str, root: Path | None, height: int, width: int) -> Image.Image:
+    """Load the longest tail of `path` that exists under `root`, or else `path` itself.
 
-
-def _located(path: str, root: Path | None) -> str:
-    """The longest end of `path` that exists under `root`, or else `path` itself."""
-    if root is None:
-        return path
-    parts = _parts(path)
-    ends = (os.path.join(root, *parts[start:]) for start in range(len(parts)))
-    return next(filter(os.path.isfile, ends), path)
-
-
-def _photo(path: str, root: Path | None, height: int, width: int) -> Image.Image | str:
-    """The photo, or a sentence on why it cannot be shown."""
-    if not os.path.isfile(path := _located(path, root)):
-        return f'{path} does not exist' + (f', nor is it under {root}.' if root else '.')
+    Raises:
+        InputError: If the image is missing, unreadable, or not the one that was tested.
+    """
+    if root is not None:
+        parts = _SEPARATOR.split(path)
+        candidates = (os.path.join(root, *parts[start:]) for start in range(len(parts)))
+        path = next(filter(os.path.isfile, candidates), path)
+    if not os.path.isfile(path):
+        raise InputError(f'{path} does not exist' + (f', nor is it under {root}.' if root else '.'))
     try:
-        photo = Image.fromarray(read_bgr(path, (height, width))[..., ::-1])
+        image = Image.fromarray(read_bgr(path, (height, width))[..., ::-1])
     except UnreadableImageError as error:
-        return f'{path} {error.reason}.'
-    # The boxes suit a scaled copy, but not a crop or another photo.
-    if abs(photo.width * height / (photo.height * width) - 1) > 0.02:
-        return f'{path} is {photo.width} x {photo.height}, but was tested at {width} x {height}.'
-    return photo
+        raise InputError(f'{path} {error.reason}.') from error
+    # The boxes fit a scaled copy, but not a crop or another image.
+    if abs(image.width * height / (image.height * width) - 1) > 0.02:
+        actual = f'{image.width} x {image.height}'
+        raise InputError(f'{path} is {actual}, but was tested at {width} x {height}.')
+    return image
 
 
-def _heat(affinity: Any, photo: Image.Image | None, size: tuple[int, int]) -> Image.Image | None:
+def _draw_saved_affinity(affinity: Any, image: np.ndarray | None, size: tuple) -> np.ndarray | None:
+    """Draw a saved map over the thumbnail, or alone. Return None unless it is a finite 2D array."""
     try:
-        cosines = np.array(affinity, dtype=np.float32)
+        values = np.array(affinity, dtype=np.float32)
     except (TypeError, ValueError, OverflowError):
         return None
-    if cosines.ndim != 2 or not cosines.size or not np.isfinite(cosines).all():
+    if values.ndim != 2 or not values.size or not np.isfinite(values).all():
         return None
-    stretched = (cosines - cosines.min()) / max(float(np.ptp(cosines)), 1e-6)
-    values = Image.fromarray(stretched.astype(np.float32)).resize(size, Image.Resampling.BILINEAR)
-    heat = Image.fromarray(colormaps['inferno'](np.asarray(values), bytes=True)[..., :3])
-    return Image.blend(photo.convert('L').convert('RGB'), heat, _HEAT_OPACITY) if photo else heat
+    if image is None:
+        return with_heat(np.zeros((size[1], size[0], 3), np.uint8), values, opacity=1)
+    return with_heat(image, values, opacity=0.75)
 
 
-def _data_uri(picture: Image.Image | None) -> str | None:
-    if picture is None:
+def _to_data_uri(image: np.ndarray | None) -> str | None:
+    if image is None:
         return None
-    picture.save(buffer := io.BytesIO(), 'JPEG', quality=82)
+    Image.fromarray(image).save(buffer := io.BytesIO(), 'JPEG', quality=82)
     return f'data:image/jpeg;base64,{base64.b64encode(buffer.getvalue()).decode()}'
 
 
+def _scale_to_xywh(box: np.ndarray, scale: float) -> list[float]:
+    corners = box.reshape(2, 2) * scale
+    return np.concatenate([corners.min(axis=0), np.ptp(corners, axis=0)]).round(1).tolist()
+
+
 def make_card(run: SavedRun, row: int, image_root: Path | None) -> Card:
-    height, width = run.sizes[row].tolist()
+    """Make the card of one prediction. An image that cannot be shown is noted on the card.
+
+    Args:
+        run: The predictions.
+        row: The index of the prediction to show.
+        image_root: The folder that the images have moved to since the test, if they have.
+    """
+    path, (height, width) = run.image_paths[row], run.image_sizes[row].tolist()
     scale = _LONGER_SIDE / max(height, width)
     size = (max(round(width * scale), 1), max(round(height * scale), 1))
-    found = _photo(run.photos[row], image_root, height, width)
-    photo = None if isinstance(found, str) else found.resize(size, Image.Resampling.BICUBIC)
-
-    def placed(box: np.ndarray) -> list[float]:
-        corners = box.reshape(2, 2) * scale
-        return np.concatenate([corners.min(axis=0), np.ptp(corners, axis=0)]).round(1).tolist()
-
+    thumbnail = problem = None
+    try:
+        thumbnail = np.array(_load_image(path, image_root, height, width).resize(size))
+    except InputError as error:
+        problem = str(error)
     return Card(
         row=row,
         text=run.texts[row],
         split=run.splits[row],
-        file_name=_parts(run.photos[row])[-1],
+        file_name=_SEPARATOR.split(path)[-1],
         iou=float(run.box_iou[row]),
         confidence=None if np.isnan(run.confidence[row]) else float(run.confidence[row]),
         size=size,
-        true_box=placed(run.true_boxes[row]),
-        box=placed(run.boxes[row]),
-        photo=_data_uri(photo),
-        heat=_data_uri(_heat(run.affinities[row], photo, size)),
-        problem=found if isinstance(found, str) else None,
+        gt_box=_scale_to_xywh(run.gt_boxes[row], scale),
+        pred_box=_scale_to_xywh(run.pred_boxes[row], scale),
+        image=_to_data_uri(thumbnail),
+        heat_map=_to_data_uri(_draw_saved_affinity(run.affinities[row], thumbnail, size)),
+        problem=problem,
     )
