@@ -37,22 +37,29 @@ def test_the_published_scores(real_data, capsys):
 
 @given(st.lists(st.tuples(SENTENCE, REFERENCES), min_size=1, max_size=6))
 def test_every_score_equals_pycocoevalcaps(cases):
-    said = {image: [' '.join(caption)] for image, (caption, _) in enumerate(cases)}
-    wanted = {image: [*map(' '.join, own)] for image, (_, own) in enumerate(cases)}
-    theirs = [Cider().compute_score(wanted, said)[0], *Bleu(4).compute_score(wanted, said)[0]]
-    theirs.append(Rouge().compute_score(wanted, said)[0])
-    assert [*caption_scores(*zip(*cases, strict=True)).values()] == pytest.approx(theirs, abs=1e-7)
+    candidates = {image: [' '.join(caption)] for image, (caption, _) in enumerate(cases)}
+    references = {image: [*map(' '.join, texts)] for image, (_, texts) in enumerate(cases)}
+    expected = [
+        Cider().compute_score(references, candidates)[0],
+        *Bleu(4).compute_score(references, candidates)[0],
+    ]
+    expected.append(Rouge().compute_score(references, candidates)[0])
+    assert [*caption_scores(*zip(*cases, strict=True)).values()] == pytest.approx(
+        expected, abs=1e-7
+    )
 
 
 @given(st.lists(REFERENCES, min_size=4, max_size=4), st.lists(SENTENCE, min_size=4, max_size=4))
 def test_the_reward_takes_its_frequencies_from_the_corpus(corpus, captions):
-    scorer, owners = CiderScorer(), [1, 0, 0, 1]
-    for caption, owner in zip(captions, owners, strict=True):
-        scorer += ' '.join(caption), [*map(' '.join, corpus[owner])]
+    scorer, images = CiderScorer(), [1, 0, 0, 1]
+    for caption, image in zip(captions, images, strict=True):
+        scorer += ' '.join(caption), [*map(' '.join, corpus[image])]
     # It counts the images by its own pairs, so there are as many of those as in the corpus.
-    seen = ({ngram for words in own for ngram in precook(' '.join(words))} for own in corpus)
-    scorer.document_frequency = Counter(ngram for own in seen for ngram in own)
-    ours = CiderD(corpus).score(captions, corpus[:2], owners)
+    ngram_sets = (
+        {ngram for words in texts for ngram in precook(' '.join(words))} for texts in corpus
+    )
+    scorer.document_frequency = Counter(ngram for ngrams in ngram_sets for ngram in ngrams)
+    ours = CiderD(corpus).score(captions, corpus[:2], images)
     np.testing.assert_allclose(ours, scorer.compute_cider(), atol=1e-9)
 
 
@@ -63,12 +70,14 @@ def test_empty_captions_score_nothing():
 
 @needs_java
 def test_words_equal_the_java_tokenizers_on_real_captions(real_data):
-    notes = json.loads((real_data / 'caption-scores/references.json').read_text())['annotations']
-    theirs = PTBTokenizer().tokenize({'all': notes})['all']
-    ours = [' '.join(caption_words(note['caption'])) for note in notes]
-    differing = [(a, b) for a, b in zip(ours, theirs, strict=True) if a != b]
-    print(len(differing), 'of', len(notes), *differing, sep='\n')
-    assert len(differing) <= len(notes) / 1000
+    annotations = json.loads((real_data / 'caption-scores/references.json').read_text())[
+        'annotations'
+    ]
+    expected = PTBTokenizer().tokenize({'all': annotations})['all']
+    ours = [' '.join(caption_words(annotation['caption'])) for annotation in annotations]
+    differing = [(a, b) for a, b in zip(ours, expected, strict=True) if a != b]
+    print(len(differing), 'of', len(annotations), *differing, sep='\n')
+    assert len(differing) <= len(annotations) / 1000
 
 
 def test_accents_and_control_characters():
@@ -76,7 +85,7 @@ def test_accents_and_control_characters():
 
 
 def test_the_vocabulary_has_the_words_seen_more_than_five_times():
-    vocabulary = Vocabulary.of(['A dog.'] * 6 + ['cat'] * 5, 5)
+    vocabulary = Vocabulary.from_captions(['A dog.'] * 6 + ['cat'] * 5, 5)
     assert vocabulary.words == ['a', 'dog']
     assert vocabulary.decode([*vocabulary.encode(['dog', 'cat']), 0, 2]) == ['dog', '<unk>']
 
@@ -84,9 +93,9 @@ def test_the_vocabulary_has_the_words_seen_more_than_five_times():
 @pytest.fixture
 def score(tmp_path, capsys):
     def score(predictions, *flags):
-        notes = [dict(image_id=1, caption='a red dog'), dict(image_id=2, caption='two cats')]
+        annotations = [dict(image_id=1, caption='a red dog'), dict(image_id=2, caption='two cats')]
         images = [dict(id=2, file_name='cats.jpg')]
-        (tmp_path / 'r.json').write_text(json.dumps(dict(annotations=notes, images=images)))
+        (tmp_path / 'r.json').write_text(json.dumps(dict(annotations=annotations, images=images)))
         rows = [dict(image_id=image, caption=text) for image, text in predictions]
         (tmp_path / 'p.json').write_text(json.dumps(rows))
         status = main(
@@ -137,8 +146,8 @@ def test_spice_is_called_as_pycocoevalcap_expects(score, monkeypatch):
     """The real one downloads CoreNLP."""
 
     class Spice:
-        def compute_score(self, wanted, said):
-            assert (wanted, said) == ({0: ['two cats']}, {0: ['a cat']})
+        def compute_score(self, references, candidates):
+            assert (references, candidates) == ({0: ['two cats']}, {0: ['a cat']})
             return 0.25, []
 
     monkeypatch.setattr(shutil, 'which', str)

@@ -46,7 +46,7 @@ def chained(data, tmp_path_factory):
     return {file: folder / file.stem / 'iter_4.pth' for file in (FROZEN, WHOLE, MLE, REINFORCE)}
 
 
-def configured(file, folder, data, start=None, **options):
+def make_config(file, folder, data, start=None, **options):
     options = {key.replace('__', '.'): value for key, value in options.items()}
     options.update(data_root=str(data), work_dir=str(folder), load_from=start and str(start))
     config = load_config(file, json.loads(json.dumps({**SHORT, **options})))
@@ -88,15 +88,15 @@ def test_an_interrupted_chain_resumes_to_the_same_weights(chained, data, tmp_pat
 
 
 @pytest.mark.parametrize(
-    ('file', 'before', 'at_once'), [(WHOLE, FROZEN, 4), (MLE, WHOLE, 2), (REINFORCE, MLE, 1)]
+    ('file', 'before', 'batch_size'), [(WHOLE, FROZEN, 4), (MLE, WHOLE, 2), (REINFORCE, MLE, 1)]
 )
-def test_two_ranks_equal_one(chained, data, tmp_path, file, before, at_once):
+def test_two_ranks_equal_one(chained, data, tmp_path, file, before, batch_size):
     """In REINFORCE, a pool of 8 images then spans both ranks and two accumulation steps."""
     options = dict(NO_VALIDATION, optim_wrapper__optimizer=SGD, model__decoder__drop_rate=0.0)
     options.update(model__scheduled_sampling=0.0, model__reward__alpha=30.0)
-    for ranks, size in ((1, 8), (2, at_once)):
+    for ranks, size in ((1, 8), (2, batch_size)):
         folder = tmp_path / str(ranks) / 'run'
-        configured(
+        make_config(
             file, folder, data, chained[before], train_dataloader__batch_size=size, **options
         )
         Job('train', folder / 'config.py', ranks=ranks).ends_with()
@@ -110,7 +110,7 @@ def test_two_ranks_equal_one(chained, data, tmp_path, file, before, at_once):
 def test_a_signal_at_either_end_of_a_stage_stops_the_chain(data, tmp_path, update, stage):
     hooks = [dict(type='SignalSelf', update=update, stage=stage), dict(type='SignalWhileLeaving')]
     hooks[0].update(priority='HIGHEST')
-    configured(FROZEN, tmp_path, data, custom_hooks=hooks, **NO_VALIDATION)
+    make_config(FROZEN, tmp_path, data, custom_hooks=hooks, **NO_VALIDATION)
     last = tmp_path / 'last.py'
     last.write_text("_base_ = './config.py'\nprevious_stage = 'config.py'")
     Job('train', last, '--chain').ends_with(75)
@@ -120,40 +120,40 @@ def test_a_signal_at_either_end_of_a_stage_stops_the_chain(data, tmp_path, updat
 
 
 def test_chains_do_not_share_an_out_dir(data, tmp_path):
-    config = configured(FROZEN, tmp_path, data, default_hooks__checkpoint__out_dir=str(tmp_path))
+    config = make_config(FROZEN, tmp_path, data, default_hooks__checkpoint__out_dir=str(tmp_path))
     assert train_stages([config], tmp_path / 'x/a') != train_stages([config], tmp_path / 'x/b')
 
 
-def test_other_pictures_under_the_same_names_get_other_shards(tmp_path):
+def test_other_images_under_the_same_names_get_other_shards(tmp_path):
     (tmp_path / 'a.tar').write_bytes(b'abcd')
-    places = [ByteRange(str(tmp_path / 'a.tar'), offset, 2) for offset in (0, 2)]
-    stored = [dict(img_path='0.png', img_stored=place) for place in [*places, b'ef', b'ab']]
+    ranges = [ByteRange(str(tmp_path / 'a.tar'), offset, 2) for offset in (0, 2)]
+    stored = [dict(img_path='0.png', img_stored=source) for source in [*ranges, b'ef', b'ab']]
     names = [digest_of_images([record]) for record in stored]
     assert len(set(names)) == 3 and names[0] == names[3]
 
 
 def test_cached_features_change_only_the_rounding(chained, data, tmp_path):
-    found = []
+    states = []
     for cache in ('cache', None):
         options = dict(optim_wrapper__optimizer=SGD, default_hooks__captioning__feature_cache=cache)
-        train(configured(MLE, tmp_path, data, chained[WHOLE], **options))
-        found.append(weights(tmp_path, 4))
-    torch.testing.assert_close(*found, atol=1e-4, rtol=0)
+        train(make_config(MLE, tmp_path, data, chained[WHOLE], **options))
+        states.append(weights(tmp_path, 4))
+    torch.testing.assert_close(*states, atol=1e-4, rtol=0)
 
 
 def test_mle_centres_features_on_the_training_images_and_reinforce_keeps_that(
     chained, data, tmp_path
 ):
     options = dict(NO_VALIDATION, model__decoder__centre_features=True)
-    runner = train(configured(MLE, tmp_path / 'mle', data, chained[WHOLE], **options))
+    runner = train(make_config(MLE, tmp_path / 'mle', data, chained[WHOLE], **options))
     dataset = runner.train_dataloader.dataset
-    features = torch.cat([dataset.seen(row, False) for row in range(len(dataset))]).float()
+    features = torch.cat([dataset.load_input(row, False) for row in range(len(dataset))]).float()
     expected = torch.nn.functional.layer_norm(features, features.shape[1:]).mean(dim=0)
     torch.testing.assert_close(runner.model.decoder.feature_mean, expected)
-    train(configured(REINFORCE, tmp_path / 'next', data, tmp_path / 'mle', **options))
+    train(make_config(REINFORCE, tmp_path / 'next', data, tmp_path / 'mle', **options))
     assert_identical(*(weights(tmp_path / f, 4)['decoder.feature_mean'] for f in ('mle', 'next')))
     with pytest.raises(InputError, match=r'does not fit this model at decoder\.feature_mean'):
-        train(configured(REINFORCE, tmp_path / 'uncentred', data, chained[MLE], **options))
+        train(make_config(REINFORCE, tmp_path / 'uncentred', data, chained[MLE], **options))
 
 
 def test_mined_negatives_fall_in_the_stated_range(chained, data, tmp_path, capsys, no_gradients):
@@ -162,37 +162,37 @@ def test_mined_negatives_fall_in_the_stated_range(chained, data, tmp_path, capsy
     (root / 'images/train_3.png').write_text('no image')
     options = dict(default_hooks__captioning__feature_cache=None, train_cfg__max_iters=5)
     with torch.enable_grad():
-        runner = train(configured(REINFORCE, tmp_path / 'run', root, chained[MLE], **options))
+        runner = train(make_config(REINFORCE, tmp_path / 'run', root, chained[MLE], **options))
     log, model, dataset = capsys.readouterr().out, runner.model, runner.train_dataloader.dataset
     assert 'ranks 3 to 30 of 300 unlabelled images, scaled down from (100, 1000)' in log
     assert '1 unlabelled image(s) cannot be read' in log and 'train_3.png, which' in log
-    images = torch.stack([dataset.seen(row, True) for row in range(1, 301)])
-    pool = model.see(model.data_preprocessor({'inputs': images})['images'])[1]
-    for index, partners in enumerate(dataset.partners):
-        similar = model.embed_captions([*map(caption_words, dataset.texts_of(index))]) @ pool.T
-        for turn, partner in enumerate(partners):
-            scores = similar[turn % 5]
-            best, worst = ((scores > scores[partner - 1] + gap).sum() for gap in (1e-6, -1e-6))
+    images = torch.stack([dataset.load_input(row, True) for row in range(1, 301)])
+    pool = model.encode_images(model.data_preprocessor({'inputs': images})['images'])[1]
+    for index, negatives in enumerate(dataset.negatives):
+        similarities = model.embed_captions([*map(caption_words, dataset.texts_of(index))]) @ pool.T
+        for column, negative in enumerate(negatives):
+            scores = similarities[column % 5]
+            best, worst = ((scores > scores[negative - 1] + gap).sum() for gap in (1e-6, -1e-6))
             assert best + 1 <= 30 and worst >= 3
 
 
 def test_labelled_images_are_never_taken_as_unlabelled(chained, data, tmp_path):
     options = dict(train_dataloader__dataset__unlabelled=str(tmp_path / 'link'))
     (tmp_path / 'link').symlink_to(data / 'images')
-    runner = train(configured(REINFORCE, tmp_path / 'a', data, chained[MLE], **options))
-    assert runner.train_dataloader.dataset.count(unlabelled=True) == 6 + 9
+    runner = train(make_config(REINFORCE, tmp_path / 'a', data, chained[MLE], **options))
+    assert runner.train_dataloader.dataset.count_images(unlabelled=True) == 6 + 9
 
 
 def test_a_checkpoint_alone_writes_the_same_captions(chained, data, tmp_path, capsys):
     options = dict(test_evaluator=[dict(type='CaptionMetric', submission='captions.json')])
-    config = configured(REINFORCE, tmp_path, data, **options)
+    config = make_config(REINFORCE, tmp_path, data, **options)
     convert(chained[REINFORCE], tmp_path / 'a.safetensors')
     scores = evaluate(config, tmp_path / 'a.safetensors')
     written = json.loads((tmp_path / 'captions.json').read_text())
     model, dataset = vlc_mm.load_model(tmp_path / 'a.safetensors'), config.test_dataloader.dataset
     item = DATASETS.build(dataset)[2]
-    [found] = model.test_step({key: [value] for key, value in item.items()})
-    assert written[2] == dict(image_id='test_2.png', caption=found.pred_caption)
+    [prediction] = model.test_step({key: [value] for key, value in item.items()})
+    assert written[2] == dict(image_id='test_2.png', caption=prediction.pred_caption)
 
     rows = [line.split(',') for line in (data / 'test.csv').read_text().splitlines()[1:]]
     (tmp_path / 'r.json').write_text(json.dumps([dict(image_id=i, caption=c) for i, c in rows]))
@@ -203,14 +203,15 @@ def test_a_checkpoint_alone_writes_the_same_captions(chained, data, tmp_path, ca
 
 def test_uniqueness_novelty_and_recall(data):
     dataset = CaptioningDataset('test.csv', str(data), 'images', train_file='train.csv')
-    metric, said = CaptionMetric(), ['a shape and a shape'] * 2 + ['new words', 'a shape and a']
+    metric = CaptionMetric()
+    captions = ['a shape and a shape'] * 2 + ['new words', 'a shape and a']
     metric.dataset_meta = dataset.metainfo
-    metric.process(None, [dict(pred_caption=text, gt_caption=['x']) for text in said])
+    metric.process(None, [dict(pred_caption=text, gt_caption=['x']) for text in captions])
     scores = metric.evaluate(4)
     assert [scores[k] for k in ('uniqueness', 'novelty', 'bad_ending_rate')] == [0.75, 0.5, 0.25]
 
     metric, images = SelfRetrievalMetric(), torch.eye(8)
-    captions = [images[:1], images[:1], *[torch.ones(1, 8)] * 6]  # Places 0, 1, and by ties 2 to 7.
+    captions = [images[:1], images[:1], *[torch.ones(1, 8)] * 6]  # Ranks 0, 1, and by ties 2 to 7.
     pairs = zip(images, captions, strict=True)
     metric.process(None, [dict(image_embedding=i, caption_embedding=c) for i, c in pairs])
     assert metric.evaluate(8) == dict(recall_1=1 / 8, recall_5=5 / 8, recall_10=1)
@@ -233,7 +234,7 @@ def test_vlc_as_both_parts(data, tmp_path, vlc):
     options.update(train_dataloader__dataset__ann_file='train.csv')
     options.update(train_dataloader__dataset__data_prefix='images')
     files = stage_files(str(FOLDER / 'vlc_coco_2_reinforce.py'))
-    last = train_stages([configured(f, tmp_path, data, **options) for f in files], tmp_path)
+    last = train_stages([make_config(f, tmp_path, data, **options) for f in files], tmp_path)
     original = torch.load(vlc['pretrained'])['backbone.patch_embed.positions']
     (tmp_path / 'vlc.pth').unlink()
     model = vlc_mm.load_model(last)
@@ -244,17 +245,19 @@ def test_vlc_as_both_parts(data, tmp_path, vlc):
 
 def test_either_part_alone_can_be_a_vlc(chained, data, tmp_path, vlc):
     swapped = dict(model__retriever=dict(vlc, type='VLCRetriever'))
-    model = train(configured(REINFORCE, tmp_path / 'a', data, chained[MLE], **swapped)).model
+    model = train(make_config(REINFORCE, tmp_path / 'a', data, chained[MLE], **swapped)).model
     assert model.retriever.model.load_report.new == []
     # A test takes the named retriever too, also in place of one of the same shape.
     other = small_model('VLCRetrieval', **vlc['model'])
     torch.save(other.state_dict(), vlc['pretrained'])
     for start in (chained[MLE], tmp_path / 'a/iter_4.pth'):
-        model = MODELS.build(configured(MLE, tmp_path / 'b', data, **swapped).model)
+        model = MODELS.build(make_config(MLE, tmp_path / 'b', data, **swapped).model)
         load_checkpoint(model, str(start))
         assert_identical(model.retriever.model.backbone.state_dict(), other.backbone.state_dict())
-    seeing = dict(vlc, type='VLCFeatures', model=dict(backbone=vlc['model']['backbone']))
-    configs = [configured(f, tmp_path, data, model__image_encoder=seeing) for f in (FROZEN, WHOLE)]
+    encoder = dict(vlc, type='VLCFeatures', model=dict(backbone=vlc['model']['backbone']))
+    configs = [
+        make_config(f, tmp_path, data, model__image_encoder=encoder) for f in (FROZEN, WHOLE)
+    ]
     model = vlc_mm.load_model(train_stages(configs, tmp_path))
     assert model.image_encoder.model.backbone.arch == ARCH
 
@@ -274,11 +277,11 @@ def test_either_part_alone_can_be_a_vlc(chained, data, tmp_path, vlc):
 )
 def test_a_stage_that_cannot_start(chained, data, tmp_path, file, start, options, message):
     with pytest.raises(InputError, match=message):
-        train(configured(file, tmp_path / 'a', data, chained.get(start), **options))
+        train(make_config(file, tmp_path / 'a', data, chained.get(start), **options))
 
 
 def test_weights_that_cannot_caption(chained, data, tmp_path, vlc):
-    config = configured(MLE, tmp_path, data)
+    config = make_config(MLE, tmp_path, data)
     with pytest.raises(InputError, match="has not been through the stage 'mle'"):
         evaluate(config, chained[WHOLE])
     with pytest.raises(InputError, match=r"vlc\.pth is not a captioner's checkpoint"):

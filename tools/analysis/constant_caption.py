@@ -2,9 +2,9 @@
 
 import argparse
 
-from vlc_mm.captioning.scores.cider import CiderD, Words
+from vlc_mm.captioning.scores.cider import CiderD
 from vlc_mm.captioning.scores.coco import caption_scores
-from vlc_mm.captioning.vocabulary import caption_words
+from vlc_mm.captioning.vocabulary import Words, caption_words
 from vlc_mm.datasets import RetrievalDataset
 
 

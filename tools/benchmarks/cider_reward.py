@@ -14,9 +14,8 @@ from statistics import median, quantiles
 import numpy as np
 from pycocoevalcap.cider import cider_scorer
 
-from vlc_mm.captioning.captioner import with_end
 from vlc_mm.captioning.scores.cider import CiderD
-from vlc_mm.captioning.vocabulary import caption_words
+from vlc_mm.captioning.vocabulary import split_with_end
 from vlc_mm.datasets import RetrievalDataset
 
 
@@ -38,7 +37,7 @@ def main() -> int:
     data = RetrievalDataset(args.captions, split='all', lazy_init=True)
     data.index = data.open_index()
     data.select_rows()
-    corpus = [with_end([*map(caption_words, data.texts_of(i))]) for i in range(len(data))]
+    corpus = [split_with_end(data.texts_of(i)) for i in range(len(data))]
     texts = [[*map(' '.join, own)] for own in corpus]
     cooked = ({ngram for text in own for ngram in cider_scorer.precook(text)} for own in texts)
     frequencies, ours = Counter(ngram for own in cooked for ngram in own), CiderD(corpus)

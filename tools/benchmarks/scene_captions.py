@@ -55,7 +55,7 @@ class Judge:
         gallery = DATASETS.build(stages(last, data, 0)[-1].test_dataloader.dataset)
         images = self.model.data_preprocessor({'inputs': [item['inputs'] for item in gallery]})
         with torch.no_grad():
-            self.images = self.model.see(images['images'])[1]
+            self.images = self.model.encode_images(images['images'])[1]
 
     def scores(self, config: Config, checkpoint: str) -> dict[str, float]:
         out, metric = Path(checkpoint).with_name('captions.json'), SelfRetrievalMetric()

@@ -1,4 +1,7 @@
-"""A captioner's parts, its stages, and what its checkpoints say about themselves."""
+"""The structure of a captioner: its three parts, its training stages and its checkpoints.
+
+`captioner.py` adds the losses and prediction.
+"""
 
 from collections.abc import Sequence
 from typing import Any
@@ -9,14 +12,13 @@ from mmpretrain.registry import MODELS
 from torch import Tensor
 
 from vlc_mm.captioning.encoders import VLCFeatures
-from vlc_mm.captioning.scores.cider import Words
-from vlc_mm.captioning.vocabulary import Vocabulary
+from vlc_mm.captioning.vocabulary import Vocabulary, Words
 from vlc_mm.checkpoints import metadata
 from vlc_mm.errors import InputError
 from vlc_mm.models.preprocessor import VLCDataPreprocessor
 from vlc_mm.models.tasks.base import SharedMetadata
 
-# Each stage in its order, with the parts that it trains.
+# The stages in training order, each with the parts that it trains.
 STAGES = {
     'retrieval_frozen': ('retriever',),
     'retrieval_whole': ('retriever', 'image_encoder'),
@@ -25,7 +27,9 @@ STAGES = {
 }
 
 
-class _Preprocessor(VLCDataPreprocessor):
+class _CaptionerPreprocessor(VLCDataPreprocessor):
+    """A preprocessor that also accepts cached `features` in place of images."""
+
     def forward(self, data: dict, training: bool = False) -> dict:
         if 'features' not in data:
             return super().forward(data, training)
@@ -36,106 +40,137 @@ class _Preprocessor(VLCDataPreprocessor):
 
 
 class BaseCaptioner(BaseModel):
-    """Every stage holds all the parts, so each checkpoint starts the next stage."""
+    """An image encoder, a retriever and a decoder, with all but one stage's parts frozen.
+
+    Every stage builds all the parts, so that its checkpoint can start the next stage.
+
+    Args:
+        arguments: The arguments of `SelfRetrievalCaptioner` by name. Checkpoints store them.
+
+    Attributes:
+        retriever_has_backbone: Whether the retriever encodes images itself, as `VLCRetriever`
+            does. Such a retriever is pretrained, so the retrieval stages are skipped.
+        stages: The stages that this combination of parts goes through, in order.
+    """
 
     def __init__(self, arguments: dict[str, Any]) -> None:
-        super().__init__(_Preprocessor())
+        super().__init__(_CaptionerPreprocessor())
         self.arguments = metadata.storable(arguments)
         self.stage, self.vocab_size = arguments['stage'], arguments['vocab_size']
-        encoder, retriever = arguments['image_encoder'], dict(arguments['retriever'])
-        self.image_encoder: Any = encoder and MODELS.build(encoder)
-        kind = (
-            retriever['type']
-            if isinstance(retriever['type'], type)
-            else MODELS.get(retriever['type'])
-        )
-        self.retriever_sees = isinstance(kind, type) and issubclass(kind, VLCFeatures)
-        if not (encoder or self.retriever_sees):
-            raise InputError('model.image_encoder is None. Set one, or use a VLCRetriever.')
-        if not self.retriever_sees:
-            retriever.update(in_channels=self.image_encoder.width, vocab_size=self.vocab_size)
-        self.retriever = MODELS.build(retriever)
-        sizes = dict(in_channels=self.seeing_part.width, vocab_size=self.vocab_size)
-        self.decoder = MODELS.build({'type': 'TopDownDecoder', **arguments['decoder'], **sizes})
-        self.stages = [s for s in STAGES if not (self.retriever_sees and 'retriever' in STAGES[s])]
+        self._build_parts(arguments['image_encoder'], arguments['retriever'], arguments['decoder'])
+        self.stages = ['mle', 'reinforce'] if self.retriever_has_backbone else list(STAGES)
         if self.stage not in self.stages:
             raise InputError(f'model.stage is {self.stage!r}. Use one of {self.stages}.')
         for name, part in self.named_children():
             if name not in STAGES[self.stage]:
                 part.requires_grad_(False)
         self._shared = SharedMetadata()
-        self._source = 'The model'
+        self._source = 'The model'  # How error messages refer to the loaded weights.
+
+    def _build_parts(self, image_encoder: dict | None, retriever: dict, decoder: dict) -> None:
+        self.image_encoder: Any = image_encoder and MODELS.build(image_encoder)
+        name = retriever['type']
+        cls = name if isinstance(name, type) else MODELS.get(name)
+        self.retriever_has_backbone = isinstance(cls, type) and issubclass(cls, VLCFeatures)
+        if not (image_encoder or self.retriever_has_backbone):
+            raise InputError('model.image_encoder is None. Set one, or use a VLCRetriever.')
+        sizes = dict(vocab_size=self.vocab_size)
+        if not self.retriever_has_backbone:
+            retriever = dict(retriever, in_channels=self.image_encoder.width, **sizes)
+        self.retriever = MODELS.build(retriever)
+        decoder = dict(decoder, in_channels=self.feature_extractor.width, **sizes)
+        self.decoder = MODELS.build({'type': 'TopDownDecoder', **decoder})
 
     @property
-    def seeing_part(self) -> Any:
+    def feature_extractor(self) -> Any:
+        """The module that computes the decoder's input: the image encoder, or the retriever."""
         return self.retriever if self.image_encoder is None else self.image_encoder
 
     @property
     def shares_features(self) -> bool:
-        return self.image_encoder is None or not self.retriever_sees
+        """Whether the retriever and the decoder use the same image features."""
+        return self.image_encoder is None or not self.retriever_has_backbone
 
     def train(self, mode: bool = True) -> 'BaseCaptioner':
+        """Set training mode, but keep frozen parts, and all parts in REINFORCE, in eval mode."""
         super().train(mode)
         for name, part in self.named_children():
-            # With dropout, REINFORCE would tune another policy than the one that is tested.
+            # With dropout, REINFORCE would tune a different policy from the one that is tested.
             if name not in STAGES[self.stage] or self.stage == 'reinforce':
                 part.eval()
         return self
 
-    def see(self, images: Tensor | None, features: Tensor | None = None) -> tuple[Tensor, Tensor]:
-        """Features `(B, P, C)`, unless they are given, and the retriever's vectors `(B, D)`."""
-        features = self.seeing_part(images) if features is None else features
-        own = features if self.shares_features else self.retriever(images)
-        return features, self.retriever.embed_images(own)
+    def encode_images(
+        self, images: Tensor | None, features: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
+        """Compute the decoder's features and the retriever's embedding of each image.
+
+        Args:
+            images: Normalised images `(B, 3, H, W)`. They may be None if `features` is given and
+                the model `shares_features`.
+            features: The features `(B, P, C)`, if they are already computed.
+
+        Returns:
+            The features `(B, P, C)` at P spatial positions, and unit-length embeddings `(B, D)`.
+        """
+        features = self.feature_extractor(images) if features is None else features
+        retriever_features = features if self.shares_features else self.retriever(images)
+        return features, self.retriever.embed_images(retriever_features)
 
     def embed_captions(self, captions: Sequence[Words]) -> Tensor:
+        """Compute the retriever's unit-length embeddings `(N, D)` of N tokenised captions."""
         return self.retriever.embed_captions(captions, self.vocabulary)
 
     @property
     def trained_stages(self) -> list[str]:
+        """The stages that these weights have been trained in, including one in progress."""
         return self._shared.facts.get('stages', [])
 
     @property
     def has_vocabulary(self) -> bool:
+        """Whether a vocabulary has been set, by a checkpoint or by `CaptioningHook`."""
         return 'vocabulary' in self._shared.facts
 
     @property
     def vocabulary(self) -> Vocabulary:
+        """The decoder's vocabulary. Reading it before it is set raises an `InputError`."""
         if not self.has_vocabulary:
-            raise InputError(
-                'The model has no vocabulary. Load a checkpoint, or add CaptioningHook.'
-            )
+            raise InputError('No vocabulary is set. Load a checkpoint, or add CaptioningHook.')
         return self._shared.facts['vocabulary']
 
     @vocabulary.setter
     def vocabulary(self, vocabulary: Vocabulary) -> None:
         if len(vocabulary) > self.vocab_size:
             raise InputError(
-                f'The vocabulary has {len(vocabulary)} tokens, and the model room for '
+                f'The vocabulary has {len(vocabulary)} tokens, but the model has room for only '
                 f'{self.vocab_size}. Raise model.vocab_size in every stage.'
             )
         self._shared.facts['vocabulary'] = vocabulary
 
     def require_stage(self, stage: str) -> None:
+        """Raise an `InputError` unless the weights have been trained in `stage`."""
         if stage not in self.trained_stages:
             raise InputError(
-                f'{self._source} has not been through the stage {stage!r}. Train that first, and '
-                'give its checkpoint (to train from it, as load_from). With --chain, '
-                'tools/train.py runs all the stages.'
+                f'{self._source} has not been through the stage {stage!r}. Train that stage and '
+                'use its checkpoint (as load_from, to train on). tools/train.py --chain runs all.'
             )
 
     def begin_stage(self) -> None:
-        if place := self.stages.index(self.stage):
-            self.require_stage(self.stages[place - 1])
-        elif self.retriever_sees and not (self.retriever.pretrained or self.trained_stages):
+        """Check that the previous stage has been trained, and record the current one.
+
+        Later stages are dropped from the record, because what they learned will no longer fit
+        the parts that this stage changes.
+        """
+        if index := self.stages.index(self.stage):
+            self.require_stage(self.stages[index - 1])
+        elif self.retriever_has_backbone and not (self.retriever.pretrained or self.trained_stages):
             raise InputError('The retriever is untrained. Set model.retriever.pretrained.')
-        # What a later stage learned no longer fits the parts that this one changes.
-        earlier = [*STAGES][: [*STAGES].index(self.stage)]
-        self._shared.facts['stages'] = [s for s in self.trained_stages if s in earlier] + [
-            self.stage
-        ]
+        earlier = list(STAGES)[: list(STAGES).index(self.stage)]
+        kept = [stage for stage in self.trained_stages if stage in earlier]
+        self._shared.facts['stages'] = [*kept, self.stage]
 
     def get_extra_state(self) -> Tensor:
+        """Pack the config, the trained stages and the vocabulary for the state dict."""
         return metadata.pack(
             room=8192 + 48 * self.vocab_size,
             task=type(self).__name__,
@@ -145,41 +180,40 @@ class BaseCaptioner(BaseModel):
         )
 
     def set_extra_state(self, state: Tensor) -> None:
+        """Restore the trained stages and the vocabulary that `get_extra_state` packed."""
         fields = metadata.unpack(state, self._source)
         self._shared.facts['stages'] = fields['stages']
         if fields['words'] is not None:
             self.vocabulary = Vocabulary(fields['words'])
 
-    def _load_from_state_dict(
-        self, state: dict, prefix: str, local_metadata: dict, *rest: Any
-    ) -> None:
+    def _load_from_state_dict(self, state: dict, prefix: str, info: dict, *args: Any) -> None:
         if prefix == '':
-            self._source = local_metadata.get('source', 'The checkpoint')
-            self._require_fit(state)
-        super()._load_from_state_dict(state, prefix, local_metadata, *rest)
+            self._source = info.get('source', 'The checkpoint')
+            self._adapt_and_check(state)
+        super()._load_from_state_dict(state, prefix, info, *args)
 
-    def _require_fit(self, state: dict) -> None:
+    def _adapt_and_check(self, state: dict) -> None:
+        """Apply to `state` the two changes allowed between stages, and refuse any other."""
         packed = state.get(metadata.KEY)
-        if packed is None or 'stages' not in metadata.unpack(packed, self._source):
+        fields = {} if packed is None else metadata.unpack(packed, self._source)
+        if 'stages' not in fields:
             raise InputError(
                 f"{self._source} is not a captioner's checkpoint. Give other weights as "
                 'model.image_encoder.pretrained or model.retriever.pretrained.'
             )
-        # A config may swap the retriever, unless the decoder was trained on its patches.
+        # A config may swap the retriever, unless the decoder was trained on its features.
         if self.retriever.pretrained and self.image_encoder is not None:
             self.retriever.init_weights()
             for key in [key for key in state if key.startswith('retriever.')]:
                 del state[key]
             state.update(self.retriever.state_dict(prefix='retriever.'))
-        own = {k: v for k, v in self.state_dict().items() if not k.endswith(metadata.KEY)}
-        # Until MLE the decoder is untrained, so that stage may be the first to centre features.
-        is_untrained = 'mle' not in metadata.unpack(packed, self._source)['stages']
-        if is_untrained and (key := 'decoder.feature_mean') in own:
-            state.setdefault(key, own[key])
-        unfit = [key for key in own if key not in state or state[key].shape != own[key].shape]
-        unfit += [key for key in state if key not in own and not key.endswith(metadata.KEY)]
-        if unfit:
-            raise InputError(
-                f'{self._source} does not fit this model at {unfit[0]}. Give every stage the same '
-                'image_encoder, retriever, decoder and vocab_size.'
-            )
+        expected = self.state_dict()
+        # The decoder is untrained before MLE, so that stage may turn on `centre_features`.
+        if 'mle' not in fields['stages'] and 'decoder.feature_mean' in expected:
+            state.setdefault('decoder.feature_mean', expected['decoder.feature_mean'])
+        for key in (key for key in [*expected, *state] if not key.endswith(metadata.KEY)):
+            if key not in state or key not in expected or state[key].shape != expected[key].shape:
+                raise InputError(
+                    f'{self._source} does not fit this model at {key}. Give every stage the same '
+                    'image_encoder, retriever, decoder and vocab_size.'
+                )

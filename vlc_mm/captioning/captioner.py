@@ -1,7 +1,10 @@
-"""Captioning by self-retrieval (Liu et al., 2018): each stage's loss, and prediction."""
+"""The captioning model: the loss of each training stage, and prediction.
+
+Shapes use B for images, N for captions, T for tokens, `(P, C)` for the features of one image and
+D for the retriever's embedding size.
+"""
 
 from collections.abc import Sequence
-from itertools import islice
 from statistics import fmean
 from typing import Any
 
@@ -14,49 +17,55 @@ from torch import Tensor
 
 from vlc_mm.captioning import generation
 from vlc_mm.captioning.base import BaseCaptioner
-from vlc_mm.captioning.reward import Distractors, Reward
-from vlc_mm.captioning.scores.cider import CiderD, Words
-from vlc_mm.captioning.vocabulary import END, END_ID, caption_words, ends_badly
+from vlc_mm.captioning.negatives import ImagePools
+from vlc_mm.captioning.reward import Reward
+from vlc_mm.captioning.scores.cider import CiderD
+from vlc_mm.captioning.vocabulary import END, END_ID, caption_words, ends_badly, split_with_end
 from vlc_mm.errors import InputError, require_fraction
 from vlc_mm.models.gathering import all_gather_with_grad
 
 _DECODINGS = ('greedy', 'sample', 'beam')
+_PADDING = -1
+_Samples = Sequence[DataSample]
+_Captions = list[list[list[str]]]  # For each of B images, N captions as lists of words.
 
 
-def references_of(sample: DataSample) -> list[Words]:
-    return [caption_words(text) for text in sample.gt_caption]
-
-
-def with_end(captions: Sequence[Words]) -> list[Words]:
-    return [(*words, END) for words in captions]
-
-
-def _names(samples: Sequence[DataSample]) -> list:
-    """Each sample's image, and then its unlabelled partner if it has one."""
-    own = ((s.get('img_path', id(s)), s.get('unlabelled_path')) for s in samples)
-    return [name for pair in own for name in pair if name is not None]
+def _list_image_names(samples: _Samples) -> list:
+    """Name each sample's labelled image, followed by its unlabelled image if it has one."""
+    pairs = ((s.get('img_path', id(s)), s.get('unlabelled_path')) for s in samples)
+    return [name for pair in pairs for name in pair if name is not None]
 
 
 @MODELS.register_module()
 class SelfRetrievalCaptioner(BaseCaptioner):
-    """Writes captions from which a retriever can find their images.
+    """A model that generates captions from which a retriever can find their images.
 
     Args:
-        stage: 'retrieval_frozen', 'retrieval_whole', 'mle' or 'reinforce'.
-        image_encoder: A `ResNetFeatures` or `VLCFeatures`; None takes a `VLCRetriever`'s patches.
-        retriever: A `GRURetriever` or a `VLCRetriever`.
+        stage: The training stage: 'retrieval_frozen', 'retrieval_whole', 'mle' or 'reinforce'.
+        image_encoder: The config of a `ResNetFeatures` or `VLCFeatures`. With None, the decoder
+            uses the patch features of a `VLCRetriever`.
+        retriever: The config of a `GRURetriever` or `VLCRetriever`.
         decoder: The config of a `TopDownDecoder`.
-        vocab_size: Room for the vocabulary. Rows that it does not need are never computed.
-        max_length: The most tokens that are written, the end included.
-        margin: The retrieval loss's margin.
-        all_negatives_until: For this share of a retrieval stage, the loss is the mean over all
-            negatives. From a random start, the hardest alone pulls every vector to one point.
-        scheduled_sampling: In MLE, the chance of feeding the model its own word rises to this.
-        reward: The fields of a `Reward`.
-        decoding: 'greedy', 'sample' or 'beam'.
+        vocab_size: An upper bound on the size of the vocabulary, which is built later from the
+            training captions. Logits are computed only for the tokens in use.
+        max_length: The maximum number of tokens in a caption, including the end token.
+        margin: The margin of the retrieval loss.
+        all_negatives_until: The fraction of a retrieval stage during which the loss averages over
+            all negatives. From a random start, the hardest one alone can collapse the embeddings.
+        scheduled_sampling: In MLE, the decoder increasingly receives its previous prediction
+            instead of the reference word, up to this probability at the end of the stage.
+        reward: The arguments of `Reward`, for the 'reinforce' stage.
+        decoding: How `predict` generates a caption: 'greedy', 'sample' or 'beam'.
+        beam_width: The number of hypotheses in beam search.
         length_penalty: Beam search divides a log-probability by the length to this power.
-        repeats: Whether beam search may write the same three words twice.
-        data_preprocessor: Only None, which MMPretrain's `get_model` gives every model.
+        repeats: Whether beam search may repeat a trigram.
+        data_preprocessor: Must be None. MMPretrain's `get_model` passes it to every model.
+
+    Attributes:
+        progress: The fraction of the stage that is done. `CaptioningHook` sets it.
+        cider: The CIDEr-D scorer of the reward. `CaptioningHook` sets it.
+        targets_per_batch: A micro-batch's share of the update's target tokens, by which the MLE
+            loss is divided. The training loop sets it.
     """
 
     def __init__(
@@ -77,218 +86,270 @@ class SelfRetrievalCaptioner(BaseCaptioner):
         repeats: bool = False,
         data_preprocessor: None = None,
     ) -> None:
-        if data_preprocessor is not None:
+        arguments = dict(locals(), decoder=decoder or {})  # Checkpoints store these.
+        del arguments['self'], arguments['__class__']
+        if arguments.pop('data_preprocessor') is not None:
             raise InputError('A captioner normalises images itself. Remove data_preprocessor.')
-        parts = dict(image_encoder=image_encoder, retriever=retriever, decoder=decoder or {})
-        options = dict(max_length=max_length, decoding=decoding, beam_width=beam_width)
-        options.update(margin=margin, scheduled_sampling=scheduled_sampling, reward=reward)
-        options.update(length_penalty=length_penalty, repeats=repeats)
-        options.update(all_negatives_until=all_negatives_until)
-        super().__init__(dict(stage=stage, vocab_size=vocab_size, **parts, **options))
+        super().__init__(arguments)
         if decoding not in _DECODINGS:
             raise InputError(f'model.decoding is {decoding!r}. Use one of {_DECODINGS}.')
         if beam_width < 1 or max_length < 2:
             raise InputError('Give a model.beam_width of 1 or more, and a max_length of 2 or more.')
         if length_penalty < 0:
             raise InputError(f'model.length_penalty is {length_penalty}. Give 0 or more.')
-        self.length_penalty, self.repeats = length_penalty, repeats
-        self.max_length, self.margin = max_length, margin
-        self.decoding, self.beam_width = decoding, beam_width
-        self.scheduled_sampling = require_fraction('scheduled_sampling', scheduled_sampling, True)
-        self.all_negatives_until = require_fraction(
-            'all_negatives_until', all_negatives_until, True
-        )
+        for name in ('scheduled_sampling', 'all_negatives_until'):
+            require_fraction(name, arguments[name], closed=True)
+        self.margin, self.all_negatives_until = margin, all_negatives_until
+        self.scheduled_sampling = scheduled_sampling
         self.reward = Reward(**(reward or {}))
-        # `CaptioningHook` and the loop set these.
+        self.decoding, self.max_length = decoding, max_length
+        self.beam_width, self.length_penalty, self.repeats = beam_width, length_penalty, repeats
         self.progress = 0.0
         self.cider: CiderD | None = None
         self.targets_per_batch: float | None = None
-        self._distractors: Distractors | None = None
+        self._pools: ImagePools | None = None
 
     def forward(
         self,
         images: Tensor | None,
-        data_samples: Sequence[DataSample] | None = None,
+        data_samples: _Samples | None = None,
         mode: str = 'tensor',
         features: Tensor | None = None,
     ) -> Any:
-        """`images` may be `(B, 2, 3, H, W)`, and `features` are `(B, 1 or 2, P, C)`."""
-        if images is not None:
-            images = images.flatten(0, -4)
-        features = self.seeing_part(images) if features is None else features.flatten(0, 1)
+        """Compute image features, the current stage's loss, or predictions.
+
+        Args:
+            images: Normalised images `(B, 3, H, W)`, or `(B, 2, 3, H, W)` if each sample brings
+                an unlabelled image. None if `features` is given.
+            data_samples: The B samples, with their reference captions in `gt_caption`.
+            mode: 'tensor', 'loss' or 'predict'.
+            features: Cached features `(B, 1 or 2, P, C)`, in place of `images`.
+
+        Returns:
+            By `mode`: the features `(B or 2B, P, C)`; a dict with the loss and values to log; or
+            the samples that `predict` returns.
+        """
+        images, features = self._extract_features(images, features)
         if mode == 'tensor':
             return features
         if mode not in ('loss', 'predict') or data_samples is None:
-            raise InputError(
-                f"mode is {mode!r}. Use 'tensor', or 'loss' or 'predict' with samples."
-            )
+            raise InputError(f"mode is {mode!r}. Use 'tensor', or 'loss'/'predict' with samples.")
         if mode == 'predict':
-            return self.predict(*self.see(images, features), data_samples)
+            return self.predict(*self.encode_images(images, features), data_samples)
         if self.stage == 'mle':
-            return self._likelihood_loss(features, data_samples)
-        if self.stage != 'reinforce':
-            return self._retrieval_loss(self.see(images, features)[1], data_samples)
-        if self._distractors is not None and 'pool_row' in data_samples[0]:
-            distractors, first = self._distractors, data_samples[0].pool_row
-        else:
-            distractors, first = (
-                Distractors.of(self.see(images, features)[1], _names(data_samples)),
-                0,
-            )
-        return self._reinforce_loss(features, data_samples, distractors, first)
+            return self._compute_mle_loss(features, data_samples)
+        if self.stage == 'reinforce':
+            return self._compute_reinforce_loss(images, features, data_samples)
+        return self._compute_retrieval_loss(self.encode_images(images, features)[1], data_samples)
 
-    def _retrieval_loss(self, images: Tensor, samples: Sequence[DataSample]) -> dict[str, Tensor]:
-        captions = self.embed_captions([words for s in samples for words in references_of(s)])
-        own = [*zip(_names(samples), (len(s.gt_caption) for s in samples), strict=True)]
-        (images, captions), everyone = all_gather_with_grad([images, captions], own)
-        names, counts = zip(*everyone, strict=True)
-        rows = torch.repeat_interleave(torch.tensor(counts)).to(images.device)
-        hinges = Distractors.of(images, names).hinges(captions, rows, self.margin)
+    def _extract_features(
+        self, images: Tensor | None, features: Tensor | None
+    ) -> tuple[Tensor | None, Tensor]:
+        """Flatten the inputs of `forward` to one row per image, and compute missing features."""
+        if images is not None:
+            images = images.flatten(0, -4)
+        if features is None:
+            return images, self.feature_extractor(images)
+        return images, features.flatten(0, 1)
+
+    def _compute_retrieval_loss(self, embeddings: Tensor, samples: _Samples) -> dict[str, Tensor]:
+        """Compute each reference's hinge loss against the other images of all ranks."""
+        references = [caption_words(text) for sample in samples for text in sample.gt_caption]
+        names = _list_image_names(samples)
+        records = [(name, len(s.gt_caption)) for name, s in zip(names, samples, strict=True)]
+        tensors = [embeddings, self.embed_captions(references)]
+        (embeddings, queries), records = all_gather_with_grad(tensors, records)
+        pools = ImagePools([name for name, _ in records], embeddings)
+        positives = torch.repeat_interleave(torch.tensor([count for _, count in records]))
+        hinges = pools.compute_hinges(queries, positives.to(queries.device), self.margin)
         hardest = hinges.amax(dim=1)
         loss = hinges.mean() if self.progress < self.all_negatives_until else hardest.mean()
         return {'loss_retrieval': loss, 'acc_retrieval': (hardest < self.margin).float().mean()}
 
-    def _targets(self, sample: DataSample) -> list[list[int]]:
-        """A caption that is cut has no end, or the model would learn to stop in mid-sentence."""
-        return [
-            self.vocabulary.encode(w)[: self.max_length] for w in with_end(references_of(sample))
-        ]
+    def _compute_mle_loss(self, features: Tensor, samples: _Samples) -> dict[str, Tensor]:
+        """Compute the cross-entropy per reference token, with scheduled sampling."""
+        targets = self._pad_targets(samples).to(features.device)
+        step = self.decoder.make_step(features, len(self.vocabulary), generating=False)
+        sampling_probability = self.scheduled_sampling * self.progress if self.training else 0
+        tokens, state = torch.full_like(targets[..., 0], END_ID), None
+        loss = features.new_zeros(())
+        for target in targets.unbind(2):
+            log_probs, state = step(tokens, state)
+            tokens = target.clamp(min=0)
+            target_log_probs = log_probs.gather(2, tokens[..., None])[..., 0]
+            loss = loss - (target_log_probs * (target != _PADDING)).sum()
+            if sampling_probability:
+                uniforms = torch.rand_like(target_log_probs)
+                predicted = generation.sample_tokens(log_probs.detach(), uniforms)
+                tokens = predicted.where(torch.rand_like(uniforms) < sampling_probability, tokens)
+        return {'loss_mle': loss / (self.targets_per_batch or self.count_targets(samples))}
 
-    def count_targets(self, samples: Sequence[DataSample]) -> int:
+    def _encode_targets(self, sample: DataSample) -> list[list[int]]:
+        """Return the token ids of each reference caption, truncated to `max_length`.
+
+        A truncated caption has no end token, or the model would learn to stop in mid-sentence.
+        """
+        references = split_with_end(sample.gt_caption)
+        return [self.vocabulary.encode(words)[: self.max_length] for words in references]
+
+    def _pad_targets(self, samples: _Samples) -> Tensor:
+        """Return the token ids `(B, N, T)` of all references, filled up with `_PADDING`."""
+        targets = [self._encode_targets(sample) for sample in samples]
+        length = max(len(ids) for captions in targets for ids in captions)
+        padded = np.full((len(targets), max(map(len, targets)), length), _PADDING)
+        for image, captions in enumerate(targets):
+            for caption, ids in enumerate(captions):
+                padded[image, caption, : len(ids)] = ids
+        return torch.from_numpy(padded)
+
+    def count_targets(self, samples: _Samples) -> int:
+        """Count the reference tokens in MLE, or else the samples, to weight micro-batches."""
         if self.stage != 'mle':
             return len(samples)
-        return sum(len(ids) for sample in samples for ids in self._targets(sample))
-
-    def _likelihood_loss(
-        self, features: Tensor, samples: Sequence[DataSample]
-    ) -> dict[str, Tensor]:
-        rows = [*map(self._targets, samples)]
-        padded = np.full((len(rows), max(map(len, rows)), max(len(i) for r in rows for i in r)), -1)
-        for image, own in enumerate(rows):
-            for caption, ids in enumerate(own):
-                padded[image, caption, : len(ids)] = ids
-        targets = torch.from_numpy(padded).to(features.device)
-        step = self.decoder.reading(features, len(self.vocabulary), writing=False)
-        chance = self.scheduled_sampling * self.progress * self.training
-        tokens, state, total = (
-            torch.full_like(targets[..., 0], END_ID),
-            None,
-            features.new_zeros(()),
-        )
-        for wanted in targets.unbind(2):
-            scores, state = step(tokens, state)
-            tokens = wanted.clamp(min=0)
-            total = total - (scores.gather(2, tokens[..., None])[..., 0] * (wanted >= 0)).sum()
-            if chance:
-                own_words = generation.draw(scores.detach(), torch.rand_like(scores[..., 0]))
-                tokens = own_words.where(torch.rand_like(scores[..., 0]) < chance, tokens)
-        return {'loss_mle': total / (self.targets_per_batch or int((padded >= 0).sum()))}
+        return sum(len(ids) for sample in samples for ids in self._encode_targets(sample))
 
     @torch.no_grad()
     def before_update(self, batches: Sequence[tuple[dict, int]]) -> None:
-        """Form the pools from a whole update, given as each batch with its place in the stream.
+        """Embed the images of a whole REINFORCE update, on all ranks, and split them into pools.
 
-        Pools then follow the stream's order, whatever the ranks and the accumulation.
+        The pools follow the order of the sample stream, so they do not depend on the number of
+        ranks or on gradient accumulation. Each micro-batch is changed in place: it keeps its
+        `features` for the forward pass, and its first sample gets `pool_row`, the index of the
+        micro-batch's first image among all the update's images.
+
+        Args:
+            batches: This rank's micro-batches, each with its position in the sample stream.
         """
         if self.stage != 'reinforce':
             return
-        own = []
+        local_batches = []
         for data, position in batches:
             inputs, samples = self.data_preprocessor(data, True), data['data_samples']
-            images, features = inputs['images'], inputs.get('features')
-            given = (
-                (images.flatten(0, -4), None)
-                if features is None
-                else (None, features.flatten(0, 1))
-            )
-            features, embeddings = self.see(*given)
-            data['features'] = features.unflatten(0, (len(samples), -1))  # They are needed again.
-            own.append((position, embeddings.cpu().numpy(), _names(samples)))
-        parts = sorted((p for rank in all_gather_object(own) for p in rank), key=lambda p: p[0])
-        embeddings = torch.from_numpy(np.concatenate([part[1] for part in parts]))
-        names = [name for part in parts for name in part[2]]
-        device = self.data_preprocessor.device
-        self._distractors = Distractors.of(embeddings.to(device), names, self.reward.pool_size)
+            images, features = self._extract_features(inputs['images'], inputs.get('features'))
+            data['features'] = features.unflatten(0, (len(samples), -1))
+            embeddings = self.encode_images(images, features)[1].cpu().numpy()
+            local_batches.append((position, _list_image_names(samples), embeddings))
+        all_batches = [batch for rank in all_gather_object(local_batches) for batch in rank]
+        names, first_rows, parts = [], {}, []
+        for position, batch_names, embeddings in sorted(all_batches, key=lambda batch: batch[0]):
+            first_rows[position] = len(names)
+            names += batch_names
+            parts.append(embeddings)
+        all_embeddings = torch.from_numpy(np.concatenate(parts)).to(self.data_preprocessor.device)
+        self._pools = ImagePools(names, all_embeddings, self.reward.pool_size)
         for data, position in batches:
-            data['data_samples'][0].pool_row = sum(len(p[2]) for p in parts if p[0] < position)
+            data['data_samples'][0].pool_row = first_rows[position]
 
-    def _draws(self, samples: Sequence[DataSample], key: str, each: int, count: int) -> Tensor:
-        """Uniform `(B * each, count, T)`, from each sample's seed where it has one."""
-        shape = (each, count, self.max_length)
-        seeds = [s.get(key) if key in s else int(torch.randint(2**62, ())) for s in samples]
-        draws = [np.random.default_rng(seed).random(shape, np.float32) for seed in seeds]
-        return torch.from_numpy(np.concatenate(draws)).to(self.data_preprocessor.device)
-
-    def _reinforce_loss(
-        self, features: Tensor, samples: Sequence[DataSample], distractors: Distractors, first: int
+    def _compute_reinforce_loss(
+        self, images: Tensor | None, features: Tensor, samples: _Samples
     ) -> dict[str, Tensor]:
-        if self.cider is None:
-            raise InputError('The reward has no document frequencies. Add CaptioningHook.')
-        reward, each = self.reward, len(features) // len(samples)
-        step = self.decoder.reading(features, len(self.vocabulary))
-        drawn, log_probabilities = generation.sampled(
-            step, self._draws(samples, 'seed', each, reward.samples)
-        )
-        with torch.no_grad():
-            written = drawn.tolist()
-            if reward.baseline == 'greedy':
-                best, _ = generation.greedy(
-                    step, torch.zeros_like(drawn[:, :1, 0]), self.max_length
-                )
-                written = [own + more for own, more in zip(written, best.tolist(), strict=True)]
-            count, flat = len(written[0]), [ids for own in written for ids in own]
-            captions = [*map(self.vocabulary.decode, flat)]
-            # The end counts as a word, and only where it was written.
-            ended = [[*c, END] if len(c) < self.max_length else c for c in captions]
-            labelled = [row for row in range(len(flat)) if row // count % each == 0]
-            cider = np.zeros(len(flat), np.float32)
-            cider[labelled] = self.cider.score(
-                [ended[row] for row in labelled],
-                [with_end(references_of(sample)) for sample in samples],
-                [row // count // each for row in labelled],
-            )
-            rows = first + torch.arange(len(flat), device=drawn.device) // count
-            retrieval = -distractors.hinges(self.embed_captions(captions), rows, self.margin).amax(
-                1
-            )
-            rewards = torch.from_numpy(cider).to(retrieval) + reward.alpha * retrieval
-        bad = fmean(ends_badly(c) or len(c) == self.max_length for c in captions)
+        """Sample captions, and compute the REINFORCE loss on `r_cider + alpha * r_retrieval`."""
+        captions, log_probs = self._sample_captions(features, samples)
+        retrieval = self._compute_retrieval_reward(captions, images, features, samples)
+        # A sample's first image is the labelled one. Unlabelled images get no CIDEr reward.
+        labelled = slice(None, None, len(features) // len(samples))
+        cider = self._compute_cider_reward(captions[labelled], samples)
+        rewards = self.reward.alpha * retrieval
+        rewards[labelled] += rewards.new_tensor(cider)
+        is_bad = (ends_badly(c) or len(c) == self.max_length for row in captions for c in row)
         return {
-            'loss_reinforce': reward.loss(rewards.view(-1, count), log_probabilities),
-            'reward_cider': retrieval.new_tensor(cider[labelled].mean()),
+            'loss_reinforce': self.reward.compute_loss(rewards, log_probs),
+            'reward_cider': rewards.new_tensor(cider.mean()),
             'reward_retrieval': retrieval.mean(),
-            'bad_endings': retrieval.new_tensor(bad),
+            'bad_endings': rewards.new_tensor(fmean(is_bad)),
         }
 
-    def predict(
-        self, features: Tensor, embeddings: Tensor, samples: Sequence[DataSample]
-    ) -> list[DataSample]:
-        """Sets `image_embedding` `(D,)` and `caption_embedding` `(N, D)`.
+    def _sample_captions(self, features: Tensor, samples: _Samples) -> tuple[_Captions, Tensor]:
+        """Sample `reward.samples` captions per image, and return their log-probabilities too.
 
-        The retrieval stages embed the N references. The later ones write `pred_caption`, with its
-        probability `pred_score` `(1,)`, and embed that.
+        With the greedy baseline, each image's greedy caption follows its sampled captions. It has
+        no log-probability.
+        """
+        step = self.decoder.make_step(features, len(self.vocabulary))
+        shape = (len(features) // len(samples), self.reward.samples)
+        tokens, log_probs = generation.sample(step, self._draw_uniforms(samples, 'seed', shape))
+        if self.reward.baseline == 'greedy':
+            start = torch.full_like(tokens[:, :1, 0], END_ID)
+            with torch.no_grad():
+                greedy_tokens, _ = generation.greedy_search(step, start, self.max_length)
+            tokens = torch.cat([tokens, greedy_tokens], dim=1)
+        return [[self.vocabulary.decode(ids) for ids in row] for row in tokens.tolist()], log_probs
+
+    def _draw_uniforms(self, samples: _Samples, key: str, shape: tuple) -> Tensor:
+        """Draw the random numbers `(B, N, T)` in [0, 1) from which captions are sampled.
+
+        Args:
+            samples: Each seeds its own numbers, so that its captions do not depend on the batch.
+            key: The field of a sample that holds its seed. Without it, torch draws a seed.
+            shape: The number of images per sample, and of captions per image.
+        """
+        seeds = [s.get(key) if key in s else int(torch.randint(2**62, ())) for s in samples]
+        shape = (*shape, self.max_length)
+        uniforms = [np.random.default_rng(seed).random(shape, np.float32) for seed in seeds]
+        return torch.from_numpy(np.concatenate(uniforms)).to(self.data_preprocessor.device)
+
+    def _compute_cider_reward(self, captions: _Captions, samples: _Samples) -> np.ndarray:
+        """Compute CIDEr-D `(B, N)` for the captions of the labelled images.
+
+        The end token counts as a word, but a caption that ran into `max_length` has none.
+        """
+        if self.cider is None:
+            raise InputError('The reward has no document frequencies. Add CaptioningHook.')
+        candidates = [[*c, END][: self.max_length] for row in captions for c in row]
+        references = [split_with_end(sample.gt_caption) for sample in samples]
+        image_indices = [index for index, row in enumerate(captions) for _ in row]
+        scores = self.cider.score(candidates, references, image_indices)
+        return scores.astype(np.float32).reshape(len(samples), -1)
+
+    @torch.no_grad()
+    def _compute_retrieval_reward(
+        self, captions: _Captions, images: Tensor | None, features: Tensor, samples: _Samples
+    ) -> Tensor:
+        """Compute minus each caption's hinge `(B, N)` against the hardest image in its pool."""
+        pools, first_row = self._pools, samples[0].get('pool_row')
+        if pools is None or first_row is None:  # Without `before_update`, the batch is one pool.
+            embeddings = self.encode_images(images, features)[1]
+            pools, first_row = ImagePools(_list_image_names(samples), embeddings), 0
+        queries = self.embed_captions([words for row in captions for words in row])
+        offsets = torch.arange(len(queries), device=queries.device) // len(captions[0])
+        hinges = pools.compute_hinges(queries, first_row + offsets, self.margin)
+        return -hinges.amax(dim=1).view(len(captions), -1)
+
+    def predict(self, features: Tensor, embeddings: Tensor, samples: _Samples) -> list[DataSample]:
+        """Caption each image, and embed images and captions for `SelfRetrievalMetric`.
+
+        Args:
+            features: The image features `(B, P, C)` from `encode_images`.
+            embeddings: The image embeddings `(B, D)` from `encode_images`.
+            samples: The B samples, which are changed in place.
+
+        Returns:
+            The samples, with the CPU tensors `image_embedding` `(D,)` and `caption_embedding`
+            `(N, D)`. The retrieval stages embed the N references. The later stages generate one
+            `pred_caption`, with its probability as `pred_score` `(1,)`, and embed that.
         """
         self.require_stage(self.stage)
         if self.stage in ('mle', 'reinforce'):
-            tokens, scores = self._write(features, samples)
-            captions = [[self.vocabulary.decode(ids)] for ids in tokens[:, 0].tolist()]
-            for sample, [words], score in zip(samples, captions, scores.cpu(), strict=True):
-                sample.pred_caption, sample.pred_score = ' '.join(words), score[:1].exp()
+            tokens, log_probs = self._generate(features, samples)
+            captions: list = [[self.vocabulary.decode(ids)] for ids in tokens[:, 0].tolist()]
+            for sample, [words], log_prob in zip(samples, captions, log_probs.cpu(), strict=True):
+                sample.pred_caption, sample.pred_score = ' '.join(words), log_prob[:1].exp()
         else:
-            captions = [[*map(list, references_of(sample))] for sample in samples]
-        embedded = iter(self.embed_captions([words for own in captions for words in own]).cpu())
-        for sample, image, own in zip(samples, embeddings.cpu(), captions, strict=True):
-            sample.image_embedding = image.clone()
-            sample.caption_embedding = torch.stack([*islice(embedded, len(own))])
+            captions = [[caption_words(text) for text in sample.gt_caption] for sample in samples]
+        queries = self.embed_captions([words for row in captions for words in row]).cpu()
+        queries_by_image = queries.split([len(row) for row in captions])
+        for sample, image, texts in zip(samples, embeddings.cpu(), queries_by_image, strict=True):
+            sample.image_embedding, sample.caption_embedding = image.clone(), texts.clone()
         return list(samples)
 
-    def _write(self, features: Tensor, samples: Sequence[DataSample]) -> tuple[Tensor, Tensor]:
-        step = self.decoder.reading(features, len(self.vocabulary))
+    def _generate(self, features: Tensor, samples: _Samples) -> tuple[Tensor, Tensor]:
+        """Return tokens `(B, N, T)` and log-probabilities `(B, N)`, with the best caption first."""
+        step = self.decoder.make_step(features, len(self.vocabulary))
         if self.decoding == 'sample':
-            return generation.sampled(step, self._draws(samples, 'sample_idx', 1, 1))
-        start = features.new_zeros(len(features), 1, dtype=torch.long)
+            return generation.sample(step, self._draw_uniforms(samples, 'sample_idx', (1, 1)))
+        start = features.new_full((len(features), 1), END_ID, dtype=torch.long)
         if self.decoding == 'greedy':
-            return generation.greedy(step, start, self.max_length)
+            return generation.greedy_search(step, start, self.max_length)
         return generation.beam_search(
             step, start, self.max_length, self.beam_width, self.length_penalty, self.repeats
         )

@@ -1,7 +1,6 @@
-"""Images with all their captions, and unlabelled images beside them."""
+"""The captioner's data set: images with all their captions, and optionally unlabelled images."""
 
 import os
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -21,23 +20,33 @@ from vlc_mm.datasets.retrieval import ByImageDataset
 from vlc_mm.errors import InputError
 
 
-def _images_under(root: str) -> Iterator[str]:
-    for folder, names in visible_files(root):
-        for name in names:
-            if name.lower().endswith(IMAGE_SUFFIXES):
-                yield os.path.normpath(os.path.join(folder, name))
+def _exclude_files(paths: list[str], excluded: list[str]) -> list[str]:
+    """Drop the `paths` that are among `excluded`, also through symbolic links.
+
+    Following links is slow on a network disk, so only files that share a name are compared.
+    """
+    basename, realpath = os.path.basename, os.path.realpath
+    shared_names = set(map(basename, excluded)) & set(map(basename, paths))
+    targets = {realpath(path) for path in excluded if basename(path) in shared_names}
+    return [p for p in paths if basename(p) not in shared_names or realpath(p) not in targets]
 
 
 @DATASETS.register_module()
 class CaptioningDataset(ByImageDataset):
-    """Takes `ImageCaptionDataset`'s files. A sample is an image, with its `gt_caption` list.
+    """A data set in which a sample is one image with all its captions.
 
-    `CaptioningHook` may set `stores`, which then replace the images by their features, and
-    `partners`, from which each sample then draws an unlabelled image.
+    It reads the same files as `ImageCaptionDataset`, and takes its arguments too.
 
     Args:
-        unlabelled: A folder of images. Those that `ann_file` names, in any split, are left out.
-        train_file: The training captions, against which a test measures novelty.
+        unlabelled: A folder of unlabelled images for the 'reinforce' stage. Images that
+            `ann_file` names, in any split, are left out.
+        train_file: The training captions, against which `CaptionMetric` measures novelty.
+
+    Attributes:
+        feature_stores: Cached features, which replace the images. The key is False for the
+            labelled images and True for the unlabelled. `CaptioningHook` may set it.
+        negatives: Indices `(len(self), K)` of each sample's mined unlabelled images, of which it
+            draws one. `CaptioningHook` may set it.
     """
 
     def __init__(
@@ -49,69 +58,73 @@ class CaptioningDataset(ByImageDataset):
     ) -> None:
         self.unlabelled, self.train_file = unlabelled, train_file
         self.unlabelled_paths: Any = ()
-        self.stores: dict[bool, FeatureStore] = {}
-        self.partners: np.ndarray | None = None
+        self.feature_stores: dict[bool, FeatureStore] = {}
+        self.negatives: np.ndarray | None = None
         super().__init__(*args, **{'exclude_held_out': False, **kwargs})
 
     def full_init(self) -> None:
+        """Load the annotations, and put digests of `train_file`'s captions in the metainfo."""
         if self._fully_initialized:
             return
         super().full_init()
         if self.train_file:
-            known = ImageCaptionDataset(self.train_file, self.data_root, lazy_init=True)
-            known.index = known.open_index()
-            texts = (known.index[int(row)].text for row in np.flatnonzero(known.rows_of_split()))
-            keys = {digest(' '.join(caption_words(text))) for text in texts}
-            self._metainfo['training_captions'] = np.array(sorted(keys), dtype=np.uint64)
+            train = ImageCaptionDataset(self.train_file, self.data_root, lazy_init=True)
+            train.index = train.open_index()
+            texts = (train.index[int(row)].text for row in np.flatnonzero(train.rows_of_split()))
+            digests = {digest(' '.join(caption_words(text))) for text in texts}
+            self._metainfo['training_captions'] = np.array(sorted(digests), dtype=np.uint64)
 
-    def list_unlabelled(self) -> None:
-        folder = os.path.join(self.data_root, os.path.expanduser(self.unlabelled or ''))
-        names = {self.index[row].image for row in range(len(self.index))}
-        labelled, paths = (
-            [image_path(self.image_root, name) for name in names],
-            [*_images_under(folder)],
-        )
-        # Following links is slow on a network disk, so only files that share a name are compared.
-        shared = {*map(os.path.basename, labelled)} & {*map(os.path.basename, paths)}
-        taken = {os.path.realpath(p) for p in labelled if os.path.basename(p) in shared}
-        paths = [
-            p
-            for p in paths
-            if os.path.basename(p) not in shared or os.path.realpath(p) not in taken
-        ]
+    def scan_unlabelled(self) -> None:
+        """Fill `unlabelled_paths` with the images under `unlabelled` that have no annotation."""
+        root = os.path.join(self.data_root, os.path.expanduser(self.unlabelled or ''))
+        paths = [os.path.join(folder, n) for folder, names in visible_files(root) for n in names]
+        paths = [os.path.normpath(path) for path in paths if path.lower().endswith(IMAGE_SUFFIXES)]
+        labelled = {self.index[row].image for row in range(len(self.index))}
+        paths = _exclude_files(paths, [image_path(self.image_root, name) for name in labelled])
         if not paths:
             raise InputError(
-                f'{folder} holds no unlabelled images. Set train_dataloader.dataset.unlabelled to '
+                f'{root} holds no unlabelled images. Set train_dataloader.dataset.unlabelled to '
                 'a folder of images, or to None.'
             )
-        # Reading a list of strings would make each worker copy its pages.
-        self.unlabelled_paths = np.array([*map(os.fsencode, paths)])
+        # Unlike a list of strings, an array is not copied into each worker that reads it.
+        self.unlabelled_paths = np.array([os.fsencode(path) for path in paths])
 
-    def count(self, unlabelled: bool) -> int:
+    def count_images(self, unlabelled: bool) -> int:
+        """Return the number of labelled or unlabelled images."""
         return len(self.unlabelled_paths) if unlabelled else len(self)
 
-    def record(self, index: int, unlabelled: bool) -> dict:
+    def get_info(self, index: int, unlabelled: bool) -> dict:
+        """Return the pipeline's input, with its `img_path`, for a labelled or unlabelled image."""
         if unlabelled:
             return dict(img_path=os.fsdecode(self.unlabelled_paths[index]))
         return self.get_data_info(index)
 
-    def seen(self, index: int, unlabelled: bool) -> Tensor:
-        """The image's cached features, or else its pixels."""
-        record = self.record(index, unlabelled)
-        if store := self.stores.get(unlabelled):
-            return store.read(index, record['img_path'])
-        return self.pipeline(record)['inputs']
+    def load_input(self, index: int, unlabelled: bool) -> Tensor:
+        """Load an image's cached features `(P, C)`, or without a cache its pixels `(3, H, W)`."""
+        info = self.get_info(index, unlabelled)
+        if store := self.feature_stores.get(unlabelled):
+            return store.read(index, info['img_path'])
+        return self.pipeline(info)['inputs']
 
     def prepare_data(self, idx: int) -> dict:
-        path, coco = self.get_data_info(idx)['img_path'], self.index.column('coco')[self.rows[idx]]
-        image_id = int(coco) - 1 if coco else self.index[int(self.rows[idx])].image
-        meta = dict(img_path=path, image_id=image_id, sample_idx=idx % len(self))
-        seen = [self.seen(idx, False)]
-        if self.partners is not None:
-            partner = int(np.random.choice(self.partners[idx]))
-            seen.append(self.seen(partner, True))
-            meta['unlabelled_path'] = self.record(partner, True)['img_path']
-        sample = DataSample(metainfo=meta, gt_caption=self.texts_of(idx))
-        if self.stores:
-            return dict(features=torch.stack(seen), data_samples=sample)
-        return dict(inputs=seen if len(seen) > 1 else seen[0], data_samples=sample)
+        """Load one labelled image, and one of its `negatives` if they have been mined.
+
+        Returns:
+            A dict with `data_samples`, whose `gt_caption` lists the captions, and the images. They
+            are either cached `features` `(1 or 2, P, C)`, or `inputs`: one image `(3, H, W)` or a
+            list of two. The labelled image comes first.
+        """
+        path = self.get_data_info(idx)['img_path']
+        row = int(self.rows[idx])
+        coco = self.index.column('coco')[row]  # The COCO id plus 1, or 0 if there is none.
+        image_id = int(coco) - 1 if coco else self.index[row].image
+        metainfo = dict(img_path=path, image_id=image_id, sample_idx=idx % len(self))
+        inputs = [self.load_input(idx, unlabelled=False)]
+        if self.negatives is not None:
+            negative = int(np.random.choice(self.negatives[idx]))
+            inputs.append(self.load_input(negative, unlabelled=True))
+            metainfo['unlabelled_path'] = self.get_info(negative, unlabelled=True)['img_path']
+        sample = DataSample(metainfo=metainfo, gt_caption=self.texts_of(idx))
+        if self.feature_stores:
+            return dict(features=torch.stack(inputs), data_samples=sample)
+        return dict(inputs=inputs if len(inputs) > 1 else inputs[0], data_samples=sample)

@@ -1,4 +1,4 @@
-"""The top-down attention decoder of Anderson et al. (2018)."""
+"""The caption decoder: two LSTMs with top-down attention (Anderson et al., 2018)."""
 
 from typing import cast
 
@@ -11,21 +11,30 @@ from vlc_mm.captioning.generation import State, Step
 from vlc_mm.captioning.vocabulary import END_ID, UNKNOWN_ID
 
 
-def _advance(cell: nn.LSTMCell, inputs: list[Tensor], state: State) -> tuple[Tensor, ...]:
+def _run_lstm(cell: nn.LSTMCell, inputs: list[Tensor], state: State) -> tuple[Tensor, ...]:
+    """Run `cell` once on the concatenated `inputs`, and return `(h, c)`, each `(B, N, width)`."""
     joined = torch.cat(inputs, dim=2)
-    after = cell(joined.flatten(0, 1), state and tuple(part.flatten(0, 1) for part in state))
-    return tuple(part.unflatten(0, joined.shape[:2]) for part in after)
+    outputs = cell(joined.flatten(0, 1), state and tuple(part.flatten(0, 1) for part in state))
+    return tuple(part.unflatten(0, joined.shape[:2]) for part in outputs)
 
 
 @MODELS.register_module()
 class TopDownDecoder(nn.Module):
-    """One LSTM chooses where to look, and a second writes.
+    """An attention LSTM that attends to the image, and a language LSTM that predicts the word.
+
+    It has no `forward`. `make_step` returns a function that decodes one token at a time.
 
     Args:
-        width: The size of the words, the projected features, the attention and both LSTMs.
+        in_channels: The channels C of the image features. The captioner sets it.
+        vocab_size: The rows of the embedding table and the output layer. The captioner sets it.
+        width: The size of the word embeddings, the projected features, the attention and both
+            LSTMs.
+        drop_rate: The dropout on the projected features, the word embeddings and the language
+            LSTM's output.
         centre_features: Subtract the training images' mean feature, and put a LayerNorm in place
-            of the ReLU after the projection. Otherwise what all images share can swamp the LSTMs'
-            gates, and a short run learns to ignore the image. `CaptioningHook` sets the mean.
+            of the ReLU after the projection. Otherwise what all images share can saturate the
+            LSTMs' gates, and a short run learns to ignore the image. `CaptioningHook` sets the
+            mean.
     """
 
     feature_mean: Tensor | None
@@ -52,11 +61,11 @@ class TopDownDecoder(nn.Module):
 
     @property
     def needs_feature_mean(self) -> bool:
-        """Whether features are centred, and their mean has not been set or loaded."""
+        """Whether features are centred, but their mean has not yet been set or loaded."""
         return self.feature_mean is not None and not self.feature_mean.any()
 
     def set_feature_mean(self, features: Tensor) -> None:
-        """Take the mean from the `features` `(B, P, C)` of some training images."""
+        """Compute and store the mean of the `features` `(B, P, C)` of some training images."""
         mean = F.layer_norm(features, features.shape[2:]).mean(dim=(0, 1))
         cast(Tensor, self.feature_mean).copy_(mean)
 
@@ -67,29 +76,38 @@ class TopDownDecoder(nn.Module):
         values = self.values(features - self.feature_mean)
         return F.layer_norm(values, values.shape[2:])
 
-    def reading(self, features: Tensor, tokens_in_use: int, writing: bool = True) -> Step:
-        """The step for `features` `(B, P, C)`, which all of an image's captions share.
+    def make_step(self, features: Tensor, num_tokens: int, generating: bool = True) -> Step:
+        """Project the image features once, and return a function that decodes one token.
 
-        In `writing`, the unknown word and an empty caption are impossible.
+        Args:
+            features: Image features `(B, P, C)`, which all N captions of an image share.
+            num_tokens: The size of the vocabulary in use, at most `vocab_size`.
+            generating: Whether to rule out the unknown word and the empty caption. Pass False to
+                score reference captions.
+
+        Returns:
+            A `generation.Step`. Its state is `(h, c)` of the attention LSTM, followed by `(h, c)`
+            of the language LSTM.
         """
         values = self.drop(self._project(features))
-        keys, whole = self.keys(values)[:, None], values.mean(dim=1, keepdim=True)
-        weight, bias = self.output.weight[:tokens_in_use], self.output.bias[:tokens_in_use]
+        keys = self.keys(values)[:, None]
+        pooled = values.mean(dim=1, keepdim=True)
+        weight, bias = self.output.weight[:num_tokens], self.output.bias[:num_tokens]
 
         def step(tokens: Tensor, state: State) -> tuple[Tensor, tuple[Tensor, ...]]:
             word = self.drop(self.words(tokens))
-            last = state[2] if state else torch.zeros_like(word)
-            inputs = [last, whole.expand_as(word), word]
-            looking = _advance(self.attention_lstm, inputs, state and state[:2])
-            scores = self.attend((keys + self.query(looking[0])[:, :, None]).tanh())[..., 0]
-            seen = scores.softmax(dim=2).to(values.dtype) @ values
-            saying = _advance(self.language_lstm, [seen, looking[0]], state and state[2:])
-            logits = F.linear(self.drop(saying[0]), weight, bias)
+            previous_h = state[2] if state else torch.zeros_like(word)
+            inputs = [previous_h, pooled.expand_as(word), word]
+            att_h, att_c = _run_lstm(self.attention_lstm, inputs, state and state[:2])
+            scores = self.attend((keys + self.query(att_h)[:, :, None]).tanh())[..., 0]
+            context = scores.softmax(dim=2).to(values.dtype) @ values
+            lang_h, lang_c = _run_lstm(self.language_lstm, [context, att_h], state and state[2:])
+            logits = F.linear(self.drop(lang_h), weight, bias)
             logits = logits.to(torch.promote_types(logits.dtype, torch.float32))
-            if writing:
+            if generating:
                 logits[..., UNKNOWN_ID] = -torch.inf
                 if state is None:
                     logits[..., END_ID] = -torch.inf
-            return logits.log_softmax(dim=2), (*looking, *saying)
+            return logits.log_softmax(dim=2), (att_h, att_c, lang_h, lang_c)
 
         return step

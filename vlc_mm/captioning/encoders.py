@@ -1,4 +1,7 @@
-"""Image encoders for a captioner. Each maps normalised images to features `(B, P, width)`."""
+"""Image encoders for a captioner: the paper's ResNet, or a VLC model.
+
+Each maps ImageNet-normalised images `(B, 3, H, W)` to features `(B, P, width)` at P positions.
+"""
 
 import os
 import re
@@ -18,53 +21,57 @@ from vlc_mm.errors import InputError
 
 @MODELS.register_module()
 class ResNetFeatures(BaseModule):
-    """The last map of MMPretrain's `ResNet`, whose other arguments it takes.
+    """The last feature map of MMPretrain's `ResNet`, flattened to a sequence.
 
-    Its batch statistics stay fixed, so the features do not depend on the batch or the ranks.
+    Batch norm statistics stay frozen, so the features do not depend on the batch or the ranks.
 
     Args:
-        pretrained: An MMPretrain model name, a timm name, or a file in either's layout.
+        depth: The number of layers, such as 18 or 101.
+        pretrained: An MMPretrain model name, a timm name, or a checkpoint file of either library.
+        **options: Other arguments of `ResNet`.
     """
 
     def __init__(self, depth: int = 101, pretrained: str | None = None, **options: Any) -> None:
         super().__init__()
         self.pretrained = pretrained
-        last = (options.get('num_stages', 4) - 1,)
-        self.resnet = ResNet(depth, **{'norm_eval': True, 'out_indices': last, **options})
+        out_indices = (options.get('num_stages', 4) - 1,)
+        self.resnet = ResNet(depth, **{'norm_eval': True, 'out_indices': out_indices, **options})
         self.width = self.resnet.feat_dim
 
     def init_weights(self) -> None:
+        """Initialise the ResNet, and load `pretrained` if it is set."""
         super().init_weights()
         if not (source := self.pretrained):
             return
         if re.fullmatch(r'\w+\.\w+_in\w+', source) and not os.path.exists(source):
-            source = f'timm/{source}'
-        checkpoint, own = read_checkpoint(source), self.resnet.state_dict()
-        stored = {
-            key.removeprefix('backbone.'): value
-            for key, value in checkpoint.get('state_dict', checkpoint).items()
-        }
-        needed = [key for key in own if not key.endswith('num_batches_tracked')]
-        unfit = [key for key in needed if key not in stored or stored[key].shape != own[key].shape]
-        if unfit := unfit or [key for key in stored if key.startswith('layer') and key not in own]:
+            source = f'timm/{source}'  # A name such as resnet18.a1_in1k.
+        checkpoint = read_checkpoint(source)
+        checkpoint = checkpoint.get('state_dict', checkpoint)
+        stored = {key.removeprefix('backbone.'): value for key, value in checkpoint.items()}
+        state = self.resnet.state_dict()
+        needed = [key for key in state if not key.endswith('num_batches_tracked')]
+        mismatched = [k for k in needed if k not in stored or stored[k].shape != state[k].shape]
+        mismatched += [k for k in stored if k.startswith('layer') and k not in state]
+        if mismatched:
             raise InputError(
-                f'{source} does not fit a ResNet-{self.resnet.depth} at {unfit[0]}. Match '
+                f'{source} does not fit a ResNet-{self.resnet.depth} at {mismatched[0]}. Match '
                 'model.image_encoder.depth to the weights.'
             )
-        self.resnet.load_state_dict({**own, **{key: stored[key] for key in needed}})
+        self.resnet.load_state_dict(state | {key: stored[key] for key in needed})
         print_log(f'ResNet from {source}: {len(needed)} tensors', logger='current')
 
     def forward(self, images: Tensor) -> Tensor:
+        """Compute features `(B, P, width)` from normalised images `(B, 3, H, W)`."""
         return self.resnet(images)[-1].flatten(2).mT
 
 
 @MODELS.register_module()
 class VLCFeatures(BaseModule):
-    """The patch states of a VLC that sees the image alone.
+    """The final hidden states of the image patches, from a VLC model that is given no text.
 
     Args:
-        model: The config of a `VLCTask`, or of any task.
-        pretrained: Its checkpoint.
+        model: The config of any VLC task. Its `type` defaults to `VLCTask`, the bare encoder.
+        pretrained: A checkpoint of that model.
     """
 
     def __init__(self, model: dict, pretrained: str | None = None) -> None:
@@ -72,13 +79,13 @@ class VLCFeatures(BaseModule):
         self.pretrained = pretrained
         self.model = MODELS.build({'type': 'VLCTask', **model})
         self.width = self.model.backbone.width
-        # DDP expects a gradient for all that could have one.
+        # DDP expects a gradient for every trainable parameter, so freeze those that images skip.
+        image_modules = ('backbone.patch_embed.', 'backbone.transformer.')
         for name, parameter in self.model.named_parameters():
-            parameter.requires_grad_(
-                name.startswith(('backbone.patch_embed.', 'backbone.transformer.'))
-            )
+            parameter.requires_grad_(name.startswith(image_modules))
 
     def init_weights(self) -> None:
+        """Load `pretrained` if it is set."""
         if self.pretrained:
             checkpoint = read_checkpoint(self.pretrained)
             try:
@@ -90,6 +97,10 @@ class VLCFeatures(BaseModule):
                 ) from error
 
     def forward(self, images: Tensor) -> Tensor:
-        own = self.model.data_preprocessor
-        mean, std = (torch.tensor(v).view(3, 1, 1).to(own.mean) for v in IMAGENET_PIXELS.values())
-        return self.model.encode((images * std + mean - own.mean) / own.std).patches
+        """Compute features `(B, P, width)` from ImageNet-normalised images `(B, 3, H, W)`.
+
+        The images are first converted to the normalisation that the VLC model was trained with.
+        """
+        vlc = self.model.data_preprocessor
+        mean, std = (torch.tensor(v).view(3, 1, 1).to(vlc.mean) for v in IMAGENET_PIXELS.values())
+        return self.model.encode((images * std + mean - vlc.mean) / vlc.std).patches

@@ -1,11 +1,13 @@
-"""Passes of a fixed captioner over all its images, shared among the ranks."""
+"""Runs the frozen image encoder over the training images, for `CaptioningHook`.
+
+Every rank must call the public functions here, because they communicate.
+"""
 
 import math
 from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
@@ -20,65 +22,84 @@ from vlc_mm.engine.preemption import exit_if_preempted
 from vlc_mm.engine.wrappers import unwrap_model
 from vlc_mm.errors import InputError
 
-_AT_ONCE = 32
+_BATCH_SIZE = 32
 
 
-def _seen(runner: Runner, rows: Sequence[int], unlabelled: bool) -> Iterator[Any]:
-    """Each image's features and embedding on the host, or None where it cannot be read."""
-    model, data = unwrap_model(runner.model), runner.train_dataloader.dataset
-    key = 'features' if unlabelled in data.stores else 'inputs'
+def _encode_rows(
+    runner: Runner, rows: Sequence[int], unlabelled: bool, embed: bool = False
+) -> Iterator[Tensor | None]:
+    """Yield each image's features `(P, C)`, or with `embed` its embedding `(D,)`, on the CPU.
 
-    def encode(batch: Tensor) -> Iterator[tuple[Tensor, ...]]:
+    An image that cannot be read yields None.
+    """
+    model, dataset = unwrap_model(runner.model), runner.train_dataloader.dataset
+    key = 'features' if unlabelled in dataset.feature_stores else 'inputs'
+
+    def encode(batch: Tensor) -> Tensor:
         inputs = model.data_preprocessor({key: batch, 'data_samples': None})
-        outputs = model.see(inputs['images'], inputs.get('features'))
-        return zip(*(part.float().cpu() for part in outputs), strict=True)
+        features, embeddings = model.encode_images(inputs['images'], inputs.get('features'))
+        return (embeddings if embed else features).float().cpu()
 
-    return encode_images(runner, rows, partial(data.seen, unlabelled=unlabelled), encode, _AT_ONCE)
+    load = partial(dataset.load_input, unlabelled=unlabelled)
+    return encode_images(runner, rows, load, encode, _BATCH_SIZE)
 
 
 def cache_features(runner: Runner, folder: Path, unlabelled: bool) -> FeatureStore:
-    """The image encoder's features of the labelled or the unlabelled images."""
-    model, data = unwrap_model(runner.model), runner.train_dataloader.dataset
+    """Return a store of the labelled or the unlabelled images' features in `folder`.
+
+    Only the shards that the folder lacks are computed.
+    """
+    model, dataset = unwrap_model(runner.model), runner.train_dataloader.dataset
     pipeline = runner.cfg.train_dataloader.dataset.get('pipeline')
     settings = pipeline, model.arguments['image_encoder'] or model.arguments['retriever']
     return fill_feature_store(
         runner,
         folder,
-        data.count(unlabelled),
+        dataset.count_images(unlabelled),
         items='images',
         setting='default_hooks.captioning.feature_cache',
-        encoder_digest=lambda: digest_of(FORMAT_VERSION, *settings, model=model.seeing_part),
-        shard_digest=lambda rows: digest_of_images([data.record(row, unlabelled) for row in rows]),
-        compute=lambda rows: (each and each[0] for each in _seen(runner, rows, unlabelled)),
+        encoder_digest=lambda: digest_of(FORMAT_VERSION, *settings, model=model.feature_extractor),
+        shard_digest=lambda rows: digest_of_images([dataset.get_info(i, unlabelled) for i in rows]),
+        compute=lambda rows: _encode_rows(runner, rows, unlabelled),
     )
 
 
 def sample_features(runner: Runner, count: int) -> Tensor:
-    """The features `(B, P, C)` of about `count` evenly spread labelled images, on every rank."""
-    total = runner.train_dataloader.dataset.count(False)
+    """Return the features `(B, P, C)` of up to `count` evenly spaced labelled images."""
+    total = len(runner.train_dataloader.dataset)
     rows = range(0, total, math.ceil(total / count))
-    sample: list[Any] = [None]
+    message: list[list[Tensor]] = [[]]
     if runner.rank == 0:
-        sample = [[each[0] for each in _seen(runner, rows, unlabelled=False) if each]]
-    broadcast_object_list(sample)
-    if not sample[0]:
+        message = [[f for f in _encode_rows(runner, rows, unlabelled=False) if f is not None]]
+    broadcast_object_list(message)
+    if not message[0]:
         raise InputError(f'None of {len(rows)} training images can be read. Run vlc-mm check-data.')
-    return torch.stack(sample[0])
+    return torch.stack(message[0])
 
 
 def embed_unlabelled(runner: Runner) -> tuple[np.ndarray, Tensor]:
-    """The rows of the readable unlabelled images, and their embeddings on the device."""
-    total, ranks = runner.train_dataloader.dataset.count(True), runner.world_size
-    seen = _seen(runner, range(runner.rank, total, ranks), unlabelled=True)
+    """Embed the unlabelled images with the retriever.
+
+    The ranks take turns at the images, and exchange one batch at a time, so that the embeddings
+    are never in memory twice.
+
+    Returns:
+        The indices `(M,)` of the images that can be read, and their embeddings `(M, D)` on the
+        model's device.
+    """
+    total = runner.train_dataloader.dataset.count_images(unlabelled=True)
+    world_size = runner.world_size
+    local = _encode_rows(runner, range(runner.rank, total, world_size), unlabelled=True, embed=True)
     rows: list[int] = []
-    pool = torch.empty(0)
-    # A round at a time, so that the embeddings are never held twice.
-    for start in range(0, total, _AT_ONCE * ranks):
+    embeddings = torch.empty(0)
+    for start in range(0, total, _BATCH_SIZE * world_size):
         exit_if_preempted(runner)
-        parts = all_gather_object([each and each[1].numpy() for each in islice(seen, _AT_ONCE)])
-        for offset in range(sum(map(len, parts))):
-            if (embedding := parts[offset % ranks][offset // ranks]) is not None:
-                pool = pool if rows else torch.empty(total, len(embedding))
-                pool[len(rows)] = torch.from_numpy(embedding)
+        batch = [None if row is None else row.numpy() for row in islice(local, _BATCH_SIZE)]
+        batches = all_gather_object(batch)
+        for offset in range(sum(map(len, batches))):
+            if (vector := batches[offset % world_size][offset // world_size]) is not None:
+                embeddings = embeddings if rows else torch.empty(total, len(vector))
+                embeddings[len(rows)] = torch.from_numpy(vector)
                 rows.append(start + offset)
-    return np.array(rows), pool[: len(rows)].to(unwrap_model(runner.model).data_preprocessor.device)
+    device = unwrap_model(runner.model).data_preprocessor.device
+    return np.array(rows), embeddings[: len(rows)].to(device)

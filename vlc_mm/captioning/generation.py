@@ -1,8 +1,8 @@
-"""Greedy, sampled and beam decoding of N sequences for each of B inputs.
+"""Greedy search, sampling and beam search, for N sequences from each of B inputs.
 
-A `step` takes the last tokens `(B, N)` and a state, which is a tuple of tensors `(B, N, D)` or at
-first None. It returns log-probabilities `(B, N, V)` and the next state. Token 0 starts and ends a
-sequence, and pads it. All return tokens `(B, N, T)` and their log-probabilities `(B, N)`.
+These functions know the decoder only as a `Step`. It takes the previous tokens `(B, N)` and a
+state, which is None at first and then a tuple of tensors `(B, N, D)`. It returns log-probabilities
+`(B, N, V)` over the vocabulary, and the next state. Token 0 starts, ends and pads a sequence.
 """
 
 from collections.abc import Callable
@@ -18,42 +18,66 @@ Step = Callable[[Tensor, State], tuple[Tensor, tuple[Tensor, ...]]]
 def _unroll(
     step: Step, start: Tensor, length: int, choose: Callable[[Tensor, int], Tensor]
 ) -> tuple[Tensor, Tensor]:
-    tokens, state, chosen = start, None, []
-    ended, total = start.bool(), start.float()
+    """Run `step` until every sequence has ended, taking tokens from `choose(log_probs, time)`."""
+    tokens, state = start, None
+    sequences = start.new_zeros(*start.shape, length)
+    ended, total = start.bool(), start.float()  # All False, and all 0.
     for time in range(length):
-        scores, state = step(tokens, state)
-        tokens = choose(scores.detach(), time).masked_fill(ended, 0)
-        total = total + scores.gather(2, tokens[..., None])[..., 0].masked_fill(ended, 0)
-        chosen.append(tokens)
+        log_probs, state = step(tokens, state)
+        tokens = choose(log_probs.detach(), time).masked_fill(ended, 0)
+        total = total + log_probs.gather(2, tokens[..., None])[..., 0].masked_fill(ended, 0)
+        sequences[..., time] = tokens
         if (ended := tokens == 0).all():
             break
-    return torch.stack(chosen, dim=2), total
+    return sequences, total
 
 
-def greedy(step: Step, start: Tensor, length: int) -> tuple[Tensor, Tensor]:
-    """`start` is zeros `(B, N)`."""
-    return _unroll(step, start, length, lambda scores, _: scores.argmax(dim=2))
+def greedy_search(step: Step, start: Tensor, length: int) -> tuple[Tensor, Tensor]:
+    """Generate sequences by always taking the most likely token.
+
+    Args:
+        step: The decoder.
+        start: The start tokens `(B, N)`, all 0.
+        length: The maximum number of tokens.
+
+    Returns:
+        The tokens `(B, N, length)`, and each sequence's log-probability `(B, N)`.
+    """
+    return _unroll(step, start, length, lambda log_probs, _: log_probs.argmax(dim=2))
 
 
-def draw(scores: Tensor, uniform: Tensor) -> Tensor:
-    """A token `(B, N)` for each of `uniform` in [0, 1), by the log-probabilities `(B, N, V)`."""
-    below = scores.exp().cumsum(dim=2)
-    # The first to reach a positive share never has the probability 0.
-    return (below < (1 - uniform[..., None]) * below[..., -1:]).sum(dim=2)
+def sample_tokens(log_probs: Tensor, uniforms: Tensor) -> Tensor:
+    """Sample tokens `(B, N)` from `log_probs` `(B, N, V)` by inverting the distribution function.
+
+    `uniforms` `(B, N)` lie in [0, 1). The result is the first token whose cumulative probability
+    reaches `1 - uniform`. That is positive, so a token of probability 0 is never drawn.
+    """
+    cumulative = log_probs.exp().cumsum(dim=2)
+    return (cumulative < (1 - uniforms[..., None]) * cumulative[..., -1:]).sum(dim=2)
 
 
-def sampled(step: Step, draws: Tensor) -> tuple[Tensor, Tensor]:
-    """From uniform `draws` `(B, N, T)` in [0, 1), so a sequence does not depend on its batch."""
-    start = torch.zeros_like(draws[..., 0], dtype=torch.long)
-    return _unroll(step, start, draws.shape[2], lambda scores, time: draw(scores, draws[..., time]))
+def sample(step: Step, uniforms: Tensor) -> tuple[Tensor, Tensor]:
+    """Generate sequences by sampling each token.
+
+    Args:
+        step: The decoder.
+        uniforms: A random number in [0, 1) for each token `(B, N, T)`. The caller draws them, so
+            that a sequence does not depend on the rest of its batch.
+
+    Returns:
+        The tokens `(B, N, T)`, and each sequence's differentiable log-probability `(B, N)`.
+    """
+    start = torch.zeros_like(uniforms[..., 0], dtype=torch.long)
+    length = uniforms.shape[2]
+    return _unroll(step, start, length, lambda logp, time: sample_tokens(logp, uniforms[..., time]))
 
 
-def _without_repeats(scores: Tensor, tokens: Tensor) -> Tensor:
-    """Rule out each token that would complete a run of three for the second time."""
+def _block_repeated_trigrams(log_probs: Tensor, tokens: Tensor) -> Tensor:
+    """Rule out each token that would repeat a trigram of `tokens` `(B, N, T)`."""
     if tokens.shape[2] < 3:
-        return scores
+        return log_probs
     same = (tokens[..., :-2] == tokens[..., -2:-1]) & (tokens[..., 1:-1] == tokens[..., -1:])
-    return scores.scatter_add(2, tokens[..., 2:], torch.where(same, -torch.inf, 0).to(scores))
+    return log_probs.scatter_add(2, tokens[..., 2:], torch.where(same, -torch.inf, 0).to(log_probs))
 
 
 def beam_search(
@@ -64,30 +88,48 @@ def beam_search(
     length_penalty: float = 0.0,
     repeats: bool = True,
 ) -> tuple[Tensor, Tensor]:
-    """The best found, first, by log-probability / tokens ** `length_penalty`.
+    """Search for the sequences with the highest `log_probability / num_tokens**length_penalty`.
 
-    `start` is zeros `(B, 1)`. Ended sequences are kept apart from the beam, where loops that are
-    likelier so far would evict them.
+    Finished sequences are kept outside the beam. Inside it, they could be evicted by unfinished
+    ones that are more likely so far but never end well.
+
+    Args:
+        step: The decoder.
+        start: The start tokens `(B, 1)`, all 0.
+        length: The maximum number of tokens.
+        width: The number of hypotheses in the beam.
+        length_penalty: 0 ranks by log-probability, and 1 by its mean over the tokens.
+        repeats: Whether a sequence may repeat a trigram.
+
+    Returns:
+        The tokens `(B, N, length)` of up to `width` sequences, best first, and their
+        log-probabilities `(B, N)` without the length penalty.
     """
-    tokens, state, total = start[..., None], None, start.float()
-    found, found_total, merit = start.new_zeros(len(start), 0, length), total[:, :0], total[:, :0]
+    beam, beam_totals, state = start[..., None], start.float(), None
+    finished = start.new_zeros(len(start), 0, length)
+    finished_totals = finished_scores = beam_totals[:, :0]
 
-    def keep(more: Tensor, totals: Tensor, size: int) -> tuple[Tensor, Tensor, Tensor]:
-        merits = torch.cat([merit, totals / size**length_penalty], dim=1)
-        merits, best = merits.topk(min(width, merits.shape[1]), dim=1)
-        every = torch.cat([found, F.pad(more, (0, length - more.shape[2]))], dim=1)
-        totals = torch.cat([found_total, totals], dim=1).gather(1, best)
-        return every.take_along_dim(best[..., None], dim=1), totals, merits
+    def finish(tokens: Tensor, totals: Tensor, num_tokens: int) -> tuple[Tensor, Tensor, Tensor]:
+        """Return the best `width` of these sequences and those that finished earlier."""
+        scores = torch.cat([finished_scores, totals / num_tokens**length_penalty], dim=1)
+        scores, best = scores.topk(min(width, scores.shape[1]), dim=1)
+        tokens = torch.cat([finished, F.pad(tokens, (0, length - tokens.shape[2]))], dim=1)
+        totals = torch.cat([finished_totals, totals], dim=1)
+        return tokens.take_along_dim(best[..., None], dim=1), totals.gather(1, best), scores
 
     for time in range(length):
-        scores, state = step(tokens[..., -1], state)
-        options = total[..., None] + (scores if repeats else _without_repeats(scores, tokens))
-        found, found_total, merit = keep(tokens[..., 1:], options[..., 0], time + 1)
-        options, words = options[..., 1:].flatten(1), scores.shape[2] - 1
-        total, best = options.topk(min(width, options.shape[1]), dim=1)
-        parent, token = (best // words)[..., None], (best % words + 1)[..., None]
-        tokens = torch.cat([tokens.take_along_dim(parent, dim=1), token], dim=2)
-        state = tuple(part.take_along_dim(parent, dim=1) for part in state)
-        if found.shape[1] == width and (total[:, 0] / length**length_penalty < merit[:, -1]).all():
-            return found, found_total
-    return keep(tokens[..., 1:], total, length)[:2]
+        log_probs, state = step(beam[..., -1], state)
+        if not repeats:
+            log_probs = _block_repeated_trigrams(log_probs, beam)
+        totals = beam_totals[..., None] + log_probs
+        # Token 0 finishes a hypothesis. The best extensions by any other token form the next beam.
+        finished, finished_totals, finished_scores = finish(beam[..., 1:], totals[..., 0], time + 1)
+        extensions, num_words = totals[..., 1:].flatten(1), totals.shape[2] - 1
+        beam_totals, best = extensions.topk(min(width, extensions.shape[1]), dim=1)
+        parents, tokens = (best // num_words)[..., None], (best % num_words + 1)[..., None]
+        beam = torch.cat([beam.take_along_dim(parents, dim=1), tokens], dim=2)
+        state = tuple(part.take_along_dim(parents, dim=1) for part in state)
+        best_possible = beam_totals[:, 0] / length**length_penalty
+        if finished.shape[1] == width and (best_possible < finished_scores[:, -1]).all():
+            return finished, finished_totals
+    return finish(beam[..., 1:], beam_totals, length)[:2]

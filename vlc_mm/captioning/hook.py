@@ -1,4 +1,4 @@
-"""Prepares a stage of the captioner from its training data."""
+"""The hook that prepares each training stage of a captioner from its training data."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,38 +11,39 @@ from mmengine.hooks import Hook
 from mmengine.runner import Runner
 from mmpretrain.registry import HOOKS
 
-from vlc_mm.captioning.captioner import with_end
 from vlc_mm.captioning.dataset import CaptioningDataset
 from vlc_mm.captioning.feature_extraction import cache_features, embed_unlabelled, sample_features
-from vlc_mm.captioning.negatives import at_ranks, scaled_ranks
+from vlc_mm.captioning.negatives import at_ranks, scale_rank_range
 from vlc_mm.captioning.scores.cider import CiderD
-from vlc_mm.captioning.vocabulary import Vocabulary, caption_words
+from vlc_mm.captioning.vocabulary import Vocabulary, caption_words, split_with_end
 from vlc_mm.engine.loop import UpdateTrainLoop
 from vlc_mm.engine.preemption import exit_if_preempted
 from vlc_mm.engine.wrappers import unwrap_model
 from vlc_mm.errors import InputError
 
-_PARTNERS = 32
-_IMAGES_AT_ONCE = 256
+_NEGATIVES_PER_IMAGE = 32
+_MINING_CHUNK = 256
 
 
-def _check_batches(runner: Runner, model: Any, images_a_sample: int) -> None:
-    loop, pool = runner.train_loop, model.reward.pool_size
+def _check_batch_sizes(runner: Runner, model: Any, images_per_sample: int) -> None:
+    """Check that an update divides into the reward's pools, and that retrieval has negatives."""
+    loop = runner.train_loop
     if not isinstance(loop, UpdateTrainLoop):
         raise InputError("A captioner needs train_cfg.type='UpdateTrainLoop'. Set that.")
-    images = loop.global_batch_size * images_a_sample
-    if model.stage == 'reinforce' and (images % pool or pool % images_a_sample):
+    num_images, pool_size = loop.global_batch_size * images_per_sample, model.reward.pool_size
+    if model.stage == 'reinforce' and (num_images % pool_size or pool_size % images_per_sample):
         raise InputError(
-            f'An update has {images} images, {images_a_sample} a sample, which do not divide into '
-            f'pools of {pool}. Change model.reward.pool_size or train_cfg.global_batch_size.'
+            f'An update has {num_images} images, {images_per_sample} per sample, which do not '
+            f'divide into pools of {pool_size}. Change model.reward.pool_size or '
+            'train_cfg.global_batch_size.'
         )
     if model.stage.startswith('retrieval'):
-        at_once = loop.global_batch_size // loop.steps
+        images_per_step = loop.global_batch_size // loop.steps
         message = (
-            f'A caption is compared with only the {at_once} image(s) that the ranks hold at once. '
-            'Raise train_dataloader.batch_size, or use more ranks.'
+            f'A caption is compared with only the {images_per_step} image(s) in one micro-batch '
+            'of all ranks. Raise train_dataloader.batch_size, or use more ranks.'
         )
-        if at_once < 2:
+        if images_per_step < 2:
             raise InputError(message)
         if loop.steps > 1:
             runner.logger.warning(message)
@@ -50,13 +51,15 @@ def _check_batches(runner: Runner, model: Any, images_a_sample: int) -> None:
 
 @HOOKS.register_module()
 class CaptioningHook(Hook):
-    """Builds the vocabulary and CIDEr's frequencies, caches features, and mines negatives.
+    """Gives a `SelfRetrievalCaptioner` and its `CaptioningDataset` what their stage needs.
 
     Args:
-        rare_count: Words seen this often or less are unknown.
-        feature_cache: A folder that all nodes share, relative to the work folder, or None. It is
-            used while the image encoder is fixed, and fixes each image's augmentation too.
-        negative_ranks: An image's unlabelled partners stand between these ranks for its captions.
+        rare_count: Words that occur this often or less are left out of the vocabulary.
+        feature_cache: A folder for image features, relative to the work folder, or None. All
+            nodes must share it. It is used while the image encoder is frozen, and so also freezes
+            each image's random augmentation.
+        negative_ranks: The paper's `(h_min, h_max)`. An image's negatives are drawn between these
+            ranks, when the unlabelled images are sorted by similarity to one of its captions.
     """
 
     priority = 'VERY_HIGH'
@@ -73,67 +76,96 @@ class CaptioningHook(Hook):
         self.negative_ranks = negative_ranks[0], negative_ranks[1]
 
     def before_train(self, runner: Runner) -> None:
-        model, data = unwrap_model(runner.model), runner.train_dataloader.dataset
-        if not isinstance(data, CaptioningDataset):
+        """Check the run's settings, and compute what the stage needs from the training data.
+
+        Depending on the stage, that is the vocabulary, CIDEr-D's document frequencies, the
+        feature cache, the decoder's mean feature and the mined negatives.
+        """
+        model, dataset = unwrap_model(runner.model), runner.train_dataloader.dataset
+        if not isinstance(dataset, CaptioningDataset):
             raise InputError('A captioner trains on one CaptioningDataset. Set that as the type.')
         model.begin_stage()
         model.eval()
-        mixed = model.stage == 'reinforce' and bool(data.unlabelled)
-        _check_batches(runner, model, 1 + mixed)
-        if mixed:
-            data.list_unlabelled()
+        use_unlabelled = model.stage == 'reinforce' and bool(dataset.unlabelled)
+        _check_batch_sizes(runner, model, images_per_sample=2 if use_unlabelled else 1)
+        if use_unlabelled:
+            dataset.scan_unlabelled()
         if not model.has_vocabulary:
-            self._build_vocabulary(runner, model, data)
+            model.vocabulary = self._build_vocabulary(runner, dataset)
         if model.stage == 'reinforce':
-            texts = map(data.texts_of, range(len(data)))
-            model.cider = CiderD(with_end([*map(caption_words, own)]) for own in texts)
+            references = (split_with_end(dataset.texts_of(i)) for i in range(len(dataset)))
+            model.cider = CiderD(references)
         if self.feature_cache and model.stage != 'retrieval_whole' and model.shares_features:
             folder = Path(runner.work_dir, Path(self.feature_cache).expanduser()).resolve()
-            data.stores = {kind: cache_features(runner, folder, kind) for kind in {False, mixed}}
+            kinds = (False, True) if use_unlabelled else (False,)
+            dataset.feature_stores = {kind: cache_features(runner, folder, kind) for kind in kinds}
         if model.stage == 'mle' and getattr(model.decoder, 'needs_feature_mean', False):
-            model.decoder.set_feature_mean(sample_features(runner, _IMAGES_AT_ONCE))
-        if mixed:
-            data.partners = self._mine(runner, model, data)
-
-    def _build_vocabulary(self, runner: Runner, model: Any, data: CaptioningDataset) -> None:
-        texts = (text for index in range(len(data)) for text in data.texts_of(index))
-        if not (vocabulary := Vocabulary.of(texts, self.rare_count)).words:
-            raise InputError(
-                f'{data.ann_file} has no word more than {self.rare_count} times. Lower '
-                'default_hooks.captioning.rare_count.'
-            )
-        model.vocabulary = vocabulary
-        runner.logger.info(f'{len(vocabulary.words)} words occur over {self.rare_count} times.')
-
-    @torch.no_grad()
-    def _mine(self, runner: Runner, model: Any, data: CaptioningDataset) -> np.ndarray:
-        """`(images, _PARTNERS)` unlabelled rows, drawn for each image's captions in turn."""
-        rows, pool = embed_unlabelled(runner)
-        if not len(rows):
-            raise InputError(f'No image in {data.unlabelled} can be read. Check the folder.')
-        if unreadable := data.count(True) - len(rows):
-            runner.logger.warning(
-                f'{unreadable} unlabelled image(s) cannot be read, and are left out.'
-            )
-        first, last = scaled_ranks(self.negative_ranks, len(rows))
-        scaled = f', scaled down from {self.negative_ranks} for so few'
-        runner.logger.info(
-            f'Negatives come from ranks {first} to {last} of {len(rows)} unlabelled images'
-            f'{scaled * ((first, last) != self.negative_ranks)}.'
-        )
-        found = {}
-        for first_of_round in range(0, len(data), _IMAGES_AT_ONCE * runner.world_size):
-            exit_if_preempted(runner)
-            if (start := first_of_round + _IMAGES_AT_ONCE * runner.rank) >= len(data):
-                continue
-            texts = [*map(data.texts_of, range(start, min(len(data), start + _IMAGES_AT_ONCE)))]
-            queries = model.embed_captions([caption_words(text) for own in texts for text in own])
-            ranks = np.random.RandomState(start).randint(first, last + 1, (len(queries), _PARTNERS))
-            mined = at_ranks(queries, pool, torch.from_numpy(ranks).to(pool.device)).cpu().numpy()
-            counts, turn = np.array([[len(own)] for own in texts]), np.arange(_PARTNERS)
-            found[start] = mined[counts.cumsum(axis=0) - counts + turn % counts, turn]
-        parts = dict(sorted(item for part in all_gather_object(found) for item in part.items()))
-        return rows[np.concatenate([*parts.values()])].astype(np.int32)
+            model.decoder.set_feature_mean(sample_features(runner, count=256))
+        if use_unlabelled:
+            dataset.negatives = self._mine_negatives(runner, model, dataset)
 
     def before_train_iter(self, runner: Runner, batch_idx: int, data_batch: Any = None) -> None:
+        """Tell the model how much of the stage is done, which its loss schedules depend on."""
         unwrap_model(runner.model).progress = runner.iter / runner.max_iters
+
+    def _build_vocabulary(self, runner: Runner, dataset: CaptioningDataset) -> Vocabulary:
+        texts = (text for index in range(len(dataset)) for text in dataset.texts_of(index))
+        vocabulary = Vocabulary.from_captions(texts, self.rare_count)
+        if not vocabulary.words:
+            raise InputError(
+                f'No word occurs more than {self.rare_count} times in {dataset.ann_file}. Lower '
+                'default_hooks.captioning.rare_count.'
+            )
+        runner.logger.info(f'{len(vocabulary.words)} words occur over {self.rare_count} times.')
+        return vocabulary
+
+    @torch.no_grad()
+    def _mine_negatives(self, runner: Runner, model: Any, dataset: CaptioningDataset) -> np.ndarray:
+        """Return indices `(len(dataset), _NEGATIVES_PER_IMAGE)` of moderately hard negatives.
+
+        The processes take turns at chunks of the labelled images. Each chunk has its own seed, so
+        the result does not depend on the number of processes.
+        """
+        readable, embeddings = embed_unlabelled(runner)
+        if not len(readable):
+            raise InputError(f'No image in {dataset.unlabelled} can be read. Check the folder.')
+        if num_bad := dataset.count_images(unlabelled=True) - len(readable):
+            runner.logger.warning(f'{num_bad} unlabelled image(s) cannot be read and are skipped.')
+        first, last = scale_rank_range(self.negative_ranks, len(readable))
+        log = f'Negatives come from ranks {first} to {last} of {len(readable)} unlabelled images'
+        if (first, last) != self.negative_ranks:
+            log += f', scaled down from {self.negative_ranks} for so few'
+        runner.logger.info(f'{log}.')
+        chunks = {}
+        for round_start in range(0, len(dataset), _MINING_CHUNK * runner.world_size):
+            exit_if_preempted(runner)
+            start = round_start + _MINING_CHUNK * runner.rank
+            stop = min(start + _MINING_CHUNK, len(dataset))
+            if texts := [dataset.texts_of(index) for index in range(start, stop)]:
+                chunks[start] = _mine_chunk(model, texts, embeddings, (first, last), seed=start)
+        chunks = {start: rows for part in all_gather_object(chunks) for start, rows in part.items()}
+        return readable[np.concatenate([chunks[key] for key in sorted(chunks)])].astype(np.int32)
+
+
+def _mine_chunk(
+    model: Any, texts: list[list[str]], images: torch.Tensor, rank_range: tuple[int, int], seed: int
+) -> np.ndarray:
+    """Draw negatives for B labelled images, each of which cycles through its captions as queries.
+
+    Args:
+        model: The captioner.
+        texts: The captions of each labelled image.
+        images: The embeddings `(M, D)` of the unlabelled images.
+        rank_range: The first and last similarity rank to draw from, where 1 is the most similar.
+        seed: The seed of the drawn ranks.
+
+    Returns:
+        Indices `(B, _NEGATIVES_PER_IMAGE)` into `images`.
+    """
+    queries = model.embed_captions([caption_words(text) for row in texts for text in row])
+    shape = (len(queries), _NEGATIVES_PER_IMAGE)
+    ranks = np.random.RandomState(seed).randint(rank_range[0], rank_range[1] + 1, shape)
+    mined = at_ranks(queries, images, torch.from_numpy(ranks).to(images.device)).cpu().numpy()
+    counts = np.array([[len(row)] for row in texts])
+    first_captions, columns = counts.cumsum(axis=0) - counts, np.arange(_NEGATIVES_PER_IMAGE)
+    return mined[first_captions + columns % counts, columns]

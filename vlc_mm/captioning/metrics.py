@@ -1,4 +1,4 @@
-"""How good, how varied and how discriminative captions are."""
+"""Metrics for how accurate, how varied and how discriminative generated captions are."""
 
 import json
 import logging
@@ -20,18 +20,20 @@ from vlc_mm.evaluation.base import GatheredMetric
 from vlc_mm.evaluation.retrieval import DEPTHS
 from vlc_mm.evaluation.submissions import SubmissionMetric
 
-_CAPTIONS_AT_ONCE = 1024
+_CAPTIONS_PER_CHUNK = 1024
 
 
 @METRICS.register_module()
 class CaptionMetric(SubmissionMetric):
-    """`CIDEr`, `Bleu_1` to `Bleu_4` and `ROUGE_L`, and these shares of the captions:
+    """Scores generated captions against their references, and can save them in COCO's format.
 
-    `uniqueness`, the distinct ones; `novelty`, those not in the data set's `train_file`; and
-    `bad_ending_rate`. The submission is in COCO's layout for results.
+    It reports `CIDEr`, `Bleu_1` to `Bleu_4` and `ROUGE_L`, and three fractions of the captions:
+    `uniqueness` (the distinct ones), `novelty` (those not in the data set's `train_file`, if it
+    has one) and `bad_ending_rate` (those that stop in mid-phrase).
 
     Args:
         java_scores: Any of 'METEOR' and 'SPICE'. One that cannot run is skipped with a warning.
+        **kwargs: The arguments of `SubmissionMetric`.
     """
 
     prediction_key = 'pred_caption'
@@ -41,14 +43,16 @@ class CaptionMetric(SubmissionMetric):
         super().__init__(**kwargs)
         self.java_scores = [java_scores] if isinstance(java_scores, str) else java_scores
         if not set(self.java_scores) <= set(JAVA_SCORES):
-            raise InputError(f'java_scores is {java_scores!r}. Choose among {[*JAVA_SCORES]}.')
+            raise InputError(f'java_scores is {java_scores!r}. Choose among {list(JAVA_SCORES)}.')
 
     def keep(self, sample: dict) -> dict:
+        """Return the fields of a predicted sample that `score` and `submit` need."""
         return {key: sample.get(key) for key in ('image_id', 'pred_caption', 'gt_caption')}
 
     def score(self, results: list[dict]) -> dict[str, float]:
+        """Compute all the scores over the labelled results."""
         captions = [caption_words(result['pred_caption']) for result in results]
-        references = [[*map(caption_words, result['gt_caption'])] for result in results]
+        references = [[caption_words(text) for text in result['gt_caption']] for result in results]
         scores = caption_scores(captions, references)
         for name in self.java_scores:
             try:
@@ -56,36 +60,41 @@ class CaptionMetric(SubmissionMetric):
             except InputError as error:
                 print_log(f'Skipping a score. {error}', logger='current', level=logging.WARNING)
         scores['uniqueness'] = len(set(captions)) / len(captions)
-        if (known := (self.dataset_meta or {}).get('training_captions')) is not None:
-            keys = np.array([digest(' '.join(words)) for words in captions], dtype=np.uint64)
-            scores['novelty'] = float(1 - np.isin(keys, known).mean())
+        if (training := (self.dataset_meta or {}).get('training_captions')) is not None:
+            digests = np.array([digest(' '.join(words)) for words in captions], dtype=np.uint64)
+            scores['novelty'] = float(1 - np.isin(digests, training).mean())
         return {**scores, 'bad_ending_rate': fmean(map(ends_badly, captions))}
 
     def submit(self, results: list[dict]) -> str:
-        return json.dumps(
-            [dict(image_id=r['image_id'], caption=r['pred_caption']) for r in results]
-        )
+        """Return the captions as JSON in COCO's result format."""
+        entries = [dict(image_id=r['image_id'], caption=r['pred_caption']) for r in results]
+        return json.dumps(entries)
 
 
 @METRICS.register_module()
 class SelfRetrievalMetric(GatheredMetric):
-    """`recall_K`: the share of captions with their image among their first K of the whole set.
+    """Measures how often the captioner's retriever finds a caption's image in the whole set.
 
-    Equal scores rank in the file's order.
+    `recall_K` is the fraction of captions whose image ranks in the top K. Ties go to the image
+    that comes first in the data set.
     """
 
     def process(self, data_batch: Any, data_samples: Sequence[dict]) -> None:
+        """Keep each sample's image embedding `(D,)` and caption embeddings `(N, D)`."""
         keys = 'image_embedding', 'caption_embedding'
         self.results.extend([sample[key].cpu().numpy() for key in keys] for sample in data_samples)
 
     def compute_metrics(self, results: list) -> dict[str, float]:
+        """Rank all images for every caption, and return the recalls."""
         images = torch.from_numpy(np.stack([image for image, _ in results]))
-        captions = torch.from_numpy(np.concatenate([own for _, own in results]))
+        captions = torch.from_numpy(np.concatenate([texts for _, texts in results]))
         if not (images.isfinite().all() and captions.isfinite().all()):
             raise InputError('An embedding is not finite. Test without --amp, or earlier weights.')
-        owners, places = torch.repeat_interleave(torch.tensor([len(c) for _, c in results])), []
-        for rows in torch.arange(len(captions)).split(_CAPTIONS_AT_ONCE):
-            scores, own = captions[rows] @ images.T, owners[rows, None]
-            target, earlier = scores.gather(1, own), torch.arange(len(images)) < own
-            places.append(((scores > target) | (scores == target) & earlier).sum(dim=1))
-        return {f'recall_{k}': float((torch.cat(places) < k).double().mean()) for k in DEPTHS}
+        positives = torch.repeat_interleave(torch.tensor([len(texts) for _, texts in results]))
+        ranks = torch.empty_like(positives)
+        for rows in torch.arange(len(captions)).split(_CAPTIONS_PER_CHUNK):
+            scores = captions[rows] @ images.T
+            target = scores.gather(1, positives[rows, None])
+            is_earlier = torch.arange(len(images)) < positives[rows, None]
+            ranks[rows] = ((scores > target) | ((scores == target) & is_earlier)).sum(dim=1)
+        return {f'recall_{k}': float((ranks < k).double().mean()) for k in DEPTHS}

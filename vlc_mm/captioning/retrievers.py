@@ -1,4 +1,7 @@
-"""Retrievers for the reward. Each embeds images and captions as unit vectors of one space."""
+"""Retrievers for the self-retrieval reward: the paper's GRU, or a trained VLC model.
+
+Each embeds images and captions as unit vectors in one space, so a dot product is their cosine.
+"""
 
 from collections.abc import Sequence
 
@@ -10,18 +13,20 @@ from torch.nn import functional as F
 from torch.nn.utils.rnn import pack_padded_sequence, pad_sequence
 
 from vlc_mm.captioning.encoders import VLCFeatures
-from vlc_mm.captioning.scores.cider import Words
-from vlc_mm.captioning.vocabulary import END_ID, Vocabulary
+from vlc_mm.captioning.vocabulary import END_ID, Vocabulary, Words
 from vlc_mm.errors import InputError
 from vlc_mm.models.heads.contrastive import IMAGE
 
 
 @MODELS.register_module()
 class GRURetriever(BaseModule):
-    """Projects the mean of the captioner's features, and a GRU's last state.
+    """Projects an image's mean feature and a GRU's last hidden state into a joint space.
 
     Args:
+        in_channels: The channels C of the image encoder's features. The captioner sets it.
+        vocab_size: The rows of the embedding table. The captioner sets it.
         width: The size of the GRU and of the joint space.
+        word_width: The size of the word embeddings.
     """
 
     pretrained = None
@@ -36,26 +41,38 @@ class GRURetriever(BaseModule):
         self.image = nn.Linear(in_channels, width)
 
     def embed_images(self, features: Tensor) -> Tensor:
+        """Compute unit-length embeddings `(B, width)` from image features `(B, P, C)`."""
         pooled = F.layer_norm(features.mean(dim=1), features.shape[2:])
         return F.normalize(self.image(pooled).float(), dim=1)
 
     def embed_captions(self, captions: Sequence[Words], vocabulary: Vocabulary) -> Tensor:
-        rows = [torch.tensor(vocabulary.encode(words) or [END_ID]) for words in captions]
-        words = self.words(pad_sequence(rows, batch_first=True).to(self.words.weight.device))
-        packed = pack_padded_sequence(words, [*map(len, rows)], True, enforce_sorted=False)
-        # Autocast would run cuDNN's GRU in fp16, also where bf16 leaves the loss unscaled.
+        """Compute unit-length embeddings `(N, width)` of N tokenised captions."""
+        ids = [torch.tensor(vocabulary.encode(words) or [END_ID]) for words in captions]
+        words = self.words(pad_sequence(ids, batch_first=True).to(self.words.weight.device))
+        lengths = [len(row) for row in ids]
+        packed = pack_padded_sequence(words, lengths, batch_first=True, enforce_sorted=False)
+        # Autocast would run cuDNN's GRU in fp16, even in a bf16 run, which has no loss scaling.
         with torch.autocast(words.device.type, enabled=False):
-            return F.normalize(self.text(self.gru(packed)[1][0]), dim=1)
+            _, last_hidden = self.gru(packed)
+            return F.normalize(self.text(last_hidden[0]), dim=1)
 
 
 @MODELS.register_module()
 class VLCRetriever(VLCFeatures):
-    """A trained `VLCRetrieval`'s contrastive head. It encodes images itself, and stays fixed."""
+    """A trained `VLCRetrieval` model and its contrastive head, which stay frozen.
+
+    It has its own image backbone, so its `forward` can also serve as the captioner's image encoder.
+
+    Args:
+        model: The config of the `VLCRetrieval`.
+        pretrained: Its checkpoint.
+    """
 
     def __init__(self, model: dict, pretrained: str | None = None) -> None:
         super().__init__({'type': 'VLCRetrieval', 'contrastive_head': {}, **model}, pretrained)
 
     def init_weights(self) -> None:
+        """Load `pretrained`, and refuse it if it lacks any weight, such as the head's."""
         super().init_weights()
         if self.pretrained and self.model.load_report.new:
             raise InputError(
@@ -64,9 +81,11 @@ class VLCRetriever(VLCFeatures):
             )
 
     def embed_images(self, features: Tensor) -> Tensor:
+        """Compute unit-length embeddings `(B, D)` from the features `(B, P, C)` of `forward`."""
         head = self.model.contrastive_head
         return head.embed(IMAGE, head.project(IMAGE, features, None))
 
     def embed_captions(self, captions: Sequence[Words], vocabulary: Vocabulary) -> Tensor:
+        """Compute unit-length embeddings `(N, D)` with VLC's tokenizer. `vocabulary` is unused."""
         tokens = self.model.tokenize([' '.join(words) for words in captions])
         return self.model.embed_texts(tokens.ids, tokens.mask)

@@ -1,51 +1,23 @@
-"""The reward of a written caption, and REINFORCE's estimate of its gradient."""
+"""The settings of the 'reinforce' stage's reward, and the REINFORCE loss with its baseline."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
-import torch
 from torch import Tensor
 
-from vlc_mm.captioning.negatives import hinges
 from vlc_mm.errors import InputError
 
 
 @dataclass(frozen=True)
-class Distractors:
-    """Images that compete for captions, each with those of its own `pools` number.
-
-    Attributes:
-        embeddings: `(M, D)`.
-        photos: `(M,)`, equal for the copies of one image, which never compete.
-    """
-
-    embeddings: Tensor
-    photos: Tensor
-    pools: Tensor
-
-    @classmethod
-    def of(cls, embeddings: Tensor, names: Sequence, pool_size: int | None = None) -> 'Distractors':
-        numbers = {name: number for number, name in enumerate(names)}
-        photos = torch.tensor([numbers[name] for name in names], device=embeddings.device)
-        pools = torch.arange(len(names), device=embeddings.device) // (pool_size or len(names))
-        return cls(embeddings, photos, pools)
-
-    def hinges(self, captions: Tensor, rows: Tensor, margin: float) -> Tensor:
-        """`(N, M)` for embedded `captions` `(N, D)` of the images at `rows` `(N,)`."""
-        rivals = (self.pools[rows, None] == self.pools) & (self.photos[rows, None] != self.photos)
-        with torch.autocast(captions.device.type, enabled=False):
-            return hinges(captions @ self.embeddings.T, rows, rivals, margin)
-
-
-@dataclass(frozen=True)
 class Reward:
-    """CIDEr-D for a labelled image, plus `alpha` times the negative retrieval loss.
+    """The options under `model.reward`. `SelfRetrievalCaptioner` computes the rewards themselves.
 
     Attributes:
-        pool_size: The images, labelled or not, among which a caption must find its own.
-        samples: The captions drawn for each image.
-        baseline: 'greedy' for the greedy caption's reward, or 'others' for the mean of the image's
-            other samples.
+        alpha: The weight of the retrieval reward, which is added to a labelled image's CIDEr-D.
+        pool_size: The number of images, labelled or not, from which a caption must retrieve its
+            own.
+        samples: The number of captions sampled per image.
+        baseline: What is subtracted from a sampled caption's reward: 'greedy' for the reward of
+            the greedy caption, or 'others' for the mean reward of the image's other samples.
     """
 
     alpha: float = 1.0
@@ -56,15 +28,22 @@ class Reward:
     def __post_init__(self) -> None:
         if self.baseline not in ('greedy', 'others'):
             raise InputError(f"reward.baseline is {self.baseline!r}. Use 'greedy' or 'others'.")
-        if self.samples < (fewest := 1 + (self.baseline == 'others')):
-            raise InputError(f'reward.samples is {self.samples}. This baseline needs {fewest}.')
+        minimum = 2 if self.baseline == 'others' else 1
+        if self.samples < minimum:
+            raise InputError(f'reward.samples is {self.samples}. This baseline needs {minimum}.')
         if self.pool_size < 2:
             raise InputError(f'reward.pool_size is {self.pool_size}. Give 2 or more.')
 
-    def loss(self, rewards: Tensor, log_probabilities: Tensor) -> Tensor:
-        """From the samples' `(B, N)`. The greedy caption's reward is a last column of `rewards`."""
+    def compute_loss(self, rewards: Tensor, log_probs: Tensor) -> Tensor:
+        """Compute the REINFORCE loss, the mean of `-(reward - baseline) * log_prob`.
+
+        Args:
+            rewards: The rewards `(B, N)` of each image's N sampled captions. With the greedy
+                baseline it is `(B, N + 1)`, and the last column is the greedy caption's reward.
+            log_probs: The log-probabilities `(B, N)` of the sampled captions.
+        """
         if self.baseline == 'greedy':
             rewards, baseline = rewards[:, :-1], rewards[:, -1:]
         else:
             baseline = (rewards.sum(dim=1, keepdim=True) - rewards) / (self.samples - 1)
-        return -((rewards - baseline) * log_probabilities).mean()
+        return -((rewards - baseline) * log_probs).mean()

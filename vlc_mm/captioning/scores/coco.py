@@ -7,44 +7,49 @@ from functools import reduce
 from operator import or_
 from statistics import fmean
 
-from vlc_mm.captioning.scores.cider import CiderD, Words
+from vlc_mm.captioning.scores.cider import CiderD
+from vlc_mm.captioning.vocabulary import References, Words
 
 _RECALL_WEIGHT = 1.2**2
 
 
-def _ngrams(words: Words, order: int) -> Counter:
+def _count_ngrams(words: Words, order: int) -> Counter:
     return Counter(zip(*(words[start:] for start in range(order)), strict=False))
 
 
-def bleu(captions: Sequence[Words], references: Sequence[Sequence[Words]]) -> list[float]:
-    """BLEU-1 to 4 of the whole corpus. Brevity is judged by each nearest reference's length."""
-    pairs = [*zip(captions, references, strict=True)]
-    wanted = sum(min((abs(len(r) - len(c)), len(r)) for r in own)[1] for c, own in pairs)
-    brevity = math.exp(min(0.0, 1 - wanted / max(1, sum(map(len, captions)))))
+def compute_bleu(captions: Sequence[Words], references: References) -> list[float]:
+    """Compute corpus-level BLEU-1 to BLEU-4.
+
+    The brevity penalty compares each caption with the reference that is closest in length.
+    """
+    pairs = list(zip(captions, references, strict=True))
+    closest = [min((abs(len(r) - len(c)), len(r)) for r in refs)[1] for c, refs in pairs]
+    brevity_penalty = math.exp(min(0.0, 1 - sum(closest) / max(1, sum(map(len, captions)))))
     scores, product = [], 1.0
     for order in range(1, 5):
-        said = right = 0
-        for caption, own in pairs:
-            counts = _ngrams(caption, order)
-            said += counts.total()
-            right += (counts & reduce(or_, (_ngrams(r, order) for r in own))).total()
-        product *= (right + 1e-15) / (said + 1e-9)  # The official smoothing.
-        scores.append(brevity * product ** (1 / order))
+        total = matched = 0
+        for caption, refs in pairs:
+            counts = _count_ngrams(caption, order)
+            total += counts.total()
+            matched += (counts & reduce(or_, (_count_ngrams(r, order) for r in refs))).total()
+        product *= (matched + 1e-15) / (total + 1e-9)  # The official smoothing.
+        scores.append(brevity_penalty * product ** (1 / order))
     return scores
 
 
-def _longest_common(first: Words, second: Words) -> int:
+def _compute_lcs_length(first: Words, second: Words) -> int:
+    """Return the length of the longest common subsequence."""
     row = [0] * (len(second) + 1)
     for word in first:
         above, row = row, [0]
-        for place, other in enumerate(second):
-            row.append(above[place] + 1 if word == other else max(above[place + 1], row[-1]))
+        for index, other in enumerate(second):
+            row.append(above[index] + 1 if word == other else max(above[index + 1], row[-1]))
     return row[-1]
 
 
-def rouge_l(caption: Words, references: Sequence[Words]) -> float:
-    """The best precision and the best recall may come from different references."""
-    common = [_longest_common(caption, reference) for reference in references]
+def compute_rouge_l(caption: Words, references: Sequence[Words]) -> float:
+    """Compute one caption's ROUGE-L. Precision and recall each take their best reference."""
+    common = [_compute_lcs_length(caption, reference) for reference in references]
     if not any(common):
         return 0.0
     precision = max(common) / len(caption)
@@ -52,12 +57,16 @@ def rouge_l(caption: Words, references: Sequence[Words]) -> float:
     return (1 + _RECALL_WEIGHT) * precision * recall / (recall + _RECALL_WEIGHT * precision)
 
 
-def caption_scores(
-    captions: Sequence[Words], references: Sequence[Sequence[Words]]
-) -> dict[str, float]:
-    """CIDEr's document frequencies are those of `references`, so one image alone scores 0."""
+def caption_scores(captions: Sequence[Words], references: References) -> dict[str, float]:
+    """Compute `CIDEr`, `Bleu_1` to `Bleu_4` and `ROUGE_L` over a whole test set.
+
+    Args:
+        captions: One tokenised caption for each image.
+        references: The tokenised references of each image. CIDEr takes its document frequencies
+            from them, so it is 0 for a single image.
+    """
     return {
         'CIDEr': float(CiderD(references).score(captions, references).mean()),
-        **{f'Bleu_{n}': score for n, score in enumerate(bleu(captions, references), 1)},
-        'ROUGE_L': fmean(map(rouge_l, captions, references)),
+        **{f'Bleu_{n}': score for n, score in enumerate(compute_bleu(captions, references), 1)},
+        'ROUGE_L': fmean(map(compute_rouge_l, captions, references)),
     }
