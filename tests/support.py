@@ -9,8 +9,8 @@ import torch
 from mmpretrain.registry import MODELS
 from mmpretrain.structures import DataSample
 
-from vlc_mm.datasets.readers.captions import read_captions
-from vlc_mm.datasets.readers.source import AnnotationSource
+from vlc_mm.datasets.annotations.base import AnnotationSource
+from vlc_mm.datasets.annotations.reading import load_records
 from vlc_mm.text import WordPieceTokenizer
 from vlc_mm.text.tokenizer import SPECIAL_TOKENS
 
@@ -57,9 +57,13 @@ def write_lines(path, rows):
 def pairs(path, **options):
     """The (image, text) pairs that a reader finds, where it reports no problem."""
     source = AnnotationSource(Path(path), str(Path(path).parent), **options)
-    found = [(caption.image, caption.text) for caption in read_captions(source)]
+    found = [(caption.image, caption.text) for caption in load_records(source, 'captions')]
     assert source.problems == []
     return found
+
+
+def read_expressions(path):
+    return load_records(AnnotationSource(Path(path)), 'grounding')
 
 
 def scene_options(scenes, **options):

@@ -17,10 +17,18 @@ from PIL import Image
 
 import vlc_mm
 from tests.manual import block, blocks
-from tests.support import ARCH, ROOT, VOCABULARY, from_hub, sample, small_siglip, write_lines
+from tests.support import (
+    ARCH,
+    ROOT,
+    VOCABULARY,
+    from_hub,
+    read_expressions,
+    sample,
+    small_siglip,
+    write_lines,
+)
 from vlc_mm import apis
 from vlc_mm.cli import main
-from vlc_mm.datasets.readers import read_expressions
 
 PAGES = sorted(
     str(page.relative_to(ROOT)) for page in [ROOT / 'README.md', *ROOT.glob('docs/*.md')]

@@ -1,18 +1,74 @@
-"""Files that appear whole or not at all."""
+"""File helpers for the whole package: opening text, listing folders, and writing atomically."""
 
+import io
+import json
 import os
 import time
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO, TextIO
 from uuid import uuid4
 
 from vlc_mm.errors import InputError
 
 
+def open_text(source: Path | bytes, errors: str = 'strict') -> TextIO:
+    """Open a user's file, or its bytes, as text. Line endings are left as they are.
+
+    UTF-8, UTF-16 and UTF-32 are told apart by the first bytes, with or without a byte order mark.
+
+    Args:
+        source: The file's path, or its content.
+        errors: What to do with bytes that do not decode, as in `open`.
+    """
+    raw: Any = io.BytesIO(source) if isinstance(source, bytes) else io.FileIO(source)
+    stream = io.BufferedReader(raw)
+    return io.TextIOWrapper(stream, json.detect_encoding(stream.peek(4)), errors, newline='')
+
+
+def cache_folder() -> Path:
+    """Return the folder for indexes: `VLC_MM_CACHE`, or else `vlc_mm` in the user's cache."""
+    default = Path(os.environ.get('XDG_CACHE_HOME') or '~/.cache', 'vlc_mm')
+    return Path(os.environ.get('VLC_MM_CACHE') or default).expanduser().absolute()
+
+
+def signature(path: str | Path) -> list[int] | None:
+    """Return [size, modification time in ns], by which a change is noticed; None if missing."""
+    try:
+        status = os.stat(path)
+    except OSError:
+        return None
+    return [status.st_size, status.st_mtime_ns]
+
+
+def _links_to_ancestor(folder: Path) -> bool:
+    if not os.path.islink(folder):
+        return False
+    target = folder.resolve()
+    return any(parent.resolve().is_relative_to(target) for parent in folder.absolute().parents)
+
+
+def visible_files(root: str | Path) -> Iterator[tuple[str, list[str]]]:
+    """Yield `(folder, file names)` for `root` and each folder below it, in sorted order.
+
+    Hidden files and folders are skipped. Links are followed, unless they would loop.
+    """
+
+    def warn(error: OSError) -> None:
+        message = f'The folder {error.filename} cannot be read ({error.strerror}), and is left out.'
+        warnings.warn(message, stacklevel=1)
+
+    for folder, subfolders, names in os.walk(root, onerror=warn, followlinks=True):
+        visible = sorted(name for name in subfolders if not name.startswith(('.', '__')))
+        subfolders[:] = [name for name in visible if not _links_to_ancestor(Path(folder, name))]
+        yield folder, sorted(name for name in names if not name.startswith('.'))
+
+
 @contextmanager
 def atomic_write(target: str | Path) -> Iterator[BinaryIO]:
+    """Open a binary file that replaces `target` only once it is complete and on the disk."""
     path = Path(target)
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f'.{path.name}.{uuid4().hex[:8]}.partial')
@@ -34,16 +90,22 @@ def atomic_write(target: str | Path) -> Iterator[BinaryIO]:
 
 @contextmanager
 def atomic_write_output(target: str | Path) -> Iterator[BinaryIO]:
-    """As `atomic_write`, at a place that a user chose."""
+    """Like `atomic_write`, for a path that a user gave: expand `~`, and fail with `InputError`."""
     try:
         with atomic_write(Path(target).expanduser()) as file:
             yield file
     except OSError as error:
-        raise InputError(f'{target} cannot be written ({error}). Choose another place.') from error
+        raise InputError(f'{target} cannot be written ({error}). Choose another path.') from error
 
 
 def remove_partials(folder: str | Path, name: str = '*', idle_seconds: float = 0) -> None:
-    """Remove what killed writers left behind."""
+    """Remove the temporary files that `atomic_write` leaves when its process is killed.
+
+    Args:
+        folder: Where to look.
+        name: A glob pattern for the names of the files that were being written.
+        idle_seconds: Keep the files that were modified more recently than this.
+    """
     for partial in Path(folder).glob(f'.{name}.*.partial'):
         with suppress(FileNotFoundError):
             if not idle_seconds or time.time() - partial.stat().st_mtime > idle_seconds:

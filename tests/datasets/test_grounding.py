@@ -7,10 +7,9 @@ import torch
 from mmdet.datasets import RefCocoDataset
 from PIL import Image
 
-from tests.support import write_lines
+from tests.support import read_expressions, write_lines
 from vlc_mm import InputError
 from vlc_mm.datasets import GroundingDataset, RefCOCOGrounding
-from vlc_mm.datasets.readers import read_expressions
 from vlc_mm.datasets.refcoco import HELD_OUT_SPLITS, TRAIN_SPLITS
 
 SPLITS = TRAIN_SPLITS + HELD_OUT_SPLITS

@@ -8,8 +8,9 @@ import argparse
 import zlib
 from pathlib import Path
 
-from vlc_mm.datasets.readers import read_expressions
-from vlc_mm.datasets.readers.text_files import read_json
+from vlc_mm.datasets.annotations.base import AnnotationSource
+from vlc_mm.datasets.annotations.reading import load_records
+from vlc_mm.datasets.annotations.text_files import read_json
 from vlc_mm.text.nouns import Parse, load_parser
 
 
@@ -17,7 +18,7 @@ def texts_in(file: Path, held_out: bool) -> list[str]:
     if file.name.startswith('captions'):
         rows = [(str(row['image_id']), row['caption']) for row in read_json(file)['annotations']]
     else:
-        rows = [(row.image, row.text) for row in read_expressions(str(file), None)]
+        rows = [(r.image, r.text) for r in load_records(AnnotationSource(Path(file)), 'grounding')]
     return [text for photo, text in rows if zlib.crc32(photo.encode()) % 2 == held_out]
 
 

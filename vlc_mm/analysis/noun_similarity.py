@@ -10,8 +10,8 @@ import numpy as np
 from PIL import Image
 
 from vlc_mm.analysis.affinity_maps import CheckpointPaths, Span, listed, load_text_reader, span_maps
-from vlc_mm.datasets.readers.manifests import Row
-from vlc_mm.datasets.readers.nocaps import read_captions_by_domain
+from vlc_mm.datasets.formats import Record
+from vlc_mm.datasets.manifests import read_captions_by_domain
 from vlc_mm.errors import InputError
 from vlc_mm.inference.batching import InferenceBatcher
 from vlc_mm.inference.queries import Query
@@ -39,7 +39,7 @@ class _Tally:
         return {'nouns': int(self.counts['nearest_patch'].sum()), **means}
 
 
-def _sampled(rows: list[Row], limit: int | None) -> list[Row]:
+def _sampled(rows: list[Record], limit: int | None) -> list[Record]:
     """At most `limit` captions a domain, evenly spaced, with nocaps' domains in their order."""
     if limit is not None and limit < 1:
         raise InputError(f'The limit is {limit}. Give 1 or more.')
@@ -56,7 +56,7 @@ def _sampled(rows: list[Row], limit: int | None) -> list[Row]:
 
 
 def _tallies(
-    batcher: InferenceBatcher, rows: Sequence[Row], nouns: Sequence[list[Span]]
+    batcher: InferenceBatcher, rows: Sequence[Record], nouns: Sequence[list[Span]]
 ) -> dict[str, _Tally]:
     queries, tallies = [*map(Query.of, rows)], defaultdict[str, _Tally](_Tally)
     truncate_texts(batcher.inference_model.model, queries)

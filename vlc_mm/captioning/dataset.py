@@ -13,11 +13,10 @@ from vlc_mm.captioning.vocabulary import caption_words
 from vlc_mm.datasets.captions import ImageCaptionDataset
 from vlc_mm.datasets.feature_store import FeatureStore
 from vlc_mm.datasets.identity import digest
-from vlc_mm.datasets.images import image_path
-from vlc_mm.datasets.readers.folders import visible_files
-from vlc_mm.datasets.readers.records import IMAGE_SUFFIXES
+from vlc_mm.datasets.images import IMAGE_SUFFIXES, image_path
 from vlc_mm.datasets.retrieval import ByImageDataset
 from vlc_mm.errors import InputError
+from vlc_mm.files import visible_files
 
 
 def _exclude_files(paths: list[str], excluded: list[str]) -> list[str]:
@@ -68,7 +67,9 @@ class CaptioningDataset(ByImageDataset):
             return
         super().full_init()
         if self.train_file:
-            train = ImageCaptionDataset(self.train_file, self.data_root, lazy_init=True)
+            train = ImageCaptionDataset(
+                self.train_file, self.data_root, format=self.format, lazy_init=True
+            )
             train.index = train.open_index()
             texts = (train.index[int(row)].text for row in np.flatnonzero(train.rows_of_split()))
             digests = {digest(' '.join(caption_words(text))) for text in texts}

@@ -6,37 +6,41 @@ import dataclasses
 import json
 import sys
 
-from vlc_mm.cli.options import add_cfg_options, parse_cfg_options
+from vlc_mm.cli.options import add_cfg_options, add_custom_imports, parse_cfg_options
 
-_PRINTED_PROBLEMS = 20
+_MAX_PRINTED_PROBLEMS = 20
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add the arguments of `vlc-mm check-data`."""
     parser.add_argument('target', metavar='FILE_OR_CONFIG', help='also a folder or a pattern')
+    parser.add_argument('--format', metavar='NAME', help="a file's format; detected by default")
     parser.add_argument('--images', help="the folder of a file's images, if not found near it")
     parser.add_argument('--no-images', action='store_true', help='check the annotations alone')
     parser.add_argument('--json', action='store_true', help='print one JSON object')
     add_cfg_options(parser)
+    add_custom_imports(parser)
 
 
-def _print(report: dict) -> None:
+def _print_report(report: dict) -> None:
     problems = report['problems']
     for key in ('source', 'layout', 'task', 'samples', 'images'):
         print(f'{key}: {report[key]}')
     for note in report['notes']:
         print(f'note: {note}')
-    print(f'problems: {len(problems)}', *problems[:_PRINTED_PROBLEMS], sep='\n  ')
-    if len(problems) > _PRINTED_PROBLEMS:
+    print(f'problems: {len(problems)}', *problems[:_MAX_PRINTED_PROBLEMS], sep='\n  ')
+    if len(problems) > _MAX_PRINTED_PROBLEMS:
         print('  ... --json lists the rest.')
 
 
 def run(args: argparse.Namespace) -> int:
+    """Print the reports, and return the exit status: 1 if there is any problem, or else 0."""
     with contextlib.redirect_stdout(sys.stderr):  # MMEngine logs to the standard output.
         from vlc_mm.training.data_check import check_data
 
         options = parse_cfg_options(args)
-        found = check_data(args.target, args.images, not args.no_images, options)
-    reports = [dataclasses.asdict(report) for report in found]
+        results = check_data(args.target, args.images, not args.no_images, options, args.format)
+    reports = [dataclasses.asdict(report) for report in results]
     problems = [problem for report in reports for problem in report['problems']]
     if args.json:
         totals = {key: sum(report[key] for report in reports) for key in ('samples', 'images')}
@@ -44,6 +48,7 @@ def run(args: argparse.Namespace) -> int:
         print(json.dumps(dict(task=task, **totals, problems=problems, datasets=reports), indent=2))
     else:
         for index, report in enumerate(reports):
-            print(end='\n' * bool(index))
-            _print(report)
-    return int(bool(problems))
+            if index:
+                print()
+            _print_report(report)
+    return 1 if problems else 0

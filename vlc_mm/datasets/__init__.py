@@ -1,4 +1,9 @@
-"""Data sets, their readers, and transforms."""
+"""Data sets and transforms.
+
+- `formats/` has one module for each annotation format, and `annotations/` the code that runs them.
+- A data set turns those records into samples. Captions go through the on-disk `index` first.
+- `transforms` and `quick_steps` are for pipelines, and `scenes/` generates synthetic data.
+"""
 
 from vlc_mm.datasets.captions import ImageCaptionDataset
 from vlc_mm.datasets.grounding import GroundingDataset

@@ -1,4 +1,4 @@
-"""Image-caption pairs for pretraining."""
+"""The data set of image-caption pairs for pretraining, which reads from a `CaptionIndex`."""
 
 import copy
 import logging
@@ -13,21 +13,21 @@ from mmengine.dataset import force_full_init
 from mmengine.logging import print_log
 from mmpretrain.registry import DATASETS
 
+from vlc_mm.datasets.annotations.base import AnnotationSource
+from vlc_mm.datasets.annotations.fields import MAX_TEXT_CHARACTERS, TRAINING_SPLITS
+from vlc_mm.datasets.annotations.reading import expand_pattern
 from vlc_mm.datasets.base import FileDataset
 from vlc_mm.datasets.held_out import find_held_out
 from vlc_mm.datasets.images import ByteRange, image_path
 from vlc_mm.datasets.index import CaptionIndex, open_index
-from vlc_mm.datasets.readers.captions import matching_files
-from vlc_mm.datasets.readers.records import MAX_TEXT_CHARACTERS, TRAINING_SPLITS
-from vlc_mm.datasets.readers.source import AnnotationSource
 from vlc_mm.errors import InputError
 
-_DRAWS = 100
+_MAX_DRAWS_PER_FALSE_TEXT = 100
 
 
 @DATASETS.register_module()
 class ImageCaptionDataset(FileDataset):
-    """One sample a caption. `ann_file` is a file, a folder or a pattern, in any known layout.
+    """One sample for each caption. `ann_file` is a file, a folder or a pattern, in any format.
 
     Each sample also has a `false_text` for ITM: a caption of another image that is not also one
     of this image's. With `test_mode` it is always the same one.
@@ -41,9 +41,16 @@ class ImageCaptionDataset(FileDataset):
         texts_per_image: Keep only each image's first texts.
         image_info: Visual Genome's `image_data.json` or Open Images' table, for ids and URLs.
         image_name: How a list of URLs was saved: a template of `row`, `shard` and `name`.
-        max_bad_records: The share of records, and of shards, that training may find unusable.
+        max_bad_records: The fraction of records, and of shards, that training may find unusable.
         false_texts: Also give each sample a list of this many false captions, for retrieval.
+
+    Attributes:
+        index: All the captions of `ann_file`, on disk.
+        rows: For each sample, its row in `index`.
+        notes: The messages logged about what was left out or cut, which `check-data` repeats.
     """
+
+    task = 'captions'
 
     def __init__(
         self,
@@ -63,11 +70,12 @@ class ImageCaptionDataset(FileDataset):
     ) -> None:
         self.splits = [split] if isinstance(split, str) else split
         self.exclude_held_out = exclude_held_out
-        self.held_out_files = (
-            [held_out_files] if isinstance(held_out_files, str) else held_out_files
-        )
+        if isinstance(held_out_files, str):
+            held_out_files = [held_out_files]
+        self.held_out_files = held_out_files
         self.texts_per_image = texts_per_image
-        self.image_info, self.image_name = image_info, image_name
+        self.image_info = image_info
+        self.image_name = image_name
         self.max_bad_records = max_bad_records
         self.false_texts = false_texts
         self.notes: list[str] = []
@@ -77,83 +85,91 @@ class ImageCaptionDataset(FileDataset):
         self.notes.append(message)
         print_log(f'{self.ann_file}: {message}', logger='current', level=level)
 
-    def _beside_data(self, file: str) -> str:
+    def _locate(self, file: str) -> str:
         path = os.path.join(self.data_root, os.path.expanduser(file))
         if not os.path.exists(path):
             raise InputError(f'{path} does not exist. Check image_info and held_out_files.')
         return path
 
     def open_index(self) -> CaptionIndex:
+        """Return the index of `ann_file`, which is written first if it is missing or outdated."""
         self.ann_file = self.ann_file or self.image_root
         self.require_root()
-        if not self.ann_file or not matching_files(self.ann_file):
+        if not self.ann_file or not expand_pattern(self.ann_file):
             raise self.missing(f'The annotation file {self.ann_file} does not exist')
-        info = Path(self._beside_data(self.image_info)) if self.image_info else None
-        source = AnnotationSource(Path(self.ann_file), self.image_root, info, self.image_name)
+        source = AnnotationSource(Path(self.ann_file), self.image_root, format=self.format)
+        source.image_info = Path(self._locate(self.image_info)) if self.image_info else None
+        source.image_name = self.image_name
         return open_index(source, self.texts_per_image)
 
-    def _judge_records(self) -> None:
-        facts, usable = self.index.facts, len(self.index)
-        if facts['damaged_shards'] > self.max_bad_records * facts['shards']:
+    def _check_bad_records(self) -> None:
+        """Raise if too many records or shards are unusable. A test allows no unusable record."""
+        metadata = self.index.metadata
+        if not (bad := metadata['problem_count']):
+            return
+        message, total = metadata['problems'][0], bad + len(self.index)
+        if metadata['damaged_shards'] > self.max_bad_records * metadata['shards']:
             raise InputError(
-                f'{facts["problems"][0]} {facts["damaged_shards"]} of {facts["shards"]} shards are '
+                f'{message} {metadata["damaged_shards"]} of {metadata["shards"]} shards are '
                 f'damaged, which is above max_bad_records={self.max_bad_records}.'
             )
-        if bad := facts['problem_count']:
-            if self.test_mode or bad > self.max_bad_records * (bad + usable) or not usable:
-                more = (
-                    f' {bad} of {bad + usable} records are unusable: vlc-mm check-data lists them.'
-                )
-                raise InputError(facts['problems'][0] + more * (bad > 1))
-            self._note(f'left out {bad} unusable record(s), such as {facts["problems"][0]}')
-        self.note_losses()
+        if self.test_mode or bad > self.max_bad_records * total or bad == total:
+            if bad > 1:
+                message += f' {bad} of {total} records are unusable: vlc-mm check-data lists them.'
+            raise InputError(message)
+        self._note(f'left out {bad} unusable record(s), such as {message}')
 
-    def note_losses(self) -> None:
-        facts, usable = self.index.facts, len(self.index)
-        if not usable and facts['absent']:
-            raise self.missing(f'None of the {facts["absent"]} images has been downloaded')
-        if not usable:
+    def report_omissions(self) -> None:
+        """Log the images never downloaded and the captions cut. Raise if no caption is left."""
+        absent, truncated = self.index.metadata['absent'], self.index.metadata['truncated']
+        if not len(self.index) and absent:
+            raise self.missing(f'None of the {absent} images has been downloaded')
+        if not len(self.index):
             raise InputError(f'{self.ann_file} holds no captions. Check that it is the right file.')
-        if facts['absent']:
-            self._note(f'left out {facts["absent"]} record(s) whose image was never downloaded.')
-        if facts['truncated']:
-            self._note(f'cut {facts["truncated"]} caption(s) to {MAX_TEXT_CHARACTERS} characters.')
+        if absent:
+            self._note(f'left out {absent} record(s) whose image was never downloaded.')
+        if truncated:
+            self._note(f'cut {truncated} caption(s) to {MAX_TEXT_CHARACTERS} characters.')
 
     def rows_of_split(self) -> np.ndarray:
-        named = self.index.facts['splits']
+        """Return a boolean mask over the index's rows, true for those in the requested splits."""
+        available = self.index.metadata['splits']
         wanted = self.splits or (['val'] if self.test_mode else ['', *TRAINING_SPLITS])
-        if 'all' in wanted or (self.test_mode and not self.splits and len(named) == 1):
-            wanted = named
-        rows = self.index.rows_in(lambda split: split in wanted)
-        if not rows.any() or (self.splits and not set(wanted) <= set(named)):
+        if 'all' in wanted or (self.test_mode and not self.splits and len(available) == 1):
+            wanted = available
+        selected = self.index.mask_splits(lambda split: split in wanted)
+        if not selected.any() or (self.splits and not set(wanted) <= set(available)):
             raise InputError(
                 f'{self.ann_file} has no split {" or ".join(filter(None, wanted))}. Set split to '
-                f'one of {[*filter(None, named), "all"]}.'
+                f'one of {[*filter(None, available), "all"]}.'
             )
-        if not self.splits and (others := [name for name in named if name not in wanted]):
-            self._note(f'left out {(~rows).sum()} pairs of the splits {others}.', logging.INFO)
-        return rows
+        if not self.splits and (others := [name for name in available if name not in wanted]):
+            self._note(f'left out {(~selected).sum()} pairs of the splits {others}.', logging.INFO)
+        return selected
 
-    def _without_held_out(self, rows: np.ndarray) -> np.ndarray:
+    def _drop_held_out(self, selected: np.ndarray) -> np.ndarray:
+        """Return the mask `selected` without the val and test photos of downstream tasks."""
         root = self.data_root or os.path.dirname(self.ann_file)
-        tasks, absent = find_held_out(root, [*map(self._beside_data, self.held_out_files)])
+        tasks, absent = find_held_out(root, [self._locate(file) for file in self.held_out_files])
         coco, url = self.index.column('coco'), self.index.column('url')
-        unknown = int((rows & (coco == 0) & (url == 0)).sum())
-        if absent and unknown < rows.sum():
+        unidentified = int((selected & (coco == 0) & (url == 0)).sum())
+        if absent and unidentified < selected.sum():
             self._note(f'not found near {root}, so not left out: {"; ".join(absent)}.')
         if not tasks:
-            return rows
-        if unknown:
+            return selected
+        if unidentified:
             self._note(
-                f'{unknown} pairs have no id or URL to match with held-out photos. For Visual '
+                f'{unidentified} pairs have no id or URL to match with held-out photos. For Visual '
                 "Genome's or Open Images' photos, set image_info."
             )
-        photo, kept, overlaps = self.index.column('photo'), rows.copy(), []
-        for task, photos in tasks.items():
-            overlap = rows & photos.among(coco, url)
+        photo_ids = self.index.column('photo')
+        kept = selected.copy()
+        overlaps = []
+        for task, held_out in tasks.items():
+            overlap = selected & held_out.contains(coco, url)
             kept &= ~overlap
-            overlaps.append(f'{task}: {len(np.unique(photo[overlap]))}')
-        dropped = photo[rows & ~kept]
+            overlaps.append(f'{task}: {len(np.unique(photo_ids[overlap]))}')
+        dropped = photo_ids[selected & ~kept]
         self._note(
             f'left out {len(dropped)} pairs on {len(np.unique(dropped))} held-out photos '
             f'({", ".join(overlaps)}); {kept.sum()} pairs remain.',
@@ -166,27 +182,37 @@ class ImageCaptionDataset(FileDataset):
             )
         return kept
 
+    def _choose_sample_rows(self, selected: np.ndarray) -> Any:
+        """Return the index row of each sample. A range, where it will do, takes no memory."""
+        if selected.all():
+            return range(len(selected))
+        return np.flatnonzero(selected).astype(np.uint32)
+
     def select_rows(self) -> None:
-        rows = self.rows_of_split()
+        """Set `rows` from the split, the held-out photos and `indices`. `index` must be open."""
+        selected = self.rows_of_split()
         if self.exclude_held_out and not self.test_mode:
-            rows = self._without_held_out(rows)
-        self.rows = range(len(rows)) if rows.all() else np.flatnonzero(rows).astype(np.uint32)
-        if self._indices is not None:
-            self.rows = self._subset(self._indices)
+            selected = self._drop_held_out(selected)
+        self.rows = self._choose_sample_rows(selected)
         self._fully_initialized = True
+        if self._indices is not None:
+            self.get_subset_(self._indices)
 
     def full_init(self) -> None:
+        """Open the index, select the samples, and check that they are fit to use."""
         if self._fully_initialized:
             return
         self.index = self.open_index()
-        self._judge_records()
+        self._check_bad_records()
+        self.report_omissions()
         self.select_rows()
         self.require_images()
 
     def require_images(self) -> None:
-        spread = [self.get_data_info(i) for i in range(0, len(self), len(self) // 100 + 1)]
-        if not any('img_stored' in r or os.path.isfile(r['img_path']) for r in spread):
-            raise self.missing(f'The image {spread[0]["img_path"]} does not exist')
+        """Raise an `InputError` if none of about 100 evenly spaced samples has its image."""
+        samples = [self.get_data_info(i) for i in range(0, len(self), len(self) // 100 + 1)]
+        if not any('img_stored' in s or os.path.isfile(s['img_path']) for s in samples):
+            raise self.missing(f'The image {samples[0]["img_path"]} does not exist')
 
     @force_full_init
     def __len__(self) -> int:
@@ -194,40 +220,44 @@ class ImageCaptionDataset(FileDataset):
 
     @force_full_init
     def get_data_info(self, idx: int) -> dict:
+        """Return a sample's `img_path`, `text` and `sample_idx`, and `img_stored` if in a shard."""
         pair = self.index[int(self.rows[idx])]
         path = image_path(self.image_root, pair.image)
         record: dict[str, Any] = dict(img_path=path, text=pair.text, sample_idx=idx % len(self))
         if isinstance(pair.stored, ByteRange):
-            record['img_stored'] = self.index.fetch(pair.stored)
+            record['img_stored'] = self.index.fetch_image(pair.stored)
         return record
 
     def load_data_list(self) -> list[dict]:
+        """Return every sample's `get_data_info`. Training never needs the whole list."""
         return [self.get_data_info(index) for index in range(len(self))]
 
     def prepare_data(self, idx: int) -> dict | None:
-        record, image = self.get_data_info(idx), self.index[int(self.rows[idx])].image
+        """Draw the false captions of sample `idx`, and run the pipeline on it."""
+        record = self.get_data_info(idx)
+        image = self.index[int(self.rows[idx])].image
         generator = np.random.default_rng([1, idx]) if self.test_mode else np.random
-        wanted = max(1, self.false_texts)
-        rows = (self.rows[int(generator.random() * len(self))] for _ in range(_DRAWS * wanted))
-        texts = (self.index[int(row)].text for row in rows)
-        false = [*islice((text for text in texts if not self.index.has_pair(image, text)), wanted)]
-        if false:
-            record['false_text'] = false[0]
+        count = max(1, self.false_texts)
+        draws = (generator.random() for _ in range(_MAX_DRAWS_PER_FALSE_TEXT * count))
+        texts = (self.index[int(self.rows[int(draw * len(self))])].text for draw in draws)
+        false_texts = list(islice((t for t in texts if not self.index.has_pair(image, t)), count))
+        if false_texts:
+            record['false_text'] = false_texts[0]
         if self.false_texts:
-            record['false_texts'] = false
+            record['false_texts'] = false_texts
         return self.pipeline(record)
-
-    def _subset(self, indices: int | Sequence[int]) -> Any:
-        if isinstance(indices, int):
-            return self.rows[:indices] if indices >= 0 else self.rows[indices:]
-        return np.array([self.rows[index] for index in indices], dtype=np.uint32)
 
     @force_full_init
     def get_subset_(self, indices: int | Sequence[int]) -> None:
-        self.rows = self._subset(indices)
+        """Keep the listed samples; or, for a number N, the first N (the last, if negative)."""
+        if isinstance(indices, int):
+            self.rows = self.rows[:indices] if indices >= 0 else self.rows[indices:]
+        else:
+            self.rows = np.array([self.rows[index] for index in indices], dtype=np.uint32)
 
     @force_full_init
     def get_subset(self, indices: int | Sequence[int]) -> 'ImageCaptionDataset':
+        """Return a copy that shares the index, reduced as by `get_subset_`."""
         subset = copy.copy(self)
         subset.get_subset_(indices)
         return subset

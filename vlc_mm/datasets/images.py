@@ -11,6 +11,7 @@ from PIL import ExifTags, Image
 
 from vlc_mm.errors import UnreadableImageError
 
+IMAGE_SUFFIXES = ('.jpg', '.jpeg', '.png', '.webp', '.bmp', '.gif', '.tif', '.tiff', '.avif')
 MAX_PIXELS = 100_000_000
 # Resizing by the shorter side would blow a narrower strip up beyond any memory.
 MAX_ASPECT_RATIO = 100

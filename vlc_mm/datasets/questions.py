@@ -1,4 +1,4 @@
-"""Questions about images, with their answers."""
+"""The data set for visual question answering, and the transform that packs its samples."""
 
 import os
 from collections import Counter
@@ -10,18 +10,20 @@ from mmengine.logging import print_log
 from mmpretrain.datasets import PackInputs
 from mmpretrain.registry import DATASETS, TRANSFORMS
 
+from vlc_mm.datasets.annotations.fields import expecting
+from vlc_mm.datasets.annotations.image_info import read_image_info
+from vlc_mm.datasets.annotations.text_files import read_json
 from vlc_mm.datasets.identity import digest
-from vlc_mm.datasets.readers.questions import read_genome_questions, read_questions
 from vlc_mm.datasets.records import RecordDataset
 from vlc_mm.errors import InputError
 from vlc_mm.text.answer_lists import STANDARD_COUNT, commonest_answers
 from vlc_mm.text.answers import normalise_answer
 
 
-def _consensus(record: dict) -> str:
-    given = record.get('gt_answer') or [record['choices'][record['gt_choice']]]
-    stated = record.pop('consensus', None)
-    return stated or commonest_answers(Counter(given), 1)[0]
+def _pop_consensus(record: dict) -> str:
+    """Return a question's most common answer, and remove VQA's own note of it from the record."""
+    answers = record.get('gt_answer') or [record['choices'][record['gt_choice']]]
+    return record.pop('consensus', None) or commonest_answers(Counter(answers), 1)[0]
 
 
 @DATASETS.register_module()
@@ -33,14 +35,15 @@ class VQADataset(RecordDataset):
         hold_out: This many questions of the last file are all that `test_mode` takes. Training
             takes no question about their photos.
         genome_file: Visual Genome's `question_answers.json`. Its questions about the training
-            photos are added, where the answer is one of the 3,129 commonest.
+            photos are added, where the answer is one of the 3,129 most common.
 
     Attributes:
-        answer_counts: How many questions have each answer as their commonest.
+        answer_counts: For each answer, how many questions have it as their most common one.
     """
 
     task = 'questions'
     label_keys = ('gt_answer', 'gt_choice')
+    text_key = 'question'
 
     def __init__(
         self,
@@ -53,17 +56,18 @@ class VQADataset(RecordDataset):
         *self.earlier_files, last = [ann_file] if isinstance(ann_file, str) else ann_file or ['']
         if not last:
             raise InputError('VQADataset has no ann_file. Set it in the config.')
-        self.hold_out, self.genome_file = hold_out, genome_file
+        self.hold_out = hold_out
+        self.genome_file = genome_file
         self.answer_counts = Counter[str]()
         super().__init__(last, **kwargs)
 
-    def _existing(self, file: str) -> Path:
+    def _locate(self, file: str) -> Path:
         path = Path(self.data_root, os.path.expanduser(file))
         if not path.is_file():
             raise self.missing(f'The annotation file {path} does not exist')
         return path
 
-    def _held_out(self, records: list[dict]) -> list[dict]:
+    def _choose_held_out(self, records: list[dict]) -> list[dict]:
         if not 0 <= self.hold_out <= len(records):
             raise InputError(
                 f'hold_out is {self.hold_out}, and {self.ann_file} has {len(records)} questions. '
@@ -71,36 +75,51 @@ class VQADataset(RecordDataset):
             )
         if not self.hold_out:
             return []
-        # By the photo's name, so that every machine chooses alike.
-        order = {p: digest(os.path.basename(p)) for p in {r['img_path'] for r in records}}
-        return sorted(records, key=lambda record: order[record['img_path']])[: self.hold_out]
+        # By a hash of the photo's name, so that every machine chooses alike.
+        shuffled = sorted(records, key=lambda record: digest(os.path.basename(record['img_path'])))
+        return shuffled[: self.hold_out]
 
-    def read_records(self) -> Iterator[dict]:
-        earlier = [*map(self._existing, self.earlier_files)]
-        genome = self.genome_file and self._existing(self.genome_file)
-        parts = [read_questions(file, self.image_root) for file in [*earlier, Path(self.ann_file)]]
-        records, held = [record for part in parts for record in part], self._held_out(parts[-1])
-        labelled = (r for r in records if any(key in r for key in self.label_keys))
-        self.answer_counts = Counter(map(_consensus, labelled))
+    def _read_genome_questions(self, path: Path, training: list[dict]) -> Iterator[dict]:
+        """Yield Visual Genome's questions about the `training` photos that have a common answer."""
+        if not (table := path.with_name('image_data.json')).is_file():
+            raise InputError(f"{path} needs Visual Genome's image_data.json. Put it beside it.")
+        coco_ids = {name: info.coco_id for name, info in read_image_info(table).items()}
+        photos = {record.get('coco_id'): record['img_path'] for record in training}
+        answers = set(map(normalise_answer, commonest_answers(self.answer_counts, STANDARD_COUNT)))
+        for index, entry in enumerate(read_json(path)):
+            where = f'{path}, entry {index}'
+            with expecting(where, 'an "id" with "qas", as in Visual Genome'):
+                if (photo := photos.get(coco_ids.get(str(entry['id'])) or -1)) is None:
+                    continue
+                for qa in entry['qas']:
+                    answer = normalise_answer(qa['answer'])
+                    if answer in answers and qa['question'].strip():
+                        record = dict(question=qa['question'], question_id=f'vg{qa["qa_id"]}')
+                        yield dict(record, where=where, img_path=photo, gt_answer=[answer])
+
+    def read_records(self) -> list[dict]:
+        """Return the questions to test or to train on, and fill `answer_counts`."""
+        files = [*map(self._locate, self.earlier_files), Path(self.ann_file)]
+        genome_file = self.genome_file and self._locate(self.genome_file)
+        parts = [list(map(self.to_dict, self.read_annotations(file))) for file in files]
+        records = [record for part in parts for record in part]
+        held_out = self._choose_held_out(parts[-1])
+        labelled = (record for record in records if record.keys() & self.label_keys)
+        self.answer_counts = Counter(map(_pop_consensus, labelled))
         if self.test_mode:
-            yield from held or records
-            return
-        held_photos = {record['img_path'] for record in held}
-        kept = [record for record in records if record['img_path'] not in held_photos]
-        yield from kept
-        if genome:
-            photos = {r['coco_id']: r['img_path'] for r in kept if 'coco_id' in r}
-            answers = {
-                *map(normalise_answer, commonest_answers(self.answer_counts, STANDARD_COUNT))
-            }
-            added = list(read_genome_questions(genome, photos, answers))
-            print_log(f'{genome} adds {len(added)} questions to {len(kept)}.', logger='current')
-            yield from added
+            return held_out or records
+        held_out_photos = {record['img_path'] for record in held_out}
+        training = [record for record in records if record['img_path'] not in held_out_photos]
+        if not genome_file:
+            return training
+        added = list(self._read_genome_questions(genome_file, training))
+        print_log(f'{genome_file} adds {len(added)} questions to {len(training)}.', 'current')
+        return training + added
 
 
 @TRANSFORMS.register_module()
 class PackQuestionInputs(PackInputs):
-    """MMPretrain's `PackInputs` with a question's fields."""
+    """MMPretrain's `PackInputs`, set to keep a question's text, answers, choices and id."""
 
     def __init__(self) -> None:
         super().__init__(

@@ -1,39 +1,58 @@
-"""Data sets whose annotations are a modest list of records."""
+"""The base class of data sets whose annotations are few enough to hold as a list of dicts."""
 
 import os
 from collections.abc import Iterable
 
+from vlc_mm.datasets.annotations.base import Record
 from vlc_mm.datasets.base import FileDataset
+from vlc_mm.datasets.images import image_path
 from vlc_mm.errors import InputError
 
 
-def paths_of(record: dict) -> list[str]:
+def get_image_paths(record: dict) -> list[str]:
+    """Return a record's `img_path` as a list, whether it has one image or several."""
     paths = record['img_path']
     return [paths] if isinstance(paths, str) else paths
 
 
 class RecordDataset(FileDataset):
-    """A subclass reads records. Each has an `img_path`, or a list of them, and says `where` it is.
+    """A data set that checks its labels and images up front, and not hours into a run.
 
-    An evaluation with a missing image stops here, and not hours later.
+    A subclass sets `task`, and then reads any format that is registered for that task. Or it
+    overrides `read_records` to parse a file itself.
+
+    Attributes:
+        label_keys: A training record must have at least one of these keys.
+        text_key: The key under which a sample holds its text.
     """
 
-    task: str
     label_keys: tuple[str, ...] = ()
+    text_key = 'text'
+
+    def to_dict(self, record: Record) -> dict:
+        """Convert a format's record to what `read_records` yields."""
+        paths = [image_path(self.image_root, image) for image in record.images]
+        values = {'img_path': paths if len(paths) > 1 else paths[0], self.text_key: record.text}
+        return dict(values, where=record.where, **record.fields)
 
     def read_records(self) -> Iterable[dict]:
-        raise NotImplementedError
+        """Yield the pipeline's input for each sample.
 
-    def checked_records(self) -> list[dict]:
+        Each dict has an `img_path`, which may be a list, and a `where` that names its file and
+        line for error messages.
+        """
+        return map(self.to_dict, self.read_annotations(self.ann_file))
+
+    def load_checked_records(self) -> list[dict]:
+        """Return `read_records` as a list. It must not be empty nor, in training, lack labels."""
         self.require_files()
         records = list(self.read_records())
         if not records:
-            raise InputError(
-                f'{self.ann_file or self.data_root} holds no records. Check that it is the right '
-                'file.'
-            )
-        for record in records if self.label_keys and not self.test_mode else ():
-            if not any(key in record for key in self.label_keys):
+            source = self.ann_file or self.data_root
+            raise InputError(f'{source} holds no records. Check that it is the right file.')
+        needs_labels = self.label_keys and not self.test_mode
+        for record in records:
+            if needs_labels and record.keys().isdisjoint(self.label_keys):
                 raise InputError(
                     f'{record["where"]} has no answer to train on. Give it one, or use this file '
                     'with test_mode=True.'
@@ -41,12 +60,13 @@ class RecordDataset(FileDataset):
         return records
 
     def load_data_list(self) -> list[dict]:
-        records = self.checked_records()
-        looked_at = records if self.test_mode else records[:: len(records) // 100 + 1]
-        places = {path: record['where'] for record in looked_at for path in paths_of(record)}
-        absent = [path for path in places if not os.path.isfile(path)]
-        if absent and (self.test_mode or len(absent) == len(places)):
-            raise self.missing(f'{places[absent[0]]}: the image {absent[0]} does not exist')
+        """Return the records. A test needs every image; training, one of about 100 sampled."""
+        records = self.load_checked_records()
+        sampled = records if self.test_mode else records[:: len(records) // 100 + 1]
+        origins = {path: record['where'] for record in sampled for path in get_image_paths(record)}
+        absent = [path for path in origins if not os.path.isfile(path)]
+        if absent and (self.test_mode or len(absent) == len(origins)):
+            raise self.missing(f'{origins[absent[0]]}: the image {absent[0]} does not exist')
         for record in records:
             del record['where']
         return records

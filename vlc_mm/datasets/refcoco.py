@@ -1,7 +1,8 @@
 """RefCOCO, RefCOCO+ and RefCOCOg as one data set, in whichever layout the user has."""
 
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -9,9 +10,8 @@ from typing import Any
 from mmengine.logging import print_log
 from mmpretrain.registry import DATASETS
 
+from vlc_mm.datasets.annotations.base import Record
 from vlc_mm.datasets.grounding import GroundingDataset
-from vlc_mm.datasets.readers import Expression, read_expressions
-from vlc_mm.datasets.readers.refs import read_refs
 from vlc_mm.errors import InputError
 
 # Each variant's official split file, its name in TransVG, and its held-out splits.
@@ -34,6 +34,7 @@ class RefCOCOGrounding(GroundingDataset):
             `test_mode`, the eight held-out ones; of these, any that are absent are reported.
         exclude_held_out: Leave the val and test photos of every variant out of the training
             splits. False gives the paper's plain union.
+        format: 'refs', 'mdetr' or 'transvg', to look for that layout only.
     """
 
     def __init__(
@@ -50,11 +51,12 @@ class RefCOCOGrounding(GroundingDataset):
                 known = ', '.join(TRAIN_SPLITS + HELD_OUT_SPLITS)
                 raise InputError(f'There is no split {name!r}. Choose from {known}.')
         if not kwargs.get('data_prefix'):
-            found = (f for f in _IMAGE_FOLDERS if Path(data_root, f).expanduser().is_dir())
-            kwargs['data_prefix'] = next(found, _IMAGE_FOLDERS[0])
+            existing = (f for f in _IMAGE_FOLDERS if Path(data_root, f).expanduser().is_dir())
+            kwargs['data_prefix'] = next(existing, _IMAGE_FOLDERS[0])
         super().__init__(data_root=data_root, **kwargs)
 
     def expected_layout(self) -> str:
+        """Describe the three layouts."""
         return (
             f'the photos in {self.image_root}/ and, in {self.data_root}, either refcoco/, '
             'refcoco+/ and refcocog/ (each with instances.json and refs(unc).p, or refs(umd).p for '
@@ -62,55 +64,54 @@ class RefCOCOGrounding(GroundingDataset):
             "or TransVG's unc/unc_train.pth and the like"
         )
 
-    def _read(self, name: str, cached_refs: Any) -> list[Expression]:
+    def _read_split(self, name: str, read_file: Callable[[Path], list[Record]]) -> list[Record]:
+        """Return a split's expressions from the first layout that is there, or else none."""
         variant, split = name.split('_')
         split_by, transvg, _ = _VARIANTS[variant]
-        root = Path(self.data_root)
-        if (official := root / variant / f'refs({split_by}).p').is_file():
-            return cached_refs(official).get(split, [])
-        for path in (
-            root / 'mdetr_annotations' / f'finetune_{name}.json',
-            root / f'finetune_{name}.json',
-            root / transvg / f'{transvg}_{split}.pth',
+        for format, file in (
+            ('refs', f'{variant}/refs({split_by}).p'),
+            ('mdetr', f'mdetr_annotations/finetune_{name}.json'),
+            ('mdetr', f'finetune_{name}.json'),
+            ('transvg', f'{transvg}/{transvg}_{split}.pth'),
         ):
-            if path.is_file():
-                return read_expressions(path)
+            if self.format in (None, format) and (path := Path(self.data_root, file)).is_file():
+                return [replace(e, split=name) for e in read_file(path) if e.split in ('', split)]
         return []
 
-    def named_expressions(self) -> Iterable[tuple[str, Expression]]:
-        cached_refs = cache(read_refs)
+    def read_expressions(self) -> list[Record]:
+        """Return the expressions of the requested splits, less any held-out training photos."""
+        read_file = cache(self.read_annotations)  # An official file holds several splits.
         wanted = self.splits or (HELD_OUT_SPLITS if self.test_mode else TRAIN_SPLITS)
-        splits = {name: self._read(name, cached_refs) for name in wanted}
+        splits = {name: self._read_split(name, read_file) for name in wanted}
         absent = [name for name, expressions in splits.items() if not expressions]
         if absent and (self.splits or len(absent) == len(wanted)):
             raise self.missing(f'{self.data_root} has no {", ".join(absent)}')
         if absent:
             _warn(f'{self.data_root} has no {", ".join(absent)}; going on without.')
-        training = [name for name in splits if name in TRAIN_SPLITS]
-        if training and self.exclude_held_out:
-            held_out = {name: self._read(name, cached_refs) for name in HELD_OUT_SPLITS}
-            splits.update(_without_photos({name: splits[name] for name in training}, held_out))
-        return ((name, e) for name, expressions in splits.items() for e in expressions)
+        expressions = [expression for split in splits.values() for expression in split]
+        if self.exclude_held_out and splits.keys() & TRAIN_SPLITS:
+            held_out = {name: self._read_split(name, read_file) for name in HELD_OUT_SPLITS}
+            return _drop_held_out(expressions, held_out)
+        return expressions
 
 
 def _warn(message: str) -> None:
     print_log(message, logger='current', level=logging.WARNING)
 
 
-def _without_photos(
-    training: dict[str, list[Expression]], held_out: dict[str, list[Expression]]
-) -> dict[str, list[Expression]]:
-    if absent := [name for name, expressions in held_out.items() if not expressions]:
+def _drop_held_out(expressions: list[Record], held_out: dict[str, list[Record]]) -> list[Record]:
+    """Remove the training expressions whose photo is in any of the `held_out` splits."""
+    if absent := [name for name, split in held_out.items() if not split]:
         _warn(f'Absent, so their photos cannot be left out of training: {", ".join(absent)}.')
-    photos = {Path(e.image).name for expressions in held_out.values() for e in expressions}
-    kept: dict[str, list[Expression]] = {name: [] for name in training}
-    dropped: list[Expression] = []
-    for name, expressions in training.items():
-        for expression in expressions:
-            (dropped if Path(expression.image).name in photos else kept[name]).append(expression)
+    photos = {Path(expression.image).name for split in held_out.values() for expression in split}
+    kept: list[Record] = []
+    dropped: list[Record] = []
+    for expression in expressions:
+        is_leaked = expression.split in TRAIN_SPLITS and Path(expression.image).name in photos
+        (dropped if is_leaked else kept).append(expression)
     print_log(
         f'Left out {len(dropped)} training expressions on {len({e.image for e in dropped})} photos '
-        f'that are in a val or test split; {sum(map(len, kept.values()))} remain.',
+        f'that are in a val or test split; {sum(e.split in TRAIN_SPLITS for e in kept)} remain.',
         logger='current',
     )
     return kept

@@ -1,5 +1,6 @@
-"""A gallery: each image once, with all of its captions."""
+"""Caption data sets in which a sample is an image with all its captions, as retrieval needs."""
 
+from collections import defaultdict
 from typing import Any
 
 import numpy as np
@@ -10,31 +11,29 @@ from vlc_mm.datasets.captions import ImageCaptionDataset
 
 
 class ByImageDataset(ImageCaptionDataset):
-    """A sample is an image, in the file's order, so `indices=N` keeps the first N images."""
+    """One sample for each image, in the file's order, so `indices=N` keeps the first N images."""
 
-    def select_rows(self) -> None:
-        rows, by_image = self.rows_of_split(), dict[str, list[int]]()
-        if self.exclude_held_out and not self.test_mode:
-            rows = self._without_held_out(rows)
-        for row in np.flatnonzero(rows).tolist():
-            by_image.setdefault(self.index[row].image, []).append(row)
-        self._rows_from = {own[0]: own for own in by_image.values()}
-        self.rows = np.array([*self._rows_from], dtype=np.uint32)
-        if self._indices is not None:
-            self.rows = self._subset(self._indices)
-        self._fully_initialized = True
+    def _choose_sample_rows(self, selected: np.ndarray) -> np.ndarray:
+        """Return the first selected row of each image, and remember the others for `texts_of`."""
+        rows_by_image = defaultdict(list)
+        for row in np.flatnonzero(selected).tolist():
+            rows_by_image[self.index[row].image].append(row)
+        self._caption_rows = {rows[0]: rows for rows in rows_by_image.values()}
+        return np.array(list(self._caption_rows), dtype=np.uint32)
 
     @force_full_init
     def texts_of(self, idx: int) -> list[str]:
-        return [self.index[row].text for row in self._rows_from[int(self.rows[idx])]]
+        """Return all the captions of image `idx`."""
+        return [self.index[row].text for row in self._caption_rows[int(self.rows[idx])]]
 
 
 @DATASETS.register_module()
 class RetrievalDataset(ByImageDataset):
-    """Takes `ImageCaptionDataset`'s files and arguments, for `RetrievalLoop`."""
+    """The gallery of `RetrievalLoop`. It takes `ImageCaptionDataset`'s files and arguments."""
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **{**kwargs, 'test_mode': True})
 
     def prepare_data(self, idx: int) -> dict | None:
+        """Run the pipeline on image `idx`, without drawing a false caption."""
         return self.pipeline(self.get_data_info(idx))

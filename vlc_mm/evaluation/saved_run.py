@@ -14,8 +14,8 @@ import yaml
 from mmdet.structures.bbox import bbox_overlaps
 
 from vlc_mm.compat.pickles import load_pickle
+from vlc_mm.datasets.annotations.text_files import read_json, text_lines
 from vlc_mm.datasets.images import MAX_PIXELS
-from vlc_mm.datasets.readers.text_files import read_json, text_lines
 from vlc_mm.errors import InputError
 from vlc_mm.evaluation.masks import measure_convexity, measure_overlap, to_checked_rle
 

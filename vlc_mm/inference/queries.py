@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from vlc_mm.datasets.images import bgr_of, read_bgr
-from vlc_mm.datasets.readers.folders import visible_files
-from vlc_mm.datasets.readers.manifests import MANIFEST_SUFFIXES, Row, read_manifest
-from vlc_mm.datasets.readers.records import IMAGE_SUFFIXES
+from vlc_mm.datasets.formats import Record
+from vlc_mm.datasets.images import IMAGE_SUFFIXES, bgr_of, read_bgr
+from vlc_mm.datasets.manifests import MANIFEST_SUFFIXES, read_manifest
 from vlc_mm.errors import InputError
+from vlc_mm.files import visible_files
 
 ImageInput = str | os.PathLike | Image.Image | np.ndarray
 ImageInputs = ImageInput | Sequence[ImageInput]
@@ -36,7 +36,7 @@ class Query:
     id: Any = None
 
     @classmethod
-    def of(cls, row: Row, text: str | None = None) -> 'Query':
+    def of(cls, row: Record, text: str | None = None) -> 'Query':
         own = row.fields.get('id', row.fields.get('question_id'))
         return cls(row.images, row.text if text is None else text, row.where, own)
 

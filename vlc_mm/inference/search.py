@@ -15,10 +15,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from vlc_mm.datasets.index import cache_folder
-from vlc_mm.datasets.readers.source import signature
 from vlc_mm.engine.digests import digest_of
 from vlc_mm.errors import InputError
+from vlc_mm.files import cache_folder, signature
 from vlc_mm.inference.batching import InferenceBatcher, PreprocessedQuery, Sized, require_finite
 from vlc_mm.inference.queries import ImageInputs, Query, request
 from vlc_mm.inference.results import Match

@@ -1,8 +1,9 @@
-"""Looks over annotations and their images before a job is queued."""
+"""Checks annotations and their images before a job is queued, for `vlc-mm check-data`."""
 
 import os
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
@@ -13,32 +14,31 @@ from mmengine.registry import init_default_scope
 from mmpretrain.registry import DATASETS
 from tqdm import tqdm
 
-from vlc_mm.datasets import (
-    GroundingDataset,
-    ImageCaptionDataset,
-    LoadPhoto,
-    NLVRDataset,
-    VQADataset,
-    WinogroundDataset,
-)
-from vlc_mm.datasets.grounding import box_inside
+from vlc_mm.datasets import GroundingDataset, ImageCaptionDataset, LoadPhoto
+from vlc_mm.datasets.annotations.base import AnnotationSource, Record
+from vlc_mm.datasets.annotations.reading import detect_task, expand_pattern, load_records
+from vlc_mm.datasets.grounding import clip_box
 from vlc_mm.datasets.images import image_path, upright_size
-from vlc_mm.datasets.readers import Expression, read_expressions, recognise_task
-from vlc_mm.datasets.readers.captions import matching_files
-from vlc_mm.datasets.readers.refs import read_refs
-from vlc_mm.datasets.records import RecordDataset, paths_of
+from vlc_mm.datasets.records import RecordDataset, get_image_paths
 from vlc_mm.errors import InputError
 from vlc_mm.training.configs import LOADERS, load_config
 
-_IMAGES_AT_ONCE = 1024
-_READERS: dict[str, type[RecordDataset]] = {
-    kind.task: kind for kind in (NLVRDataset, VQADataset, WinogroundDataset)
-}
+_DECODE_CHUNK_SIZE = 1024
 
 
 @dataclass
 class DataReport:
-    """`samples` counts image-text pairs. `notes` say what training would leave out or cut."""
+    """What `check_data` found in one data set.
+
+    Attributes:
+        source: The file, or the config's stage and file.
+        task: What it was checked for, such as 'captions' or 'grounding'.
+        layout: The format that was read, or the type of the data set.
+        samples: The number of usable records.
+        images: The number of distinct images.
+        problems: A message for each record or image that cannot be used.
+        notes: What training would leave out or cut.
+    """
 
     source: str
     task: str
@@ -49,153 +49,136 @@ class DataReport:
     notes: list[str] = field(default_factory=list)
 
 
-def _decoding_problem(record: dict) -> str | None:
+def _try_decoding(sample: dict) -> str | None:
+    """Return the reason why a sample's image cannot be loaded, if there is one."""
     try:
-        LoadPhoto()(dict(record))
+        LoadPhoto()(sample)
     except InputError as error:
         return str(error)
     return None
 
 
-def _decode_all(records: Iterable[dict], total: int) -> Iterator[str]:
-    remaining = iter(tqdm(records, 'Decoding', total, leave=False, disable=None))
+def _find_decoding_problems(samples: Iterable[dict], total: int) -> Iterator[str]:
+    remaining = iter(tqdm(samples, 'Decoding', total, leave=False, disable=None))
     with ThreadPoolExecutor() as pool:
-        while chunk := list(islice(remaining, _IMAGES_AT_ONCE)):
-            yield from filter(None, pool.map(_decoding_problem, chunk))
+        while chunk := list(islice(remaining, _DECODE_CHUNK_SIZE)):
+            yield from filter(None, pool.map(_try_decoding, chunk))
 
 
 def _guess_image_root(file: Path, names: list[str]) -> str:
-    """The file's folder, or else a folder near it that holds one of the first images."""
-    near = [file.parent, file.absolute().parent.parent]
-    near += [Path(e.path) for folder in near for e in islice(os.scandir(folder), 100) if e.is_dir()]
-    holding = (f for f in near if any(os.path.isfile(image_path(str(f), n)) for n in names))
-    return str(next(holding, file.parent))
+    """Return the first folder near `file` that holds one of the images, or else its own."""
+    parents = [file.parent, file.absolute().parent.parent]
+    children = [p for parent in parents for p in islice(parent.iterdir(), 100) if p.is_dir()]
+    for folder in map(str, parents + children):
+        if any(os.path.isfile(image_path(folder, name)) for name in names):
+            return folder
+    return str(file.parent)
 
 
 def _check_captions(
-    data: ImageCaptionDataset, report: DataReport, decode: bool, guess: bool
+    data: ImageCaptionDataset, report: DataReport, decode: bool, guess_root: bool
 ) -> None:
     index = data.index = data.open_index()
-    facts = index.facts
-    report.layout, report.problems = facts['layout'], list(facts['problems'])
-    if unlisted := facts['problem_count'] - len(report.problems):
+    report.layout = index.metadata['layout']
+    report.problems = list(index.metadata['problems'])
+    if unlisted := index.metadata['problem_count'] - len(report.problems):
         report.problems.append(f'{data.ann_file}: {unlisted} more records are unusable.')
     report.notes = data.notes
-    data.note_losses()
+    data.report_omissions()
     data.select_rows()
-    report.samples = len(data)
-    _, firsts = np.unique(index.column('photo')[data.rows], return_index=True)
-    report.images = len(firsts)
+    _, first_samples = np.unique(index.column('photo')[data.rows], return_index=True)
+    report.samples, report.images = len(data), len(first_samples)
     if decode:
-        if guess:
+        if guess_root:
             names = [index[row].image for row in range(min(len(index), 50))]
             data.data_prefix['img_path'] = _guess_image_root(Path(data.ann_file), names)
         data.require_images()
-        records = (data.get_data_info(int(first)) for first in np.sort(firsts))
-        report.problems += _decode_all(records, report.images)
+        samples = (data.get_data_info(int(first)) for first in np.sort(first_samples))
+        report.problems += _find_decoding_problems(samples, report.images)
 
 
-def _require_some(paths: list[str]) -> None:
-    if not any(map(os.path.isfile, paths)):
+def _check_images(sizes: dict[str, Any], report: DataReport, decode: bool) -> None:
+    """Count and decode images. `sizes` maps each path to its annotated (height, width), or None."""
+    report.images = len(sizes)
+    if not decode:
+        return
+    if not any(map(os.path.isfile, sizes)):
         raise InputError(
-            f'No image exists, from {paths[0]} on. Give --images FOLDER or, for a config, '
+            f'No image exists, from {next(iter(sizes))} on. Give --images FOLDER or, for a config, '
             'data_root; or check the annotations alone with --no-images.'
         )
+    samples = (
+        dict(img_path=path, height=size[0], width=size[1]) if size else dict(img_path=path)
+        for path, size in sizes.items()
+    )
+    report.problems += _find_decoding_problems(samples, len(sizes))
 
 
-def _check_records(data: RecordDataset, report: DataReport, decode: bool) -> None:
-    records = data.checked_records()
-    paths = [*{path: None for record in records for path in paths_of(record)}]
-    report.task, report.samples, report.images = data.task, len(records), len(paths)
-    if decode:
-        _require_some(paths)
-        report.problems += _decode_all((dict(img_path=path) for path in paths), len(paths))
-
-
-def _box_problem(expression: Expression, size: tuple[int, int]) -> str | None:
-    try:
-        for box in filter(None, [expression.box, *(box for _, box in expression.phrases)]):
-            box_inside(box, size, expression)
-    except InputError as error:
-        return str(error)
-    return None
-
-
-def _check_expressions(
-    expressions: list[Expression], root: str, report: DataReport, decode: bool
-) -> None:
-    paths = [image_path(root, e.image) for e in expressions]
-    sizes = {path: e.size for path, e in zip(paths, expressions, strict=True)}
-    report.samples, report.images = len(expressions), len(sizes)
-    if not expressions:
-        raise InputError(f'{report.source} gives no expressions. Check the file and the split.')
-    if decode:
-        _require_some(paths)
-        records = [
-            dict(img_path=path, **(dict(height=size[0], width=size[1]) if size else {}))
-            for path, size in sizes.items()
-        ]
-        report.problems += _decode_all(records, len(records))
-        for path in [path for path, size in sizes.items() if size is None]:
-            try:
+def _check_records(records: list[Record], root: str, report: DataReport, decode: bool) -> None:
+    """Check the records' images, and that any boxes lie inside them."""
+    if not records:
+        raise InputError(f'{report.source} holds no records. Check the file and the split.')
+    report.samples = len(records)
+    sizes = {image_path(root, image): record.size for record in records for image in record.images}
+    _check_images(sizes, report, decode)
+    for record in records:
+        boxes = list(filter(None, [record.box, *(box for _, box in record.phrases)]))
+        path = image_path(root, record.image)
+        if boxes and decode and sizes[path] is None:
+            with suppress(InputError):  # An unreadable image is listed already.
                 sizes[path] = upright_size(path)
-            except InputError:
-                continue  # Already listed.
-    checks = zip(expressions, map(sizes.get, paths), strict=True)
-    report.problems += filter(None, (_box_problem(e, size) for e, size in checks if size))
+        if size := sizes[path]:
+            try:
+                for box in boxes:
+                    clip_box(box, size, record)
+            except InputError as error:
+                report.problems.append(str(error))
 
 
-def _check_file(path: Path, images: str | None, decode: bool) -> DataReport:
-    report = DataReport(str(path), recognise_task(path))
+def _check_file(path: Path, images: str | None, decode: bool, format: str | None) -> DataReport:
+    source = AnnotationSource(path, images or str(path.parent), format=format)
+    report = DataReport(str(path), detect_task(source))
     try:
-        if reader := _READERS.get(report.task):
-            place = {'data_prefix': os.path.abspath(images)} if images else {}
-            report.layout = reader.__name__
-            _check_records(
-                reader(str(path), test_mode=True, lazy_init=True, **place), report, decode
-            )
-        elif report.task == 'grounding':
-            report.layout = {'.p': 'refs', '.pth': 'TransVG', '.json': 'MDETR'}.get(
-                path.suffix.lower(), 'JSON Lines'
-            )
-            parts = (
-                read_refs(path).values() if report.layout == 'refs' else [read_expressions(path)]
-            )
-            expressions = [expression for part in parts for expression in part]
-            root = images or _guess_image_root(path, [e.image for e in expressions[:50]])
-            _check_expressions(expressions, root, report, decode)
-        else:
+        if report.task == 'captions':
             options: dict[str, Any] = dict(split='all', exclude_held_out=False, lazy_init=True)
-            data = ImageCaptionDataset(str(path), data_prefix=images, **options)
-            _check_captions(data, report, decode, guess=images is None and path.is_file())
+            data = ImageCaptionDataset(str(path), data_prefix=images, format=format, **options)
+            _check_captions(data, report, decode, guess_root=images is None and path.is_file())
+        else:
+            records = load_records(source, report.task)
+            report.layout = source.layout
+            root = images or _guess_image_root(path, [record.image for record in records[:50]])
+            _check_records(records, root, report, decode)
     except InputError as error:
         report.problems.append(str(error))
     return report
 
 
-def _leaves(dataset: dict) -> Iterator[dict]:
-    inner = dataset.get('datasets') or dataset.get('dataset')
+def _unwrap_datasets(config: dict) -> Iterator[dict]:
+    """Yield the configs of the data sets inside wrappers such as `ConcatDataset`."""
+    inner = config.get('datasets') or config.get('dataset')
     if inner is None:
-        yield dataset
-    for each in [inner] if isinstance(inner, dict) else inner or ():
-        yield from _leaves(each)
+        yield config
+        return
+    for child in [inner] if isinstance(inner, dict) else inner:
+        yield from _unwrap_datasets(child)
 
 
-def _check_configured(stage: str, settings: dict, decode: bool) -> DataReport:
-    source = settings.get('ann_file') or settings.get('data_root') or ''
-    report = DataReport(f'{stage}: {source}', 'unknown', str(settings.get('type')))
+def _check_dataset(stage: str, config: dict, decode: bool) -> DataReport:
+    source = config.get('ann_file') or config.get('data_root') or ''
+    report = DataReport(f'{stage}: {source}', 'unknown', str(config.get('type')))
     try:
-        data = DATASETS.build({**settings, 'lazy_init': True})
+        data = DATASETS.build({**config, 'lazy_init': True})
+        report.task = getattr(data, 'task', report.task)
         if isinstance(data, ImageCaptionDataset):
-            report.task = 'captions'
-            _check_captions(data, report, decode, guess=False)
+            _check_captions(data, report, decode, guess_root=False)
         elif isinstance(data, GroundingDataset):
-            report.task = 'grounding'
             data.require_files()
-            expressions = [expression for _, expression in data.named_expressions()]
-            _check_expressions(expressions, data.image_root, report, decode)
+            _check_records(list(data.read_expressions()), data.image_root, report, decode)
         elif isinstance(data, RecordDataset):
-            _check_records(data, report, decode)
+            samples = data.load_checked_records()
+            report.samples = len(samples)
+            paths = (path for sample in samples for path in get_image_paths(sample))
+            _check_images(dict.fromkeys(paths), report, decode)
         else:
             report.problems.append(f'{report.layout} is not a vlc_mm data set, and is unchecked.')
     except InputError as error:
@@ -206,25 +189,43 @@ def _check_configured(stage: str, settings: dict, decode: bool) -> DataReport:
 
 
 def check_data(
-    target: str, images: str | None = None, decode: bool = True, options: dict | None = None
+    target: str,
+    images: str | None = None,
+    decode: bool = True,
+    options: dict | None = None,
+    format: str | None = None,
 ) -> list[DataReport]:
-    """A report on a file, folder or pattern, or one on each distinct data set of a config.
+    """Check annotations and their images. Caption indexes stay in the cache, for the job to use.
 
-    Caption indexes are left in the cache, where a job finds them.
+    Args:
+        target: An annotation file, a folder, a glob pattern, or a `.py` config.
+        images: The image folder of a target that is not a config. The default is to look nearby.
+        decode: Whether to decode every image too.
+        options: Overrides for a config, as from `--cfg-options`.
+        format: The format of a target that is not a config. The default is to detect it.
+
+    Returns:
+        One report, or for a config one for each distinct data set.
+
+    Raises:
+        InputError: If the target does not exist, or the other arguments do not suit it.
     """
     init_default_scope('mmpretrain')
     if not target.endswith('.py'):
-        if not matching_files(target):
+        if not expand_pattern(target):
             raise InputError(f'{target} does not exist. Give annotations, a folder or a config.')
         if options:
             raise InputError(f'{target} is not a config. Drop --cfg-options.')
-        return [_check_file(Path(target), images, decode)]
+        return [_check_file(Path(target), images, decode, format)]
     if images:
         raise InputError('A config says where its images are. Use --cfg-options data_root=FOLDER.')
-    config, reports = load_config(target, options), {}
+    if format:
+        raise InputError("A config names its data sets' formats. Set format there; drop --format.")
+    config = load_config(target, options)
+    reports = {}
     for loader in filter(config.get, LOADERS):
-        for settings in _leaves(config[loader]['dataset']):
-            key = repr({name: value for name, value in settings.items() if name != 'pipeline'})
+        for dataset in _unwrap_datasets(config[loader]['dataset']):
+            key = repr({name: value for name, value in dataset.items() if name != 'pipeline'})
             if key not in reports:
-                reports[key] = _check_configured(loader.partition('_')[0], settings, decode)
+                reports[key] = _check_dataset(loader.partition('_')[0], dataset, decode)
     return list(reports.values())

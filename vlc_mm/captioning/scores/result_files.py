@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from vlc_mm.captioning.vocabulary import Words, caption_words
-from vlc_mm.datasets.readers.records import expecting
-from vlc_mm.datasets.readers.text_files import read_json
+from vlc_mm.datasets.annotations.fields import expecting
+from vlc_mm.datasets.annotations.text_files import read_json
 from vlc_mm.errors import InputError
 
 

@@ -1,20 +1,15 @@
-"""The frame that COCO's JSON files share."""
+"""The structure that COCO's JSON files share: `images`, and `annotations` that point to them."""
 
 from pathlib import Path
 
-from vlc_mm.datasets.readers.records import expecting
-from vlc_mm.datasets.readers.text_files import read_json
+from vlc_mm.datasets.annotations.fields import expecting
 from vlc_mm.errors import InputError
 
 _LAYOUT = 'a JSON object with "images" (each with an "id") and "annotations", as in COCO'
 
 
-def read_coco(path: Path) -> list[tuple[str, dict, dict]]:
-    return join_coco(path, read_json(path))
-
-
 def join_coco(path: Path, content: dict) -> list[tuple[str, dict, dict]]:
-    """Each annotation: where it stands, the annotation, and its image's entry."""
+    """Return `(where, annotation, image entry)` for each annotation of the parsed file."""
     joined = []
     with expecting(str(path), _LAYOUT):
         images = {image['id']: image for image in content['images']}
@@ -29,5 +24,6 @@ def join_coco(path: Path, content: dict) -> list[tuple[str, dict, dict]]:
     return joined
 
 
-def stated_size(image: dict) -> tuple[int, int] | None:
+def get_image_size(image: dict) -> tuple[int, int] | None:
+    """Return the (height, width) that an image entry states, if it does."""
     return (int(image['height']), int(image['width'])) if 'height' in image else None

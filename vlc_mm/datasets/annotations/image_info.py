@@ -3,18 +3,21 @@
 from pathlib import Path
 from typing import NamedTuple
 
+from vlc_mm.datasets.annotations.fields import expecting
+from vlc_mm.datasets.annotations.text_files import read_json, read_table
 from vlc_mm.datasets.identity import flickr_url
-from vlc_mm.datasets.readers.records import expecting
-from vlc_mm.datasets.readers.text_files import read_json, read_table
 
 
 class ImageInfo(NamedTuple):
+    """A photo's URL and, in Visual Genome, its COCO id and the folder that it unpacks into."""
+
     url: str
     coco_id: int | None = None
     folder: str = ''
 
 
 def read_image_info(path: Path) -> dict[str, ImageInfo]:
+    """Read Visual Genome's `image_data.json`, or Open Images' CSV of URLs, by image id."""
     if path.suffix.lower() != '.json':
         columns = {'imageid', 'originalurl'}
         rows = read_table(path, lambda names: columns <= set(names), 'ImageID,OriginalURL')

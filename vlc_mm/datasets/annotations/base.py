@@ -1,0 +1,214 @@
+"""What an annotation format is: what it is given, what it yields, and where it is registered."""
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from mmengine.registry import Registry
+
+from vlc_mm.datasets.annotations import text_files
+from vlc_mm.datasets.annotations.fields import Box, Span
+from vlc_mm.datasets.annotations.image_info import ImageInfo, read_image_info
+from vlc_mm.datasets.images import ByteRange
+from vlc_mm.errors import InputError
+from vlc_mm.files import signature
+
+FORMATS = Registry('annotation format', scope='vlc_mm')
+_MAX_LISTED_PROBLEMS = 1000
+
+
+@dataclass(slots=True)
+class Record:
+    """One annotation: an image and a text, with whatever else the task needs.
+
+    Attributes:
+        image: The image's path, relative to the data set's image folder, or absolute.
+        text: The caption, referring expression, question or statement.
+        where: The file and the line or entry that this came from, for error messages.
+        split: The split, such as 'train' or 'val', if the file holds several.
+        url: The image's address, by which held-out photos are recognised across data sets.
+        stored: For an image that is not a file of its own, its bytes or their position in a shard.
+        box: The region that the whole text refers to, as (x1, y1, x2, y2) in pixels.
+        phrases: Pairs of a (start, end) character span of the text and that phrase's box.
+        size: The image's (height, width), if the file states it.
+        segmentation: The region's mask, as COCO polygons or run-length encoding.
+        second_image: The right-hand image, for tasks on a pair of images.
+        fields: Labels and other values that are copied into the sample, such as `gt_answer`.
+    """
+
+    image: str
+    text: str
+    where: str = ''
+    split: str = ''
+    url: str = ''
+    stored: ByteRange | bytes | None = None
+    box: Box | None = None
+    phrases: Sequence[tuple[Span, Box]] = ()
+    size: tuple[int, int] | None = None
+    segmentation: list | dict | None = None
+    second_image: str | None = None
+    fields: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def images(self) -> tuple[str, ...]:
+        """The record's one or two images."""
+        return (self.image,) if self.second_image is None else (self.image, self.second_image)
+
+
+@dataclass
+class AnnotationSource:
+    """The annotations that a data set asks for, and a tally of what went wrong in reading them.
+
+    Attributes:
+        path: A file, a folder or a glob pattern.
+        image_root: The folder that image paths are relative to.
+        image_info: Visual Genome's `image_data.json`, or Open Images' table of URLs.
+        image_name: How a list of URLs was saved: a template of `row`, `shard` and `name`.
+        format: The name of the format, or None to detect it for each file.
+        layout: What was read, as `check-data` reports it.
+        watched: The signature of each file and folder whose change outdates the caption index.
+        problems: Messages about the first of the `problem_count` unusable records.
+        absent: How many records have an image that was never downloaded.
+        shards: How many shards were read. `damaged_shards` of them were cut short or corrupt.
+    """
+
+    path: Path
+    image_root: str = ''
+    image_info: Path | None = None
+    image_name: str | None = None
+    format: str | None = None
+    layout: str = ''
+    watched: dict[str, list[int] | None] = field(default_factory=dict)
+    problems: list[str] = field(default_factory=list)
+    problem_count: int = 0
+    absent: int = 0
+    shards: int = 0
+    damaged_shards: int = 0
+
+    def watch(self, path: str | Path) -> Path:
+        """Make the caption index depend on a file or folder, and return its path."""
+        self.watched.setdefault(os.path.abspath(path), signature(path))
+        return Path(path)
+
+    def report(self, problem: str) -> None:
+        """Count an unusable caption record, and keep the message about it."""
+        self.problem_count += 1
+        if len(self.problems) < _MAX_LISTED_PROBLEMS:
+            self.problems.append(problem)
+
+    def report_damage(self, shard: Path, error: Exception, remedy: str) -> None:
+        """Count a shard that could not be read to its end.
+
+        Raises:
+            InputError: If the disk failed. That may pass, so the index must not record it.
+        """
+        if isinstance(error, OSError) and error.errno is not None:
+            raise InputError(f'{shard} cannot be read ({error}). Check the disk.') from error
+        self.damaged_shards += 1
+        self.report(f'{shard} is cut short or damaged ({error}). {remedy}.')
+
+    def find_genome_table(self, beside: Path) -> None:
+        """Set `image_info` to Visual Genome's `image_data.json` near a file, unless it is set."""
+        if self.image_info is None:
+            folders = (beside.parent, Path(self.image_root), beside.absolute().parent.parent / 'vg')
+            candidates = (self.watch(folder / 'image_data.json') for folder in folders)
+            self.image_info = next((path for path in candidates if path.is_file()), None)
+            vars(self).pop('known_images', None)
+
+    @cached_property
+    def known_images(self) -> dict[str, ImageInfo]:
+        """The entries of `image_info` by id, which is an image's file name without its suffix."""
+        return read_image_info(self.watch(self.image_info)) if self.image_info else {}
+
+
+class AnnotationFile:
+    """One file or folder, as a format sees it. What is parsed for detection is kept for reading.
+
+    Attributes:
+        path: Where it is.
+        suffix: Its suffix in lower case, such as '.json'. A folder's is empty.
+        source: The request that it is part of, which knows the image folder and counts problems.
+    """
+
+    def __init__(self, path: Path, source: AnnotationSource) -> None:
+        self.path = path
+        self.suffix = '' if path.is_dir() else path.suffix.lower()
+        self.source = source
+
+    def lines(self) -> Iterator[tuple[str, str]]:
+        """Yield `(where, line)` for each line that is not blank. `where` is 'PATH, line N'."""
+        return text_files.read_numbered_lines(self.path)
+
+    @cached_property
+    def first_line(self) -> str:
+        """The first line that is not blank, or '' if there is none."""
+        return next((line for _, line in self.lines()), '')
+
+    @cached_property
+    def json(self) -> Any:
+        """The whole file, parsed as JSON."""
+        return text_files.read_json(self.path)
+
+    @cached_property
+    def keys(self) -> set[str]:
+        """A quick sample of the keys of a JSON or JSON Lines file, in lower case; else empty."""
+        if self.suffix == '.json' and self.path.is_file():
+            return text_files.sniff_json_keys(self.path)
+        if self.suffix in text_files.JSON_LINES:
+            with suppress(InputError, StopIteration):  # Reading the file will say what is wrong.
+                return set(next(text_files.read_json_lines(self.path))[1])
+        return set()
+
+    def holds_json(self, kind: type) -> bool:
+        """Return whether this is a `.json` file whose top level is a `list`, or a `dict`."""
+        return self.suffix == '.json' and isinstance(self.json, kind)
+
+
+class AnnotationFormat:
+    """The base class of formats. Register a subclass with `@FORMATS.register_module('name')`.
+
+    A subclass must implement `read`. To be detected without being named, it also sets `suffixes`
+    or overrides `matches`.
+
+    Attributes:
+        tasks: What its records are good for: 'captions', 'grounding', 'questions', 'nlvr2',
+            'winoground', 'kilogram', or the `task` of a data set of your own. `check-data` checks
+            a file for the first of them.
+        suffixes: The file suffixes that the default `matches` accepts, in lower case.
+        priority: Detection tries formats in ascending order. The shipped ones start at 10.
+        layout: What `check-data` calls it. The default is the registered name.
+        parallel: Whether several files are read at once, each in a process of its own.
+    """
+
+    tasks: tuple[str, ...] = ('captions',)
+    suffixes: tuple[str, ...] = ()
+    priority = 0
+    layout = ''
+    parallel = False
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.is_custom = not type(self).__module__.startswith('vlc_mm.')
+
+    def matches(self, file: AnnotationFile) -> bool:
+        """Return whether to use this format for a file that is known to be for one of `tasks`."""
+        return file.suffix in self.suffixes
+
+    def identifies_task(self, file: AnnotationFile) -> bool:
+        """Return whether a file of unknown purpose is evidently for `tasks[0]`.
+
+        A format whose `matches` would also accept the files of other tasks overrides this.
+        """
+        return self.matches(file)
+
+    def find_shards(self, folder: Path) -> list[Path]:
+        """Return the files to read when a data set names a folder of this format's shards."""
+        return []
+
+    def read(self, file: AnnotationFile) -> Iterable[Record]:
+        """Yield the file's records. The caller checks their image, text, boxes and mask."""
+        raise NotImplementedError

@@ -1,0 +1,92 @@
+"""Helpers for caption formats: images with several captions, rows with named columns, URL lists."""
+
+import json
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from vlc_mm.datasets.annotations.base import AnnotationSource, Record
+from vlc_mm.datasets.annotations.fields import CAPTION_NAMES, IMAGE_NAMES, expecting, get_field
+from vlc_mm.errors import InputError
+
+IMG2DATASET_NAME = '{shard:05d}/{row:09d}.jpg'
+_ROWS_PER_SHARD = 10_000
+_URL_CHECK_INTERVAL = 1000
+
+
+def make_captions(image: Any, texts: Any, where: str, **attributes: Any) -> list[Record]:
+    """Return a record for each of an image's `texts`, which is one text or a list.
+
+    An empty list gives one record with no text, so that it is reported like an empty caption.
+    """
+    if not texts or not isinstance(texts, list):
+        texts = [texts or None]
+    return [Record(image, text, where, **attributes) for text in texts]
+
+
+def get_url_and_split(row: dict) -> dict[str, str]:
+    """Return a row's optional `url` and `split` columns, as attributes of a `Record`."""
+    return dict(url=str(row.get('url') or ''), split=str(row.get('split') or '').strip().lower())
+
+
+def parse_caption_row(source: AnnotationSource, where: str, row: dict) -> list[Record]:
+    """Return the records of a row with an image and a caption column, or report what it lacks."""
+    if 'annotator_id' in row and 'image_id' in row:
+        source.layout = 'Localized Narratives'
+        row = {**row, 'image': f'{row["image_id"]}.jpg'}
+    try:
+        image, texts = get_field(row, IMAGE_NAMES, where), get_field(row, CAPTION_NAMES, where)
+    except InputError as error:
+        source.report(str(error))
+        return []
+    return make_captions(image, texts, where, **get_url_and_split(row))
+
+
+def read_saved_url(metadata_file: str | Path) -> str:
+    """Return the URL in the JSON file that img2dataset saves beside an image, or else ''."""
+    with suppress(OSError, ValueError, KeyError, TypeError):
+        return str(json.loads(Path(metadata_file).read_bytes())['url'] or '')
+    return ''
+
+
+def match_downloads(
+    source: AnnotationSource, rows: Iterable[tuple[str, str, str]], templates: list[str]
+) -> Iterator[Record]:
+    """Yield the records of a list of URLs whose image was downloaded, and count the others.
+
+    Args:
+        source: Gives the image folder. Its `image_name`, if set, replaces `templates`.
+        rows: `(where, url, caption)` for every row of the list, in order.
+        templates: The names that an image may have, in terms of `row`, `shard` and `name`.
+
+    Raises:
+        InputError: If a spot check finds that an image came from another row's URL.
+    """
+
+    @cache
+    def list_folder(folder: str) -> set[str]:
+        path = source.watch(os.path.join(source.image_root, folder))
+        return set(os.listdir(path)) if path.is_dir() else set()
+
+    templates = [source.image_name] if source.image_name else templates
+    downloaded = 0
+    for row, (where, url, text) in enumerate(rows):
+        values = dict(row=row, shard=row // _ROWS_PER_SHARD, name=url.rpartition('/')[2])
+        with expecting('image_name', 'a template of {row}, {shard} and {name}'):
+            names = [template.format(**values) for template in templates]
+        names = [n for n in names if os.path.basename(n) in list_folder(os.path.dirname(n))]
+        if not names:
+            source.absent += 1
+            continue
+        if downloaded < 10 or downloaded % _URL_CHECK_INTERVAL == 0:
+            image = Path(source.image_root, names[0])
+            if (saved_url := read_saved_url(image.with_suffix('.json'))) not in ('', url):
+                raise InputError(
+                    f'{where} is for {url}, but {image} came from {saved_url}. Set ann_file to the '
+                    'folder of downloads instead, which holds its own captions.'
+                )
+        downloaded += 1
+        yield from make_captions(names[0], text, where, url=url)

@@ -1,0 +1,186 @@
+"""Reads annotations for data sets and `check-data`: picks the format, and checks each record."""
+
+import glob
+import inspect
+import multiprocessing
+import os
+from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+from vlc_mm.datasets.annotations import fields
+from vlc_mm.datasets.annotations.base import AnnotationSource
+from vlc_mm.datasets.formats import FORMATS, AnnotationFile, AnnotationFormat, Record
+from vlc_mm.errors import InputError
+
+_MAX_PROCESSES = 16
+
+
+def list_formats(task: str | None = None, name: str | None = None) -> list[AnnotationFormat]:
+    """Return the formats to choose among, in the order in which detection tries them.
+
+    Args:
+        task: Keep only the formats that serve this task.
+        name: Keep only the format of this name.
+
+    Raises:
+        InputError: If `name` is not registered, or its format does not serve `task`.
+    """
+    formats = {key: format_class(key) for key, format_class in FORMATS.module_dict.items()}
+    suitable = sorted(key for key in formats if task is None or task in formats[key].tasks)
+    if name is None:
+        return sorted((formats[key] for key in suitable), key=lambda format: format.priority)
+    if name in suitable:
+        return [formats[name]]
+    problem = f'There is no annotation format {name!r}'
+    if name in sorted(formats):
+        problem = f'The format {name!r} is for {" and ".join(formats[name].tasks)}, not {task}'
+    raise InputError(
+        f'{problem}. Choose one of {", ".join(suitable)}; or register your own, and import its '
+        'module with custom_imports.'
+    )
+
+
+def detect_task(source: AnnotationSource) -> str:
+    """Return the task that annotations are for, when no data set says so."""
+    file = AnnotationFile(source.path, source)
+    for format in list_formats(name=source.format):
+        # Captions are the fallback, and telling their formats apart would parse the whole file.
+        worth_asking = format.is_custom or format.tasks[0] != 'captions'
+        if source.format or (worth_asking and format.identifies_task(file)):
+            return format.tasks[0]
+    return 'captions'
+
+
+def detect_custom_formats(source: AnnotationSource) -> list[str]:
+    """Return the names of the formats from outside vlc_mm that match the source's first file."""
+    files = [AnnotationFile(path, source) for path in expand_pattern(source.path)[:1]]
+    return [f.name for f in list_formats() if f.is_custom and any(map(f.matches, files))]
+
+
+def expand_pattern(pattern: str | Path) -> list[Path]:
+    """Return the path itself if it exists, or else what it matches as a glob, in sorted order."""
+    if Path(pattern).exists():
+        return [Path(pattern)]
+    return [Path(match) for match in sorted(glob.glob(str(pattern)))]
+
+
+def _choose_format(file: AnnotationFile, formats: list[AnnotationFormat]) -> AnnotationFormat:
+    for format in formats:
+        if file.source.format or format.matches(file):
+            file.source.layout = format.layout or format.name
+            # An edit to a user's format must outdate the indexes that it wrote.
+            if format.is_custom and (module := inspect.getmodule(format)):
+                file.source.watch(getattr(module, '__file__', file.path))
+            return format
+    suffixes = sorted({suffix for format in formats for suffix in format.suffixes})
+    raise InputError(
+        f'{file.path} has an unknown suffix. Unpack or export it as one of {", ".join(suffixes)}, '
+        'or name its format.'
+    )
+
+
+def check_record(record: Record, task: str) -> Record:
+    """Check the fields that `task` uses, normalise them in place, and return the record."""
+    where = record.where
+    record.image = fields.check_image(record.image, where)
+    text = fields.check_text(record.text, where)
+    if task == 'captions':
+        record.text = text.strip()
+    elif task == 'grounding':
+        if len(text) > fields.MAX_TEXT_CHARACTERS:
+            raise InputError(
+                f'{where}: the text has {len(text)} characters, and the limit is '
+                f'{fields.MAX_TEXT_CHARACTERS}. Shorten it, or remove the record.'
+            )
+        if record.box is not None:
+            record.box = fields.check_box(record.box, where, corners=True)
+        record.phrases = [
+            (fields.check_span(span, text, where), fields.check_box(box, where, corners=True))
+            for span, box in record.phrases
+        ]
+        record.segmentation = fields.check_segmentation(record.segmentation, where)
+    return record
+
+
+def _read_file(file: AnnotationFile, format: AnnotationFormat, task: str) -> Iterator[Record]:
+    """Yield the checked records. A bad caption is reported and skipped; other bad records raise."""
+    try:
+        for index, record in enumerate(format.read(file)):
+            record.where = record.where or f'{file.path}, record {index}'
+            try:
+                yield check_record(record, task)
+            except InputError as error:
+                if task != 'captions':
+                    raise
+                file.source.report(str(error))
+    except (InputError, MemoryError):
+        raise
+    except Exception as error:  # A parser that is given the wrong file can raise nearly anything.
+        raise InputError(
+            f'{file.path} cannot be read as {format.name!r} ({type(error).__name__}: {error}). '
+            'Check the file and the format.'
+        ) from error
+
+
+def _read_in_worker(job: tuple[Path, AnnotationFormat, str, str]) -> tuple[list, AnnotationSource]:
+    path, format, task, image_root = job
+    source = AnnotationSource(path, image_root)
+    return list(_read_file(AnnotationFile(path, source), format, task)), source
+
+
+def _read_in_parallel(source: AnnotationSource, jobs: list[tuple]) -> Iterator[Record]:
+    processes = min(len(jobs), os.cpu_count() or 1, _MAX_PROCESSES)
+    with ProcessPoolExecutor(processes, multiprocessing.get_context('fork')) as pool:
+        for records, shard in pool.map(_read_in_worker, jobs):
+            for problem in shard.problems:
+                source.report(problem)
+            source.problem_count += shard.problem_count - len(shard.problems)
+            source.shards += shard.shards
+            source.damaged_shards += shard.damaged_shards
+            yield from records
+
+
+def stream_records(source: AnnotationSource, task: str = 'captions') -> Iterator[Record]:
+    """Yield the checked records of a file, a folder or a pattern, without holding them all.
+
+    Args:
+        source: What to read. Unusable captions and damaged shards are reported to it.
+        task: What the records are needed for. Only formats that serve it are considered.
+
+    Raises:
+        InputError: If a file cannot be parsed, or a record other than a caption is unusable.
+    """
+    formats = list_formats(task, source.format)
+    parallel_jobs = []
+    for match in map(source.watch, expand_pattern(source.path)):
+        shard_lists = (format.find_shards(match) for format in formats if match.is_dir())
+        for path in map(source.watch, next(filter(None, shard_lists), [match])):
+            file = AnnotationFile(path, source)
+            format = _choose_format(file, formats)
+            if format.parallel:
+                parallel_jobs.append((path.absolute(), format, task, source.image_root))
+            else:
+                yield from _read_file(file, format, task)
+    if parallel_jobs:
+        yield from _read_in_parallel(source, parallel_jobs)
+
+
+def load_records(source: AnnotationSource, task: str) -> list[Record]:
+    """Return all that `stream_records` yields. Each question gets a unique `question_id`.
+
+    Raises:
+        InputError: As `stream_records`, or if two questions state the same id.
+    """
+    records = list(stream_records(source, task))
+    if task == 'questions':
+        question_ids = set()
+        for index, record in enumerate(records):
+            question_id = record.fields.setdefault('question_id', index)
+            if question_id in question_ids:
+                raise InputError(
+                    f'{record.where}: the question_id {question_id!r} is used twice. '
+                    'Give each question its own.'
+                )
+            question_ids.add(question_id)
+    return records

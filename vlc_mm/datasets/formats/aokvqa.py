@@ -1,0 +1,37 @@
+"""A-OKVQA's files, such as `aokvqa_v1p0_val.json`."""
+
+from collections.abc import Iterator
+
+from vlc_mm.datasets.annotations.base import FORMATS, AnnotationFile, AnnotationFormat, Record
+from vlc_mm.datasets.annotations.fields import check_choices, expecting
+
+_LAYOUT = 'a "split", "image_id", "question_id" and "question", as in A-OKVQA'
+
+
+@FORMATS.register_module('aokvqa')
+class AOkVqa(AnnotationFormat):
+    """A JSON list of questions about COCO 2017's photos, with choices and direct answers."""
+
+    tasks = ('questions',)
+    priority = 31
+    layout = 'A-OKVQA'
+
+    def matches(self, file: AnnotationFile) -> bool:
+        """Accept any JSON list, whatever its suffix."""
+        return isinstance(file.json, list)
+
+    def identifies_task(self, file: AnnotationFile) -> bool:
+        """Look for a `question` with `choices`."""
+        return {'question', 'choices'} <= file.keys
+
+    def read(self, file: AnnotationFile) -> Iterator[Record]:
+        """Yield a record for each question."""
+        for index, row in enumerate(file.json):
+            where = f'{file.path}, question {index}'
+            with expecting(where, _LAYOUT):
+                image = f'{row["split"]}2017/{int(row["image_id"]):012d}.jpg'
+                fields = dict(check_choices(row, where), question_id=row['question_id'])
+                fields['difficult'] = bool(row.get('difficult_direct_answer'))
+                if answers := row.get('direct_answers'):
+                    fields['gt_answer'] = [str(answer) for answer in answers]
+                yield Record(image, row['question'], where, fields=fields)

@@ -1,0 +1,29 @@
+"""Captions in a JSON list, as ALBEF, BLIP and ViLT publish them."""
+
+from collections.abc import Iterator
+
+from vlc_mm.datasets.annotations.base import FORMATS, AnnotationFile, AnnotationFormat, Record
+from vlc_mm.datasets.annotations.caption_rows import parse_caption_row
+from vlc_mm.datasets.annotations.fields import expecting
+from vlc_mm.datasets.annotations.text_files import normalise_keys
+
+
+@FORMATS.register_module('caption_list')
+class CaptionList(AnnotationFormat):
+    """A list of `{"image": PATH, "caption": TEXT}` objects, or of `[PATH, TEXT]` pairs."""
+
+    priority = 80
+    layout = 'JSON list'
+
+    def matches(self, file: AnnotationFile) -> bool:
+        """Accept any JSON list."""
+        return file.holds_json(list)
+
+    def read(self, file: AnnotationFile) -> Iterator[Record]:
+        """Yield a record for each caption of each entry."""
+        for index, entry in enumerate(file.json):
+            where = f'{file.path}, record {index}'
+            with expecting(where, '{"image": PATH, "caption": TEXT} or [PATH, TEXT]'):
+                if isinstance(entry, list):
+                    entry = dict(zip(('image', 'caption'), entry, strict=True))
+                yield from parse_caption_row(file.source, where, normalise_keys(entry))

@@ -1,0 +1,24 @@
+"""COCO's caption files, such as `captions_train2017.json`."""
+
+from collections.abc import Iterator
+
+from vlc_mm.datasets.annotations.base import FORMATS, AnnotationFile, AnnotationFormat, Record
+from vlc_mm.datasets.annotations.caption_rows import make_captions
+from vlc_mm.datasets.annotations.coco import join_coco
+from vlc_mm.datasets.annotations.fields import expecting
+
+
+@FORMATS.register_module('coco_captions')
+class CocoCaptions(AnnotationFormat):
+    """`images`, and `annotations` with a `caption`. It takes any JSON that no other format does."""
+
+    suffixes = ('.json',)
+    priority = 90
+    layout = 'COCO captions'
+
+    def read(self, file: AnnotationFile) -> Iterator[Record]:
+        """Yield a record for each annotation, with its image's Flickr or COCO URL."""
+        for where, annotation, image in join_coco(file.path, file.json):
+            with expecting(where, "COCO's captions file, such as captions_train2017.json"):
+                url = image.get('flickr_url') or image.get('coco_url') or ''
+                yield from make_captions(image['file_name'], annotation['caption'], where, url=url)

@@ -1,0 +1,44 @@
+"""Conceptual Captions (CC3M and CC12M), which list URLs for the user to download."""
+
+from collections.abc import Iterator
+
+from vlc_mm.datasets.annotations.base import FORMATS, AnnotationFile, AnnotationFormat, Record
+from vlc_mm.datasets.annotations.caption_rows import IMG2DATASET_NAME, match_downloads
+from vlc_mm.datasets.annotations.text_files import TABLE_SUFFIXES
+from vlc_mm.errors import InputError
+
+
+def _is_url(cell: str) -> bool:
+    return cell.startswith(('http://', 'https://'))
+
+
+def _is_header(cells: list[str]) -> bool:
+    return sorted(cell.strip().lower() for cell in cells) == ['caption', 'url']
+
+
+def _read_rows(file: AnnotationFile) -> Iterator[tuple[str, str, str]]:
+    for where, line in file.lines():
+        cells = line.split('\t')
+        if _is_header(cells):
+            continue
+        if len(cells) < 2:  # Going on would pair every later caption with the wrong image.
+            raise InputError(f'{where} is not a caption and a URL with a tab between. Fix it.')
+        url = cells.pop(0 if _is_url(cells[0]) else -1)
+        yield where, url.strip(), ' '.join(cells)
+
+
+@FORMATS.register_module('conceptual_captions')
+class ConceptualCaptions(AnnotationFormat):
+    """Lines of a caption, a tab and a URL (CC3M), or the other way round (CC12M)."""
+
+    priority = 70
+    layout = 'Conceptual Captions'
+
+    def matches(self, file: AnnotationFile) -> bool:
+        """Accept a text file of two columns, one of which holds URLs."""
+        cells = file.first_line.split('\t') if file.suffix in TABLE_SUFFIXES else []
+        return len(cells) == 2 and (_is_header(cells) or any(map(_is_url, cells)))
+
+    def read(self, file: AnnotationFile) -> Iterator[Record]:
+        """Yield a record for each row whose image was downloaded."""
+        return match_downloads(file.source, _read_rows(file), [IMG2DATASET_NAME])

@@ -1,0 +1,36 @@
+"""Flickr30K's and Flickr8k's token files, and the widely copied `results.csv`."""
+
+import re
+from collections.abc import Iterator
+
+from vlc_mm.datasets.annotations.base import FORMATS, AnnotationFile, AnnotationFormat, Record
+from vlc_mm.datasets.annotations.text_files import TABLE_SUFFIXES
+from vlc_mm.datasets.identity import flickr_url
+
+_HEADER = 'image_name| comment_number| comment'
+# One row of results.csv lacks its second bar.
+_ROW = re.compile(r'(\S+?)(?:#\d+\t|\| \d+\|?)(.*)')
+
+
+@FORMATS.register_module('flickr')
+class FlickrTokens(AnnotationFormat):
+    """Lines of `NAME#NUMBER<tab>CAPTION` or `NAME| NUMBER| CAPTION`, with no quoting."""
+
+    priority = 60
+    layout = 'Flickr tokens'
+
+    def matches(self, file: AnnotationFile) -> bool:
+        """Accept a text file that starts with the header of `results.csv`, or with a token line."""
+        if file.suffix not in TABLE_SUFFIXES:
+            return False
+        return file.first_line == _HEADER or bool(re.match(r'\S+#\d+\t', file.first_line))
+
+    def read(self, file: AnnotationFile) -> Iterator[Record]:
+        """Yield a record for each line, with the Flickr id that the image's name starts with."""
+        for where, line in file.lines():
+            if row := _ROW.fullmatch(line):
+                photo_id = re.match(r'\d+(?=[._])', row[1])
+                yield Record(row[1], row[2], where, url=flickr_url(photo_id[0]) if photo_id else '')
+            elif line != _HEADER:
+                problem = f'{where} is not NAME#NUMBER, a tab and a caption. Fix or remove it.'
+                file.source.report(problem)

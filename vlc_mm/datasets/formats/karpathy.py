@@ -1,0 +1,32 @@
+"""Karpathy's splits: `dataset_coco.json` and `dataset_flickr30k.json`."""
+
+from collections.abc import Iterator
+from pathlib import PurePosixPath
+
+from vlc_mm.datasets.annotations.base import FORMATS, AnnotationFile, AnnotationFormat, Record
+from vlc_mm.datasets.annotations.caption_rows import make_captions
+from vlc_mm.datasets.annotations.fields import expecting, get_first_keys
+from vlc_mm.datasets.identity import flickr_url
+
+
+@FORMATS.register_module('karpathy')
+class Karpathy(AnnotationFormat):
+    """A JSON object whose `images` each have a `filename`, a `split` and `sentences`."""
+
+    priority = 50
+    layout = 'Karpathy'
+
+    def matches(self, file: AnnotationFile) -> bool:
+        """Accept a JSON object whose first image has `sentences`."""
+        return file.holds_json(dict) and 'sentences' in get_first_keys(file.json.get('images'))
+
+    def read(self, file: AnnotationFile) -> Iterator[Record]:
+        """Yield a record for each sentence, in every split."""
+        from_flickr = file.json.get('dataset') == 'flickr30k'
+        for index, image in enumerate(file.json['images']):
+            where = f'{file.path}, image {index}'
+            with expecting(where, 'a "filename", a "split" and "sentences" with "raw" texts'):
+                name = PurePosixPath(image.get('filepath', ''), image['filename'])
+                texts = [sentence['raw'] for sentence in image['sentences']]
+                url = flickr_url(name.stem) if from_flickr else ''
+                yield from make_captions(str(name), texts, where, url=url, split=image['split'])

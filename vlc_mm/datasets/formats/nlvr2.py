@@ -1,0 +1,68 @@
+"""Statements about pairs of images: NLVR2's `train.json`, `dev.json` and `test1.json`."""
+
+import os
+from collections.abc import Iterator
+from itertools import product
+from pathlib import Path
+
+from vlc_mm.datasets.annotations.base import FORMATS, AnnotationFile, AnnotationFormat, Record
+from vlc_mm.datasets.annotations.fields import check_image_pair, expecting, get_field
+from vlc_mm.datasets.annotations.text_files import JSON_LINES, read_json_lines
+from vlc_mm.errors import InputError
+
+_LAYOUT = 'NLVR2\'s fields, or {"images": [LEFT, RIGHT], "sentence": TEXT, "label": true}'
+_LABELS = {'true': 1, '1': 1, 'false': 0, '0': 0}
+# Where the official archives unpack, and where people move them to.
+_FOLDERS = ('images/{split}/{directory}', '{split}', 'images/{split}', '{split}/{directory}',
+            'images', '')  # fmt: skip
+
+
+def _name_official_images(row: dict, folder: str, where: str) -> list[str]:
+    with expecting(where, _LAYOUT):
+        split, group, pair, _ = row['identifier'].split('-')
+    folder = folder.format(split=split, directory=row.get('directory', ''))
+    return [os.path.join(folder, f'{split}-{group}-{pair}-img{side}.png') for side in (0, 1)]
+
+
+def _find_image_folder(rows: list[tuple[str, dict]], root: str) -> str:
+    """Return the first of `_FOLDERS` that holds an image of a sample of the rows."""
+    for (where, row), folder in product(rows[:: len(rows) // 100 + 1], _FOLDERS):
+        if (
+            'images' not in row
+            and Path(root, _name_official_images(row, folder, where)[0]).is_file()
+        ):
+            return folder
+    return _FOLDERS[0]
+
+
+@FORMATS.register_module('nlvr2')
+class Nlvr2(AnnotationFormat):
+    """JSON Lines with a `sentence`, a `label`, and NLVR2's `identifier` or two `images`."""
+
+    tasks = ('nlvr2',)
+    priority = 20
+    layout = 'NLVR2'
+
+    def matches(self, file: AnnotationFile) -> bool:
+        """Accept any file, since the official ones are JSON Lines that are named `.json`."""
+        return True
+
+    def identifies_task(self, file: AnnotationFile) -> bool:
+        """Look for NLVR2's `left_url`, or for lines with `images` and a `label`."""
+        is_users_file = file.suffix in JSON_LINES and {'images', 'label'} <= file.keys
+        return is_users_file or 'left_url' in file.keys
+
+    def read(self, file: AnnotationFile) -> Iterator[Record]:
+        """Yield a record for each statement, with a `gt_label` of 0 or 1 if it has a label."""
+        rows = list(read_json_lines(file.path))
+        folder = _find_image_folder(rows, file.source.image_root)
+        for index, (where, row) in enumerate(rows):
+            images = row['images'] if 'images' in row else _name_official_images(row, folder, where)
+            left, right = check_image_pair(images, where)
+            text = get_field(row, ('sentence', 'text'), where)
+            fields: dict = dict(identifier=str(row.get('identifier', index)))
+            if (label := row.get('label')) is not None:
+                fields['gt_label'] = _LABELS.get(str(label).strip().lower())
+                if fields['gt_label'] is None:
+                    raise InputError(f'{where}: the label is {label!r}. Give true or false.')
+            yield Record(left, text, where, second_image=right, fields=fields)

@@ -1,0 +1,33 @@
+"""TransVG's `.pth` lists of referring expressions."""
+
+from collections.abc import Iterator
+
+from vlc_mm.compat.pickles import load_pickle
+from vlc_mm.datasets.annotations.base import FORMATS, AnnotationFile, AnnotationFormat, Record
+from vlc_mm.datasets.annotations.fields import check_box, expecting
+from vlc_mm.errors import InputError
+
+_LAYOUT = 'a list of (image, mask file, box, phrase, attributes) or of (image, box, phrase)'
+
+
+@FORMATS.register_module('transvg')
+class TransVG(AnnotationFormat):
+    """A list of tuples, saved by `torch.save`."""
+
+    tasks = ('grounding',)
+    suffixes = ('.pth',)
+    priority = 10
+    layout = 'TransVG'
+
+    def read(self, file: AnnotationFile) -> Iterator[Record]:
+        """Yield a record for each tuple."""
+        rows = load_pickle(file.path)
+        if not isinstance(rows, list):
+            raise InputError(f'{file.path} holds a {type(rows).__name__}. Expected {_LAYOUT}.')
+        for index, row in enumerate(rows):
+            where = f'{file.path}, record {index}'
+            with expecting(where, _LAYOUT):
+                image, box, text = row if len(row) == 3 else (row[0], row[2], row[3])
+            # RefCOCO's files hold xywh; Flickr30K's (three fields) and ReferIt's hold corners.
+            corners = len(row) == 3 or 'referit' in file.path.name
+            yield Record(image, text, where, box=check_box(box, where, corners))

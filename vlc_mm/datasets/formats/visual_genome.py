@@ -1,0 +1,81 @@
+"""Visual Genome's regions and questions, and GQA, which asks about the same photos.
+
+All are read as captions. A question's text is the question followed by its answer.
+"""
+
+import os
+from collections.abc import Callable, Iterator
+
+from vlc_mm.datasets.annotations.base import FORMATS, AnnotationFile, AnnotationFormat, Record
+from vlc_mm.datasets.annotations.caption_rows import make_captions
+from vlc_mm.datasets.annotations.fields import expecting, get_first_keys
+from vlc_mm.errors import InputError
+
+
+def _make_image_namer(file: AnnotationFile) -> Callable[[object], str]:
+    """Return a function from an image's id to its path, by way of `image_data.json`."""
+    source = file.source
+    source.find_genome_table(file.path)
+    # The official archives make two folders, which many users merge into one.
+    two_folders = source.watch(os.path.join(source.image_root, 'VG_100K')).is_dir()
+
+    def name_image(image_id: object) -> str:
+        info = source.known_images.get(str(image_id))
+        return f'{info.folder}/{image_id}.jpg' if info and two_folders else f'{image_id}.jpg'
+
+    return name_image
+
+
+@FORMATS.register_module('visual_genome')
+class VisualGenome(AnnotationFormat):
+    """`region_descriptions.json` or `question_answers.json`, near `image_data.json`."""
+
+    priority = 50
+
+    def matches(self, file: AnnotationFile) -> bool:
+        """Accept a JSON list whose first entry has `regions` or `qas`."""
+        return file.holds_json(list) and bool(get_first_keys(file.json) & {'regions', 'qas'})
+
+    def read(self, file: AnnotationFile) -> Iterator[Record]:
+        """Yield a record for each distinct phrase or question of each photo."""
+        has_regions = 'regions' in file.json[0]
+        file.source.layout = f'Visual Genome {"regions" if has_regions else "questions"}'
+        name_image = _make_image_namer(file)
+        if file.source.image_info is None:
+            raise InputError(
+                f'{file.path} needs image_data.json, which says which photos are also in COCO. '
+                'Put it in the same folder, or set image_info.'
+            )
+        for index, entry in enumerate(file.json):
+            where = f'{file.path}, entry {index}'
+            with expecting(where, 'an "id" with "regions" or "qas", as in Visual Genome'):
+                if has_regions:
+                    texts = [region['phrase'].strip() for region in entry['regions']]
+                else:
+                    texts = [f'{qa["question"]} {qa["answer"]}' for qa in entry['qas']]
+                # Many phrases repeat, a few are empty, and some photos have none.
+                if texts := [text for text in dict.fromkeys(texts) if text]:
+                    image_id = entry['id'] if 'id' in entry else entry['image_id']
+                    yield from make_captions(name_image(image_id), texts, where)
+
+
+@FORMATS.register_module('gqa')
+class Gqa(AnnotationFormat):
+    """GQA's `*_questions.json`: an object of questions, each with an `imageId`."""
+
+    priority = 53
+    layout = 'GQA'
+
+    def matches(self, file: AnnotationFile) -> bool:
+        """Accept a JSON object whose first value has an `imageId`."""
+        first = next(iter(file.json.values()), None) if file.holds_json(dict) else None
+        return isinstance(first, dict) and 'imageId' in first
+
+    def read(self, file: AnnotationFile) -> Iterator[Record]:
+        """Yield a record for each question."""
+        name_image = _make_image_namer(file)
+        for key, entry in file.json.items():
+            where = f'{file.path}, question {key}'
+            with expecting(where, 'an "imageId", a "question" and an "answer", as in GQA'):
+                text = f'{entry["question"]} {entry["answer"]}'
+                yield Record(name_image(entry['imageId']), text, where)
