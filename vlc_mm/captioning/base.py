@@ -67,7 +67,7 @@ class BaseCaptioner(BaseModel):
         self._shared = SharedMetadata()
         self._source = 'The model'  # How error messages refer to the loaded weights.
 
-    def _build_parts(self, image_encoder: dict | None, retriever: dict, decoder: dict) -> None:
+    def _build_parts(self, image_encoder: Any, retriever: dict, decoder: dict) -> None:
         self.image_encoder: Any = image_encoder and MODELS.build(image_encoder)
         name = retriever['type']
         cls = name if isinstance(name, type) else MODELS.get(name)

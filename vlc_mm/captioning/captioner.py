@@ -97,8 +97,8 @@ class SelfRetrievalCaptioner(BaseCaptioner):
             raise InputError('Give a model.beam_width of 1 or more, and a max_length of 2 or more.')
         if length_penalty < 0:
             raise InputError(f'model.length_penalty is {length_penalty}. Give 0 or more.')
-        for name in ('scheduled_sampling', 'all_negatives_until'):
-            require_fraction(name, arguments[name], closed=True)
+        require_fraction('scheduled_sampling', scheduled_sampling, closed=True)
+        require_fraction('all_negatives_until', all_negatives_until, closed=True)
         self.margin, self.all_negatives_until = margin, all_negatives_until
         self.scheduled_sampling = scheduled_sampling
         self.reward = Reward(**(reward or {}))
@@ -230,7 +230,8 @@ class SelfRetrievalCaptioner(BaseCaptioner):
             embeddings = self.encode_images(images, features)[1].cpu().numpy()
             local_batches.append((position, _list_image_names(samples), embeddings))
         all_batches = [batch for rank in all_gather_object(local_batches) for batch in rank]
-        names, first_rows, parts = [], {}, []
+        names: list = []
+        first_rows, parts = {}, []
         for position, batch_names, embeddings in sorted(all_batches, key=lambda batch: batch[0]):
             first_rows[position] = len(names)
             names += batch_names
