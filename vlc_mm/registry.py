@@ -5,13 +5,11 @@ from importlib import import_module
 import mmpretrain.registry
 from mmengine.registry import Registry
 
-from vlc_mm.checkpoints.io import register_loader
-
 _PACKAGES = ('models', 'datasets', 'evaluation', 'engine', 'visualization')
 
 
 def _add_scope() -> None:
-    """Configs inherited through `vlc_mm::` carry our scope. It resolves as MMPretrain's does."""
+    """Make the `vlc_mm` scope, which `vlc_mm::` bases carry, resolve types as MMPretrain's does."""
     for name in mmpretrain.registry.__all__:
         parent = getattr(mmpretrain.registry, name)
         Registry(parent.name, parent=parent, scope='vlc_mm', locations=[__name__])
@@ -23,4 +21,3 @@ for _package in _PACKAGES:
 for _module in ('captioner', 'decoder', 'retrievers', 'hook', 'metrics'):
     import_module(f'vlc_mm.captioning.{_module}')
 _add_scope()
-register_loader()

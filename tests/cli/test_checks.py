@@ -55,12 +55,12 @@ def test_a_grounding_config_and_an_absent_file(scenes, capsys):
     assert main(['check-data', 'absent.csv']) == 2
 
 
-def test_the_doctor_lists_versions_devices_and_bridges(capsys):
+def test_the_doctor_lists_versions_devices_and_patches(capsys):
     import torch
 
     assert main(['doctor']) == 0
     printed = capsys.readouterr().out
-    assert all(word in printed for word in (torch.__version__, 'CPU', 'gloo', 'atomic_save'))
+    assert all(word in printed for word in (torch.__version__, 'CPU', 'gloo', 'checkpoint_loading'))
 
 
 @pytest.mark.parametrize(

@@ -9,6 +9,7 @@ from mmengine.logging import HistoryBuffer
 
 from vlc_mm import InputError
 from vlc_mm.compat.pickles import load_pickle
+from vlc_mm.models import VLCBackbone
 
 
 class Calls:
@@ -75,15 +76,17 @@ def test_a_cut_file_is_named(tmp_path, kept):
 def test_mmengines_other_sources_run_no_code_either(tmp_path, monkeypatch, source):
     from mmengine.runner import checkpoint
 
-    from vlc_mm.compat import checkpoint_loading
+    from vlc_mm.checkpoints import io
 
     marker, file = tmp_path / 'marker', tmp_path / 'file.pth'
     store = argparse.Namespace(get=lambda name: file.read_bytes())
     monkeypatch.setattr(checkpoint, 'get_file_backend', lambda *a, **k: store)
-    monkeypatch.setattr(checkpoint_loading, 'download', lambda url: file)
+    monkeypatch.setattr(io, 'download', lambda url: file)
     torch.save({'state_dict': {'backbone.a': torch.ones(1)}, 'meta': {'config': 'code'}}, file)
-    assert not checkpoint.CheckpointLoader.load_checkpoint(source).get('meta')
+    model = VLCBackbone(arch=dict(width=8, depth=1, heads=1, mlp_width=8))
+    monkeypatch.setattr(checkpoint, 'load_state_dict', lambda *args: None)
+    assert not checkpoint.load_checkpoint(model, source).get('meta')
     torch.save({'state_dict': Calls(Path.touch, marker)}, file)
     with pytest.raises(InputError, match='could run code'):
-        checkpoint.CheckpointLoader.load_checkpoint(source)
+        checkpoint.load_checkpoint(model, source)
     assert not marker.exists()

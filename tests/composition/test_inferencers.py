@@ -17,7 +17,6 @@ from tests.support import ARCH, ROOT, as_flags, python, small_vilt, write_lines
 from vlc_mm import InputError
 from vlc_mm.apis import load_config
 from vlc_mm.cli import main
-from vlc_mm.compat import model_index
 
 PHOTOS = ['a.jpg', 'b.jpg', 'c.jpg']
 TEXTS = ['the red shape', 'the circle', 'a small blue shape left']
@@ -85,7 +84,6 @@ def test_a_fresh_process_reads_the_index_late_and_once():
 
 def test_an_index_that_is_registered_already_is_left_alone():
     names = mm.list_models()
-    model_index._register_ours.cache_clear()
     assert mm.list_models() == names
 
 

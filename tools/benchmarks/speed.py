@@ -25,7 +25,7 @@ from speed_cases import decoding, loading, predicting, pretraining
 from speed_cases.inputs import Setup
 from speed_cases.measuring import Side, flops, interleave, peak_bytes, product_peak, quartiles
 
-from vlc_mm.compat.amp import choose_dtype
+from vlc_mm.engine.mixed_precision import choose_dtype
 
 TARGETS = {
     'pretrain': 1.8,

@@ -1,4 +1,4 @@
-"""What a Hugging Face folder says beside its weights."""
+"""Reads the settings that a Hugging Face folder keeps beside its weights."""
 
 import json
 from contextlib import suppress
@@ -8,17 +8,16 @@ from typing import Any
 from vlc_mm.errors import InputError
 from vlc_mm.text import SigLIPTokenizer, WordPieceTokenizer
 
-_PIXEL_FILES = ('preprocessor_config.json', 'processor_config.json')
+_PROCESSOR_FILES = ('preprocessor_config.json', 'processor_config.json')
 _VOCABULARY_FILES = ('vocab.txt', 'tokenizer.json')
-# By `model_type`.
-_NEEDED = {
-    'vit': _PIXEL_FILES[:1],
-    'siglip': (_PIXEL_FILES[0], 'tokenizer.json'),
-    'vilt': (*_PIXEL_FILES, *_VOCABULARY_FILES, 'tokenizer_config.json'),
+_FILES_BY_MODEL_TYPE = {
+    'vit': ('preprocessor_config.json',),
+    'siglip': ('preprocessor_config.json', 'tokenizer.json'),
+    'vilt': (*_PROCESSOR_FILES, *_VOCABULARY_FILES, 'tokenizer_config.json'),
 }
 
 
-def _read_object(path: Path) -> dict[str, Any]:
+def _read_json_object(path: Path) -> dict[str, Any]:
     if not path.is_file():
         return {}
     with suppress(OSError, ValueError):
@@ -27,21 +26,29 @@ def _read_object(path: Path) -> dict[str, Any]:
     raise InputError(f'{path} is cut short or damaged. Copy it again.')
 
 
-def needed_beside_config(folder: Path) -> tuple[str, ...]:
-    return _NEEDED.get(_read_object(folder / 'config.json').get('model_type', ''), ())
+def list_companion_files(folder: Path) -> tuple[str, ...]:
+    """Return the names of the other files that the model in `folder`'s config.json needs."""
+    model_type = _read_json_object(folder / 'config.json').get('model_type', '')
+    return _FILES_BY_MODEL_TYPE.get(model_type, ())
 
 
-def stated_in(folder: Path) -> dict[str, Any]:
-    """config.json, with `pixels` and `tokenizer` as in a description where files give them."""
-    stated, needed = _read_object(folder / 'config.json'), needed_beside_config(folder)
-    for name in sorted(set(needed) & set(_PIXEL_FILES)):
-        settings = _read_object(folder / name)
-        settings = settings.get('image_processor', settings)
-        if all(isinstance(settings.get(key), list) for key in ('image_mean', 'image_std')):
-            stated['pixels'] = {
-                key: [255 * value for value in settings[f'image_{key}']] for key in ('mean', 'std')
+def read_settings(folder: Path) -> dict[str, Any]:
+    """Read a Hugging Face folder's config.json, and add what its companion files say.
+
+    Returns:
+        The config, with two more entries where the files exist: `pixels`, the `mean` and `std` of
+        each channel on a scale of 0 to 255, and `tokenizer`, the tokenizer's settings.
+    """
+    settings = _read_json_object(folder / 'config.json')
+    companions = set(list_companion_files(folder))
+    for name in sorted(companions & set(_PROCESSOR_FILES)):
+        processor = _read_json_object(folder / name)
+        processor = processor.get('image_processor', processor)
+        if all(isinstance(processor.get(key), list) for key in ('image_mean', 'image_std')):
+            settings['pixels'] = {
+                key: [255 * value for value in processor[f'image_{key}']] for key in ('mean', 'std')
             }
-    if any((folder / name).is_file() for name in set(needed) & set(_VOCABULARY_FILES)):
-        kind = SigLIPTokenizer if stated['model_type'] == 'siglip' else WordPieceTokenizer
-        stated['tokenizer'] = kind.load(str(folder)).settings()
-    return stated
+    if any((folder / name).is_file() for name in companions & set(_VOCABULARY_FILES)):
+        tokenizer = SigLIPTokenizer if settings['model_type'] == 'siglip' else WordPieceTokenizer
+        settings['tokenizer'] = tokenizer.load(str(folder)).settings()
+    return settings

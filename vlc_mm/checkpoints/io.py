@@ -1,22 +1,31 @@
-"""Where a checkpoint comes from: a file, a folder, a URL, or a model's name."""
+"""Reads a checkpoint from a file, a folder, a URL or a model's name, and writes one atomically.
 
+Reading never runs code from the file. `vlc_mm.integration.runner` makes MMEngine use these
+functions for our runs and models.
+"""
+
+import hashlib
 import re
 import warnings
 from collections import OrderedDict
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlparse
 
-from mmengine.runner.checkpoint import CheckpointLoader
+import torch
+from mmengine import runner
 from safetensors import SafetensorError
 from safetensors.torch import load_file
 
 from vlc_mm.checkpoints import hub_files
 from vlc_mm.checkpoints.latest import latest_intact
-from vlc_mm.compat.checkpoint_loading import download, load_safely
+from vlc_mm.compat.checkpoint_loading import load_safely
 from vlc_mm.errors import InputError
+from vlc_mm.files import atomic_write
 
-_HUB_FILES = ('model.safetensors', 'pytorch_model.bin')
+_URL_SCHEMES = ('http://', 'https://')
+_HUB_WEIGHT_FILES = ('model.safetensors', 'pytorch_model.bin')
 _FILE_SUFFIXES = ('.pth', '.pt', '.ckpt', '.bin', '.safetensors', '.pkl')
 _CHOICES = (
     "Give a checkpoint file, a run's work folder, a Hugging Face name or folder "
@@ -24,20 +33,41 @@ _CHOICES = (
 )
 
 
-def _from_hub(name: str) -> Path:
+def download(url: str) -> Path:
+    """Download `url` into torch's cache unless it is there, and return the file.
+
+    The name includes a hash of the URL, so two files that share a name do not collide. The file
+    appears atomically, so all ranks may download at once.
+    """
+    digest = hashlib.sha256(url.encode()).hexdigest()[:8]
+    path = Path(torch.hub.get_dir(), 'checkpoints', f'{digest}-{Path(urlparse(url).path).name}')
+    if not path.exists():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            torch.hub.download_url_to_file(url, str(path))
+        except OSError as error:
+            raise InputError(
+                f'{url} cannot be downloaded ({error}). On a node with no network, fetch it '
+                'elsewhere and give the path of the file.'
+            ) from error
+    return path
+
+
+def _download_from_hub(name: str) -> Path:
+    """Download a Hugging Face model's weights, and the settings that belong beside them."""
     from huggingface_hub import hf_hub_download
 
-    def fetch_beside(filename: str) -> None:
+    def download_if_present(filename: str) -> None:
         with suppress(Exception):
             hf_hub_download(name, filename)
 
     failures = []
-    for filename in _HUB_FILES:
+    for filename in _HUB_WEIGHT_FILES:
         try:
             weights = Path(hf_hub_download(name, filename))
-            fetch_beside('config.json')
-            for other in hub_files.needed_beside_config(weights.parent):
-                fetch_beside(other)
+            download_if_present('config.json')
+            for companion in hub_files.list_companion_files(weights.parent):
+                download_if_present(companion)
             return weights
         except Exception as error:  # The client's errors share no base class across versions.
             failures.append(error)
@@ -48,7 +78,7 @@ def _from_hub(name: str) -> Path:
     ) from failures[0]
 
 
-def _from_mmpretrain(name: str) -> Path:
+def _download_from_mmpretrain(name: str) -> Path:
     from mmpretrain.apis.model import ModelHub
 
     try:
@@ -61,19 +91,28 @@ def _from_mmpretrain(name: str) -> Path:
 
 
 def locate(source: str) -> Path:
-    """The local file behind `source`, downloaded if need be."""
-    if source.startswith(('http://', 'https://')):
+    """Return the local file that holds the weights of `source`, downloading it if necessary.
+
+    Args:
+        source: A file, a URL, a Hugging Face name or folder, an MMPretrain model name, or a run's
+            work folder, which stands for its latest intact checkpoint.
+
+    Raises:
+        InputError: If `source` is none of these.
+    """
+    if source.startswith(_URL_SCHEMES):
         return download(source)
     path = Path(source).expanduser()
     if path.is_file():
         return path
     if path.is_dir():
-        for filename in _HUB_FILES:
+        for filename in _HUB_WEIGHT_FILES:
             if (path / filename).is_file():
                 return path / filename
         latest, damaged = latest_intact(str(path))
         if latest is None:
-            names, runs = ', '.join(_HUB_FILES), sorted(path.glob('*/last_checkpoint'))
+            names = ', '.join(_HUB_WEIGHT_FILES)
+            runs = sorted(path.glob('*/last_checkpoint'))
             remedy = f'Give a folder in it, such as {runs[-1].parent}.' if runs else _CHOICES
             raise InputError(f'The folder {source} holds no {names} or iter_N.pth. {remedy}')
         for file in damaged:
@@ -81,13 +120,13 @@ def locate(source: str) -> Path:
         return locate(latest)
     if not source.endswith(_FILE_SUFFIXES):
         if re.fullmatch(r'\w[\w.-]*/\w[\w.-]*', source):
-            return _from_hub(source)
+            return _download_from_hub(source)
         if '/' not in source:
-            return _from_mmpretrain(source)
+            return _download_from_mmpretrain(source)
     raise InputError(f'The checkpoint {source} does not exist. {_CHOICES}')
 
 
-def _read(path: Path, map_location: Any, lazily: bool) -> Any:
+def _read_file(path: Path, map_location: Any, lazily: bool) -> Any:
     if path.suffix != '.safetensors':
         return load_safely(path, map_location, lazily)
     try:
@@ -96,41 +135,85 @@ def _read(path: Path, map_location: Any, lazily: bool) -> Any:
         raise InputError(f'{path} is cut short or damaged ({error}). Copy it again.') from error
 
 
-def _stated(path: Path, checkpoint: dict) -> dict:
+def _read_foreign_settings(path: Path, checkpoint: dict) -> dict:
+    """Return Lightning's hyperparameters, or the settings in a Hugging Face folder, if any."""
     if isinstance(lightning := checkpoint.get('hyper_parameters'), dict):
         config = lightning.get('config', lightning)
         return dict(config) if isinstance(config, dict) else {}
-    return hub_files.stated_in(path.parent) if path.name in _HUB_FILES else {}
+    return hub_files.read_settings(path.parent) if path.name in _HUB_WEIGHT_FILES else {}
 
 
-def _with_metadata(state: dict, **facts: Any) -> OrderedDict:
-    """Note `facts` where torch hands them to the model as it loads."""
-    tagged: Any = OrderedDict(state)
-    tagged._metadata = OrderedDict(getattr(state, '_metadata', {}))
-    tagged._metadata[''] = {**tagged._metadata.get('', {}), **facts}
+def _attach_metadata(state_dict: dict, metadata: dict) -> OrderedDict:
+    """Store `metadata` where `load_state_dict` passes it to the root module as `local_metadata`."""
+    tagged: Any = OrderedDict(state_dict)
+    tagged._metadata = OrderedDict(getattr(state_dict, '_metadata', {}))
+    tagged._metadata[''] = {**tagged._metadata.get('', {}), **metadata}
     return tagged
 
 
+def can_read_checkpoint(source: str) -> bool:
+    """Return whether `read_checkpoint` serves `source`.
+
+    It serves everything but the other schemes registered with MMEngine's `CheckpointLoader`, such
+    as s3:// and torchvision://.
+    """
+    other_schemes = set(runner.CheckpointLoader._schemes) - {'', *_URL_SCHEMES}
+    return not any(re.match(scheme, source) for scheme in other_schemes)
+
+
 def read_checkpoint(source: str, map_location: Any = 'cpu', lazily: bool = False) -> dict:
-    """Read `source` without running any of its code; `lazily`, each tensor only when it is used."""
+    """Read a checkpoint without running any of its code.
+
+    Args:
+        source: Anything that `locate` accepts.
+        map_location: As in `torch.load`.
+        lazily: Memory-map a torch file, so that each tensor is read only when it is used.
+
+    Returns:
+        The file's contents: a state dict, or a dict with one under 'state_dict'. That state dict's
+        `_metadata['']` holds `source`, and as `stated` the settings that a Lightning file or a
+        Hugging Face folder gives.
+
+    Raises:
+        InputError: If the file is missing or damaged, holds no weights, or could run code.
+    """
     path = locate(str(source))
-    checkpoint = _read(path, map_location, lazily)
+    checkpoint = _read_file(path, map_location, lazily)
     if not isinstance(checkpoint, dict):
         raise InputError(f'{source} holds a {type(checkpoint).__name__}, not weights. {_CHOICES}')
-    facts = dict(source=source, stated=_stated(path, checkpoint))
+    metadata = dict(source=source, stated=_read_foreign_settings(path, checkpoint))
     if isinstance(checkpoint.get('model'), dict) and 'pos_embed' in checkpoint['model']:
         checkpoint = {'state_dict': checkpoint['model']}  # Meta's MAE files.
-    if isinstance(checkpoint.get('state_dict'), dict):
-        checkpoint['state_dict'] = _with_metadata(checkpoint['state_dict'], **facts)
-    else:
-        checkpoint = _with_metadata(checkpoint, **facts)
+    if not isinstance(checkpoint.get('state_dict'), dict):
+        return _attach_metadata(checkpoint, metadata)
+    checkpoint['state_dict'] = _attach_metadata(checkpoint['state_dict'], metadata)
     return checkpoint
 
 
-def register_loader() -> None:
-    """Serve `load_from`, `init_cfg` and `get_model` alike."""
+def load_from_vlc_mm(filename: str, map_location: Any = None) -> dict:
+    """Call `read_checkpoint` for MMEngine, which logs what follows `load_from_` as the backend."""
+    return read_checkpoint(filename, map_location)
 
-    # MMEngine logs what follows "load_from_" as the name of the backend.
-    @CheckpointLoader.register_scheme(('', 'http://', 'https://'), force=True)
-    def load_from_vlc_mm(filename: str, map_location: Any = None) -> dict:
-        return read_checkpoint(filename, map_location)
+
+def load_url(url: str, map_location: Any = None, **_: Any) -> Any:
+    """Download and read a file without running its code, for schemes such as torchvision://."""
+    return load_safely(download(url), map_location)
+
+
+def save_checkpoint(checkpoint: dict, filename: str, **backend: Any) -> None:
+    """Write a checkpoint atomically, so that a kill or a full disk never leaves a partial file.
+
+    The arguments are those of MMEngine's `save_checkpoint`, which writes in place.
+    """
+    if '://' in str(filename):  # Object stores show a file only once it is complete.
+        return runner.save_checkpoint(checkpoint, filename, **backend)
+    try:
+        with atomic_write(filename) as file:
+            torch.save(checkpoint, file)
+    except (OSError, RuntimeError) as error:
+        # torch reports a failed write as a RuntimeError of its own.
+        cause = error if isinstance(error, OSError) else error.__context__ or error
+        raise InputError(
+            f'{filename} could not be written ({cause}). Earlier checkpoints are intact: make '
+            'room, then continue with --resume.'
+        ) from error

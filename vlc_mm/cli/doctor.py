@@ -1,4 +1,4 @@
-"""Print versions, devices and active bridges, and name the remedy for a broken install."""
+"""Print versions, devices and active patches, and name the remedy for a broken install."""
 
 import argparse
 import os
@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from importlib import import_module, metadata
 
 from vlc_mm import __version__
-from vlc_mm.compat import active_patches
+from vlc_mm.compat.import_hooks import active_patches
 from vlc_mm.compat.opencv import HeadlessNodeError
 
 _REINSTALL = 'pip install --force-reinstall --no-deps'
@@ -92,7 +92,7 @@ def _warnings() -> Iterator[str]:
 def run(args: argparse.Namespace) -> int:
     print(f'{"vlc_mm":<14}{__version__}\n{"python":<14}{platform.python_version()}')
     problems = list(_import_problems()) or list(_device_problems())
-    print(f'{"bridges":<14}{", ".join(sorted(active_patches)) or "none"}')
+    print(f'{"patches":<14}{", ".join(sorted(active_patches)) or "none"}')
     for warning in _warnings():
         print(f'warning: {warning}')
     for problem in problems:

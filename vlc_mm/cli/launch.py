@@ -13,7 +13,7 @@ import sys
 import time
 from collections.abc import Sequence
 
-from vlc_mm.compat.rendezvous import job_port, slurm_master
+from vlc_mm.slurm import choose_master_port, find_master_address
 
 _FORWARDED = (signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2, signal.SIGHUP, signal.SIGINT)
 _SECONDS_TO_FOLLOW_A_FAILURE = 20
@@ -46,7 +46,9 @@ def _place() -> tuple[int, int, str]:
     node_rank = int(given('NODE_RANK') or (given('SLURM_NODEID', '0') if nodes > 1 else 0))
     if by_slurm and int(given('SLURM_STEP_NUM_TASKS', 1)) > int(given('SLURM_STEP_NUM_NODES', 1)):
         raise ValueError('this script starts all ranks of a node. Give srun --ntasks-per-node=1')
-    master = given('MASTER_ADDR') or (slurm_master() if by_slurm and nodes > 1 else '127.0.0.1')
+    master = given('MASTER_ADDR') or (
+        find_master_address() if by_slurm and nodes > 1 else '127.0.0.1'
+    )
     return nodes, node_rank, master
 
 
@@ -89,7 +91,7 @@ def launch(arguments: Sequence[str]) -> int:
         'OMP_NUM_THREADS': '1',
         **os.environ,
         'MASTER_ADDR': master,
-        'MASTER_PORT': str(job_port() or (29500 if nodes > 1 else _free_port())),
+        'MASTER_PORT': str(choose_master_port() or (29500 if nodes > 1 else _free_port())),
         'WORLD_SIZE': str(nodes * local_ranks),
         'LOCAL_WORLD_SIZE': str(local_ranks),
     }

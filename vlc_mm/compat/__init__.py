@@ -1,36 +1,20 @@
-"""Bridges between the official OpenMMLab releases and a current torch, transformers and setuptools.
+"""Repairs that let the OpenMMLab releases run on a current torch, transformers and setuptools.
 
-Each bridge waits until the module that it mends is imported, and acts only where its gap exists.
+A patch is a module with an `apply()` function. It is applied once the package that it repairs has
+been imported, and changes only what would otherwise fail. vlc_mm's own features are connected to
+OpenMMLab in `vlc_mm.integration`. The other modules here hide differences between versions, and
+are called by vlc_mm alone.
 """
 
-from importlib import import_module
-
-from vlc_mm.compat.import_hooks import explain_import_error, when_imported
+from vlc_mm.compat.import_hooks import explain_import_error, patch_on_import
 from vlc_mm.compat.opencv import explain_missing_library
-
-_BRIDGES = (
-    ('mmengine', 'package_lookup'),
-    ('mmengine', 'config_scope'),
-    ('mmengine', 'config_text'),
-    ('mmengine.runner', 'checkpoint_loading'),
-    ('mmengine.runner', 'atomic_save'),
-    ('mmengine.runner', 'amp'),
-    ('mmengine.runner', 'distributed'),
-    ('mmengine.runner', 'forking'),
-    ('mmcv.utils', 'compiled_ops'),
-    ('mmpretrain', 'multimodal'),
-    ('mmpretrain', 'model_index'),
-    ('mmpretrain', 'inferencers'),
-)
-active_patches: list[str] = []
 
 
 def install_patches() -> None:
+    """Schedule every repair. This imports none of the packages that are repaired."""
     explain_import_error('cv2', explain_missing_library)
-    for trigger, bridge in _BRIDGES:
-
-        def apply(bridge: str = bridge) -> None:
-            if import_module(f'{__name__}.{bridge}').apply():
-                active_patches.append(bridge)
-
-        when_imported(trigger, apply)
+    patch_on_import('mmengine', 'vlc_mm.compat.package_lookup')
+    patch_on_import('mmengine.runner', 'vlc_mm.compat.checkpoint_loading')
+    patch_on_import('mmengine.runner', 'vlc_mm.compat.cpu_distributed')
+    patch_on_import('mmcv.utils', 'vlc_mm.compat.compiled_ops')
+    patch_on_import('mmpretrain', 'vlc_mm.compat.multimodal')

@@ -1,25 +1,20 @@
-"""Before Python 3.12, a child may hang for good if it is forked as another thread enters Python.
+"""Works around a hang of forked processes before Python 3.12 (CPython's gh-112275).
 
-A process group's threads do that just after a collective, to free its tensors, and that is when a
-loader starts its workers. The fault is CPython's gh-112275.
+A child may hang forever if it is forked while another thread enters Python. A process group's
+threads do that just after a collective, to free its tensors, and that is when a data loader starts
+its workers. vlc_mm's distributed runs call `delay_forks`. Other people's runs are left alone.
 """
 
 import os
 import sys
 import time
+from functools import cache
 
-from mmengine.dist import is_distributed
-
-_SETTLING_SECONDS = 0.05
-
-
-def _let_threads_finish() -> None:
-    if is_distributed():
-        time.sleep(_SETTLING_SECONDS)
+_FORK_DELAY_SECONDS = 0.05
 
 
-def apply() -> bool:
-    if sys.version_info >= (3, 12):
-        return False
-    os.register_at_fork(before=_let_threads_finish)
-    return True
+@cache
+def delay_forks() -> None:
+    """From now on, pause before each fork so that other threads can finish. Acts only once."""
+    if sys.version_info < (3, 12):
+        os.register_at_fork(before=lambda: time.sleep(_FORK_DELAY_SECONDS))

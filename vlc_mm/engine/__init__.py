@@ -1,11 +1,9 @@
 """The training loop and what it drives."""
 
-from mmpretrain.registry import OPTIM_WRAPPERS
-
-from vlc_mm.compat.amp import MixedPrecisionOptimWrapper
 from vlc_mm.engine.answer_list_hook import AnswerListHook
 from vlc_mm.engine.checkpoint_hook import SafeCheckpointHook
 from vlc_mm.engine.loop import UpdateTrainLoop
+from vlc_mm.engine.mixed_precision import MixedPrecisionOptimWrapper
 from vlc_mm.engine.optimizer import FusedAdamW
 from vlc_mm.engine.progress import ProgressBarHook
 from vlc_mm.engine.retrieval_loop import RetrievalLoop
@@ -13,8 +11,6 @@ from vlc_mm.engine.schedule import WarmupCosineLR, WarmupLinearLR
 from vlc_mm.engine.stem_cache_hook import StemCacheHook
 from vlc_mm.engine.throughput import ThroughputHook
 from vlc_mm.lazy import lazy_exports
-
-OPTIM_WRAPPERS.register_module(module=MixedPrecisionOptimWrapper)
 
 __all__ = [
     'AnswerListHook',

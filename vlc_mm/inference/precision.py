@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager, nullcontext
 import torch
 from torch import Tensor, nn
 
-from vlc_mm.compat.amp import has_native_bf16
+from vlc_mm.engine.mixed_precision import has_native_bf16
 from vlc_mm.errors import InputError
 from vlc_mm.models import SigLIPEncoder
 from vlc_mm.models.backbones.transformer import Transformer

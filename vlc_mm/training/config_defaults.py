@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 from mmengine.config import Config
-from mmengine.runner.checkpoint import CheckpointLoader
 from mmpretrain.registry import MODELS
 
 from vlc_mm.checkpoints import read_checkpoint
 from vlc_mm.checkpoints.checkpoint import Checkpoint, contents_of
 from vlc_mm.checkpoints.infer_config import variant
+from vlc_mm.checkpoints.io import can_read_checkpoint
 from vlc_mm.models import VLCPretraining
 from vlc_mm.models.backbones.staged import StagedBackbone
 
@@ -62,7 +62,7 @@ def apply_checkpoint_defaults(config: Config) -> None:
         # They would be fetched only to be overwritten.
         model.backbone.pop('init_cfg', None)
     # A cloud store's loader has no lazy reading; there, a mismatch is reported as it loads.
-    if CheckpointLoader._get_checkpoint_loader(str(source)).__name__ != 'load_from_vlc_mm':
+    if not can_read_checkpoint(str(source)):
         return
     contents, task = contents_of(read_checkpoint(source, lazily=True)), _class_of(model)
     if not issubclass(backbone, MODELS.get(contents.backbone_type)):

@@ -21,6 +21,7 @@ from vlc_mm.engine.threads import threads_for
 from vlc_mm.errors import InputError
 from vlc_mm.evaluation import DumpPredictions
 from vlc_mm.evaluation.submissions import SubmissionMetric
+from vlc_mm.integration.dispatch import our_run
 from vlc_mm.training.config_defaults import apply_checkpoint_defaults
 from vlc_mm.training.configs import LOADERS
 from vlc_mm.training.start_checks import StartChecksHook
@@ -100,7 +101,7 @@ def train(config: Config, resume: str | None = None) -> Runner:
     if config.get('load_from') and config.model.get('init_cfg'):
         config.model.init_cfg = None  # It would be fetched only to be overwritten.
     checks = StartChecksHook()
-    with checks.explaining(config.filename):
+    with our_run(), checks.explaining(config.filename):
         runner = _build_runner(config, checks)
         for path in damaged:
             runner.logger.warning(f'{path} is cut short or damaged. Going on from {resume}.')
@@ -120,7 +121,7 @@ def evaluate(
     config = deepcopy(config)
     config.load_from, config.resume = str(checkpoint), False
     checks = StartChecksHook()
-    with checks.explaining(config.filename):
+    with our_run(), checks.explaining(config.filename):
         runner = _build_runner(config, checks)
         if out is not None:
             Path(out).parent.mkdir(parents=True, exist_ok=True)

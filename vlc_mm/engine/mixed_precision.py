@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from mmengine.device import get_device
 from mmengine.optim import AmpOptimWrapper, OptimWrapper
-from mmengine.registry import OPTIM_WRAPPERS
+from mmpretrain.registry import OPTIM_WRAPPERS
 
 from vlc_mm.compat.old_torch import grad_scaler
 from vlc_mm.errors import InputError
@@ -35,6 +35,7 @@ def choose_dtype(dtype: str | None, device: str) -> torch.dtype:
     return torch.float32 if dtype == 'auto' else torch.bfloat16
 
 
+@OPTIM_WRAPPERS.register_module()
 class MixedPrecisionOptimWrapper(AmpOptimWrapper):
     """Autocast on any device, with loss scaling for fp16 alone.
 
@@ -70,10 +71,3 @@ class MixedPrecisionOptimWrapper(AmpOptimWrapper):
     def load_state_dict(self, state_dict: dict) -> None:
         # A run in bf16 saves an empty scaler state, which an fp16 scaler would refuse.
         super().load_state_dict({k: v for k, v in state_dict.items() if v or k != 'loss_scaler'})
-
-
-def apply() -> bool:
-    if get_device() != 'cpu':
-        return False
-    OPTIM_WRAPPERS.register_module('AmpOptimWrapper', True, MixedPrecisionOptimWrapper)
-    return True

@@ -1,4 +1,4 @@
-"""MMEngine accepts `package::config.py` only for a fixed list of packages."""
+"""Lets a config inherit from `vlc_mm::path.py`. MMEngine accepts only a fixed list of packages."""
 
 from pathlib import Path
 
@@ -7,12 +7,13 @@ from mmengine.config.utils import MODULE2PACKAGE
 
 
 def apply() -> bool:
+    """Add vlc_mm to MMEngine's list of packages, and tell MMEngine where it is installed."""
     MODULE2PACKAGE.setdefault('vlc_mm', 'vlc_mm')
-    look_up = config.get_installed_path
+    stock_get_path = config.get_installed_path
 
     # `pkg_resources`, where it exists, cannot locate an editable install.
     def get_installed_path(package: str) -> str:
-        return str(Path(__file__).parents[1]) if package == 'vlc_mm' else look_up(package)
+        return str(Path(__file__).parents[1]) if package == 'vlc_mm' else stock_get_path(package)
 
     config.get_installed_path = get_installed_path
     return True

@@ -8,7 +8,9 @@ from mmpretrain.registry import DATASETS, MODELS, OPTIM_WRAPPERS
 
 from tests.support import python
 from vlc_mm import InputError
-from vlc_mm.compat import amp, compiled_ops
+from vlc_mm.compat import compiled_ops
+from vlc_mm.engine import mixed_precision
+from vlc_mm.integration.dispatch import our_run
 
 
 def test_importing_the_package_loads_no_torch():
@@ -27,6 +29,10 @@ def test_openmmlab_imports_in_either_order(imports):
 _FORK_BESIDE_A_WOKEN_THREAD = """
 import os, sys, threading, vlc_mm, mmengine.runner, torch.distributed as dist
 dist.init_process_group('gloo', store=dist.HashStore(), rank=0, world_size=1)
+import vlc_mm.registry, tempfile
+model = dict(type='mmpretrain.VLCBackbone', arch=dict(width=8, depth=1, heads=1, mlp_width=8))
+with tempfile.TemporaryDirectory() as folder:
+    mmengine.runner.Runner(model, folder)
 sys.setswitchinterval(100)  # The thread runs only if the forking one makes way.
 for attempt in range(20):  # A busy machine may not run it in time.
     woken, finished = threading.Event(), []
@@ -81,9 +87,10 @@ def test_bases_from_packages_resolve_and_build(tmp_path):
 
 def test_a_configs_text_follows_its_changes():
     config = Config(dict(rate=1))
-    assert config.pretty_text == config.pretty_text == 'rate = 1\n'
-    config.rate = 2
-    assert config.pretty_text == 'rate = 2\n'
+    with our_run():
+        assert config.pretty_text == config.pretty_text == 'rate = 1\n'
+        config.rate = 2
+        assert config.pretty_text == 'rate = 2\n'
 
 
 def test_missing_libgl_names_the_remedy(tmp_path):
@@ -101,7 +108,7 @@ def test_amp_steps_in_bf16(wrapper_type):
     optimizer = torch.optim.SGD(layer.parameters(), lr=0.5)
     wrapper = OPTIM_WRAPPERS.build(dict(type=wrapper_type, optimizer=optimizer, dtype='bfloat16'))
     if wrapper.device_type != 'cpu':
-        pytest.skip('this is the bridge for CPUs')
+        pytest.skip('this is the patch for CPUs')
     with wrapper.optim_context(layer):
         output = layer(torch.ones(1, 4))
     wrapper.update_params(output.float().sum())
@@ -121,17 +128,17 @@ def test_amp_steps_in_bf16(wrapper_type):
     ],
 )
 def test_precision_follows_the_device(monkeypatch, asked, device, native, expected):
-    monkeypatch.setattr(amp, 'has_native_bf16', lambda device: native)
-    assert amp.choose_dtype(asked, device) == expected
+    monkeypatch.setattr(mixed_precision, 'has_native_bf16', lambda device: native)
+    assert mixed_precision.choose_dtype(asked, device) == expected
 
 
 def test_an_old_torch_scales_no_loss_on_a_cpu(monkeypatch):
     monkeypatch.delattr(torch.amp, 'GradScaler', raising=False)
     optimizer = torch.optim.SGD(torch.nn.Linear(1, 1).parameters(), lr=0.5)
     with pytest.raises(InputError, match=r"GPU alone\. Set optim_wrapper\.dtype to 'bfloat16'"):
-        amp.MixedPrecisionOptimWrapper('float16', optimizer=optimizer)
+        mixed_precision.MixedPrecisionOptimWrapper('float16', optimizer=optimizer)
 
 
 def test_unknown_precision():
     with pytest.raises(InputError, match='bfloat16'):
-        amp.choose_dtype('bf16', 'cpu')
+        mixed_precision.choose_dtype('bf16', 'cpu')
