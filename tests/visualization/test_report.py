@@ -197,6 +197,15 @@ def test_empty_runs_do_not_change_a_mask(first_ends, second_ends):
     assert measure_overlap(*rles) == (np.all(bitmaps, 0).sum(), np.any(bitmaps, 0).sum())
 
 
+def test_huge_runs_fit_in_the_string_that_pycocotools_allocates():
+    size, counts = (10_000, 10_000), [17_000_000] * 3 + [49_000_000]
+    rle = to_checked_rle(dict(size=size, counts=counts), size)
+    assert measure_overlap(rle, rle) == (66_000_000, 66_000_000)
+    # It allocates six bytes for each count, and none for the terminator.
+    num_counts = sum(byte - ord('0') < 32 for byte in rle['counts'])
+    assert len(rle['counts']) < 6 * num_counts
+
+
 def test_worst_errors_are_spread_over_photos(tmp_path):
     def error(photo, iou, score):
         box = [10, 10, 10 + 40 * iou, 40]

@@ -96,16 +96,19 @@ def to_checked_rle(mask: list | dict, size: tuple[int, int]) -> dict:
     lengths = np.array(counts, np.int64) if isinstance(counts, list) else _decompress_counts(counts)
     if lengths.sum() != num_pixels or lengths.min() < 0 or lengths.max() > num_pixels:
         raise ValueError("a mask's counts do not add up to its size")
-    # Empty runs break `coco_mask.merge`. Two runs that end at the same pixel cancel each other.
+    # pycocotools stops early at empty runs. Two runs that end at the same pixel cancel each other.
     ends, repeats = np.unique(lengths.cumsum(), return_counts=True)
     lengths = np.diff(ends[(repeats % 2 == 1) | (ends == num_pixels)], prepend=0)
-    return coco_mask.frPyObjects({'size': size, 'counts': lengths.tolist()}, *size)
+    # It also overruns its string by a byte if every count is huge, which final zeros prevent.
+    return coco_mask.frPyObjects({'size': size, 'counts': [*lengths.tolist(), 0, 0, 0]}, *size)
 
 
 def measure_overlap(first: dict, second: dict) -> tuple[int, int]:
     """Count the pixels in the intersection and in the union of two RLEs of the same size."""
-    intersection = int(coco_mask.area(coco_mask.merge([first, second], intersect=True)))
-    return intersection, int(coco_mask.area([first, second]).sum()) - intersection
+    first_area, second_area = coco_mask.area([first, second]).tolist()
+    # Against a "crowd" mask, COCO's IoU is the intersection over the first mask's area.
+    intersection = round(coco_mask.iou([first], [second], [True]).item() * first_area)
+    return intersection, first_area + second_area - intersection
 
 
 def measure_convexity(rle: dict) -> float:
