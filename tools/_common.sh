@@ -12,7 +12,7 @@ if [ -z "${PYTHON:-}" ]; then
     fi
 fi
 
-# require_arguments GIVEN NEEDED NAMES
+# require_arguments ACTUAL_COUNT REQUIRED_COUNT USAGE_TEXT
 require_arguments() {
     if [ "$1" -lt "$2" ]; then
         echo "usage: $0 $3 [arguments of the Python tool]" >&2

@@ -1,4 +1,4 @@
-"""The same as `vlc-mm test`."""
+"""Test a checkpoint. This is `vlc-mm test`, at the path where OpenMMLab projects keep it."""
 
 import sys
 

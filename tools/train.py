@@ -1,4 +1,4 @@
-"""The same as `vlc-mm train`."""
+"""Train a model. This is `vlc-mm train`, at the path where OpenMMLab projects keep it."""
 
 import sys
 

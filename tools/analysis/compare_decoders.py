@@ -1,4 +1,7 @@
-"""Scores every activation and search on a trained model's maps, saved by `tools/test.py --out`."""
+"""Compare the ways to decode a box from a heat map, on a trained model's saved predictions.
+
+The predictions come from `tools/test.py --out`.
+"""
 
 import argparse
 
@@ -10,17 +13,20 @@ from vlc_mm.ops.decoding import ACTIVATIONS, decode_boxes
 
 
 def main() -> None:
+    """Print the accuracy and mean IoU of each activation with each search method."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument('predictions')
-    parser.add_argument('--step', type=float, default=4, help='in pixels of the input')
-    parser.add_argument('--scale', type=float, default=2, help='that which the head has learned')
+    parser.add_argument('--step', type=float, default=4, help="the search's step, in input pixels")
+    parser.add_argument(
+        '--scale', type=float, default=2, help='the scale that the head has learned'
+    )
     args = parser.parse_args()
     predictions = mmengine.load(args.predictions)
     height, width = predictions[0]['img_shape']
     maps = torch.tensor([p['pred_affinity'] for p in predictions]) * args.scale / 2
     sizes = torch.tensor([p['ori_shape'][::-1] * 2 for p in predictions])
-    truths = torch.tensor([p['gt_bboxes'][0] for p in predictions]) / sizes
-    truths *= torch.tensor([width, height] * 2)
+    gt_boxes = torch.tensor([p['gt_bboxes'][0] for p in predictions]) / sizes
+    gt_boxes *= torch.tensor([width, height] * 2)
     print('activation  method  accuracy  mean IoU')
     for activation in ACTIVATIONS:
         for method in ('push', 'exact'):
@@ -28,7 +34,7 @@ def main() -> None:
                 maps, (height, width), method, step=args.step, activation=activation
             )
             ious = torch.cat(
-                [box_iou(a[None], b[None])[0] for a, b in zip(boxes, truths, strict=True)]
+                [box_iou(a[None], b[None])[0] for a, b in zip(boxes, gt_boxes, strict=True)]
             )
             accuracy = (ious >= 0.5).float().mean()
             print(f'{activation:<11} {method:<7} {accuracy:8.3f} {ious.mean():9.3f}')

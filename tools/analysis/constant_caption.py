@@ -1,4 +1,7 @@
-"""The best that one training caption can score when it is given to every test image."""
+"""Find the best score that one training caption gets when it is given to every test image.
+
+A captioner that does not beat this baseline may be ignoring the image.
+"""
 
 import argparse
 
@@ -8,7 +11,8 @@ from vlc_mm.captioning.vocabulary import Words, caption_words
 from vlc_mm.datasets import RetrievalDataset
 
 
-def captions_in(file: str, split: list[str] | None) -> list[list[Words]]:
+def load_captions(file: str, split: list[str] | None) -> list[list[Words]]:
+    """Return each image's captions, as lists of words, without reading the images."""
     data = RetrievalDataset(file, split=split, lazy_init=True)
     data.index = data.open_index()
     data.select_rows()
@@ -16,18 +20,21 @@ def captions_in(file: str, split: list[str] | None) -> list[list[Words]]:
 
 
 def main() -> None:
+    """Print the caption with the highest CIDEr-D, and its scores."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument('train')
     parser.add_argument('test')
     args = parser.parse_args()
-    candidates = {tuple(words) for own in captions_in(args.train, ['all']) for words in own}
-    references = captions_in(args.test, None)
-    cider, images = CiderD(references), len(references)
+    candidates = {
+        tuple(words) for captions in load_captions(args.train, ['all']) for words in captions
+    }
+    references = load_captions(args.test, None)
+    cider, num_images = CiderD(references), len(references)
     best = max(
-        sorted(candidates), key=lambda words: cider.score([words] * images, references).sum()
+        sorted(candidates), key=lambda words: cider.score([words] * num_images, references).sum()
     )
     print(' '.join(best))
-    for name, score in caption_scores([best] * images, references).items():
+    for name, score in caption_scores([best] * num_images, references).items():
         print(f'{name:<8}{score:.4f}')
 
 

@@ -1,7 +1,7 @@
-"""How often the simple noun rules agree with a spaCy model.
+"""Measure how often the simple noun rules agree with a spaCy model.
 
-Photos fall into two halves by their names. The rules are written on the first; the second is held
-out.
+A hash of the photos' names splits them into two halves. The rules were tuned on one, and the other
+is held out.
 """
 
 import argparse
@@ -14,7 +14,8 @@ from vlc_mm.datasets.annotations.text_files import read_json
 from vlc_mm.text.nouns import Parse, load_parser
 
 
-def texts_in(file: Path, held_out: bool) -> list[str]:
+def load_texts(file: Path, held_out: bool) -> list[str]:
+    """Return the captions or expressions of one half of a file's photos."""
     if file.name.startswith('captions'):
         rows = [(str(row['image_id']), row['caption']) for row in read_json(file)['annotations']]
     else:
@@ -22,20 +23,22 @@ def texts_in(file: Path, held_out: bool) -> list[str]:
     return [text for photo, text in rows if zlib.crc32(photo.encode()) % 2 == held_out]
 
 
-def agreement(ours: list[Parse], theirs: list[Parse]) -> dict[str, float]:
-    pairs = list(zip(ours, theirs, strict=True))
-    headed = [(a, b) for a, b in pairs if b.head]
-    shared = sum(len(set(a.nouns) & set(b.nouns)) for a, b in pairs)
+def measure_agreement(by_rules: list[Parse], by_spacy: list[Parse]) -> dict[str, float]:
+    """Compare two parses of the same texts, and return each measure as a fraction."""
+    pairs = list(zip(by_rules, by_spacy, strict=True))
+    with_head = [(a, b) for a, b in pairs if b.head]
+    common_nouns = sum(len(set(a.nouns) & set(b.nouns)) for a, b in pairs)
     return {
         'same chunk count': sum(len(a.chunks) == len(b.chunks) for a, b in pairs) / len(pairs),
         'same head': sum(a.head == b.head for a, b in pairs) / len(pairs),
-        'spaCy finds a head': len(headed) / len(pairs),
-        'same head, of those': sum(a.head == b.head for a, b in headed) / len(headed),
-        'F1 of nouns': 2 * shared / sum(len(a.nouns) + len(b.nouns) for a, b in pairs),
+        'spaCy finds a head': len(with_head) / len(pairs),
+        'same head, of those': sum(a.head == b.head for a, b in with_head) / len(with_head),
+        'F1 of nouns': 2 * common_nouns / sum(len(a.nouns) + len(b.nouns) for a, b in pairs),
     }
 
 
 def main() -> None:
+    """Print the agreement on each file."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument('files', nargs='+', type=Path, help="expressions, or COCO's captions*.json")
     parser.add_argument('--parser', default='en_core_web_sm', help='a spaCy model, or its folder')
@@ -43,10 +46,10 @@ def main() -> None:
     args = parser.parse_args()
     rules, model = load_parser('rules'), load_parser(args.parser)
     for file in args.files:
-        texts = texts_in(file, args.half == 'held-out')
+        texts = load_texts(file, args.half == 'held-out')
         print(f'{file.name}: {len(texts)} texts, against {model.name}')
-        for name, share in agreement(rules.parse(texts), model.parse(texts)).items():
-            print(f'  {name:<22}{share:.3f}')
+        for name, fraction in measure_agreement(rules.parse(texts), model.parse(texts)).items():
+            print(f'  {name:<22}{fraction:.3f}')
 
 
 if __name__ == '__main__':

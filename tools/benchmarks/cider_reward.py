@@ -1,7 +1,7 @@
-"""Times the CIDEr-D reward beside pycocoevalcap's scorer, on training batches of real captions.
+"""Time our CIDEr-D reward against pycocoevalcap's scorer, on training batches of real captions.
 
-Both get the same words and document frequencies. Each image has a sampled and a greedy caption,
-for which its neighbours' captions and its own stand in.
+Both get the same words and document frequencies. Training scores a sampled and a greedy caption
+for each image; here they are a caption of the previous image and one of its own.
 """
 
 import argparse
@@ -19,16 +19,17 @@ from vlc_mm.captioning.vocabulary import split_with_end
 from vlc_mm.datasets import RetrievalDataset
 
 
-class _PairsOfACorpus(list):
-    """The scorer takes the number of documents from the length of its references."""
+class _ReferenceList(list):
+    """A list that reports the corpus's size, which the scorer takes from `len(references)`."""
 
-    documents = 0
+    num_documents = 0
 
     def __len__(self) -> int:
-        return self.documents
+        return self.num_documents
 
 
 def main() -> int:
+    """Print the times, and return 1 if ours is less than 10 times as fast or its scores differ."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument('captions', help='a caption file in any layout; no image is read')
     parser.add_argument('--batch', type=int, default=64)
@@ -38,31 +39,37 @@ def main() -> int:
     data.index = data.open_index()
     data.select_rows()
     corpus = [split_with_end(data.texts_of(i)) for i in range(len(data))]
-    texts = [[*map(' '.join, own)] for own in corpus]
-    cooked = ({ngram for text in own for ngram in cider_scorer.precook(text)} for own in texts)
-    frequencies, ours = Counter(ngram for own in cooked for ngram in own), CiderD(corpus)
+    texts = [[' '.join(words) for words in captions] for captions in corpus]
+    frequencies: Counter[tuple] = Counter()
+    for image_texts in texts:
+        frequencies.update({ngram for text in image_texts for ngram in cider_scorer.precook(text)})
+    cider = CiderD(corpus)
 
-    random, seconds, gap = Random(0), [], 0.0
+    random = Random(0)
+    seconds, max_difference = [], 0.0
     for _ in range(args.rounds):
         images = random.sample(range(len(corpus)), args.batch)
         captions = [random.choice(corpus[i - shift]) for i in images for shift in (1, 0)]
-        owners, joined = np.arange(len(captions)) // 2, [*map(' '.join, captions)]
+        image_indices = np.arange(len(captions)) // 2
+        joined = [' '.join(words) for words in captions]
         start = time.process_time()
-        fast = ours.score(captions, [corpus[i] for i in images], owners.tolist())
+        actual = cider.score(captions, [corpus[i] for i in images], image_indices.tolist())
         middle = time.process_time()
         scorer = cider_scorer.CiderScorer()
-        for caption, owner in zip(joined, owners, strict=True):
-            scorer.cook_append(caption, texts[images[owner]])
-        scorer.crefs, scorer.document_frequency = _PairsOfACorpus(scorer.crefs), frequencies
-        scorer.crefs.documents = len(corpus)
-        plain = scorer.compute_cider()
+        for caption, index in zip(joined, image_indices, strict=True):
+            scorer.cook_append(caption, texts[images[index]])
+        scorer.crefs, scorer.document_frequency = _ReferenceList(scorer.crefs), frequencies
+        scorer.crefs.num_documents = len(corpus)
+        expected = scorer.compute_cider()
         seconds.append((middle - start, time.process_time() - middle))
-        gap = max(gap, np.abs(fast - plain).max())
-    low, ratio, high = quantiles([theirs / own for own, theirs in seconds])
-    own, theirs = (1000 * median(column) for column in zip(*seconds, strict=True))
-    print(f'{len(corpus)} images, {2 * args.batch} captions a batch: {own:.1f} and {theirs:.1f} ms')
-    print(f'ratio {ratio:.1f} (quartiles {low:.1f} to {high:.1f}), greatest difference {gap:.1e}')
-    return int(ratio < 10 or gap > 1e-9)
+        max_difference = max(max_difference, np.abs(actual - expected).max())
+    low, ratio, high = quantiles([baseline / ours for ours, baseline in seconds])
+    ours, baseline = (1000 * median(column) for column in zip(*seconds, strict=True))
+    print(f'{len(corpus)} images, {2 * args.batch} captions a batch')
+    print(f'ours {ours:.1f} ms, pycocoevalcap {baseline:.1f} ms')
+    print(f'ratio {ratio:.1f} (quartiles {low:.1f} to {high:.1f})')
+    print(f'greatest difference {max_difference:.1e}')
+    return int(ratio < 10 or max_difference > 1e-9)
 
 
 if __name__ == '__main__':

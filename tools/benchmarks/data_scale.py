@@ -1,4 +1,7 @@
-"""Indexing time, reopening time and a loader worker's memory, on generated image-text pairs."""
+"""Measure how a caption data set scales: indexing time, reopening time and a worker's memory.
+
+The image-text pairs are generated. Linux only.
+"""
 
 import argparse
 import multiprocessing
@@ -25,62 +28,71 @@ _PHOTO = 'COCO_train2014_{:012d}.jpg'
 
 
 def write_pairs(root: Path, pairs: int) -> None:
-    """Each pair has an image name and a URL of its own. One photo in a thousand is held out."""
-    chance, words = random.Random(0), [f'word{number}' for number in range(1000)]
+    """Write a CSV of pairs with distinct image names, and one that holds out 0.1% of them."""
+    rng = random.Random(0)
+    words = [f'word{number}' for number in range(1000)]
     Image.effect_noise((32, 32), 50).save(root / _PHOTO.format(0))
-    for name, step in (('pairs.csv', 1), ('held_out.csv', 1000)):
+    for name, numbers in (('pairs.csv', range(pairs)), ('held_out.csv', range(1, pairs, 1000))):
         with (root / name).open('w') as file:
             file.write('image,caption,url\n')
-            for n in range(step > 1, pairs, step):
-                text = ' '.join(chance.choices(words, k=8))
+            for n in numbers:
+                text = ' '.join(rng.choices(words, k=8))
                 file.write(f'{_PHOTO.format(n)},{text},http://example.com/{n}.jpg\n')
 
 
 def open_pairs(root: Path) -> ImageCaptionDataset:
-    def load_the_one_photo(record: dict) -> dict:
+    """Open the generated pairs as a data set in which every sample loads the same small image."""
+
+    def load_image(record: dict) -> dict:
         return LoadPhoto()({**record, 'img_path': str(root / _PHOTO.format(0))})
 
     return ImageCaptionDataset(
-        'pairs.csv', str(root), held_out_files='held_out.csv', pipeline=[load_the_one_photo]
+        'pairs.csv', str(root), held_out_files='held_out.csv', pipeline=[load_image]
     )
 
 
-def private_megabytes(_: Any = None) -> float:
-    """Pages that no other process shares, whether of files or not."""
+def measure_private_megabytes(_: Any = None) -> float:
+    """Return the memory that this process shares with no other.
+
+    It ignores an argument so that it can be a `collate_fn`, and so run in the worker.
+    """
     lines = Path('/proc/self/smaps_rollup').read_text().splitlines()
     return sum(int(line.split()[1]) for line in lines if line.startswith('Private_')) / 1024
 
 
 def time_opening(root: Path) -> tuple[float, float, float]:
+    """Open the data set, and return the wall seconds, CPU seconds and peak megabytes."""
     start, cpu = time.perf_counter(), time.process_time()
     open_pairs(root)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
     return time.perf_counter() - start, time.process_time() - cpu, peak
 
 
-def worker_memory(root: Path, reads: int) -> list[float]:
-    """A worker's private memory after each quarter of `reads` shuffled samples."""
+def measure_worker_memory(root: Path, reads: int) -> list[float]:
+    """Return a worker's private megabytes after each quarter of `reads` shuffled samples."""
     data, batches = open_pairs(root), reads // _BATCH
     loader = SimpleNamespace(
         dataset=data,
         batch_sampler=EndlessBatchSampler(DefaultSampler(data, seed=0), _BATCH),
-        collate_fn=private_megabytes,
+        collate_fn=measure_private_megabytes,
         num_workers=1,
         pin_memory=False,
         timeout=0,
         **dict.fromkeys(('worker_init_fn', 'prefetch_factor', 'multiprocessing_context')),
     )
-    feed = MicroBatchLoader(loader, seed=0, steps=1, updates=batches)
-    sizes = [batch.data for _ in range(batches) for batch in feed.take_update()]
+    micro_batches = MicroBatchLoader(loader, seed=0, steps=1, updates=batches)
+    sizes = [batch.data for _ in range(batches) for batch in micro_batches.take_update()]
     return [sizes[batches * quarter // 4 - 1] for quarter in (1, 2, 3, 4)]
 
 
-def in_new_process(function: Any, *arguments: Any) -> Any:
+def run_in_new_process(function: Any, *arguments: Any) -> Any:
+    """Call `function` in a forked process, so that its memory is measured separately."""
     with ProcessPoolExecutor(1, multiprocessing.get_context('fork')) as pool:
         return pool.submit(function, *arguments).result()
 
 
 def main() -> None:
+    """Print the measurements for each size of data set."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument('--pairs', type=int, nargs='+', default=[1_000_000, 10_000_000])
     parser.add_argument('--reads', type=int, default=400_000, help='samples that a worker reads')
@@ -90,10 +102,10 @@ def main() -> None:
             root = Path(folder)
             os.environ['VLC_MM_CACHE'] = str(root / 'cache')
             write_pairs(root, pairs)
-            seconds, cpu, peak = in_new_process(time_opening, root)
-            reopening = in_new_process(time_opening, root)[0]
+            seconds, cpu, peak = run_in_new_process(time_opening, root)
+            reopening = run_in_new_process(time_opening, root)[0]
             size = sum(file.stat().st_size for file in (root / 'cache').iterdir()) >> 20
-            memory = ', '.join(f'{mb:.1f}' for mb in worker_memory(root, args.reads))
+            memory = ', '.join(f'{mb:.1f}' for mb in measure_worker_memory(root, args.reads))
         print(
             f'{pairs:,} pairs\n'
             f'  indexing   {seconds:.0f} s; {cpu / pairs * 1e6:.1f} CPU microseconds a pair; '

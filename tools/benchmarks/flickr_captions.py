@@ -1,6 +1,7 @@
-"""Does REINFORCE help on real photos? The captioner's stages on Flickr8k, scored on its val photos.
+"""Measure whether REINFORCE helps on real photos, by training the captioner on Flickr8k.
 
-The folder holds train.csv, val.csv and the images that they name. The same command resumes.
+The folder holds train.csv, val.csv and the images that they name. Scores are on val.csv. Run the
+same command again to resume.
 """
 
 import argparse
@@ -8,6 +9,7 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
+from common import disable_validation
 from mmengine.config import Config
 
 from vlc_mm.apis import evaluate, load_config
@@ -19,20 +21,20 @@ SCHEDULES = [('greedy', 2, 1, 2e-4), ('others', 5, 1, 2e-4), ('others', 5, 4, 5e
 ALPHAS = (0.0, 1.0)
 
 
-def stages(data: Path, **options: Any) -> list[Config]:
-    """The small set's four stages, shortened for 13 times as many photos."""
+def load_stages(data: Path, **options: Any) -> list[Config]:
+    """Load the small data set's four stages, shortened to suit 13 times as many photos."""
     options.update(data_root=str(data), image_size=192)
     files = stage_files('vlc_mm::self_retrieval/resnet18_small_4_reinforce.py')
-    frozen, whole, mle, reinforce = configs = [load_config(file, options) for file in files]
+    frozen, end_to_end, mle, reinforce = configs = [load_config(file, options) for file in files]
     for config in configs:
-        config.val_cfg = config.val_dataloader = config.val_evaluator = None
+        disable_validation(config)
         for loader in (config.train_dataloader, config.test_dataloader):
             loader.update(num_workers=0)
             loader.dataset.update(data_prefix='', unlabelled=None)
     frozen.train_cfg.max_epochs = 4
     # The CNN stays as it is, so that one set of cached features serves every stage.
-    whole.train_cfg.update(max_epochs=None, max_iters=1)
-    whole.optim_wrapper.optimizer.lr = 0.0
+    end_to_end.train_cfg.update(max_epochs=None, max_iters=1)
+    end_to_end.optim_wrapper.optimizer.lr = 0.0
     for config in (mle, reinforce):
         config.model.decoder.centre_features = True
     mle.optim_wrapper.paramwise_cfg.custom_keys['decoder.values'].lr_mult = 0.3
@@ -41,29 +43,30 @@ def stages(data: Path, **options: Any) -> list[Config]:
     return configs
 
 
-def row(name: str, config: Config, checkpoint: str) -> str:
-    """One line of the table."""
+def test_and_format_row(name: str, config: Config, checkpoint: str) -> str:
+    """Test a checkpoint, and return its scores as a row of a Markdown table."""
     config.work_dir = str(Path(checkpoint).parent)
     scores = evaluate(config, checkpoint, f'{config.work_dir}/predictions.json')
     return f'| {name} | {" | ".join(f"{scores[column]:.3f}" for column in COLUMNS)} |'
 
 
 def main() -> None:
+    """Train up to MLE once, then each variant of REINFORCE from there, and print the table."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument('data', type=Path)
     parser.add_argument('--work-dir', type=Path, default='work_dirs/flickr_captions')
     args = parser.parse_args()
-    *earlier, _ = stages(args.data)
+    *earlier, _ = load_stages(args.data)
     start = train_stages(earlier, args.work_dir)
-    rows = [row('MLE', earlier[-1], start)]
+    rows = [test_and_format_row('MLE', earlier[-1], start)]
     for (baseline, samples, epochs, learning_rate), alpha in product(SCHEDULES, ALPHAS):
-        config = stages(args.data, load_from=start)[-1]
+        config = load_stages(args.data, load_from=start)[-1]
         config.model.reward.update(baseline=baseline, samples=samples, alpha=alpha)
         config.train_cfg.max_epochs = epochs
         config.optim_wrapper.optimizer.lr = learning_rate
         config.default_hooks.captioning.feature_cache = '../../caption_features'
         name = f'{baseline}_{epochs}_epochs_alpha_{alpha:g}'
-        rows.append(row(name, config, train_stages([config], args.work_dir / name)))
+        rows.append(test_and_format_row(name, config, train_stages([config], args.work_dir / name)))
     print(f'| | {" | ".join(COLUMNS)} |', *rows, sep='\n')
 
 

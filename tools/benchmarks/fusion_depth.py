@@ -1,14 +1,13 @@
-"""What does late fusion cost in accuracy? The tiny model with all, half and a quarter fused.
+"""Measure what late fusion costs in accuracy, with 4, 2 and 1 of the tiny model's 4 blocks fused.
 
 Run `vlc-mm quickstart` first, for its scenes. Every run starts from random weights, because a
-pretrained model would favour the depth that it was pretrained with. The same command resumes.
+pretrained model would favour the depth that it was pretrained with. Run it again to resume.
 """
 
 import argparse
 from pathlib import Path
-from statistics import fmean
 
-from scene_runs import config_of, scores_of
+from common import format_mean_and_range, load_scene_config, train_and_test
 
 FUSION_DEPTHS = (4, 2, 1)
 UPDATES = {'grounding': 2000, 'retrieval': 1000}
@@ -22,30 +21,28 @@ OPTIONS: dict[str, dict] = {
 SCORES = ('box_accuracy', 'text_recall_1', 'image_recall_1')
 
 
-def run(quickstart: Path, depth: int, seed: int) -> dict[str, float]:
-    """The scores of both tasks."""
+def score_depth(quickstart: Path, depth: int, seed: int) -> dict[str, float]:
+    """Train and test grounding and retrieval at one fusion depth, and return all their scores."""
     scores: dict[str, float] = {}
     for task, updates in UPDATES.items():
         options = {'load_from': None, 'model.backbone.fusion_depth': depth, **OPTIONS[task]}
         folder = quickstart / 'fusion_depth' / f'{task}_{depth}_{seed}'
-        scores |= scores_of(config_of(task, quickstart, **options), folder, updates, seed)
+        scores |= train_and_test(
+            load_scene_config(task, quickstart, **options), folder, updates, seed
+        )
     return scores
 
 
-def mean_and_range(values: list[float]) -> str:
-    """One cell of the table."""
-    return f'{fmean(values):.3f} ({min(values):.3f} to {max(values):.3f})'
-
-
 def main() -> None:
+    """Print a Markdown table with a row for each fusion depth."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument('quickstart', type=Path, nargs='?', default='work_dirs/quickstart')
     parser.add_argument('--seeds', type=int, default=3)
     args = parser.parse_args()
     print(f'| fusion_depth | {" | ".join(SCORES)} |')
     for depth in FUSION_DEPTHS:
-        runs = [run(args.quickstart, depth, seed) for seed in range(args.seeds)]
-        cells = [mean_and_range([scores[name] for scores in runs]) for name in SCORES]
+        runs = [score_depth(args.quickstart, depth, seed) for seed in range(args.seeds)]
+        cells = [format_mean_and_range([scores[name] for scores in runs]) for name in SCORES]
         print(f'| {depth} | {" | ".join(cells)} |', flush=True)
 
 

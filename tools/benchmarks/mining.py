@@ -1,4 +1,4 @@
-"""The peak memory and the speed of mining negatives from a pool of COCO's size."""
+"""Measure the peak memory and the speed of mining negatives from a pool of COCO's size."""
 
 import argparse
 import resource
@@ -11,6 +11,7 @@ from vlc_mm.captioning.negatives import at_ranks
 
 
 def main() -> int:
+    """Print the time and the memory, and return 1 if the process needed 2 GB or more."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument('--pool', type=int, default=123_403)
     parser.add_argument(

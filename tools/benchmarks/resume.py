@@ -1,4 +1,7 @@
-"""Times a resumed run of one update, from update 10 and from update 100,000, interleaved."""
+"""Check that resuming late in a run is as fast as resuming early.
+
+It times a resumed run of one update, alternating between update 10 and update 100,000.
+"""
 
 import argparse
 import contextlib
@@ -10,6 +13,7 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 import torch
+from common import disable_validation
 from mmengine.logging import HistoryBuffer
 
 from vlc_mm.apis import load_config, train
@@ -20,9 +24,10 @@ _EARLY, _LATE = 10, 100_000
 
 
 def train_until(root: Path, updates: int, resume: Path | None = None) -> float:
+    """Pretrain the tiny model until it has made `updates` updates, and return the seconds taken."""
     options = {'data_root': str(root), 'work_dir': str(root / 'run'), 'log_level': 'ERROR'}
     config = load_config('vlc_mm::vlc/vlc_tiny_pretrain_scenes.py', options)
-    config.val_cfg = config.val_dataloader = config.val_evaluator = None
+    disable_validation(config)
     config.train_cfg.max_iters = updates
     start = time.perf_counter()
     with contextlib.redirect_stdout(io.StringIO()):
@@ -30,18 +35,20 @@ def train_until(root: Path, updates: int, resume: Path | None = None) -> float:
     return time.perf_counter() - start
 
 
-def write_aged(early: Path, updates: int, target: Path) -> None:
-    """The early checkpoint, with the counters and the log history that it would have by then."""
+def write_later_checkpoint(early: Path, updates: int, target: Path) -> None:
+    """Copy an early checkpoint, with the counters and log history it would have by `updates`."""
     checkpoint = read_checkpoint(str(early))
-    hub, checkpoint['meta']['iter'] = checkpoint['message_hub'], updates
+    checkpoint['meta']['iter'] = updates
+    hub = checkpoint['message_hub']
     hub['runtime_info']['vlc_mm_loop']['position'] *= updates // _EARLY
     for name, history in hub['log_scalars'].items():
-        kept = np.ones(min(updates, history.max_length))
-        hub['log_scalars'][name] = HistoryBuffer(kept, kept, history.max_length)
+        values = np.ones(min(updates, history.max_length))
+        hub['log_scalars'][name] = HistoryBuffer(values, values, history.max_length)
     torch.save(checkpoint, target)
 
 
 def main() -> None:
+    """Print the median time from each starting point, and their ratio."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument('--repeats', type=int, default=15)
     repeats = parser.parse_args().repeats
@@ -50,13 +57,13 @@ def main() -> None:
         write_scenes(root, {'train': 2000, 'val': 1})
         train_until(root, _EARLY)
         times: dict[int, list[float]] = {_EARLY: [], _LATE: []}
-        for done in times:
-            write_aged(root / f'run/iter_{_EARLY}.pth', done, root / f'{done}.pth')
+        for start in times:
+            write_later_checkpoint(root / f'run/iter_{_EARLY}.pth', start, root / f'{start}.pth')
         for _ in range(repeats):
-            for done, seconds in times.items():
-                seconds.append(train_until(root, done + 1, root / f'{done}.pth'))
-    for done, seconds in times.items():
-        print(f'from update {done:<7} median {statistics.median(seconds):.2f} s')
+            for start, seconds in times.items():
+                seconds.append(train_until(root, start + 1, root / f'{start}.pth'))
+    for start, seconds in times.items():
+        print(f'from update {start:<7} median {statistics.median(seconds):.2f} s')
     ratios = [late / early for early, late in zip(*times.values(), strict=True)]
     low, median, high = statistics.quantiles(ratios)
     print(f'ratio: median {median:.2f}, quartiles {low:.2f} to {high:.2f}')

@@ -1,7 +1,7 @@
-"""Times VLC-Base at 384 pixels beside each baseline, in interleaved rounds.
+"""Time VLC-Base at 384 pixels beside each baseline, in interleaved rounds.
 
 A ratio is the median, over the rounds, of the baseline's time over ours. docs/benchmarks.md says
-what each side does.
+what each comparison runs.
 """
 
 import argparse
@@ -23,10 +23,18 @@ from mmengine.logging import MMLogger
 from mmengine.registry import init_default_scope
 from speed_cases import decoding, loading, predicting, pretraining
 from speed_cases.inputs import Setup
-from speed_cases.measuring import Side, flops, interleave, peak_bytes, product_peak, quartiles
+from speed_cases.measuring import (
+    Candidate,
+    compute_quartiles,
+    count_flops,
+    measure_peak_bytes,
+    measure_peak_flops,
+    time_interleaved,
+)
 
 from vlc_mm.engine.mixed_precision import choose_dtype
 
+# The ratio that each comparison aims for.
 TARGETS = {
     'pretrain': 1.8,
     'pretrain_shared': 2.4,
@@ -40,85 +48,115 @@ TARGETS = {
 Rows = Iterator[tuple[str, dict[str, Any]]]
 
 
-class Bench:
-    def __init__(self, setup: Setup, wanted: set[str], rounds: int | None) -> None:
-        self.setup, self.wanted, self._rounds = setup, wanted, rounds
-        self.on_gpu = setup.device.type == 'cuda'
-        self.peak = product_peak(setup.device, setup.dtype)
+class Benchmark:
+    """The comparisons. Each `run_` method yields `(name, row)` for those that are selected.
 
-    def time(self, sides: list[Side], cpu_rounds: int) -> None:
+    Args:
+        setup: The settings that all comparisons share.
+        selected: The names, among `TARGETS`, of the comparisons to run.
+        rounds: The number of timed rounds. If None, each comparison uses its own.
+    """
+
+    def __init__(self, setup: Setup, selected: set[str], rounds: int | None) -> None:
+        self.setup = setup
+        self.selected = selected
+        self._rounds = rounds
+        self.on_gpu = setup.device.type == 'cuda'
+        self.peak_flops = measure_peak_flops(setup.device, setup.dtype)
+
+    def time(self, candidates: list[Candidate], cpu_rounds: int) -> None:
+        """Time the candidates in turn. `cpu_rounds` is the default number of rounds on a CPU."""
         rounds = self._rounds or (30 if self.on_gpu else cpu_rounds)
         warm_ups = 16 if self.on_gpu else 1  # A GPU tunes itself for each shape.
-        interleave(sides, rounds, self.setup.device, warm_ups)
+        time_interleaved(candidates, rounds, self.setup.device, warm_ups)
 
-    def costs(self, side: Side) -> dict[str, Any]:
-        """Kept with the side, since a comparison's baseline may serve another too."""
-        if not side.costs:
-            side.costs.update(peak_bytes=peak_bytes(side, self.setup.device), flops=flops(side))
-        return side.costs
+    def measure_costs(self, candidate: Candidate) -> dict[str, Any]:
+        """Return a candidate's peak memory and FLOPs, measuring them only the first time."""
+        if not candidate.costs:
+            candidate.costs.update(
+                peak_bytes=measure_peak_bytes(candidate, self.setup.device),
+                flops=count_flops(candidate),
+            )
+        return candidate.costs
 
-    def compared(self, theirs: Side, own: Side) -> dict[str, Any]:
-        def facts(side: Side) -> dict[str, Any]:
-            (low, median, high), costs = quartiles(side.seconds), self.costs(side)
-            share = costs['flops'] and costs['flops'] / median / self.peak
-            return dict(seconds=median, quartiles=[low, high], **costs, share_of_peak=share)
+    def compare(self, baseline: Candidate, ours: Candidate) -> dict[str, Any]:
+        """Make a table row from two candidates that were timed in the same rounds."""
 
-        low, ratio, high = quartiles(
-            a / b for a, b in zip(theirs.seconds, own.seconds, strict=True)
+        def summarise(candidate: Candidate) -> dict[str, Any]:
+            low, median, high = compute_quartiles(candidate.seconds)
+            costs = self.measure_costs(candidate)
+            fraction = costs['flops'] and costs['flops'] / median / self.peak_flops
+            return dict(seconds=median, quartiles=[low, high], **costs, share_of_peak=fraction)
+
+        low, ratio, high = compute_quartiles(
+            a / b for a, b in zip(baseline.seconds, ours.seconds, strict=True)
         )
-        return dict(ratio=ratio, quartiles=[low, high], baseline=facts(theirs), ours=facts(own))
+        return dict(
+            ratio=ratio, quartiles=[low, high], baseline=summarise(baseline), ours=summarise(ours)
+        )
 
-    def pretraining(self) -> Rows:
-        if not any(name.startswith('pretrain') for name in self.wanted):
+    def run_pretraining(self) -> Rows:
+        """Compare the time and the memory of a pretraining update."""
+        if not any(name.startswith('pretrain') for name in self.selected):
             return
-        pretraining.require_same_losses(self.setup)
-        theirs, own = pretraining.baseline(self.setup), pretraining.ours(self.setup)
-        timed = {'pretrain': own} if 'pretrain' in self.wanted else {}
-        if 'pretrain_shared' in self.wanted:
-            timed['pretrain_shared'] = pretraining.ours(self.setup, shared=True)
+        pretraining.check_same_losses(self.setup)
+        baseline, ours = pretraining.make_baseline(self.setup), pretraining.make_ours(self.setup)
+        timed = {'pretrain': ours} if 'pretrain' in self.selected else {}
+        if 'pretrain_shared' in self.selected:
+            timed['pretrain_shared'] = pretraining.make_ours(self.setup, shared=True)
         if timed:
-            self.time([theirs, *timed.values()], 5)
-            yield from ((name, self.compared(theirs, side)) for name, side in timed.items())
-        if 'pretrain_memory' in self.wanted:
-            for side in (theirs, own):
-                if not side.seconds:
-                    side.run(0)  # The first update makes the optimiser's state.
-            before, after = ({'peak_bytes': self.costs(s)['peak_bytes']} for s in (theirs, own))
+            self.time([baseline, *timed.values()], 5)
+            yield from (
+                (name, self.compare(baseline, candidate)) for name, candidate in timed.items()
+            )
+        if 'pretrain_memory' in self.selected:
+            for candidate in (baseline, ours):
+                if not candidate.seconds:
+                    candidate.run(0)  # The first update makes the optimiser's state.
+            before, after = (
+                {'peak_bytes': self.measure_costs(s)['peak_bytes']} for s in (baseline, ours)
+            )
             ratio = before['peak_bytes'] / after['peak_bytes']
             yield 'pretrain_memory', dict(ratio=ratio, baseline=before, ours=after)
 
-    def loader(self) -> Rows:
-        if 'loader' in self.wanted:
+    def run_loader(self) -> Rows:
+        """Compare the time to load a batch on one thread."""
+        if 'loader' in self.selected:
             with _one_thread():
-                sides = loading.sides(self.setup)
-                self.time([*sides], 11)
-            yield 'loader', self.compared(*sides)
+                candidates = loading.make_candidates(self.setup)
+                self.time(list(candidates), 11)
+            yield 'loader', self.compare(*candidates)
 
-    def grounding(self) -> Rows:
-        rivals = {
-            'ground_vs_vilt': (predicting.vilt_query, 21),
-            'ground_vs_dino': (predicting.dino_query, 5),
+    def run_grounding(self) -> Rows:
+        """Compare a grounding query with ViLT and with MM-Grounding-DINO."""
+        baselines = {
+            'ground_vs_vilt': (predicting.make_vilt_query, 21),
+            'ground_vs_dino': (predicting.make_dino_query, 5),
         }
-        for name, (rival, rounds) in rivals.items():
-            if name in self.wanted:
-                theirs, own = rival(self.setup), predicting.our_query(self.setup)
-                decoder = decoding.ours(self.setup, 'exact', 1)
-                self.time([theirs, own, decoder], rounds)
-                share = 1 / self.compared(own, decoder)['ratio']
-                yield name, dict(self.compared(theirs, own), decoding_share=share)
+        for name, (make_baseline, rounds) in baselines.items():
+            if name in self.selected:
+                baseline, ours = make_baseline(self.setup), predicting.make_our_query(self.setup)
+                decoder = decoding.make_ours(self.setup, 'exact', 1)
+                self.time([baseline, ours, decoder], rounds)
+                fraction = 1 / self.compare(ours, decoder)['ratio']
+                yield name, dict(self.compare(baseline, ours), decoding_share=fraction)
 
-    def retrieval(self) -> Rows:
-        if 'retrieval' in self.wanted:
-            sides = predicting.gallery(self.setup, 1024 if self.on_gpu else 16)
-            self.time([*sides], 5)
-            yield 'retrieval', self.compared(*sides)
+    def run_retrieval(self) -> Rows:
+        """Compare the time to score one image against many captions."""
+        if 'retrieval' in self.selected:
+            candidates = predicting.make_gallery_candidates(self.setup, 1024 if self.on_gpu else 16)
+            self.time(list(candidates), 5)
+            yield 'retrieval', self.compare(*candidates)
 
-    def decode(self) -> Rows:
-        if 'decode' in self.wanted:
-            theirs = decoding.baseline(self.setup, 64)
-            push, exact = (decoding.ours(self.setup, method, 64) for method in ('push', 'exact'))
-            self.time([theirs, push, exact], 21)
-            yield 'decode', dict(self.compared(theirs, push), exact=self.compared(theirs, exact))
+    def run_decode(self) -> Rows:
+        """Compare the time to decode 64 boxes from their heat maps."""
+        if 'decode' in self.selected:
+            baseline = decoding.make_baseline(self.setup, 64)
+            push, exact = (
+                decoding.make_ours(self.setup, method, 64) for method in ('push', 'exact')
+            )
+            self.time([baseline, push, exact], 21)
+            yield 'decode', dict(self.compare(baseline, push), exact=self.compare(baseline, exact))
 
 
 @contextmanager
@@ -130,36 +168,37 @@ def _one_thread() -> Iterator[None]:
     torch.set_num_threads(threads)
 
 
-def _cells(side: dict[str, Any]) -> str:
-    low, high = side.get('quartiles', (0, 0))
-    time = (
-        side.get('seconds') and f'{side["seconds"]:.3g} s ±{(high - low) / 2 / side["seconds"]:.0%}'
-    )
-    memory = side.get('peak_bytes') and f'{side["peak_bytes"] / 1e9:.2f} GB'
-    share = side.get('share_of_peak') and f'{side["share_of_peak"]:.0%}'
-    return f'{time or "-":>16}{memory or "-":>10}{share or "-":>6}'
+def _format_cells(result: dict[str, Any]) -> str:
+    """Format one candidate's time, memory and fraction of peak FLOP/s, where it has them."""
+    time = memory = utilisation = '-'
+    if result.get('seconds'):
+        low, high = result['quartiles']
+        time = f'{result["seconds"]:.3g} s ±{(high - low) / 2 / result["seconds"]:.0%}'
+    if result.get('peak_bytes'):
+        memory = f'{result["peak_bytes"] / 1e9:.2f} GB'
+    if result.get('share_of_peak'):
+        utilisation = f'{result["share_of_peak"]:.0%}'
+    return f'{time:>16}{memory:>10}{utilisation:>6}'
 
 
-def _line(name: str, row: dict[str, Any]) -> str:
+def _format_row(name: str, row: dict[str, Any]) -> str:
     spread = '{:.2f} to {:.2f}'.format(*row['quartiles']) if 'quartiles' in row else ''
-    verdict = (
-        f'{row["target"]} {"met" if row["ratio"] >= row["target"] else "MISSED"}'
-        if 'target' in row
-        else ''
-    )
-    sides = _cells(row['baseline']) + _cells(row['ours'])
-    return f'{name:<16}{row["ratio"]:>7.2f}{spread:>16}  {verdict:<11}{sides}'
+    verdict = ''
+    if 'target' in row:
+        verdict = f'{row["target"]} {"met" if row["ratio"] >= row["target"] else "MISSED"}'
+    cells = _format_cells(row['baseline']) + _format_cells(row['ours'])
+    return f'{name:<16}{row["ratio"]:>7.2f}{spread:>16}  {verdict:<11}{cells}'
 
 
-def _hardware(device: torch.device) -> str:
+def _describe_hardware(device: torch.device) -> str:
     if device.type == 'cuda':
         return torch.cuda.get_device_name(device)
     file = Path('/proc/cpuinfo')
-    named = re.search(r'model name\s*: (.*)', file.read_text()) if file.exists() else None
-    return f'{named[1] if named else platform.processor()}, {torch.get_num_threads()} threads'
+    match = re.search(r'model name\s*: (.*)', file.read_text()) if file.exists() else None
+    return f'{match[1] if match else platform.processor()}, {torch.get_num_threads()} threads'
 
 
-def _arguments() -> argparse.Namespace:
+def _parse_args() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument('--device', type=torch.device, default='cpu')
     parser.add_argument('--only', choices=TARGETS, nargs='+', action='extend', metavar='NAME')
@@ -168,7 +207,7 @@ def _arguments() -> argparse.Namespace:
         '--dtype',
         choices=['auto', 'bfloat16', 'float16', 'float32'],
         default='auto',
-        help='of both sides; auto is bf16 where the hardware has it, as in training',
+        help='of every model; auto is bf16 where the hardware has it, as in training',
     )
     parser.add_argument('--batch', type=int, help='pairs at once: 8 on a CPU, 32 on a GPU')
     parser.add_argument('--rounds', type=int, help="in place of each comparison's own number")
@@ -182,36 +221,42 @@ def _arguments() -> argparse.Namespace:
 
 
 def main() -> None:
-    args, rows = _arguments(), {}
+    """Run the selected comparisons, printing each row as it finishes."""
+    args = _parse_args()
+    rows = {}
     init_default_scope('mmpretrain')
     MMLogger.get_current_instance().setLevel('ERROR')
-    dtype, hardware = choose_dtype(args.dtype, args.device.type), _hardware(args.device)
+    dtype = choose_dtype(args.dtype, args.device.type)
+    hardware = _describe_hardware(args.device)
     batch = args.batch or (32 if args.device.type == 'cuda' else 8)
     with tempfile.TemporaryDirectory() as folder:
         os.environ.update(VLC_MM_CACHE=folder, KINETO_LOG_LEVEL='6')
-        tiny: dict = dict(arch='tiny', side=64) if args.tiny else {}
+        tiny: dict = dict(arch='tiny', image_size=64) if args.tiny else {}
         setup = Setup(args.device, dtype, Path(folder), batch, args.photos, args.compile, **tiny)
-        bench = Bench(setup, set(args.only or TARGETS), args.rounds)
-        facts = dict(
-            hardware=hardware, dtype=str(dtype), batch=batch, peak_flops=bench.peak, **tiny
+        benchmark = Benchmark(setup, set(args.only or TARGETS), args.rounds)
+        metadata = dict(
+            hardware=hardware,
+            dtype=str(dtype),
+            batch=batch,
+            peak_flops=benchmark.peak_flops,
+            **tiny,
         )
-        print(
-            f'{hardware}; torch {torch.__version__}, {dtype}; {bench.peak / 1e9:,.0f} GFLOP/s peak'
-        )
-        columns = ''.join(f'{side:>16}{"memory":>10}{"peak":>6}' for side in ('baseline', 'ours'))
+        peak = f'{benchmark.peak_flops / 1e9:,.0f} GFLOP/s peak'
+        print(f'{hardware}; torch {torch.__version__}, {dtype}; {peak}')
+        columns = ''.join(f'{name:>16}{"memory":>10}{"peak":>6}' for name in ('baseline', 'ours'))
         print(f'{"":<16}{"ratio":>7}{"quartiles":>16}  {"target":<11}{columns}', flush=True)
         for case in (
-            bench.pretraining,
-            bench.loader,
-            bench.grounding,
-            bench.retrieval,
-            bench.decode,
+            benchmark.run_pretraining,
+            benchmark.run_loader,
+            benchmark.run_grounding,
+            benchmark.run_retrieval,
+            benchmark.run_decode,
         ):
             for name, row in case():
-                rows[name] = row = dict(row, target=TARGETS[name], **facts)
-                print(_line(name, row))
+                rows[name] = row = dict(row, target=TARGETS[name], **metadata)
+                print(_format_row(name, row))
                 if 'exact' in row:
-                    print(_line('  exact search', row['exact']))
+                    print(_format_row('  exact search', row['exact']))
                 if 'decoding_share' in row:
                     print(
                         f"  decoding the box takes {row['decoding_share']:.2%} of our query's time"

@@ -1,1 +1,1 @@
-"""What `speed.py` compares, and how it measures."""
+"""The comparisons that `speed.py` runs, their inputs, and the code that measures them."""

@@ -1,4 +1,4 @@
-"""From affinity maps to boxes."""
+"""Decoding boxes from heat maps: our batched search against a Python loop."""
 
 from itertools import cycle
 
@@ -7,24 +7,31 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from speed_cases.inputs import Setup
-from speed_cases.measuring import Side
+from speed_cases.measuring import Candidate
 from vlc_mm.ops import decode_boxes, overlap_targets
 
 _STEP = 4
 _MOVES = ((0, 1, 0, 0), (1, 0, 0, 0), (0, 0, 0, -1), (0, 0, -1, 0))
 
 
-def noisy_maps(setup: Setup, count: int) -> Tensor:
-    """Each has an object of a tenth to six tenths of a side, a weaker rival, and noise."""
-    random, grid = torch.Generator().manual_seed(0), (setup.side // 16,) * 2
-    sizes = 0.1 + 0.5 * torch.rand(2 * count, 2, generator=random)
-    corners = torch.rand(2 * count, 2, generator=random) * (1 - sizes)
-    target, rival = overlap_targets(torch.cat([corners, corners + sizes], 1), (1, 1), grid).chunk(2)
-    noise = 0.1 * torch.randn(count, *grid, generator=random)
-    return (1.4 * torch.maximum(target, 0.5 * rival) - 0.8 + noise).to(setup.device)
+def make_noisy_maps(setup: Setup, count: int) -> Tensor:
+    """Make `(count, h, w)` heat maps, each with an object, a weaker distractor and noise.
+
+    An object's sides are 0.1 to 0.6 of the image's.
+    """
+    generator = torch.Generator().manual_seed(0)
+    grid = (setup.image_size // 16, setup.image_size // 16)
+    sizes = 0.1 + 0.5 * torch.rand(2 * count, 2, generator=generator)
+    corners = torch.rand(2 * count, 2, generator=generator) * (1 - sizes)
+    target, distractor = overlap_targets(
+        torch.cat([corners, corners + sizes], 1), (1, 1), grid
+    ).chunk(2)
+    noise = 0.1 * torch.randn(count, *grid, generator=generator)
+    return (1.4 * torch.maximum(target, 0.5 * distractor) - 0.8 + noise).to(setup.device)
 
 
-def _plain_push(cosines: Tensor, cells: int) -> list[int]:
+def _reference_push(cosines: Tensor, cells: int) -> list[int]:
+    """Run the paper's PUSH search on one map, and return its box as xyxy in pixels."""
     values = torch.sigmoid(2 * F.interpolate(cosines[None, None], cells, mode='bilinear')[0, 0])
     values = ((values - values.min()) / (values.max() - values.min())).double()
 
@@ -32,8 +39,9 @@ def _plain_push(cosines: Tensor, cells: int) -> list[int]:
         inside = values[top:bottom, left:right].sum().item()
         return inside / ((right - left) * (bottom - top) + values.sum().item() - inside)
 
-    box, failures, moves = [0, 0, cells, cells], 0, cycle(_MOVES)
-    best = criterion(*box)
+    box = [0, 0, cells, cells]
+    best, failures = criterion(*box), 0
+    moves = cycle(_MOVES)
     while failures < 4:
         pushed = [edge + move for edge, move in zip(box, next(moves), strict=True)]
         if (score := criterion(*pushed)) > best:
@@ -43,15 +51,23 @@ def _plain_push(cosines: Tensor, cells: int) -> list[int]:
     return [_STEP * edge for edge in box]
 
 
-def ours(setup: Setup, method: str, count: int) -> Side:
-    maps, size = noisy_maps(setup, count), (setup.side, setup.side)
+def make_ours(setup: Setup, method: str, count: int) -> Candidate:
+    """Decode `count` maps with `decode_boxes`, by the method 'push' or 'exact'."""
+    maps, size = make_noisy_maps(setup, count), (setup.image_size, setup.image_size)
     # The baseline's activation, so that both find the same boxes.
-    return Side(lambda _: decode_boxes(maps, size, method, activation='minmax').tolist())
+    return Candidate(lambda _: decode_boxes(maps, size, method, activation='minmax').tolist())
 
 
-def baseline(setup: Setup, count: int) -> Side:
-    """On the host, where its many small sums cost least."""
-    maps = noisy_maps(setup, count)
-    side = Side(lambda _: [_plain_push(each, setup.side // _STEP) for each in maps.cpu()])
-    torch.testing.assert_close(ours(setup, 'push', count).run(0), side.run(0), check_dtype=False)
-    return side
+def make_baseline(setup: Setup, count: int) -> Candidate:
+    """Decode `count` maps in a Python loop, after checking that it finds the same boxes as ours.
+
+    It runs on the CPU, where its many small sums cost least.
+    """
+    maps = make_noisy_maps(setup, count)
+    baseline = Candidate(
+        lambda _: [_reference_push(heat_map, setup.image_size // _STEP) for heat_map in maps.cpu()]
+    )
+    torch.testing.assert_close(
+        make_ours(setup, 'push', count).run(0), baseline.run(0), check_dtype=False
+    )
+    return baseline

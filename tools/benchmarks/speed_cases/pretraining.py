@@ -1,4 +1,4 @@
-"""One optimiser update of pretraining, from a loader's batch on the host."""
+"""One optimiser update of pretraining, starting from a loader's batch on the CPU."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -10,9 +10,9 @@ from mmengine.optim import build_optim_wrapper
 from mmpretrain.structures import DataSample
 from torch import Tensor
 
-from speed_cases import plain
-from speed_cases.inputs import CAPTIONS, Setup, texts
-from speed_cases.measuring import Side
+from speed_cases import reference_model
+from speed_cases.inputs import CAPTION_LENGTHS, Setup, make_texts
+from speed_cases.measuring import Candidate
 from vlc_mm.compat.old_torch import grad_scaler
 from vlc_mm.engine.accumulation import accumulate
 from vlc_mm.engine.compiling import compile_blocks
@@ -24,34 +24,41 @@ _BATCHES = 8
 
 
 @cache
-def loaded_batch(setup: Setup, number: int) -> dict[str, Any]:
-    """Exactly half of its pairs are mismatched, as they are on average."""
-    size, samples = setup.batch, list[DataSample]()
-    true, false = (texts(CAPTIONS, size, [number, which]) for which in range(2))
+def make_batch(setup: Setup, number: int) -> dict[str, Any]:
+    """Make batch `number`, with seeds chosen so that ITM mismatches exactly half its pairs."""
+    size = setup.batch
+    samples: list[DataSample] = []
+    captions, false_captions = (
+        make_texts(CAPTION_LENGTHS, size, [number, which]) for which in range(2)
+    )
     for seed in range(1000 * size * number, 1000 * size * (number + 1)):
         row = len(samples)
-        sample = DataSample(metainfo={'seed': seed}, text=true[row], false_text=false[row])
+        sample = DataSample(
+            metainfo={'seed': seed}, text=captions[row], false_text=false_captions[row]
+        )
         if bool(Noise.draw([sample], 0, 0, False).swap < 0.5) == row % 2:
             samples.append(sample)
         if len(samples) == size:
             break
-    return {'inputs': setup.pixels(size, number), 'data_samples': samples}
+    return {'inputs': setup.make_images(size, number), 'data_samples': samples}
 
 
-def _as_the_release_loads(model: Any, data: dict) -> dict[str, Tensor]:
-    """Its workers normalise, tokenise and mask, so none of that is timed on its side."""
-    samples, (rows, columns) = data['data_samples'], model.backbone.grid
-    noise = Noise.draw(samples, plain.TEXT_LENGTH, rows * columns, False)
+def _prepare_baseline_batch(model: Any, data: dict) -> dict[str, Tensor]:
+    """Normalise, tokenize and mask a batch untimed, since the authors' loader workers do that."""
+    samples = data['data_samples']
+    rows, columns = model.backbone.grid
+    noise = Noise.draw(samples, reference_model.TEXT_LENGTH, rows * columns, False)
     swapped, matched = swap_texts(samples, noise, model.itm_head.swap_ratio)
-    tokens, others = model.tokenize([sample.text for sample in samples]), model.tokenize(swapped)
+    tokens = model.tokenize([sample.text for sample in samples])
+    itm_tokens = model.tokenize(swapped)
     chosen = choose_tokens(noise.choice, tokens.word_ids, model.mlm_head.mask_ratio, False)
     batch = dict(
         images=model.data_preprocessor(data)['images'].cpu(),
-        ids=plain.padded(tokens.ids.masked_fill(chosen, model.tokenizer.mask_id)),
-        labels=plain.padded(tokens.ids.masked_fill(~chosen, -100), -100),
-        mask=plain.padded(tokens.mask),
-        itm_ids=plain.padded(others.ids),
-        itm_mask=plain.padded(others.mask),
+        ids=reference_model.pad_text(tokens.ids.masked_fill(chosen, model.tokenizer.mask_id)),
+        labels=reference_model.pad_text(tokens.ids.masked_fill(~chosen, -100), -100),
+        mask=reference_model.pad_text(tokens.mask),
+        itm_ids=reference_model.pad_text(itm_tokens.ids),
+        itm_mask=reference_model.pad_text(itm_tokens.mask),
         matched=matched.long(),
         noise=noise.patches.contiguous(),
         itm_noise=noise.matching_patches.contiguous(),
@@ -59,23 +66,25 @@ def _as_the_release_loads(model: Any, data: dict) -> dict[str, Tensor]:
     return {k: v.pin_memory() if data['inputs'].is_pinned() else v for k, v in batch.items()}
 
 
-def _held(model: Any, optimizer: torch.optim.Optimizer) -> Iterator[Tensor]:
+def _get_held_tensors(model: Any, optimizer: torch.optim.Optimizer) -> Iterator[Tensor]:
     yield from model.state_dict().values()
     yield from (tensor for state in optimizer.state.values() for tensor in state.values())
 
 
-def _config(setup: Setup, shared: bool) -> Any:
-    options: dict = {'model.shared_pass': shared, 'optim_wrapper.dtype': str(setup.dtype)[6:]}
+def _load_config(setup: Setup, shared: bool) -> Any:
+    dtype = str(setup.dtype).removeprefix('torch.')
+    options: dict = {'model.shared_pass': shared, 'optim_wrapper.dtype': dtype}
     if setup.arch == 'tiny':
         options['model.mim_head'] = dict(width=32, depth=1)
-    return setup.config('vlc_base_pretrain', **options)
+    return setup.load_config('vlc_base_pretrain', **options)
 
 
-def baseline(setup: Setup) -> Side:
-    model = setup.model(_config(setup, False))
+def make_baseline(setup: Setup) -> Candidate:
+    """Make an update with the reference model and torch's default AdamW."""
+    model = setup.build_model(_load_config(setup, False))
     optimizer = torch.optim.AdamW(model.parameters(), 1e-4, (0.9, 0.98))
     scaler = grad_scaler(setup.device.type, enabled=setup.dtype == torch.float16)
-    batches = [_as_the_release_loads(model, loaded_batch(setup, n)) for n in range(_BATCHES)]
+    batches = [_prepare_baseline_batch(model, make_batch(setup, n)) for n in range(_BATCHES)]
 
     def forward(number: int) -> dict[str, Tensor]:
         moved = {
@@ -83,7 +92,7 @@ def baseline(setup: Setup) -> Side:
             for name, values in batches[number % _BATCHES].items()
         }
         with setup.autocast():
-            return plain.pretraining_losses(model, moved)
+            return reference_model.compute_pretraining_losses(model, moved)
 
     def update(number: int) -> dict[str, float]:
         losses = forward(number)
@@ -93,41 +102,54 @@ def baseline(setup: Setup) -> Side:
         optimizer.zero_grad()
         return {name: loss.item() for name, loss in losses.items()}
 
-    return Side(update, forward, 3, lambda: _held(model, optimizer))
+    return Candidate(update, forward, 3, lambda: _get_held_tensors(model, optimizer))
 
 
-def ours(setup: Setup, shared: bool = False) -> Side:
-    """As `UpdateTrainLoop` makes an update, with the shipped config's model and optimiser."""
-    config = _config(setup, shared)
-    model = setup.model(config)
+def make_ours(setup: Setup, shared: bool = False) -> Candidate:
+    """Make an update as our training loop does, with the shipped config's model and optimiser.
+
+    Args:
+        setup: The benchmark's settings.
+        shared: Whether all three objectives share one encoder pass.
+    """
+    config = _load_config(setup, shared)
+    model = setup.build_model(config)
     wrapper = build_optim_wrapper(model, config.optim_wrapper)
     wrapper.device_type = setup.device.type
     if setup.compiled:
         compile_blocks(model)
 
     def forward(number: int) -> Any:
-        return model(**model.data_preprocessor(loaded_batch(setup, number % _BATCHES)), mode='loss')
+        return model(**model.data_preprocessor(make_batch(setup, number % _BATCHES)), mode='loss')
 
     def update(number: int) -> dict[str, float]:
-        logs = accumulate(model, wrapper, [(loaded_batch(setup, number % _BATCHES), 1.0)])
+        logs = accumulate(model, wrapper, [(make_batch(setup, number % _BATCHES), 1.0)])
         values = torch.stack([*logs.values(), gradient_norm(model)]).tolist()
         wrapper.step()
         wrapper.zero_grad()
         return dict(zip(logs, values, strict=False))
 
-    return Side(update, forward, 3, lambda: _held(model, wrapper.optimizer))
+    return Candidate(update, forward, 3, lambda: _get_held_tensors(model, wrapper.optimizer))
 
 
 @torch.no_grad()
-def require_same_losses(setup: Setup) -> None:
-    """In float32: at random weights, a missing block moves a loss less than bf16's rounding may."""
-    full = replace(setup, dtype=torch.float32, compiled=False)
+def check_same_losses(setup: Setup) -> None:
+    """Raise unless the baseline and ours compute the same losses.
 
-    def losses(side: Any, names: Iterable[str]) -> dict[str, Tensor]:
-        found = side.forward(0)
-        return {name: found[name] for name in names}
+    The check is in float32: with random weights, a missing block moves a loss less than bf16's
+    rounding may.
+    """
+    float32_setup = replace(setup, dtype=torch.float32, compiled=False)
 
-    expected = losses(baseline(full), ('loss_mlm', 'loss_mim', 'loss_itm'))
-    torch.testing.assert_close(losses(ours(full), expected), expected, rtol=1e-4, atol=0)
-    del expected['loss_itm']  # The shared pass changes what it sees.
-    torch.testing.assert_close(losses(ours(full, True), expected), expected, rtol=1e-4, atol=0)
+    def compute_losses(candidate: Any, names: Iterable[str]) -> dict[str, Tensor]:
+        all_losses = candidate.forward(0)
+        return {name: all_losses[name] for name in names}
+
+    expected = compute_losses(make_baseline(float32_setup), ('loss_mlm', 'loss_mim', 'loss_itm'))
+    torch.testing.assert_close(
+        compute_losses(make_ours(float32_setup), expected), expected, rtol=1e-4, atol=0
+    )
+    del expected['loss_itm']  # The shared pass changes what ITM sees.
+    torch.testing.assert_close(
+        compute_losses(make_ours(float32_setup, True), expected), expected, rtol=1e-4, atol=0
+    )
