@@ -1,3 +1,9 @@
+import inspect
+import json
+import re
+import textwrap
+from unittest.mock import Mock
+
 import numpy as np
 import pytest
 import torch
@@ -8,11 +14,32 @@ from tests.support import ROOT, python, write_lines
 from vlc_mm.datasets import GroundingDataset
 from vlc_mm.datasets.refcoco import HELD_OUT_SPLITS
 from vlc_mm.evaluation import GroundingMetric, PretrainingMetric
+from vlc_mm.evaluation.base import GatheredMetric
+from vlc_mm.evaluation.submissions import SubmissionMetric
 
 
 def score(metric, samples):
     metric.process(None, samples)
     return metric.evaluate(len(samples))
+
+
+def load_docstring_example(base, name):
+    code = re.search(r'::\n(.*?)\n\n(?=\S)', inspect.getdoc(base), re.DOTALL)[1]
+    registry = Mock(register_module=lambda: lambda cls: cls)
+    namespace = {'METRICS': registry, 'json': json, base.__name__: base}
+    exec(textwrap.dedent(code), namespace)
+    return namespace[name]
+
+
+def test_the_examples_of_the_base_classes_work(tmp_path):
+    metric = load_docstring_example(GatheredMetric, 'CountError')()
+    samples = [dict(pred_label=3, gt_label=1), dict(pred_label=2, gt_label=2)]
+    assert score(metric, samples) == {'mean_error': 1}
+
+    metric = load_docstring_example(SubmissionMetric, 'ExactMatch')(str(tmp_path / 'a.json'))
+    samples = [dict(pred_answer=answer, gt_answer=['cat']) for answer in ('cat', 'dog')]
+    assert score(metric, [*samples, dict(pred_answer='cow')]) == {'exact_match': 0.5}
+    assert json.loads((tmp_path / 'a.json').read_text()) == ['cat', 'dog', 'cow']
 
 
 def test_box_accuracy_for_each_of_the_eight_splits():

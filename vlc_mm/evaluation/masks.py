@@ -41,15 +41,17 @@ def decode_segmentation(segmentation: list | dict, size: tuple[int, int], image:
         InputError: If an RLE has another size than the image.
     """
     if isinstance(segmentation, list):
-        segmentation = coco_mask.merge(coco_mask.frPyObjects(segmentation, *size))
+        rle = coco_mask.merge(coco_mask.frPyObjects(segmentation, *size))
     elif tuple(segmentation['size']) != tuple(size):
         raise InputError(
             f'A mask of {image} has the size {segmentation["size"]}, and the image {[*size]}. '
             "Encode the mask at the image's [height, width]."
         )
     elif isinstance(segmentation['counts'], list):
-        segmentation = coco_mask.frPyObjects(segmentation, *size)
-    return _decode_rle(segmentation).astype(bool)
+        rle = coco_mask.frPyObjects(segmentation, *size)
+    else:
+        rle = segmentation
+    return _decode_rle(rle).astype(bool)
 
 
 def _decompress_counts(counts: str | bytes) -> np.ndarray:
@@ -71,6 +73,15 @@ def _decompress_counts(counts: str | bytes) -> np.ndarray:
     return lengths
 
 
+def _rasterise_polygons(polygons: list, size: tuple[int, int]) -> dict:
+    for polygon in polygons:
+        if len(polygon) < 6 or len(polygon) % 2:
+            raise ValueError('a polygon is not three or more x, y pairs')
+        if not np.abs(np.array(polygon, dtype=float)).max() < _MAX_COORDINATE:
+            raise ValueError("a polygon's vertex is not a number, or is nowhere near the image")
+    return coco_mask.merge(coco_mask.frPyObjects(polygons, *size))
+
+
 def to_checked_rle(mask: list | dict, size: tuple[int, int]) -> dict:
     """Convert a mask from an untrusted file to an RLE that is safe to pass to pycocotools.
 
@@ -83,16 +94,10 @@ def to_checked_rle(mask: list | dict, size: tuple[int, int]) -> dict:
     Raises:
         ValueError: If the mask is damaged or has another size.
     """
-    if isinstance(mask, list):
-        for polygon in mask:
-            if len(polygon) < 6 or len(polygon) % 2:
-                raise ValueError('a polygon is not three or more x, y pairs')
-            if not np.abs(np.array(polygon, dtype=float)).max() < _MAX_COORDINATE:
-                raise ValueError("a polygon's vertex is not a number, or is nowhere near the image")
-        mask = coco_mask.merge(coco_mask.frPyObjects(mask, *size))
-    if tuple(mask['size']) != size:
-        raise ValueError(f'a mask has the size {mask["size"]}, and the image {[*size]}')
-    counts, num_pixels = mask['counts'], size[0] * size[1]
+    rle = _rasterise_polygons(mask, size) if isinstance(mask, list) else mask
+    if tuple(rle['size']) != size:
+        raise ValueError(f'a mask has the size {rle["size"]}, and the image {[*size]}')
+    counts, num_pixels = rle['counts'], size[0] * size[1]
     lengths = np.array(counts, np.int64) if isinstance(counts, list) else _decompress_counts(counts)
     if lengths.sum() != num_pixels or lengths.min() < 0 or lengths.max() > num_pixels:
         raise ValueError("a mask's counts do not add up to its size")
