@@ -101,7 +101,7 @@ def test_of_equal_boxes_exact_takes_the_first(rows, columns):
 def test_exact_is_the_same_in_small_chunks(monkeypatch):
     maps = random_maps(0, 6, 9)
     whole = decode_boxes(maps, (96, 144))
-    monkeypatch.setattr(exact_search, '_ELEMENTS_AT_ONCE', 500)
+    monkeypatch.setattr(exact_search, '_CHUNK_ELEMENTS', 500)
     assert torch.equal(decode_boxes(maps, (96, 144)), whole)
 
 

@@ -7,8 +7,9 @@ from hypothesis import strategies as st
 from torch.nn import functional as F
 
 from vlc_mm.models.backbones.transformer import Transformer
-from vlc_mm.ops import attention, box_search
-from vlc_mm.ops.decoding import search_grid
+from vlc_mm.ops import attention
+from vlc_mm.ops.decoding import compute_search_grid
+from vlc_mm.ops.exact_search import search_exact
 
 
 def plain_attention(query, key, value, mask):
@@ -68,9 +69,9 @@ def test_a_hooked_layer_is_still_called():
 )
 def test_no_bound_rules_out_the_best_box(rows, columns, cells, power, activation, tightness):
     maps = 2 * torch.rand(6, cells, cells) ** power - 1
-    values = search_grid(maps, (rows, columns), 1, activation).double()
+    values = compute_search_grid(maps, (rows, columns), 1, activation).double()
     for own, (left, top, right, bottom) in zip(
-        values, box_search.exact(values, tightness), strict=True
+        values, search_exact(values, tightness), strict=True
     ):
         sums = F.pad(own.cumsum(0).cumsum(1), (1, 0, 1, 0))
         bands = sums[None] - sums[:, None]

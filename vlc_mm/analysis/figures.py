@@ -27,7 +27,8 @@ from vlc_mm.inference.queries import ImageInput, Query, checked_photo
 from vlc_mm.inference.truncation import truncate_texts
 from vlc_mm.models import VLCGrounding, VLCPretraining
 from vlc_mm.models.backbones.staged import StagedBackbone
-from vlc_mm.ops.box_search import exact, push_rounds
+from vlc_mm.ops.box_search import push_rounds
+from vlc_mm.ops.exact_search import search_exact
 from vlc_mm.ops.masking import split_patches
 from vlc_mm.ops.patches import gather_rows, patchify, unpatchify
 from vlc_mm.visualization.grounding import heat_panel
@@ -104,7 +105,7 @@ def draw_push(
     path = np.concatenate([*push_rounds(values, head.search['order'], tightness)])
     rounds = np.unique(np.linspace(0, len(path) - 1, 7).round().astype(int))
     boxes = {f'round {number}': path[number] for number in rounds}
-    boxes['exact search'] = exact(values, tightness)[0].numpy()
+    boxes['exact search'] = search_exact(values, tightness)[0].numpy()
     heat, panels = with_heat(photo, values[0].numpy()), []
     for label, box in boxes.items():
         left, top, right, bottom = box.tolist()

@@ -1,4 +1,4 @@
-"""Moves a batch of images to the device and normalises it."""
+"""The data preprocessor, which turns a loader's batch into a model's normalised input."""
 
 import hashlib
 from collections.abc import Sequence
@@ -13,24 +13,28 @@ from torch.nn import functional as F
 from vlc_mm.models.backbones.staged import ImageTokens
 
 
-def _stacked(images: Sequence[Tensor], samples: Sequence[DataSample]) -> Tensor:
-    """Images of unequal sizes are padded, and each sample notes its `unpadded_shapes`."""
+def _stack_images(images: Sequence[Tensor], samples: Sequence[DataSample]) -> Tensor:
+    """Stack images `(3, H, W)`, padding them at the right and the bottom if their sizes differ.
+
+    If they do, each sample gets the (height, width) of its images as `unpadded_shapes`.
+    """
     shapes = [tuple(image.shape[-2:]) for image in images]
     if len(set(shapes)) == 1 or not samples:
         return torch.stack(list(images))
-    each = len(images) // len(samples)
+    per_sample = len(images) // len(samples)
     for index, sample in enumerate(samples):
-        sample.set_metainfo({'unpadded_shapes': shapes[index * each : (index + 1) * each]})
+        start = index * per_sample
+        sample.set_metainfo({'unpadded_shapes': shapes[start : start + per_sample]})
     height, width = map(max, zip(*shapes, strict=True))
     return torch.stack([F.pad(i, (0, width - i.shape[2], 0, height - i.shape[1])) for i in images])
 
 
-def _image_key(image: Tensor) -> tuple:
+def _hash_image(image: Tensor) -> tuple:
     pixels = image.detach().cpu().contiguous().view(torch.uint8).numpy()
     return image.shape, hashlib.sha256(pixels.data).digest()
 
 
-def _repeats_a_photo(samples: Sequence[DataSample]) -> bool:
+def _has_repeated_path(samples: Sequence[DataSample]) -> bool:
     return len({str(sample.get('img_path')) for sample in samples}) < len(samples)
 
 
@@ -38,11 +42,17 @@ def _repeats_a_photo(samples: Sequence[DataSample]) -> bool:
 class VLCDataPreprocessor(MultiModalDataPreprocessor):
     """MMPretrain's preprocessor with MAE's statistics, for BGR images.
 
-    Data samples stay on the host, where the models build masks and targets without waiting for
-    the device. A batch with cached `features` in place of `inputs` becomes `ImageTokens`.
+    Data samples stay on the CPU, where the models build masks and targets without waiting for the
+    device.
+
+    Args:
+        mean: Each channel's mean, in 0..255 and in the order after `to_rgb`.
+        std: Each channel's standard deviation, likewise.
+        to_rgb: Convert from BGR to RGB.
 
     Attributes:
-        identifies_images: Also return `image_keys`, which are equal where the pixels are.
+        identifies_images: Whether to hash the images, so that a task can run its image stem once
+            for equal ones. Tasks set it if their backbone has deep stems.
     """
 
     identifies_images = False
@@ -57,8 +67,20 @@ class VLCDataPreprocessor(MultiModalDataPreprocessor):
         self._non_blocking = True
 
     def forward(self, data: dict, training: bool = False) -> dict:
+        """Stack a batch's images, move them to the device and normalise them.
+
+        Args:
+            data: A collated batch, with `data_samples` and either the images as `inputs`, or the
+                image stem's cached output as `features`.
+            training: Whether the batch is for training.
+
+        Returns:
+            A dict with `data_samples` and `images`. The images are `(B, 3, H, W)`, or
+            `(B, 2, 3, H, W)` for samples of two images, or `ImageTokens` for cached features. If
+            they were hashed, it also has `image_keys`, which are equal where the pixels are.
+        """
         if 'features' in data:
-            return self._cached(data['features'], data['data_samples'])
+            return self._wrap_features(data['features'], data['data_samples'])
         images, samples = data['inputs'], data.get('data_samples')
         # Collation makes samples of two images into two batches.
         paired = not isinstance(images, Tensor) and (
@@ -67,18 +89,18 @@ class VLCDataPreprocessor(MultiModalDataPreprocessor):
         if paired:
             images = [image for pair in zip(*images, strict=True) for image in pair]
         if not isinstance(images, Tensor):
-            images = _stacked(images, samples or ())
+            images = _stack_images(images, samples or ())
         batch: dict = {'data_samples': samples}
-        # Augmented photos are seldom equal, so in training it pays to look at the paths first.
-        identifies = self.identifies_images and not paired
-        if identifies and samples and (not training or _repeats_a_photo(samples)):
-            batch['image_keys'] = [_image_key(image) for image in images]
+        # Augmented images are seldom equal, so training hashes them only if a path repeats.
+        may_hash = self.identifies_images and not paired
+        if may_hash and samples and (not training or _has_repeated_path(samples)):
+            batch['image_keys'] = [_hash_image(image) for image in images]
         images = super().forward({'inputs': images}, training)['images']
         if paired:
             images = images.unflatten(0, (-1, len(data['inputs'])))
         return {'images': images, **batch}
 
-    def _cached(self, features: Tensor | list[Tensor], samples: Sequence[DataSample]) -> dict:
+    def _wrap_features(self, features: Tensor | list[Tensor], samples: list[DataSample]) -> dict:
         states = features if isinstance(features, Tensor) else torch.stack(features)
         states = states.to(self.device, non_blocking=True).to(self.mean.dtype)
         return {'images': ImageTokens(states, None, samples[0].patch_grid), 'data_samples': samples}

@@ -1,16 +1,39 @@
-"""Attention, by the way that suits the device and the precision."""
+"""Multi-head attention for the transformer's blocks.
+
+docs/benchmarks.md says what is gained where these functions do not use torch's fused kernel.
+"""
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
 
+def split_heads(x: Tensor, heads: int) -> Tensor:
+    """Reshape `(B, L, D)` to `(B, heads, L, D / heads)`."""
+    return x.unflatten(-1, (heads, -1)).transpose(1, 2)
+
+
+def merge_heads(x: Tensor) -> Tensor:
+    """Reshape `(B, heads, L, D / heads)` to `(B, L, D)`."""
+    return x.transpose(1, 2).flatten(2)
+
+
 def attend(query: Tensor, key: Tensor, value: Tensor, key_mask: Tensor | None) -> Tensor:
-    """Of `(B, heads, L, D)`, where `key_mask` `(B, L)` is true."""
+    """Compute scaled dot-product attention.
+
+    Args:
+        query: `(B, heads, R, head_width)`.
+        key: `(B, heads, L, head_width)`.
+        value: `(B, heads, L, head_width)`.
+        key_mask: Booleans `(B, L)`, false on the keys to ignore. None attends to all.
+
+    Returns:
+        The attended values, in the shape of `query`.
+    """
     mask = None if key_mask is None else key_mask[:, None, None]
     if query.device.type != 'cpu' or query.dtype != torch.bfloat16:
         return F.scaled_dot_product_attention(query, key, value, mask)
-    # In bf16 on a CPU, two matrix products beat the fused kernel: see docs/benchmarks.md.
+    # In bf16 on a CPU, two matrix products are faster than the fused kernel.
     scores = (query * query.shape[-1] ** -0.5) @ key.mT
     if mask is not None:
         scores.masked_fill_(~mask, -torch.inf)
@@ -20,18 +43,29 @@ def attend(query: Tensor, key: Tensor, value: Tensor, key_mask: Tensor | None) -
 def attend_unprojected(
     query: Tensor, inputs: Tensor, weight: Tensor, bias: Tensor, key_mask: Tensor | None
 ) -> Tensor:
-    """`attend` for a few rows `(B, heads, R, D)`, without making the keys and values of `inputs`.
+    """Compute what `attend` does, without projecting `inputs` to keys and values.
 
-    `weight` and `bias` are those of both, the keys' first. The queries pass through the keys'
-    projection backwards, and the values' is applied after the mixing. The keys' bias adds the same
-    to all of a row's scores, and so cancels.
+    This is cheaper when there are few queries, such as [CLS] alone. The queries are multiplied by
+    the keys' weight instead, and the values' projection is applied after the weighted sum. The
+    keys' bias adds the same to all scores of a query, so the softmax cancels it.
+
+    Args:
+        query: `(B, heads, R, head_width)`.
+        inputs: The hidden states `(B, L, D)` that the keys and values would be projected from.
+        weight: The keys' weight stacked on the values', `(2 * D, D)`.
+        bias: The keys' bias followed by the values', `(2 * D,)`.
+        key_mask: Booleans `(B, L)`, false on the inputs to ignore. None attends to all.
+
+    Returns:
+        The attended values, in the shape of `query`.
     """
-    heads, rows, width = query.shape[1:]
-    to_key, to_value = weight.unflatten(0, (2, heads, width)).unbind()
-    probes = torch.einsum('bhrd,hdc->bhrc', query * width**-0.5, to_key).flatten(1, 2)
-    inputs = inputs.to(probes.dtype)
-    scores = probes @ inputs.mT
+    heads, rows, head_width = query.shape[1:]
+    key_weight, value_weight = weight.unflatten(0, (2, heads, head_width)).unbind()
+    value_bias = bias.view(2, heads, 1, head_width)[1]
+    query = torch.einsum('bhrd,hdc->bhrc', query * head_width**-0.5, key_weight).flatten(1, 2)
+    inputs = inputs.to(query.dtype)
+    scores = query @ inputs.mT
     if key_mask is not None:
         scores = scores.masked_fill(~key_mask[:, None], -torch.inf)
-    mixed = (scores.softmax(dim=-1) @ inputs).unflatten(1, (heads, rows))
-    return torch.einsum('bhrc,hdc->bhrd', mixed, to_value) + bias.view(2, heads, 1, width)[1]
+    attended = (scores.softmax(dim=-1) @ inputs).unflatten(1, (heads, rows))
+    return torch.einsum('bhrc,hdc->bhrd', attended, value_weight) + value_bias

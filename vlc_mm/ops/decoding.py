@@ -1,4 +1,9 @@
-"""From affinity maps to boxes and masks (appendix C.3)."""
+"""Decoding affinity maps into boxes and masks (appendix C.3).
+
+A map of cosines is first interpolated, and an *activation* turns it into what the paper calls
+*active values*, in 0..1. A mask is a threshold on those values, and a box is the result of a search
+among them. docs/grounding.md compares the activations.
+"""
 
 import math
 from collections.abc import Callable
@@ -8,65 +13,72 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from vlc_mm.errors import InputError
-from vlc_mm.ops.box_search import exact, push
+from vlc_mm.ops.box_search import search_push
+from vlc_mm.ops.exact_search import search_exact
 
+# The value of sigmoid(2 * cosine) at a cosine of -1.
 _FLOOR = 1 / (1 + math.exp(2))
-# Shares of a map's range: the most that 'trimmed' takes for background, and what 'peaks' takes.
-MOST_TRIMMED, PEAKS_FLOOR = 0.3, 0.35
+# The fraction of a map's range that counts as background: at most for 'trimmed', and for 'peaks'.
+MOST_TRIMMED = 0.3
+PEAKS_FLOOR = 0.35
 
 
-def _sigmoid(cosines: Tensor) -> Tensor:
+def _apply_sigmoid(cosines: Tensor) -> Tensor:
     return (2 * cosines).sigmoid_()
 
 
-def _rescaled(cosines: Tensor) -> Tensor:
-    return ((_sigmoid(cosines) - _FLOOR) / (1 - 2 * _FLOOR)).clamp(0, 1)
+def _rescale_sigmoid(cosines: Tensor) -> Tensor:
+    """Stretch the range that the sigmoid can reach, 0.119..0.881, to 0..1."""
+    return ((_apply_sigmoid(cosines) - _FLOOR) / (1 - 2 * _FLOOR)).clamp(0, 1)
 
 
-def _min_max(cosines: Tensor) -> Tensor:
-    values = _sigmoid(cosines)
+def _stretch_min_max(cosines: Tensor) -> Tensor:
+    """Stretch each map's own range, after the sigmoid, to 0..1. A flat map becomes zeros."""
+    values = _apply_sigmoid(cosines)
     values -= values.amin(dim=(1, 2), keepdim=True)
     span = values.amax(dim=(1, 2), keepdim=True)
     # Stretching a flat map would only magnify the rounding errors of the interpolation.
     return values.div_(span.where(span > 1e-6, torch.inf))
 
 
-def _above(values: Tensor, floor: Tensor | float) -> Tensor:
+def _subtract_floor(values: Tensor, floor: Tensor | float) -> Tensor:
+    """Stretch `floor`..1 to 0..1 in place, and zero what lies below."""
     return values.sub_(floor).div_(1 - floor).clamp_(min=0)
 
 
-def _trimmed(cosines: Tensor) -> Tensor:
-    """Measured from its lowest outlier, a noisy background adds up to more than a small object.
+def _trim_background(cosines: Tensor) -> Tensor:
+    """Stretch each map to 0..1, and remove the noise in its background.
 
-    The lower quartile lies in the background, and the noise reaches about twice as high. A clean
-    map loses nothing.
+    Measured from its lowest outlier, a noisy background adds up to more than a small object. The
+    lower quartile lies in the background, and the noise reaches about twice as high. A clean map
+    loses nothing.
     """
-    values = _min_max(cosines)
+    values = _stretch_min_max(cosines)
     cells = values.flatten(1)
     quartile = cells.kthvalue(cells.shape[1] // 4 + 1, dim=1).values
-    return _above(values, (2 * quartile).clamp(max=MOST_TRIMMED).view(-1, 1, 1))
+    return _subtract_floor(values, (2 * quartile).clamp(max=MOST_TRIMMED).view(-1, 1, 1))
 
 
-def _peaks(cosines: Tensor) -> Tensor:
-    return _above(_min_max(cosines), PEAKS_FLOOR)
+def _keep_peaks(cosines: Tensor) -> Tensor:
+    return _subtract_floor(_stretch_min_max(cosines), PEAKS_FLOOR)
 
 
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
-    'trimmed': _trimmed,
-    'peaks': _peaks,
-    'minmax': _min_max,
-    'rescaled': _rescaled,
-    'sigmoid': _sigmoid,
+    'trimmed': _trim_background,
+    'peaks': _keep_peaks,
+    'minmax': _stretch_min_max,
+    'rescaled': _rescale_sigmoid,
+    'sigmoid': _apply_sigmoid,
     'relu': torch.relu,
 }
 
 
-def active_values(affinity: Tensor, size: tuple[int, int], activation: str) -> Tensor:
-    """Cosine maps interpolated bilinearly to `(N, *size)`, then turned into values in 0..1."""
+def _compute_active_values(affinity: Tensor, size: tuple[int, int], activation: str) -> Tensor:
+    """Interpolate cosine maps bilinearly to `(N, *size)`, and apply the activation."""
     if affinity.ndim != 3 or 0 in affinity.shape[1:]:
         raise InputError(f'Affinity maps have shape {[*affinity.shape]}. Give (N, rows, columns).')
     if activation not in ACTIVATIONS:
-        raise InputError(f'Unknown activation {activation!r}. Use one of {[*ACTIVATIONS]}.')
+        raise InputError(f'Unknown activation {activation!r}. Use one of {list(ACTIVATIONS)}.')
     if not affinity.isfinite().all():
         raise InputError('An affinity map holds NaN or infinity. Check that training converged.')
     # In this order the sigmoid sharpens the edges that the interpolation blurs.
@@ -74,13 +86,17 @@ def active_values(affinity: Tensor, size: tuple[int, int], activation: str) -> T
     return ACTIVATIONS[activation](F.interpolate(planes, size=size, mode='bilinear')[:, 0])
 
 
-def search_grid(
+def compute_search_grid(
     affinity: Tensor, image_size: tuple[int, int], step: float, activation: str
 ) -> Tensor:
-    """The active values of cells of about `step` pixels."""
+    """Compute the active values that a box search runs on. See `decode_boxes` for the arguments.
+
+    Returns:
+        A float32 CPU tensor `(N, rows, columns)` in 0..1, whose cells are about `step` pixels wide.
+    """
     rows, columns = (max(1, round(side / step)) for side in image_size)
-    # The maps are far smaller than their grids, and the search runs on the host.
-    return active_values(affinity.cpu(), (rows, columns), activation)
+    # The search runs on the CPU, and the maps are far smaller to move than their grids.
+    return _compute_active_values(affinity.cpu(), (rows, columns), activation)
 
 
 def _check_size(image_size: tuple[int, int]) -> None:
@@ -113,6 +129,9 @@ def decode_boxes(
     Returns:
         `(N, 4)` float32 xyxy boxes in pixels, on the device of `affinity`. A flat map gives the
         whole image.
+
+    Raises:
+        InputError: If an option is invalid, or a map is malformed or not finite.
     """
     _check_size(image_size)
     if method not in ('exact', 'push'):
@@ -122,9 +141,12 @@ def decode_boxes(
     if step <= 0 or tightness <= 0:
         raise InputError(f'step is {step} and tightness is {tightness}. Both must be positive.')
     height, width = image_size
-    values = search_grid(affinity, image_size, step, activation)
+    values = compute_search_grid(affinity, image_size, step, activation)
     rows, columns = values.shape[1:]
-    cells = push(values, order, tightness) if method == 'push' else exact(values, tightness)
+    if method == 'push':
+        cells = search_push(values, order, tightness)
+    else:
+        cells = search_exact(values, tightness)
     boxes = cells * values.new_tensor([width, height] * 2) / values.new_tensor([columns, rows] * 2)
     return boxes.to(affinity.device)
 
@@ -136,6 +158,16 @@ def decode_masks(
     *,
     activation: str = 'minmax',
 ) -> Tensor:
-    """Boolean masks `(N, height, width)`: the pixels whose active value exceeds `threshold`."""
+    """Find the pixels that each affinity map highlights.
+
+    Args:
+        affinity: Cosine maps `(N, rows, columns)` in -1..1, each spanning the whole image.
+        image_size: (height, width) in pixels.
+        threshold: The active value, in 0..1, above which a pixel belongs to the mask.
+        activation: As in `decode_boxes`.
+
+    Returns:
+        Boolean masks `(N, height, width)`, on the device of `affinity`.
+    """
     _check_size(image_size)
-    return active_values(affinity, (image_size[0], image_size[1]), activation) > threshold
+    return _compute_active_values(affinity, (image_size[0], image_size[1]), activation) > threshold

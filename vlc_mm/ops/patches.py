@@ -1,4 +1,6 @@
-"""Cutting images into patches, and position tables over their grid."""
+"""Cutting images into patches, and building and resizing position tables for their grid."""
+
+import math
 
 import torch
 from torch import Tensor
@@ -6,24 +8,32 @@ from torch.nn import functional as F
 
 
 def patchify(images: Tensor, patch_size: int) -> Tensor:
-    """`(B, C, H, W)` to `(B, rows, columns, values)`, in MAE's order: row, column, channel."""
+    """Cut images `(B, C, H, W)` into flat patches `(B, rows, columns, patch_size ** 2 * C)`.
+
+    A patch's values are in MAE's order: by pixel row, then pixel column, then channel.
+    """
     tiles = images.unflatten(2, (-1, patch_size)).unflatten(4, (-1, patch_size))
     return tiles.permute(0, 2, 4, 3, 5, 1).flatten(3)
 
 
 def unpatchify(patches: Tensor, patch_size: int) -> Tensor:
-    """The inverse of `patchify`."""
+    """Join the output of `patchify` into images `(B, C, H, W)` again."""
     tiles = patches.unflatten(3, (patch_size, patch_size, -1)).permute(0, 5, 1, 3, 2, 4)
     return tiles.flatten(4).flatten(2, 3)
 
 
+def to_feature_map(patches: Tensor, grid: tuple[int, int]) -> Tensor:
+    """Reshape the hidden states `(B, P, D)` of patches to `(B, D, rows, columns)`."""
+    return patches.mT.unflatten(2, grid)
+
+
 def gather_rows(sequence: Tensor, index: Tensor) -> Tensor:
-    """Rows `index` `(B, R)` of `sequence` `(B, L, D)`."""
+    """Return the rows `(B, R, D)` of `sequence` `(B, L, D)` at `index` `(B, R)`."""
     return sequence.gather(1, index[..., None].expand(-1, -1, sequence.shape[-1]))
 
 
 def resize_positions(table: Tensor, grid: tuple[int, ...]) -> Tensor:
-    """Resize a `(rows, columns, D)` table bicubically.
+    """Resize a position table `(rows, columns, D)` to `(*grid, D)`, bicubically.
 
     MAE reconstructs far better with its own table resized than with the sine-cosine one extended.
     """
@@ -35,26 +45,33 @@ def resize_positions(table: Tensor, grid: tuple[int, ...]) -> Tensor:
 
 
 def stretch_positions(table: Tensor, grid: tuple[int, ...], sizes: Tensor | None = None) -> Tensor:
-    """ViLT's resizing of a `(rows, columns, D)` table: bilinear, from corner to corner.
+    """Resize a position table as ViLT does: bilinearly, with the corners aligned.
 
-    Given each image's unpadded (rows, columns) `(B, 2)`, it returns a padded table for each.
+    Args:
+        table: `(rows, columns, D)`.
+        grid: The (rows, columns) of the result.
+        sizes: For a padded batch, each image's unpadded (rows, columns), `(B, 2)`. The table is
+            then stretched over that top-left part of the grid.
+
+    Returns:
+        One table `(*grid, D)`, or with `sizes` a table for each image, `(B, *grid, D)`.
     """
     # Not new_tensor(), which would fix the image size of an exported graph.
-    whole = torch.stack([table.new_full((1,), side) for side in grid], dim=1)
-    extents = whole if sizes is None else sizes.to(table.dtype)
+    full_size = torch.stack([table.new_full((1,), side) for side in grid], dim=1)
+    extents = full_size if sizes is None else sizes.to(table.dtype)
     weights = []
     for axis in (0, 1):
         stride = (table.shape[axis] - 1) / (extents[:, axis] - 1).clamp(min=1)
-        places = torch.arange(grid[axis], device=table.device) * stride[:, None]
-        distances = places[..., None] - torch.arange(table.shape[axis], device=table.device)
+        sources = torch.arange(grid[axis], device=table.device) * stride[:, None]
+        distances = sources[..., None] - torch.arange(table.shape[axis], device=table.device)
         weights.append((1 - distances.abs()).clamp(min=0))
     tables = torch.einsum('bri,ijd,bcj->brcd', weights[0], table, weights[1])
     return tables[0] if sizes is None else tables
 
 
-def sincos_positions(grid: tuple[int, int], width: int) -> Tensor:
-    """A `(rows, columns, width)` sine-cosine table, for a model that starts from no checkpoint."""
-    bands = -(-width // 4)
+def make_sincos_table(grid: tuple[int, int], width: int) -> Tensor:
+    """Build a sine-cosine position table `(*grid, width)`, for a model with no checkpoint."""
+    bands = math.ceil(width / 4)
     frequencies = 100.0 ** -(torch.arange(bands) / bands)
     row, column = torch.meshgrid(torch.arange(grid[0]), torch.arange(grid[1]), indexing='ij')
     angles = [axis[..., None] * frequencies for axis in (column, row)]

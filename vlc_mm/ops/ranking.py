@@ -1,24 +1,31 @@
-"""The best few of a score matrix, both ways, without ever holding the matrix."""
+"""Top-K rankings for retrieval evaluation, which never holds the whole image-text score matrix."""
 
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
-_TEXTS_AT_ONCE = 4096
+_CHUNK_TEXTS = 4096
 
 
-def _best(scores: Tensor, depth: int) -> tuple[Tensor, Tensor]:
-    """Among equal scores the earlier comes first."""
-    values, places = scores.sort(dim=-1, descending=True, stable=True)
-    return values[..., :depth].clone(), places[..., :depth].clone()
+def _stable_topk(scores: Tensor, k: int) -> tuple[Tensor, Tensor]:
+    """Return the top `k` values and indices of the last axis. Of equal scores, the earlier wins."""
+    values, indices = scores.sort(dim=-1, descending=True, stable=True)
+    return values[..., :k].clone(), indices[..., :k].clone()
 
 
 @dataclass
 class Rankings:
-    """Each image's best texts `(N, K)` and each text's best images `(T, K)`, with their scores.
+    """The best matches so far among N images and T texts, in both directions and best first.
 
-    A place with the score -inf is empty. `done` images have been added.
+    An entry whose score is -inf is empty. An interrupted evaluation stores these fields by name.
+
+    Attributes:
+        texts: The indices `(N, K)` of each image's best texts.
+        text_scores: Their scores `(N, K)`.
+        images: The indices `(T, K)` of each text's best images.
+        image_scores: Their scores `(T, K)`.
+        done: The number of images that have been added.
     """
 
     texts: Tensor
@@ -29,36 +36,49 @@ class Rankings:
 
     @classmethod
     def empty(cls, images: int, texts: int, depth: int) -> 'Rankings':
-        def places(queries: int, candidates: int) -> tuple[Tensor, Tensor]:
+        """Create empty rankings for this many `images` and `texts`, with K at most `depth`."""
+
+        def allocate(queries: int, candidates: int) -> tuple[Tensor, Tensor]:
             shape = queries, min(depth, candidates)
             return torch.full(shape, -1), torch.full(shape, -torch.inf)
 
-        return cls(*places(images, texts), *places(texts, images))
+        return cls(*allocate(images, texts), *allocate(texts, images))
 
     def with_rows(self, rows: Tensor) -> 'Rankings':
-        """Add the next images' scores `(B, T)`, which are -inf where a pair was not scored."""
-        added = torch.arange(self.done, self.done + len(rows))
-        scores, texts = _best(rows, self.texts.shape[1])
-        rivals = torch.cat([self.images, added.expand(len(self.images), -1)], dim=1)
-        best, places = _best(torch.cat([self.image_scores, rows.T], dim=1), self.images.shape[1])
+        """Return new rankings that include the next B images.
+
+        Args:
+            rows: Their scores `(B, T)` against all texts, with -inf where a pair was not scored.
+        """
+        new_images = torch.arange(self.done, self.done + len(rows))
+        text_scores, texts = _stable_topk(rows, self.texts.shape[1])
+        candidates = torch.cat([self.images, new_images.expand(len(self.images), -1)], dim=1)
+        candidate_scores = torch.cat([self.image_scores, rows.T], dim=1)
+        image_scores, best = _stable_topk(candidate_scores, self.images.shape[1])
         return Rankings(
-            self.texts.index_copy(0, added, texts),
-            self.text_scores.index_copy(0, added, scores),
-            rivals.gather(1, places),
-            best,
-            self.done + len(rows),
+            texts=self.texts.index_copy(0, new_images, texts),
+            text_scores=self.text_scores.index_copy(0, new_images, text_scores),
+            images=candidates.gather(1, best),
+            image_scores=image_scores,
+            done=self.done + len(rows),
         )
 
 
 class Shortlist:
-    """The pairs in which either side is among the other's `size` nearest, by unit vectors."""
+    """The pairs worth scoring: those in which either side is among the other's nearest.
+
+    Args:
+        images: The images' unit-length embeddings `(N, D)`.
+        texts: The texts' unit-length embeddings `(T, D)`.
+        size: How many neighbours each image and each text keeps.
+    """
 
     def __init__(self, images: Tensor, texts: Tensor, size: int) -> None:
         self.images, self.texts, self.size = images, texts, size
-        parts = texts.split(_TEXTS_AT_ONCE)
-        self._nearest_images = torch.cat([_best(part @ images.T, size)[1] for part in parts])
+        nearest = [_stable_topk(chunk @ images.T, size)[1] for chunk in texts.split(_CHUNK_TEXTS)]
+        self._nearest_images = torch.cat(nearest)
 
     def of_image(self, index: int) -> Tensor:
-        """Booleans `(T,)`."""
-        listed = (self._nearest_images == index).any(dim=1)
-        return listed.index_fill(0, _best(self.texts @ self.images[index], self.size)[1], True)
+        """Return booleans `(T,)` that mark the texts shortlisted with image `index`."""
+        _, nearest_texts = _stable_topk(self.texts @ self.images[index], self.size)
+        return (self._nearest_images == index).any(dim=1).index_fill(0, nearest_texts, True)

@@ -1,4 +1,4 @@
-"""Optimal transport between words and patches."""
+"""The optimal transport distance between words and patches, for the word-patch alignment loss."""
 
 import torch
 from torch import Tensor
@@ -9,20 +9,32 @@ from vlc_mm.ops.affinity import cosine_affinity
 def transport_distance(
     words: Tensor, patches: Tensor, word_mask: Tensor, beta: float = 0.5, iterations: int = 50
 ) -> Tensor:
-    """The cost `(B,)` of moving `words` `(B, T, D)` onto `patches` `(B, P, D)`, at 1 - cosine.
+    """Compute the cost of moving each text's words onto its image's patches.
 
-    The plan comes from inexact proximal point iterations (IPOT), and carries no gradient.
+    A unit of mass costs 1 - cosine to move. The transport plan comes from inexact proximal point
+    iterations (IPOT), and carries no gradient.
+
+    Args:
+        words: The tokens' hidden states `(B, T, D)`.
+        patches: The patches' hidden states `(B, P, D)`.
+        word_mask: Booleans `(B, T)`, true on the tokens that carry mass.
+        beta: IPOT's proximal weight. Lower values sharpen the plan in fewer iterations.
+        iterations: The number of IPOT steps.
+
+    Returns:
+        Distances `(B,)` in 0..2.
     """
     with torch.autocast(words.device.type, enabled=False):
         cost = 1 - cosine_affinity(words, patches)
         with torch.no_grad():
             word_mass = (word_mask / word_mask.sum(dim=1, keepdim=True).clamp(min=1))[..., None]
-            kernel, plan, scale = (-cost / beta).exp(), word_mask[..., None].to(cost), word_mass
-            tiny = torch.finfo(cost.dtype).tiny ** 0.5
+            kernel = (-cost / beta).exp()
+            plan, word_scale = word_mask[..., None].to(cost), word_mass
+            eps = torch.finfo(cost.dtype).tiny ** 0.5
             for _ in range(iterations):
                 plan = plan * kernel
-                reaching = (scale.mT.to(cost) @ plan).clamp(min=tiny)
-                plan = plan / (reaching * patches.shape[1])
-                scale = word_mass / plan.sum(dim=2, keepdim=True).clamp(min=tiny)
-                plan = plan * scale
+                patch_mass = (word_scale.mT.to(cost) @ plan).clamp(min=eps)
+                plan = plan / (patch_mass * patches.shape[1])
+                word_scale = word_mass / plan.sum(dim=2, keepdim=True).clamp(min=eps)
+                plan = plan * word_scale
         return (cost * plan).sum(dim=(1, 2))

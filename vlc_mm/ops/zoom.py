@@ -1,4 +1,4 @@
-"""Windows for the second, zoomed-in pass. Boxes here are xyxy in fractions of the image."""
+"""Zooming for grounding, whose optional second pass looks at a window around the first box."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -10,7 +10,15 @@ from torch.nn import functional as F
 
 
 def windows_around(boxes: Tensor, factor: float) -> Tensor:
-    """Windows of the image's shape that span `factor` times each box, shifted to stay inside."""
+    """Compute a window around each box that has the image's aspect ratio and stays inside it.
+
+    Args:
+        boxes: `(N, 4)` xyxy, in fractions of the image's width and height.
+        factor: How many times the box's longer side, as such a fraction, the window spans.
+
+    Returns:
+        Windows `(N, 4)`, in the same coordinates. None is larger than the image.
+    """
     sides = ((boxes[:, 2:] - boxes[:, :2]).amax(dim=1, keepdim=True) * factor).clamp(max=1)
     centres = (boxes[:, :2] + boxes[:, 2:]) / 2
     origins = torch.minimum((centres - sides / 2).clamp(min=0), 1 - sides)
@@ -18,7 +26,12 @@ def windows_around(boxes: Tensor, factor: float) -> Tensor:
 
 
 def crop_windows(images: Tensor, windows: Tensor) -> Tensor:
-    """Each image's window, enlarged to the size of the image."""
+    """Crop a window out of each image, and enlarge it bilinearly to the size of the image.
+
+    Args:
+        images: Floats `(B, C, H, W)`.
+        windows: `(B, 4)` xyxy, in fractions of the image's width and height.
+    """
     scale = torch.diag_embed(windows[:, 2:] - windows[:, :2])
     shift = windows[:, :2] + windows[:, 2:] - 1
     with torch.autocast(images.device.type, enabled=False):
@@ -28,7 +41,14 @@ def crop_windows(images: Tensor, windows: Tensor) -> Tensor:
 
 
 class LazyMask(NamedTuple):
-    """A map that spans `window`, in pixels, of an image of `size`: far smaller than its mask."""
+    """A mask that is decoded only on request, since its affinity map takes far less memory.
+
+    Attributes:
+        affinity: A cosine map `(rows, columns)` that spans `window`.
+        window: An xyxy box in the image's pixels. The mask is false outside it.
+        size: The image's (height, width).
+        decode: Turns maps `(N, rows, columns)` and a (height, width) into boolean masks.
+    """
 
     affinity: Tensor
     window: Sequence[float]
@@ -36,7 +56,7 @@ class LazyMask(NamedTuple):
     decode: Callable[[Tensor, tuple[int, int]], Tensor]
 
     def mask(self) -> Tensor:
-        """Booleans `(1, height, width)`."""
+        """Decode the mask, as booleans `(1, height, width)`."""
         left, top = map(math.floor, self.window[:2])
         right, bottom = map(math.ceil, self.window[2:])
         mask = self.affinity.new_zeros(1, *self.size, dtype=torch.bool)

@@ -1,4 +1,4 @@
-"""The modality-specific projections (section 3.2)."""
+"""The embeddings that turn token ids and patches into the transformer's input (section 3.2)."""
 
 import torch
 from mmengine.logging import print_log
@@ -9,22 +9,33 @@ from vlc_mm.checkpoints import read_checkpoint
 from vlc_mm.checkpoints.converters import bert
 from vlc_mm.errors import InputError
 from vlc_mm.models.backbones.transformer import NORM_EPS
-from vlc_mm.ops.patches import gather_rows, resize_positions, sincos_positions, stretch_positions
+from vlc_mm.ops.patches import gather_rows, make_sincos_table, resize_positions, stretch_positions
 
 BERT_NORM_EPS = 1e-12
 
 
 class TextEmbedding(nn.Module):
+    """Word, position and modality embeddings, with a LayerNorm, as in BERT.
+
+    Args:
+        vocab_size: The number of rows in the word embedding table.
+        max_length: The maximum number of tokens in a text.
+        width: The size of an embedding.
+        modality_after_norm: Add the modality embedding after the LayerNorm, as the authors' code
+            does. The paper and BERT add it before.
+        drop_rate: The probability of dropout after the LayerNorm.
+    """
+
     def __init__(
         self,
         vocab_size: int,
         max_length: int,
         width: int,
-        as_released: bool,
+        modality_after_norm: bool,
         drop_rate: float = 0.0,
     ) -> None:
         super().__init__()
-        self.as_released = as_released
+        self.modality_after_norm = modality_after_norm
         self.words = nn.Parameter(torch.randn(vocab_size, width) * 0.02)
         self.positions = nn.Parameter(torch.randn(max_length, width) * 0.02)
         self.modality = nn.Parameter(torch.zeros(width))
@@ -32,53 +43,68 @@ class TextEmbedding(nn.Module):
         self.drop = nn.Dropout(drop_rate)
 
     def load_bert(self, source: str) -> None:
-        """Start from the embeddings of the BERT at `source`."""
-        stored, own = bert.convert(read_checkpoint(source)), self.state_dict()
-        if 'embed.words' not in stored or stored['embed.words'].shape != self.words.shape:
+        """Copy in the embeddings of a BERT, given by its Hugging Face name or its path.
+
+        Raises:
+            InputError: If its vocabulary size or width differs from this module's.
+        """
+        pretrained, state = bert.convert(read_checkpoint(source)), self.state_dict()
+        if 'embed.words' not in pretrained or pretrained['embed.words'].shape != self.words.shape:
             vocab_size, width = self.words.shape
             raise InputError(
-                f'{source} has no word embeddings of {vocab_size} x {width}. Give '
-                "pretrained_words a BERT with the encoder's vocabulary and width, or None."
+                f'{source} has no word embeddings of {vocab_size} x {width}. Set pretrained_words '
+                "to a BERT with the encoder's vocabulary and width, or to None."
             )
-        positions = stored['embed.positions'][: len(self.positions)]
-        own['positions'][: len(positions)] = positions
-        # BERT adds its token type before the LayerNorm, whichever way our own is added.
-        own['positions'] += stored['embed.modality']
+        positions = pretrained['embed.positions'][: len(self.positions)]
+        state['positions'][: len(positions)] = positions
+        # BERT adds its token type before the LayerNorm, wherever our modality is added.
+        state['positions'] += pretrained['embed.modality']
         for name in ('words', 'norm.weight', 'norm.bias'):
-            own[name].copy_(stored[f'embed.{name}'])
+            state[name].copy_(pretrained[f'embed.{name}'])
         print_log(f'Text embeddings from {source}', logger='current')
 
     def forward(self, ids: Tensor) -> Tensor:
+        """Embed token ids `(B, T)` as `(B, T, width)`."""
         if ids.shape[1] > len(self.positions):
             raise InputError(
-                f'The text has {ids.shape[1]} tokens, and the encoder takes {len(self.positions)}. '
-                'Shorten it, or raise max_text_length.'
+                f'The text has {ids.shape[1]} tokens, but the encoder takes at most '
+                f'{len(self.positions)}. Shorten it, or raise max_text_length.'
             )
         x = F.embedding(ids, self.words) + self.positions[: ids.shape[1]]
-        if self.as_released:
+        if self.modality_after_norm:
             return self.drop(self.norm(x)) + self.modality
         return self.drop(self.norm(x + self.modality))
 
 
 class PatchEmbedding(nn.Module):
+    """A linear projection of each patch, plus position and modality embeddings.
+
+    Args:
+        grid: The (rows, columns) of the position table. It is resized for other image sizes.
+        patch_size: The side of a patch in pixels.
+        width: The size of an embedding.
+        embedding: As for `VLCEncoder`. 'paper' ends with a LayerNorm. 'release' and 'vilt' have
+            none, and put a class token before the patches.
+    """
+
     def __init__(self, grid: tuple[int, int], patch_size: int, width: int, embedding: str) -> None:
         super().__init__()
-        as_released = embedding != 'paper'
-        self.as_vilt = embedding == 'vilt'
+        self.embedding = embedding
         self.projection = nn.Linear(3 * patch_size**2, width)
-        self.positions = nn.Parameter(sincos_positions(grid, width))
+        self.positions = nn.Parameter(make_sincos_table(grid, width))
         self.modality = nn.Parameter(torch.zeros(width))
-        self.norm = None if as_released else nn.LayerNorm(width, eps=NORM_EPS)
+        self.norm = nn.LayerNorm(width, eps=NORM_EPS) if embedding == 'paper' else None
         # MAE's class token, with its position added in.
-        self.class_token = nn.Parameter(torch.randn(width) * 0.02) if as_released else None
+        self.class_token = None if embedding == 'paper' else nn.Parameter(torch.randn(width) * 0.02)
 
-    def _positions(self, grid: tuple[int, ...], patch_mask: Tensor | None) -> Tensor:
-        if not self.as_vilt:
+    def _fit_positions(self, grid: tuple[int, ...], patch_mask: Tensor | None) -> Tensor:
+        """Resize the position table to `(*grid, D)`, or for ViLT's padding to `(B, *grid, D)`."""
+        if self.embedding != 'vilt':
             return resize_positions(self.positions, grid)
         if patch_mask is None:
             return stretch_positions(self.positions, grid)
-        real = patch_mask.reshape(-1, *grid)
-        sizes = torch.stack([real[:, :, 0].sum(dim=1), real[:, 0].sum(dim=1)], dim=1)
+        valid = patch_mask.reshape(-1, *grid)
+        sizes = torch.stack([valid[:, :, 0].sum(dim=1), valid[:, 0].sum(dim=1)], dim=1)
         return stretch_positions(self.positions, grid, sizes)
 
     def forward(
@@ -88,14 +114,19 @@ class PatchEmbedding(nn.Module):
         patch_mask: Tensor | None = None,
         type_shift: Tensor | None = None,
     ) -> Tensor:
-        """Embed `patches` `(B, rows, columns, values)`, or only those at `visible` `(B, V)`."""
-        positions = self._positions(patches.shape[1:3], patch_mask).flatten(-3, -2)
+        """Embed the output of `patchify`. See `StagedBackbone.image_stem` for the other arguments.
+
+        Returns:
+            `(B, L, width)`: the class token if there is one, then all patches or the visible ones.
+        """
+        positions = self._fit_positions(patches.shape[1:3], patch_mask).flatten(-3, -2)
         patches = patches.flatten(1, 2)
         if visible is not None:
-            patches, shared = gather_rows(patches, visible), positions.ndim == 2
-            positions = (
-                F.embedding(visible, positions) if shared else gather_rows(positions, visible)
-            )
+            patches = gather_rows(patches, visible)
+            if positions.ndim == 2:
+                positions = F.embedding(visible, positions)
+            else:
+                positions = gather_rows(positions, visible)
         x = self.projection(patches) + positions
         if self.class_token is not None:
             x = torch.cat([self.class_token.expand(x.shape[0], 1, -1), x], dim=1)

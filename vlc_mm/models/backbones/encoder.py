@@ -1,4 +1,4 @@
-"""The multi-modal encoder (section 3.3)."""
+"""The paper's backbone: one transformer over an image and a text (section 3.3)."""
 
 import re
 from collections.abc import Sequence
@@ -16,7 +16,7 @@ from vlc_mm.models.backbones.staged import (
     ImageTokens,
     StagedBackbone,
     TextTokens,
-    merged_attention,
+    encode_jointly,
 )
 from vlc_mm.models.backbones.transformer import Transformer
 from vlc_mm.ops.patches import patchify
@@ -30,49 +30,67 @@ ARCHITECTURES = {
 
 
 def sizes_of(arch: str | dict) -> dict[str, int]:
+    """Return the `width`, `depth`, `heads` and `mlp_width` of a named architecture or a dict.
+
+    Raises:
+        InputError: If the name is unknown, or the dict has other keys.
+    """
     sizes = ARCHITECTURES.get(arch, {}) if isinstance(arch, str) else dict(arch)
     if set(sizes) != set(ARCHITECTURES['base']):
         raise InputError(
-            f'arch is {arch!r}. Use one of {[*ARCHITECTURES]}, or a dict with the keys '
-            f'{[*ARCHITECTURES["base"]]}.'
+            f'arch is {arch!r}. Use one of {list(ARCHITECTURES)}, or a dict with the keys '
+            f'{list(ARCHITECTURES["base"])}.'
         )
     return sizes
 
 
-def _require_count(name: str, value: Any, least: int, most: int) -> None:
-    if type(value) is not int or not least <= value <= most:
+def _check_block_count(name: str, value: Any, minimum: int, depth: int) -> None:
+    if type(value) is not int or not minimum <= value <= depth:
         raise InputError(
-            f'{name} is {value!r}, and the encoder has {most} blocks. Give a whole number from '
-            f'{least} to {most}.'
+            f'{name} is {value!r}, and the encoder has {depth} blocks. Give a whole number from '
+            f'{minimum} to {depth}.'
         )
 
 
+class WordPieceBackbone(StagedBackbone):
+    """A backbone that reads BERT's tokens, and whose text embeddings can start from BERT's."""
+
+    tokenizer_class = WordPieceTokenizer
+    pretrained_words: str | None
+
+    def init_weights(self) -> None:
+        """Load the embeddings of `pretrained_words`, if it is set, and then apply `init_cfg`."""
+        if self.pretrained_words and not self._is_init:
+            self.text_embed.load_bert(self.pretrained_words)
+        super().init_weights()
+
+
 @MODELS.register_module()
-class VLCEncoder(StagedBackbone):
-    """One transformer over tokens and patches, with merged attention.
+class VLCEncoder(WordPieceBackbone):
+    """One transformer whose attention spans a text's tokens and an image's patches.
 
     Args:
         arch: 'tiny', 'base', 'large', or a dict of `width`, `depth`, `heads` and `mlp_width`.
         img_size: A side or (height, width). Other sizes work too: the position table is resized.
         patch_size: The side of a patch in pixels.
-        vocab_size: Rows of the word table.
-        max_text_length: The most tokens in a text, [CLS] and [SEP] included.
+        vocab_size: The number of rows in the word embedding table.
+        max_text_length: The maximum number of tokens in a text, [CLS] and [SEP] included.
         embedding: 'paper' for equations 1 and 2. 'release' for the authors' code, which keeps
-            MAE's class token, leaves patches unnormalised and adds the text's type after its norm.
-            'vilt' is like 'release', and stretches the position table over each unpadded image.
+            MAE's class token, leaves patches unnormalised and adds the text's modality embedding
+            after its LayerNorm. 'vilt' is like 'release', and stretches the position table over
+            each unpadded image.
         drop_path_rate: The last block's rate of stochastic depth.
-        with_cp: Recompute activations in the backward pass, to save memory.
+        with_cp: Use gradient checkpointing, to save memory.
+        init_cfg: MMEngine's initialisation config, such as a checkpoint to start from.
         text_drop_rate: Dropout on the text embeddings.
         fusion_depth: How many of the last blocks see the image and the text together. The blocks
             below them are the stems, and see each alone. Default: all, as in the paper.
         frozen_stages: As in MMPretrain: 0 freezes the patch embedding, and N the first N blocks
             too. The text embeddings keep learning.
-        pretrained_words: A BERT of this width and vocabulary, whose embeddings start ours.
+        pretrained_words: A BERT of this width and vocabulary, to initialise the text embeddings.
         skip_text_stem: Send the text's embeddings straight to the first fused block. This suits
             frozen blocks from MAE, which have never seen a text.
     """
-
-    tokenizer_class = WordPieceTokenizer
 
     def __init__(
         self,
@@ -97,8 +115,8 @@ class VLCEncoder(StagedBackbone):
         self.arch = sizes_of(arch)
         self.width, depth = self.arch['width'], self.arch['depth']
         self.fusion_depth = depth if fusion_depth is None else fusion_depth
-        _require_count('fusion_depth', self.fusion_depth, 1, depth)
-        _require_count('frozen_stages', frozen_stages, -1, depth)
+        _check_block_count('fusion_depth', self.fusion_depth, 1, depth)
+        _check_block_count('frozen_stages', frozen_stages, -1, depth)
         self.frozen_stages = frozen_stages
         self.stem_depth = depth - self.fusion_depth
         self.has_deep_stems = self.stem_depth > 0
@@ -114,10 +132,10 @@ class VLCEncoder(StagedBackbone):
         self.vocab_size = vocab_size
         self.max_text_length = max_text_length
         self.embedding = embedding
+        self._class_tokens = 0 if embedding == 'paper' else 1
         self.grid = self.grid_of(img_size)
-        released = embedding != 'paper'
         self.text_embed = TextEmbedding(
-            vocab_size, max_text_length, self.width, released, text_drop_rate
+            vocab_size, max_text_length, self.width, embedding != 'paper', text_drop_rate
         )
         self.patch_embed = PatchEmbedding(self.grid, patch_size, self.width, embedding)
         self.transformer = Transformer(**self.arch, drop_path_rate=drop_path_rate, with_cp=with_cp)
@@ -126,43 +144,37 @@ class VLCEncoder(StagedBackbone):
 
     def _frozen_parts(self) -> list[nn.Module]:
         parts = [self.patch_embed, *self.transformer.blocks][: self.frozen_stages + 1]
-        return (
-            [*parts, self.transformer.norm] if self.frozen_stages == self.arch['depth'] else parts
-        )
+        if self.frozen_stages == self.arch['depth']:
+            parts.append(self.transformer.norm)
+        return parts
 
     def train(self, mode: bool = True) -> 'VLCEncoder':
-        """Frozen blocks stay in eval mode, so that they drop no paths."""
+        """Set the training mode. Frozen blocks stay in eval mode, so that they drop no paths."""
         super().train(mode)
         for part in self._frozen_parts():
             part.eval()
         return self
-
-    def init_weights(self) -> None:
-        """Take BERT's embeddings, where they are asked for, and then apply `init_cfg`."""
-        if self.pretrained_words and not self._is_init:
-            self.text_embed.load_bert(self.pretrained_words)
-        super().init_weights()
 
     def _late_fusion_settings(self) -> dict[str, Any]:
         settings = {'fusion_depth': self.fusion_depth, 'skip_text_stem': self.skip_text_stem}
         return settings if self.has_deep_stems else {}
 
     def encoder_settings(self) -> dict[str, Any]:
-        """The settings that change what weights compute without changing their shapes."""
+        """Return the settings that change what the weights compute, but not their shapes."""
         return {'arch': self.arch, 'embedding': self.embedding, **self._late_fusion_settings()}
 
     def stem_settings(self) -> dict[str, Any]:
-        """What the image stem's output depends on, beside its weights and its input."""
+        """Return what the image stem's output depends on, besides its weights and its input."""
         eps = float(self.transformer.norm_eps)
         return dict(arch=self.arch, embedding=self.embedding, depth=self.stem_depth, eps=eps)
 
     def resolved_arguments(self) -> dict[str, Any]:
-        """The arguments that a checkpoint records even where the config left them out."""
-        usual = {'embedding': self.embedding, 'patch_size': self.patch_size}
-        return usual | self._late_fusion_settings()
+        """Return the arguments that a checkpoint records even if the config left them out."""
+        arguments = {'embedding': self.embedding, 'patch_size': self.patch_size}
+        return arguments | self._late_fusion_settings()
 
     def frozen_image_stem(self) -> nn.Module | None:
-        """The patch embedding and the blocks below the fusion, if `frozen_stages` covers them."""
+        """Return the patch embedding and the stem's blocks, if there are any and all are frozen."""
         if not 0 < self.stem_depth <= self.frozen_stages:
             return None
         return nn.ModuleList(self._frozen_parts()[: self.stem_depth + 1])
@@ -174,7 +186,7 @@ class VLCEncoder(StagedBackbone):
         visible: Tensor | None = None,
         type_shift: Tensor | None = None,
     ) -> ImageTokens:
-        """The patch embedding and the blocks below the fusion. See `StagedBackbone`."""
+        """Embed the patches and run the blocks below the fusion. See `StagedBackbone`."""
         grid = self.grid_of(images.shape[-2:])
         patches = patchify(images, self.patch_size)
         states = self.patch_embed(patches, visible, patch_mask, type_shift)
@@ -187,7 +199,7 @@ class VLCEncoder(StagedBackbone):
         return ImageTokens(states, mask, grid)
 
     def text_stem(self, token_ids: Tensor, token_mask: Tensor | None = None) -> TextTokens:
-        """The text embedding and the blocks below the fusion. See `StagedBackbone`."""
+        """Embed the tokens and run the blocks below the fusion. See `StagedBackbone`."""
         mask = None if token_mask is None else token_mask.bool()
         blocks = slice(0 if self.skip_text_stem else self.stem_depth)
         states = self.transformer.run_blocks(self.text_embed(token_ids), mask, blocks)
@@ -200,25 +212,36 @@ class VLCEncoder(StagedBackbone):
         output_rows: Tensor | None = None,
         read_patches: bool = True,
     ) -> Encoding:
-        """The last `fusion_depth` blocks and the final LayerNorm. See `StagedBackbone`."""
+        """Run the last `fusion_depth` blocks and the final LayerNorm. See `StagedBackbone`."""
         blocks = partial(self.transformer, first_block=self.stem_depth)
-        return merged_attention(blocks, image, text, output_rows, read_patches, self._class_tokens)
-
-    @property
-    def _class_tokens(self) -> int:
-        return int(self.embedding != 'paper')
+        return encode_jointly(blocks, image, text, output_rows, read_patches, self._class_tokens)
 
     def get_layer_depth(self, param_name: str, prefix: str = '') -> tuple[int, int]:
-        """A parameter's depth and the number of depths, for MMPretrain's layer decay."""
-        depths = self.arch['depth'] + 2
+        """Return a parameter's layer and the number of layers, for layer-wise learning rate decay.
+
+        The embeddings are layer 0, each block is a layer, and everything else is the last one.
+
+        Args:
+            param_name: The parameter's name in the whole model.
+            prefix: The backbone's name in that model, such as 'backbone.'.
+        """
+        num_layers = self.arch['depth'] + 2
         if param_name.startswith((f'{prefix}text_embed.', f'{prefix}patch_embed.')):
-            return 0, depths
+            return 0, num_layers
         block = re.match(rf'{re.escape(prefix)}transformer\.blocks\.(\d+)\.', param_name)
-        return (int(block[1]) + 1 if block else depths - 1), depths
+        return (int(block[1]) + 1 if block else num_layers - 1), num_layers
 
 
 def require_vlc_encoder(backbone: StagedBackbone, purpose: str) -> VLCEncoder:
-    """Refuse another backbone for a task that needs BERT's special tokens or hidden patches."""
+    """Return `backbone` if it is a `VLCEncoder`, for tasks that only it supports.
+
+    Args:
+        backbone: The task's backbone.
+        purpose: The task's name, as it should start the error message.
+
+    Raises:
+        InputError: If it is another backbone.
+    """
     if not isinstance(backbone, VLCEncoder):
         raise InputError(
             f'{purpose} does not support a {type(backbone).__name__}. Set model.backbone to a '

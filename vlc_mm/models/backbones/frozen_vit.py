@@ -1,4 +1,4 @@
-"""A frozen MAE or ViT under a small merged-attention stack. This backbone is not the paper's."""
+"""A backbone for small data sets, not from the paper: a frozen MAE or ViT under a small fusion."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -9,32 +9,31 @@ from torch import Tensor, nn
 
 from vlc_mm.errors import InputError
 from vlc_mm.models.backbones.embeddings import PatchEmbedding, TextEmbedding
-from vlc_mm.models.backbones.encoder import sizes_of
+from vlc_mm.models.backbones.encoder import WordPieceBackbone, sizes_of
 from vlc_mm.models.backbones.narrow_fusion import NarrowFusion
-from vlc_mm.models.backbones.staged import Encoding, ImageTokens, StagedBackbone, TextTokens
+from vlc_mm.models.backbones.staged import Encoding, ImageTokens, TextTokens
 from vlc_mm.models.backbones.transformer import Transformer
 from vlc_mm.ops.patches import patchify
-from vlc_mm.text import WordPieceTokenizer
 
 
 @MODELS.register_module()
-class FrozenViTEncoder(StagedBackbone):
-    """Late fusion for small data: all of MAE is the image stem, and only a narrow stack learns.
+class FrozenViTEncoder(WordPieceBackbone):
+    """A whole frozen ViT as the image stem, and a `NarrowFusion`, which is all that learns.
 
     Args:
         arch, img_size, patch_size, vocab_size, max_text_length: As for `VLCEncoder`.
         pretrained_words: A BERT of this width and vocabulary, whose embeddings are the text stem.
-        image_layers: The blocks, counted from 1, whose states the fusion reads. The last one named
-            decides which patches look alike. Default: the last block.
-        depth: The number of merged-attention blocks.
+        image_layers: The ViT's blocks, counted from 1, whose hidden states the fusion reads. The
+            last one listed decides which patches look alike. Default: the last block.
+        depth: The number of fusion blocks.
         fusion_width, heads, mlp_width: The sizes of those blocks.
-        drop_rate: The share of the stems' channels that the fusion loses in training.
-        drop_path_rate: The last block's rate of stochastic depth.
+        drop_rate: The probability of dropout on the stems' output.
+        drop_path_rate: The last fusion block's rate of stochastic depth.
+        init_cfg: MMEngine's initialisation config, which names the ViT's checkpoint.
     """
 
     has_deep_stems = True
     takes_padding = False
-    tokenizer_class = WordPieceTokenizer
 
     def __init__(
         self,
@@ -56,8 +55,8 @@ class FrozenViTEncoder(StagedBackbone):
         super().__init__(init_cfg)
         self.arch = sizes_of(arch)
         stem_width, blocks = self.arch['width'], self.arch['depth']
-        self.image_layers = [blocks] if image_layers is None else [*image_layers]
-        if not self.image_layers or not {*self.image_layers} <= {*range(1, blocks + 1)}:
+        self.image_layers = [blocks] if image_layers is None else list(image_layers)
+        if not self.image_layers or not set(self.image_layers) <= set(range(1, blocks + 1)):
             raise InputError(f'image_layers is {image_layers}. Give blocks from 1 to {blocks}.')
         if depth < 1:
             raise InputError(f'depth is {depth}. Give 1 or more.')
@@ -65,9 +64,11 @@ class FrozenViTEncoder(StagedBackbone):
         self.vocab_size, self.max_text_length = vocab_size, max_text_length
         self.pretrained_words = pretrained_words
         self.grid = self.grid_of(img_size)
-        self.text_embed = TextEmbedding(vocab_size, max_text_length, stem_width, as_released=True)
+        self.text_embed = TextEmbedding(
+            vocab_size, max_text_length, stem_width, modality_after_norm=True
+        )
         self.patch_embed = PatchEmbedding(self.grid, patch_size, stem_width, 'release')
-        self.transformer = Transformer(**self.arch, with_cp=False)
+        self.transformer = Transformer(**self.arch)
         self.requires_grad_(False)
         self.fusion = NarrowFusion(
             stem_width,
@@ -79,23 +80,17 @@ class FrozenViTEncoder(StagedBackbone):
             drop_path_rate,
         )
 
-    def init_weights(self) -> None:
-        """Take BERT's embeddings, where they are asked for, and then apply `init_cfg`."""
-        if self.pretrained_words and not self._is_init:
-            self.text_embed.load_bert(self.pretrained_words)
-        super().init_weights()
-
     def encoder_settings(self) -> dict[str, Any]:
-        """The settings that change what weights compute without changing their shapes."""
+        """Return the settings that change what the weights compute, but not their shapes."""
         return {'arch': self.arch, 'image_layers': self.image_layers, 'heads': self.heads}
 
     def stem_settings(self) -> dict[str, Any]:
-        """What the image stem's output depends on, beside its weights and its input."""
+        """Return what the image stem's output depends on, besides its weights and its input."""
         eps = float(self.transformer.norm_eps)
         return {'arch': self.arch, 'image_layers': self.image_layers, 'eps': eps}
 
     def frozen_image_stem(self) -> nn.Module:
-        """The patch embedding and the ViT's blocks."""
+        """Return the patch embedding and the ViT's blocks."""
         return nn.ModuleList([self.patch_embed, self.transformer])
 
     def image_stem(
@@ -105,8 +100,8 @@ class FrozenViTEncoder(StagedBackbone):
         visible: Tensor | None = None,
         type_shift: Tensor | None = None,
     ) -> ImageTokens:
-        """Each patch's states in `image_layers`, side by side."""
-        self.require_whole_images(patch_mask, visible, type_shift)
+        """Run the ViT, and concatenate each patch's hidden states from `image_layers`."""
+        self._reject_image_options(patch_mask, visible, type_shift)
         grid = self.grid_of(images.shape[-2:])
         states = [self.patch_embed(patchify(images, self.patch_size), None)]
         for block in range(max(self.image_layers)):
@@ -115,7 +110,7 @@ class FrozenViTEncoder(StagedBackbone):
         return ImageTokens(torch.cat(without_class_token, dim=-1), None, grid)
 
     def text_stem(self, token_ids: Tensor, token_mask: Tensor | None = None) -> TextTokens:
-        """The text's embeddings. The ViT's blocks have never seen a text, so it skips them."""
+        """Embed the tokens. The ViT's blocks have never seen a text, so it skips them."""
         mask = None if token_mask is None else token_mask.bool()
         return TextTokens(self.text_embed(token_ids), mask, token_ids)
 
@@ -126,9 +121,9 @@ class FrozenViTEncoder(StagedBackbone):
         output_rows: Tensor | None = None,
         read_patches: bool = True,
     ) -> Encoding:
-        """The merged-attention blocks. See `StagedBackbone`."""
+        """Run the fusion blocks. See `StagedBackbone`."""
         return self.fusion(image, text, output_rows, read_patches)
 
     def get_layer_depth(self, param_name: str, prefix: str = '') -> tuple[int, int]:
-        """For MMPretrain's layer decay: all that learns is one layer."""
+        """Put every parameter in the last of two layers, so no learning rate is decayed."""
         return 1, 2

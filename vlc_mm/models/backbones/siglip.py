@@ -1,6 +1,7 @@
-"""SigLIP's two towers under a small merged-attention stack. This backbone is not the paper's."""
+"""A backbone that is not from the paper: SigLIP's image and text towers under a small fusion."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -16,7 +17,7 @@ from vlc_mm.models.backbones.staged import (
     ImageTokens,
     StagedBackbone,
     TextTokens,
-    merged_attention,
+    encode_jointly,
 )
 from vlc_mm.ops.patches import gather_rows, resize_positions
 from vlc_mm.text import SigLIPTokenizer
@@ -26,25 +27,26 @@ _END_ID = 1
 
 
 def _build_towers(sizes: dict[str, dict[str, Any]]) -> Any:
+    """Build transformers' `SiglipModel`, with random weights."""
     from transformers import SiglipConfig, SiglipModel  # Importing them takes seconds.
 
     # transformers' own default ids lie outside the vocabulary, of which it then warns.
     text = dict(sizes['text_config'], bos_token_id=None, eos_token_id=_END_ID)
     towers = SiglipModel(SiglipConfig(text_config=text, vision_config=sizes['vision_config']))
     # MMEngine calls this on every child, and the constructor has just done it.
-    towers.init_weights = _keep_weights
-    # The stems leave these out, and DDP expects a gradient for all that could have one.
+    towers.init_weights = _skip_init
+    # The stems leave these out, and DDP expects a gradient for every trainable parameter.
     for unused in (towers.logit_scale, towers.logit_bias, towers.vision_model.head.probe):
         unused.requires_grad_(False)
     return towers
 
 
-def _keep_weights() -> None:
-    pass
+def _skip_init() -> None:
+    """Do nothing. Unlike a lambda, this can be pickled with the model."""
 
 
-def _hidden_states(layers: Sequence[nn.Module], states: Tensor) -> list[Tensor]:
-    """Each layer's output."""
+def _run_layers(layers: Sequence[nn.Module], states: Tensor) -> list[Tensor]:
+    """Run a tower's layers with no attention mask, and return each layer's output."""
     outputs = []
     for layer in layers:
         result = layer(states, None)
@@ -55,21 +57,23 @@ def _hidden_states(layers: Sequence[nn.Module], states: Tensor) -> list[Tensor]:
 
 @MODELS.register_module()
 class SigLIPEncoder(StagedBackbone):
-    """A backbone that knows words from the start. Its stems are SigLIP's towers.
+    """A backbone whose stems are SigLIP's towers, so that it relates words to images untrained.
 
-    The fusion adds to SigLIP's own patch and text vectors, and starts by adding nothing. So before
-    training, the cosine of [CLS] and a patch is SigLIP's own.
+    The fusion adds a residual, at first zero, to SigLIP's patch and text embeddings. So before
+    training, the cosine of [CLS] and a patch is SigLIP's zero-shot one.
 
     Args:
         towers: The sizes in a `SiglipConfig`, as a dict. Default: the checkpoint's, or Base's.
         img_size: A side or (height, width). Other sizes than SigLIP's resize its position table.
         frozen: Keep the towers as they are, which lets `StemCacheHook` compute them once.
-        depth: The number of merged-attention blocks. With 0, nothing is added to SigLIP.
+        depth: The number of fusion blocks. With 0, nothing is added to SigLIP.
         fusion_width, heads, mlp_width: The sizes of those blocks.
-        detail_layers: The vision layers, counted from 1, whose states the fusion reads beside the
-            final patch vectors. They show outlines better. Default: the one just past the middle.
-        drop_rate: The share of the towers' channels that the fusion loses in training.
-        drop_path_rate: The last block's rate of stochastic depth.
+        detail_layers: The vision layers, counted from 1, whose hidden states the fusion reads
+            besides the final patch embeddings. They show outlines better. Default: the one just
+            past the middle.
+        drop_rate: The probability of dropout on the towers' output.
+        drop_path_rate: The last fusion block's rate of stochastic depth.
+        init_cfg: MMEngine's initialisation config, which names SigLIP's checkpoint.
     """
 
     has_deep_stems = True
@@ -97,11 +101,11 @@ class SigLIPEncoder(StagedBackbone):
         self.vocab_size, self.max_text_length = text['vocab_size'], text['max_position_embeddings']
         self.grid = self.grid_of(img_size)
         layers = vision['num_hidden_layers']
-        self.detail_layers = [layers // 2 + 1] if detail_layers is None else [*detail_layers]
-        if not isinstance(frozen, bool) or depth < 0:
-            raise InputError(
-                f'frozen is {frozen!r} and depth is {depth}. Give True or False, and 0 or more.'
-            )
+        self.detail_layers = [layers // 2 + 1] if detail_layers is None else list(detail_layers)
+        if not isinstance(frozen, bool):
+            raise InputError(f'frozen is {frozen!r}. Give True or False.')
+        if depth < 0:
+            raise InputError(f'depth is {depth}. Give 0 or more.')
         if not all(layer in range(1, layers + 1) for layer in self.detail_layers):
             raise InputError(f'detail_layers is {detail_layers}. Give layers from 1 to {layers}.')
         self.frozen, self.heads = frozen, heads
@@ -123,28 +127,31 @@ class SigLIPEncoder(StagedBackbone):
             self.detail_layers = []
 
     def encoder_settings(self) -> dict[str, Any]:
-        """The settings that change what weights compute without changing their shapes."""
+        """Return the settings that change what the weights compute, but not their shapes."""
         fusion = {'heads': self.heads, 'detail_layers': self.detail_layers} if self.fusion else {}
         return {'towers': self.tower_sizes, **fusion}
 
     def stem_settings(self) -> dict[str, Any]:
-        """What the stems' output depends on, beside their weights and their input."""
+        """Return what the stems' output depends on, besides their weights and their input."""
         return {'towers': self.tower_sizes, 'detail_layers': self.detail_layers}
 
     def resolved_arguments(self) -> dict[str, Any]:
-        """The arguments that a checkpoint records even where the config left them out."""
+        """Return the arguments that a checkpoint records even if the config left them out."""
         return {'towers': self.tower_sizes}
 
     def frozen_image_stem(self) -> nn.Module | None:
-        """The vision tower, if it is frozen."""
+        """Return the vision tower, if it is frozen."""
         return self.towers.vision_model if self.frozen else None
 
     def frozen_text_stem(self) -> nn.Module | None:
-        """The text tower, if it is frozen."""
+        """Return the text tower, if it is frozen."""
         return self.towers.text_model if self.frozen else None
 
-    def _patch_vectors(self, states: Tensor) -> Tensor:
-        """SigLIP's pooling head, as if each patch were the only one that it attends to."""
+    def _pool_each_patch(self, states: Tensor) -> Tensor:
+        """Apply SigLIP's attention pooling to each patch alone, to put it in the joint space.
+
+        Attention over one patch returns that patch's value, so no queries or keys are needed.
+        """
         head = self.towers.vision_model.head
         weight, bias = head.attention.in_proj_weight, head.attention.in_proj_bias
         values = F.linear(states, weight[-self.width :], bias[-self.width :])
@@ -158,20 +165,23 @@ class SigLIPEncoder(StagedBackbone):
         visible: Tensor | None = None,
         type_shift: Tensor | None = None,
     ) -> ImageTokens:
-        """Each patch's vector in the joint space, and after it the states of `detail_layers`."""
-        self.require_whole_images(patch_mask, visible, type_shift)
+        """Concatenate each patch's joint-space embedding and its states in `detail_layers`."""
+        self._reject_image_options(patch_mask, visible, type_shift)
         vision, grid = self.towers.vision_model, self.grid_of(images.shape[-2:])
         side = self.tower_sizes['vision_config']['image_size'] // self.patch_size
         table = vision.embeddings.position_embedding.weight.unflatten(0, (side, side))
         patches = vision.embeddings.patch_embedding(images).flatten(2).mT
         embedded = patches + resize_positions(table, grid).flatten(0, 1)
-        outputs = _hidden_states(vision.encoder.layers, embedded)
-        vectors = self._patch_vectors(vision.post_layernorm(outputs[-1]))
+        outputs = _run_layers(vision.encoder.layers, embedded)
+        vectors = self._pool_each_patch(vision.post_layernorm(outputs[-1]))
         parts = [vectors, *(outputs[layer - 1] for layer in self.detail_layers)]
         return ImageTokens(torch.cat([part.to(table.dtype) for part in parts], dim=-1), None, grid)
 
     def text_stem(self, token_ids: Tensor, token_mask: Tensor | None = None) -> TextTokens:
-        """The text's vector in the joint space as [CLS], and then each token's."""
+        """Return the text's joint-space embedding in the place of [CLS], and then each token's.
+
+        SigLIP has no [CLS], so the first of `token_ids` is only a placeholder.
+        """
         tower, length = self.towers.text_model, token_ids.shape[1]
         if length > self.max_text_length:
             raise InputError(f'The text has {length} tokens. Shorten it to {self.max_text_length}.')
@@ -179,8 +189,8 @@ class SigLIPEncoder(StagedBackbone):
         ids = token_ids if mask is None else token_ids.masked_fill(~mask, _END_ID)
         padded = F.pad(ids, (0, self.max_text_length), value=_END_ID)
         embedded = tower.embeddings(padded[:, 1 : self.max_text_length + 1])
-        states = _hidden_states(tower.encoder.layers, embedded)[-1]
-        # SigLIP reads a text's vector at the last position, which here becomes the first.
+        states = _run_layers(tower.encoder.layers, embedded)[-1]
+        # SigLIP reads a text's embedding at the last position, which here becomes the first.
         rows = torch.arange(length, device=ids.device) + self.max_text_length - 1
         states = states.index_select(1, rows % self.max_text_length)
         return TextTokens(tower.head(tower.final_layer_norm(states)).to(embedded.dtype), mask, ids)
@@ -192,24 +202,23 @@ class SigLIPEncoder(StagedBackbone):
         output_rows: Tensor | None = None,
         read_patches: bool = True,
     ) -> Encoding:
-        """SigLIP's unit vectors, plus what the merged-attention blocks add to them."""
-        own_image = None
+        """Normalise SigLIP's embeddings, and add the fusion's residual. See `StagedBackbone`."""
+        unit_image = None
         if image is not None:
             vectors = F.normalize(image.states[..., : self.width], dim=-1)
-            own_image = ImageTokens(vectors, None, image.grid)
-        own_text = text if text is None else TextTokens(F.normalize(text.states, dim=-1), None)
-        own = merged_attention(_select_rows, own_image, own_text, output_rows, read_patches)
+            unit_image = ImageTokens(vectors, None, image.grid)
+        unit_text = None if text is None else TextTokens(F.normalize(text.states, dim=-1), None)
+        base = encode_jointly(_select_rows, unit_image, unit_text, output_rows, read_patches)
         if self.fusion is None:
-            return own
-        added = self.fusion(image, text, output_rows, read_patches)
-        return Encoding(
-            own.text + added.text, own.patches + added.patches, own.class_token, own.grid
-        )
+            return base
+        delta = self.fusion(image, text, output_rows, read_patches)
+        return replace(base, text=base.text + delta.text, patches=base.patches + delta.patches)
 
     def get_layer_depth(self, param_name: str, prefix: str = '') -> tuple[int, int]:
-        """For MMPretrain's layer decay: the towers are one layer, and all above them another."""
-        return int(not param_name.startswith(f'{prefix}towers.')), 2
+        """Put the towers in the first of two layers, for layer-wise learning rate decay."""
+        return (0 if param_name.startswith(f'{prefix}towers.') else 1), 2
 
 
 def _select_rows(sequence: Tensor, key_mask: Tensor | None, rows: Tensor | None) -> Tensor:
+    """Stand in for the blocks of `encode_jointly`, and change no hidden state."""
     return sequence if rows is None else gather_rows(sequence, rows)

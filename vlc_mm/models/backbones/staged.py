@@ -1,6 +1,13 @@
-"""The interface of every backbone: a stem for images, a stem for texts, and their fusion.
+"""The interface of every backbone, and the types that pass between its three stages.
 
-A stem sees one modality, so its output serves every pair that the image or text takes part in.
+    images -> image_stem -> ImageTokens --+
+                                          +--> fuse -> Encoding
+    ids    -> text_stem  -> TextTokens  --+
+
+A *stem* sees only one modality, so its output can be computed once and reused for every pair that
+the image or the text is part of. In the paper's model the stems are only the embeddings.
+
+In shapes, B is the batch size, T counts text tokens, P counts patches, and D is the width.
 """
 
 from collections.abc import Callable, Sequence
@@ -19,7 +26,12 @@ _Tokens = TypeVar('_Tokens', bound='StemOutput')
 
 @dataclass(frozen=True)
 class StemOutput:
-    """Hidden states `(B, L, C)`, and a `mask` `(B, L)` that is false on padding, or None."""
+    """A batch of sequences from one stem.
+
+    Attributes:
+        states: Hidden states `(B, L, C)`. Their size C need not be the backbone's `width`.
+        mask: Booleans `(B, L)`, false on padding, or None if there is no padding.
+    """
 
     states: Tensor
     mask: Tensor | None
@@ -28,7 +40,7 @@ class StemOutput:
         return len(self.states)
 
     def select(self: _Tokens, index: Tensor) -> _Tokens:
-        """The batch rows `index`, which may repeat."""
+        """Return the batch entries at `index` `(N,)`, which may repeat."""
         mask = None if self.mask is None else self.mask[index]
         return replace(self, states=self.states.index_select(0, index), mask=mask)
 
@@ -38,19 +50,23 @@ class TextTokens(StemOutput):
     """The text stem's output. The first token, [CLS], stands for the whole text.
 
     Attributes:
-        ids: The token ids `(B, T)`, for a fusion that has word vectors of its own.
+        ids: The token ids `(B, T)`, for a fusion that has its own word embeddings.
     """
 
     ids: Tensor | None = None
 
     def select(self, index: Tensor) -> 'TextTokens':
-        """The batch rows `index`, which may repeat."""
+        """Return the batch entries at `index` `(N,)`, which may repeat."""
         return replace(super().select(index), ids=None if self.ids is None else self.ids[index])
 
 
 @dataclass(frozen=True)
 class ImageTokens(StemOutput):
-    """The image stem's output: any class token, then the patches. `grid` is (rows, columns)."""
+    """The image stem's output: the class token if there is one, then the patches.
+
+    Attributes:
+        grid: The (rows, columns) of patches in the whole image.
+    """
 
     grid: tuple[int, int]
 
@@ -61,13 +77,14 @@ Images = Tensor | ImageTokens
 
 @dataclass(frozen=True)
 class Encoding:
-    """The last layer's states.
+    """A backbone's output: the last layer's hidden states, split by modality.
 
     Attributes:
-        text: `(B, T, D)`, [CLS] first; or the rows that were asked for.
-        patches: `(B, P, D)` in row-major order; or the visible patches, in the order given.
-        class_token: `(B, 1, D)`, or `(B, 0, D)` with the paper's embeddings.
-        grid: (rows, columns) of the whole image.
+        text: `(B, T, D)` with [CLS] first, or only the `output_rows` that were asked for.
+        patches: `(B, P, D)` in row-major order, or only the visible patches, in the order given.
+            It is empty if there was no image, or `read_patches` was false.
+        class_token: The image's class token `(B, 1, D)`, or `(B, 0, D)` if there is none.
+        grid: The (rows, columns) of patches in the whole image.
     """
 
     text: Tensor
@@ -76,13 +93,13 @@ class Encoding:
     grid: tuple[int, int]
 
 
-def _mask_or_ones(tokens: StemOutput) -> Tensor:
+def _get_mask(tokens: StemOutput) -> Tensor:
     if tokens.mask is None:
         return tokens.states.new_ones(tokens.states.shape[:2], dtype=torch.bool)
     return tokens.mask.bool()
 
 
-def merged_attention(
+def encode_jointly(
     blocks: Callable[[Tensor, Tensor | None, Tensor | None], Tensor],
     image: ImageTokens | None,
     text: TextTokens | None,
@@ -90,23 +107,36 @@ def merged_attention(
     read_patches: bool,
     class_tokens: int = 0,
 ) -> Encoding:
-    """Run `blocks(sequence, key_mask, rows)` on the text followed by the image, and split them."""
+    """Concatenate a text and an image, run `blocks` on that sequence, and split the result.
+
+    This is the paper's merged attention. Each backbone's `fuse` is built on it.
+
+    Args:
+        blocks: Called as `blocks(sequence, key_mask, rows)`, like `Transformer.forward`.
+        image: As for `StagedBackbone.fuse`.
+        text: As for `StagedBackbone.fuse`.
+        output_rows: As for `StagedBackbone.fuse`.
+        read_patches: As for `StagedBackbone.fuse`.
+        class_tokens: The number of tokens that precede the patches in `image`.
+    """
     parts = [part for part in (text, image) if part is not None]
     sequence = torch.cat([part.states for part in parts], dim=1)
     key_mask = None
     if any(part.mask is not None for part in parts):
-        key_mask = torch.cat([_mask_or_ones(part) for part in parts], dim=1)
+        key_mask = torch.cat([_get_mask(part) for part in parts], dim=1)
 
-    text_length, rows = 0 if text is None else text.states.shape[1], None
+    text_length = 0 if text is None else text.states.shape[1]
+    rows = None
     if output_rows is not None or not read_patches:
         end = sequence.shape[1] if read_patches else text_length
         # Not len(), which would fix the batch size of an exported graph.
-        every = torch.arange(end, device=sequence.device).expand(sequence.shape[0], -1)
-        output_rows = every[:, :text_length] if output_rows is None else output_rows
-        rows = torch.cat([output_rows, every[:, text_length:]], dim=1)
-        text_length = output_rows.shape[1]
+        all_rows = torch.arange(end, device=sequence.device).expand(sequence.shape[0], -1)
+        text_rows = all_rows[:, :text_length] if output_rows is None else output_rows
+        rows = torch.cat([text_rows, all_rows[:, text_length:]], dim=1)
+        text_length = text_rows.shape[1]
 
-    states, first_patch = blocks(sequence, key_mask, rows), text_length + class_tokens
+    states = blocks(sequence, key_mask, rows)
+    first_patch = text_length + class_tokens
     return Encoding(
         text=states[:, :text_length],
         patches=states[:, first_patch:],
@@ -116,11 +146,17 @@ def merged_attention(
 
 
 class StagedBackbone(CheckpointLoadingMixin, BaseModule):
-    """What a task may ask of its backbone.
+    """The base class of the backbones. Tasks use only what is declared here.
+
+    A subclass sets the attributes below, and implements `image_stem`, `text_stem`, `fuse`,
+    `encoder_settings` and, for layer-wise learning rate decay, `get_layer_depth`.
 
     Attributes:
         width: The size of the hidden states that `fuse` returns.
+        patch_size: The side of a patch in pixels.
         grid: The (rows, columns) of patches at the configured image size.
+        vocab_size: The number of token ids that `text_stem` accepts.
+        max_text_length: The maximum number of tokens in a text, special tokens included.
         has_deep_stems: Whether the stems are more than embeddings, and so worth computing once.
         takes_padding: Whether the images of a batch may differ in size.
         tokenizer_class: The kind of tokenizer whose ids `text_stem` reads.
@@ -143,18 +179,24 @@ class StagedBackbone(CheckpointLoadingMixin, BaseModule):
         visible: Tensor | None = None,
         type_shift: Tensor | None = None,
     ) -> ImageTokens:
-        """Compute all that does not depend on a text.
+        """Compute the part of the encoding that depends on the images alone.
 
         Args:
             images: `(B, 3, H, W)`, normalised RGB.
             patch_mask: `(B, rows, columns)` or `(B, P)`, false on padded patches.
             visible: `(B, V)` indices of the patches to encode. The others cost nothing.
-            type_shift: `(B, D)`, added to each image's modality type.
+            type_shift: `(B, D)`, added to each image's modality embedding. NLVR uses it to tell
+                its two images apart.
         """
         raise NotImplementedError
 
     def text_stem(self, token_ids: Tensor, token_mask: Tensor | None = None) -> TextTokens:
-        """Compute all that does not depend on an image. Both are `(B, T)`; padding is false."""
+        """Compute the part of the encoding that depends on the texts alone.
+
+        Args:
+            token_ids: `(B, T)`, with [CLS] first.
+            token_mask: `(B, T)`, false on padding.
+        """
         raise NotImplementedError
 
     def fuse(
@@ -164,32 +206,45 @@ class StagedBackbone(CheckpointLoadingMixin, BaseModule):
         output_rows: Tensor | None = None,
         read_patches: bool = True,
     ) -> Encoding:
-        """Encode row i of `image` together with row i of `text`. Either may be None.
+        """Encode each image together with the text at the same index of the batch.
 
         Args:
+            image: The output of `image_stem`, or None to encode the texts alone.
+            text: The output of `text_stem`, or None to encode the images alone.
             output_rows: `(B, R)` indices of the text tokens whose states are needed. Default: all.
-            read_patches: Whether the states of the patches are needed.
+            read_patches: Whether the states of the patches are needed. If not, the last block
+                skips them.
         """
         raise NotImplementedError
 
     def frozen_image_stem(self) -> nn.Module | None:
-        """The image stem's weights if training leaves all of them unchanged, or else None."""
+        """Return the image stem as a module if all its weights are frozen, or else None."""
         return None
 
     def frozen_text_stem(self) -> nn.Module | None:
-        """The text stem's weights if training leaves all of them unchanged, or else None."""
+        """Return the text stem as a module if all its weights are frozen, or else None."""
         return None
 
     def stem_settings(self) -> dict[str, Any]:
-        """What the stems' output depends on, beside their weights and their input."""
+        """Return what the stems' output depends on, besides their weights and their input.
+
+        These settings are part of the key of a cache of that output.
+        """
         return self.encoder_settings()
 
     def resolved_arguments(self) -> dict[str, Any]:
-        """The arguments that a checkpoint records even where the config left them out."""
+        """Return the arguments that a checkpoint records even if the config left them out."""
         return {}
 
     def grid_of(self, image_size: int | Sequence[int]) -> tuple[int, int]:
-        """The (rows, columns) of patches in an image of a side or (height, width) in pixels."""
+        """Return the (rows, columns) of patches in an image.
+
+        Args:
+            image_size: A side or (height, width), in pixels.
+
+        Raises:
+            InputError: If it is not a multiple of the patch size.
+        """
         height, width = (image_size, image_size) if isinstance(image_size, int) else image_size
         if height % self.patch_size or width % self.patch_size:
             raise InputError(
@@ -198,8 +253,8 @@ class StagedBackbone(CheckpointLoadingMixin, BaseModule):
             )
         return height // self.patch_size, width // self.patch_size
 
-    def require_whole_images(self, *options: Tensor | None) -> None:
-        """Refuse the `options` of `image_stem`, for a backbone that supports none of them."""
+    def _reject_image_options(self, *options: Tensor | None) -> None:
+        """Raise if an optional argument of `image_stem` is set, for backbones that take none."""
         if any(option is not None for option in options):
             raise InputError(
                 f'A {type(self).__name__} does not support padded or hidden patches, nor a second '
@@ -219,11 +274,19 @@ class StagedBackbone(CheckpointLoadingMixin, BaseModule):
         image_index: Tensor | None = None,
         type_shift: Tensor | None = None,
     ) -> Encoding:
-        """Encode image-text pairs, or images alone, with the arguments of the three stages.
+        """Encode image-text pairs, or images alone, by running the three stages.
 
         Args:
+            images: `(B, 3, H, W)`, normalised RGB.
+            token_ids: `(B, T)`, or None to encode the images alone.
+            token_mask: `(B, T)`, false on padding.
+            patch_mask: As for `image_stem`.
+            visible: As for `image_stem`.
             text_rows: The `output_rows` of `fuse`.
-            image_index: For each text, the image that it is paired with. Default: its own row's.
+            read_patches: As for `fuse`.
+            image_index: For each text, the index of its image. The numbers of texts and images may
+                then differ. Default: text i goes with image i.
+            type_shift: As for `image_stem`.
         """
         image = self.image_stem(images, patch_mask, visible, type_shift)
         if image_index is not None:
@@ -232,5 +295,5 @@ class StagedBackbone(CheckpointLoadingMixin, BaseModule):
         return self.fuse(image, text, text_rows, read_patches)
 
     def encode_text(self, token_ids: Tensor, token_mask: Tensor | None = None) -> Tensor:
-        """The states `(B, T, D)` of texts alone."""
+        """Encode texts `(B, T)` without an image, and return their hidden states `(B, T, D)`."""
         return self.fuse(None, self.text_stem(token_ids, token_mask)).text

@@ -1,4 +1,4 @@
-"""The pre-norm transformer that the encoder and the MIM decoder share."""
+"""The pre-norm transformer of ViT and MAE, which the backbones and the MIM head share."""
 
 from typing import Any
 
@@ -9,13 +9,22 @@ from torch.nn import functional as F
 from torch.utils.checkpoint import checkpoint
 
 from vlc_mm.errors import InputError
-from vlc_mm.ops.attention import attend, attend_unprojected
+from vlc_mm.ops.attention import attend, attend_unprojected, merge_heads, split_heads
 from vlc_mm.ops.patches import gather_rows
 
 NORM_EPS = 1e-6
 
 
 class Block(nn.Module):
+    """Self-attention and an MLP, each with a LayerNorm before it and a residual connection.
+
+    Args:
+        width: The size of a hidden state.
+        heads: The number of attention heads.
+        mlp_width: The size of the MLP's hidden layer.
+        drop_path: The probability that a sample skips a residual branch in training.
+    """
+
     def __init__(self, width: int, heads: int, mlp_width: int, drop_path: float) -> None:
         super().__init__()
         self.heads = heads
@@ -30,33 +39,43 @@ class Block(nn.Module):
             nn.init.xavier_uniform_(layer.weight)
             nn.init.zeros_(layer.bias)
 
-    def _heads(self, x: Tensor) -> Tensor:
-        return x.unflatten(-1, (self.heads, -1)).transpose(1, 2)
-
-    def _attend_rows(self, x: Tensor, key_mask: Tensor | None, rows: Tensor) -> Tensor:
-        normed, sizes = self.norm1(x), [x.shape[-1], 2 * x.shape[-1]]
-        weights, biases = self.qkv.weight.split(sizes), self.qkv.bias.split(sizes)
-        query = self._heads(F.linear(gather_rows(normed, rows), weights[0], biases[0]))
-        # A row then costs each head's width in full, where all keys would cost the width squared.
-        if 2 * rows.shape[1] * self.heads <= x.shape[-1]:
-            return attend_unprojected(query, normed, weights[1], biases[1], key_mask)
-        key, value = map(self._heads, F.linear(normed, weights[1], biases[1]).chunk(2, dim=-1))
-        return attend(query, key, value, key_mask)
+    def _attend(self, x: Tensor, key_mask: Tensor | None, rows: Tensor | None) -> Tensor:
+        """Attend to all of `x`, from all of it or from `rows`. The heads are not yet merged."""
+        if rows is None:
+            query, key, value = (split_heads(t, self.heads) for t in self.qkv(x).chunk(3, dim=-1))
+            return attend(query, key, value, key_mask)
+        width = x.shape[-1]
+        query_weight, kv_weight = self.qkv.weight.split([width, 2 * width])
+        query_bias, kv_bias = self.qkv.bias.split([width, 2 * width])
+        query = split_heads(F.linear(gather_rows(x, rows), query_weight, query_bias), self.heads)
+        # A token costs about rows * heads * width without the projections, and width ** 2 with.
+        if 2 * rows.shape[1] * self.heads <= width:
+            return attend_unprojected(query, x, kv_weight, kv_bias, key_mask)
+        key, value = F.linear(x, kv_weight, kv_bias).chunk(2, dim=-1)
+        return attend(query, split_heads(key, self.heads), split_heads(value, self.heads), key_mask)
 
     def forward(self, x: Tensor, key_mask: Tensor | None, rows: Tensor | None) -> Tensor:
-        if rows is None:
-            query, key, value = map(self._heads, self.qkv(self.norm1(x)).chunk(3, dim=-1))
-            attended = attend(query, key, value, key_mask)
-        else:
-            attended, x = self._attend_rows(x, key_mask, rows), gather_rows(x, rows)
-        x = x + self.drop_path(self.proj(attended.transpose(1, 2).flatten(2)))
+        """Apply the block. See `Transformer.forward` for the arguments and the result."""
+        attended = self._attend(self.norm1(x), key_mask, rows)
+        if rows is not None:
+            x = gather_rows(x, rows)
+        x = x + self.drop_path(self.proj(merge_heads(attended)))
         return x + self.drop_path(self.fc2(F.gelu(self.fc1(self.norm2(x)))))
 
 
 class Transformer(nn.Module):
-    """Blocks and a final LayerNorm. The drop-path rate rises linearly with depth.
+    """A stack of blocks and a final LayerNorm.
 
-    LayerNorm's epsilon travels with the weights, because MAE's layouts disagree on it.
+    The LayerNorms' epsilon is saved with the weights, as `norm_eps`, because MAE's published
+    checkpoints differ in it.
+
+    Args:
+        width: The size of a hidden state.
+        depth: The number of blocks.
+        heads: The number of attention heads.
+        mlp_width: The size of each MLP's hidden layer.
+        drop_path_rate: The last block's rate of stochastic depth. It rises linearly from 0.
+        with_cp: Use gradient checkpointing: recompute each block in the backward pass.
     """
 
     norm_eps: Tensor
@@ -79,9 +98,9 @@ class Transformer(nn.Module):
         self.with_cp = with_cp
         self.register_buffer('norm_eps', torch.tensor(NORM_EPS))
 
-    def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
-        super()._load_from_state_dict(*args, **kwargs)
-        state, prefix = args[:2]
+    def _load_from_state_dict(self, state: dict, prefix: str, *args: Any, **kwargs: Any) -> None:
+        """Load the weights, and give the checkpoint's epsilon to every LayerNorm."""
+        super()._load_from_state_dict(state, prefix, *args, **kwargs)
         if (eps := state.get(f'{prefix}norm_eps')) is not None:
             for layer in self.modules():
                 if isinstance(layer, nn.LayerNorm):
@@ -90,20 +109,31 @@ class Transformer(nn.Module):
     def run_blocks(
         self, x: Tensor, key_mask: Tensor | None, blocks: slice, rows: Tensor | None = None
     ) -> Tensor:
-        """`forward` through some of the blocks, without the final LayerNorm."""
-        for block in [*self.blocks][blocks]:
-            wanted = rows if block is self.blocks[-1] else None
+        """Apply a slice of the blocks, without the final LayerNorm.
+
+        The other arguments are those of `forward`. `rows` affects only the stack's last block.
+        """
+        for block in list(self.blocks)[blocks]:
+            block_rows = rows if block is self.blocks[-1] else None
             if self.with_cp and torch.is_grad_enabled():
-                x = checkpoint(block, x, key_mask, wanted, use_reentrant=False)
+                x = checkpoint(block, x, key_mask, block_rows, use_reentrant=False)
             else:
-                x = block(x, key_mask, wanted)
+                x = block(x, key_mask, block_rows)
         return x
 
     def forward(
         self, x: Tensor, key_mask: Tensor | None, rows: Tensor | None, first_block: int = 0
     ) -> Tensor:
-        """Transform `x` `(B, L, D)`, attending only where `key_mask` `(B, L)` is true.
+        """Apply the blocks and the final LayerNorm.
 
-        Given `rows` `(B, R)`, the last block computes and returns those rows alone.
+        Args:
+            x: Hidden states `(B, L, D)`.
+            key_mask: Booleans `(B, L)`, false on padding, or None if there is no padding.
+            rows: Indices `(B, R)` of the outputs that are needed, or None for all. The last block
+                then computes no others.
+            first_block: The index of the block to start at.
+
+        Returns:
+            Hidden states `(B, L, D)`, or with `rows`, `(B, R, D)`.
         """
         return self.norm(self.run_blocks(x, key_mask, slice(first_block, None), rows))

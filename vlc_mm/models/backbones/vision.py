@@ -1,4 +1,4 @@
-"""The encoder without text, as a backbone for other packages' models."""
+"""`VLCEncoder` without its text input, as a backbone for MMPretrain's and other vision models."""
 
 from typing import Any
 
@@ -9,17 +9,19 @@ from vlc_mm.checkpoints import metadata
 from vlc_mm.checkpoints.checkpoint import interpret
 from vlc_mm.errors import InputError
 from vlc_mm.models.backbones.encoder import VLCEncoder
+from vlc_mm.ops.patches import to_feature_map
 
 _OUT_TYPES = ('avg_featmap', 'featmap')
 
 
 @MODELS.register_module()
 class VLCBackbone(VLCEncoder):
-    """Takes `VLCEncoder`'s arguments and checkpoints, and returns a tuple of one feature.
+    """An image backbone that loads the same checkpoints as `VLCEncoder`.
 
     Args:
-        out_type: 'avg_featmap' for the mean patch state `(B, D)`, or 'featmap' for
-            `(B, D, rows, columns)`.
+        out_type: 'avg_featmap' for the mean of the patches' hidden states `(B, D)`, or 'featmap'
+            for all of them, `(B, D, rows, columns)`.
+        **kwargs: The arguments of `VLCEncoder`.
     """
 
     def __init__(self, out_type: str = 'avg_featmap', **kwargs: Any) -> None:
@@ -30,19 +32,25 @@ class VLCBackbone(VLCEncoder):
         del self.text_embed
 
     def forward(self, images: Tensor) -> tuple[Tensor]:  # type: ignore[override]
+        """Encode normalised RGB images `(B, 3, H, W)`, and return a tuple of one feature."""
         encoding = super().forward(images)
         if self.out_type == 'avg_featmap':
             return (encoding.patches.mean(dim=1),)
-        return (encoding.patches.mT.unflatten(2, encoding.grid),)
+        return (to_feature_map(encoding.patches, encoding.grid),)
 
     def get_extra_state(self) -> Tensor:
+        """Return the metadata that is saved with the weights, so a checkpoint describes itself."""
         return metadata.pack(task='VLCBackbone', encoder=self.encoder_settings(), vision_only=True)
 
     def set_extra_state(self, state: Tensor) -> None:
-        """Fitting has checked all that it says."""
+        """Ignore the stored metadata, which loading has already checked."""
 
     def _checkpoint_filter(self, state: dict, prefix: str, local_metadata: dict, *_: Any) -> None:
-        """MMPretrain's `ImageClassifier` calls this, so `load_from` takes any layout there too."""
+        """Convert a checkpoint of any supported layout in place, for a whole classifier.
+
+        MMPretrain's `ImageClassifier` calls this method by name before it loads. The neck and head
+        of a vision-only checkpoint are passed on unchanged.
+        """
         if prefix == '':
             contents = interpret(state, local_metadata)
             others = ('neck.', 'head.') if contents.vision_only else ()

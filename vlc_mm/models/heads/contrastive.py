@@ -1,4 +1,8 @@
-"""Separate embeddings of images and texts, which shortlist pairs for the cross-encoder."""
+"""A contrastive head, as in CLIP, that embeds images and texts separately.
+
+Retrieval uses the embeddings to shortlist the pairs that the backbone then scores together.
+Pretraining can use the loss to align the two stems.
+"""
 
 import math
 from collections.abc import Sequence
@@ -10,12 +14,12 @@ from torch.nn import functional as F
 
 from vlc_mm.models.gathering import all_gather_with_grad
 
-_SHARPEST = math.log(100)
+_MAX_LOG_SCALE = math.log(100)
 _MOMENTUM = 0.1
 IMAGE, TEXT = 0, 1
 
 
-def _mean(states: Tensor, mask: Tensor | None) -> Tensor:
+def _masked_mean(states: Tensor, mask: Tensor | None) -> Tensor:
     if mask is None:
         return states.mean(dim=1)
     return (states * mask[..., None]).sum(dim=1) / mask.sum(dim=1, keepdim=True)
@@ -23,14 +27,17 @@ def _mean(states: Tensor, mask: Tensor | None) -> Tensor:
 
 @MODELS.register_module()
 class VLCContrastiveHead(nn.Module):
-    """Projects the mean state of an image alone, or of a text alone, to a unit vector.
+    """Maps the mean hidden state of an image alone, or of a text alone, to a unit vector.
 
-    Each side is centred first. An encoder that never saw texts alone gives them all nearly the
-    same state, and their cosines would hardly differ.
+    Each modality is centred before it is normalised: on the batch's mean in the loss, and on a
+    running mean otherwise. An encoder that never saw texts alone gives them all nearly the same
+    hidden state, so without centring their cosines would hardly differ.
 
     Args:
-        width: The size of the joint space.
-        temperature: Its starting value; it is learned.
+        in_channels: The width of the backbone's hidden states.
+        width: The size of an embedding.
+        temperature: The initial value of the learned softmax temperature.
+        loss_weight: The factor on this head's loss, which the task applies.
     """
 
     centres: Tensor
@@ -50,31 +57,45 @@ class VLCContrastiveHead(nn.Module):
 
     @property
     def scale(self) -> Tensor:
-        """What turns a cosine into a logit."""
-        return self.log_scale.clamp(max=_SHARPEST).exp()
+        """The inverse temperature `(1,)`, at most 100, which turns a cosine into a logit."""
+        return self.log_scale.clamp(max=_MAX_LOG_SCALE).exp()
 
     def project(self, side: int, states: Tensor, mask: Tensor | None) -> Tensor:
-        """`(B, width)` from the `states` `(B, N, D)` of `IMAGE` or `TEXT`."""
+        """Average and project hidden states. Pass the result `(B, width)` to `embed` or `loss`.
+
+        Args:
+            side: `IMAGE` or `TEXT`.
+            states: The hidden states `(B, L, in_channels)` of that modality alone.
+            mask: Booleans `(B, L)`, false on padding, or None if there is no padding.
+        """
         with torch.autocast(states.device.type, enabled=False):
-            return self.sides[side](_mean(states.to(self.centres.dtype), mask))
+            return self.sides[side](_masked_mean(states.to(self.centres.dtype), mask))
 
     def embed(self, side: int, projected: Tensor) -> Tensor:
+        """Turn the output of `project` for `side` into centred unit vectors `(B, width)`."""
         return F.normalize(projected - self.centres[side], dim=-1)
 
     def loss(self, images: Tensor, texts: Tensor, pairs: Sequence[tuple[str, str]]) -> Tensor:
-        """InfoNCE both ways over the projections of all ranks. `pairs` names each (image, text).
+        """Compute the symmetric InfoNCE loss, a scalar, over the batches of all ranks.
 
-        A pair that occurs anywhere in the batch is no negative.
+        In training mode, this also updates the running means.
+
+        Args:
+            images: The projected images `(B, width)`.
+            texts: The projected texts `(B, width)`, where text i matches image i.
+            pairs: An identifier of the image and of the text in each pair. An image and a text that
+                are paired anywhere in the batch are not used as negatives of each other.
         """
         [both], pairs = all_gather_with_grad([torch.stack([images, texts], dim=1)], list(pairs))
         centres = both.mean(dim=0)
         if self.training:
             self.centres.lerp_(centres.detach().where(centres.isfinite(), self.centres), _MOMENTUM)
         images, texts = F.normalize(both - centres, dim=-1).unbind(1)
-        known = set(pairs)
-        true = torch.tensor([[(image, text) in known for _, text in pairs] for image, _ in pairs])
+        positives = set(pairs)
+        matches = [[(image, text) in positives for _, text in pairs] for image, _ in pairs]
+        false_negatives = torch.tensor(matches).fill_diagonal_(False)
         with torch.autocast(both.device.type, enabled=False):
             logits = self.scale * images @ texts.T
-        logits = logits.masked_fill(true.fill_diagonal_(False).to(logits.device), -torch.inf)
+        logits = logits.masked_fill(false_negatives.to(logits.device), -torch.inf)
         labels = torch.arange(len(logits), device=logits.device)
         return (F.cross_entropy(logits, labels) + F.cross_entropy(logits.T, labels)) / 2

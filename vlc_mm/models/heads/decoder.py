@@ -1,4 +1,4 @@
-"""BERT as a left-to-right decoder that attends to the encoder's states (section 6)."""
+"""The decoder that writes answers: BERT, run left to right, with cross-attention (section 6)."""
 
 from typing import Any, NamedTuple
 
@@ -14,16 +14,27 @@ from vlc_mm.checkpoints.converters import bert
 from vlc_mm.errors import InputError
 from vlc_mm.models.backbones.embeddings import BERT_NORM_EPS, TextEmbedding
 from vlc_mm.models.backbones.encoder import sizes_of
+from vlc_mm.models.heads.layers import build_mlm_transform
+from vlc_mm.ops.attention import merge_heads, split_heads
+
+KeysAndValues = tuple[Tensor, Tensor]
 
 
 class CrossAttentionCache(NamedTuple):
-    """Each layer's keys and values of the encoder's states, and `(B, S)` false on padding."""
+    """The encoder's output, projected once so that every decoding step can attend to it.
 
-    layers: list[tuple[Tensor, Tensor]]
+    Attributes:
+        layers: Each decoder layer's keys and values, both `(B, heads, S, head_width)`.
+        mask: Booleans `(B, S)`, false on padding, or None if there is no padding.
+    """
+
+    layers: list[KeysAndValues]
     mask: Tensor | None
 
 
 class _Attention(nn.Module):
+    """BERT's attention sublayer, with its residual connection and the LayerNorm after it."""
+
     def __init__(self, width: int, source_width: int, heads: int, drop_rate: float) -> None:
         super().__init__()
         self.heads = heads
@@ -34,19 +45,21 @@ class _Attention(nn.Module):
         self.drop = nn.Dropout(drop_rate)
         self.norm = nn.LayerNorm(width, eps=BERT_NORM_EPS)
 
-    def _split(self, x: Tensor) -> Tensor:
-        return x.unflatten(-1, (self.heads, -1)).transpose(1, 2)
+    def project_source(self, source: Tensor) -> KeysAndValues:
+        """Compute the keys and values of the hidden states `(B, S, source_width)` to attend to."""
+        key, value = self.key(source), self.value(source)
+        return split_heads(key, self.heads), split_heads(value, self.heads)
 
-    def read(self, source: Tensor) -> tuple[Tensor, Tensor]:
-        return self._split(self.key(source)), self._split(self.value(source))
-
-    def forward(self, x: Tensor, read: tuple[Tensor, Tensor], **masking: Any) -> Tensor:
-        query = self._split(self.query(x))
-        attended = F.scaled_dot_product_attention(query, *read, **masking)
-        return self.norm(x + self.drop(self.proj(attended.transpose(1, 2).flatten(2))))
+    def forward(self, x: Tensor, source: KeysAndValues, **masking: Any) -> Tensor:
+        """Attend from `x` `(B, L, width)`. `masking` goes to `scaled_dot_product_attention`."""
+        query = split_heads(self.query(x), self.heads)
+        attended = F.scaled_dot_product_attention(query, *source, **masking)
+        return self.norm(x + self.drop(self.proj(merge_heads(attended))))
 
 
-class _Layer(nn.Module):
+class _DecoderLayer(nn.Module):
+    """Causal self-attention (`own`), cross-attention to the encoder (`cross`), and an MLP."""
+
     def __init__(self, source_width: int, sizes: dict[str, int], drop_rate: float) -> None:
         super().__init__()
         width, heads = sizes['width'], sizes['heads']
@@ -57,11 +70,11 @@ class _Layer(nn.Module):
         self.drop = nn.Dropout(drop_rate)
         self.norm = nn.LayerNorm(width, eps=BERT_NORM_EPS)
 
-    def forward(self, x: Tensor, read: tuple[Tensor, Tensor], mask: Tensor | None) -> Tensor:
-        """A sample's answers, `x` `(B, N, L, D)`, share its keys and values."""
+    def forward(self, x: Tensor, source: KeysAndValues, mask: Tensor | None) -> Tensor:
+        """Transform `x` `(B, N, L, D)`, where a sample's N answers share its `source`."""
         answers = x.flatten(0, 1)
-        answers = self.own(answers, self.own.read(answers), is_causal=True)
-        x = self.cross(answers.reshape(len(x), -1, x.shape[-1]), read, attn_mask=mask).view_as(x)
+        answers = self.own(answers, self.own.project_source(answers), is_causal=True)
+        x = self.cross(answers.reshape(len(x), -1, x.shape[-1]), source, attn_mask=mask).view_as(x)
         return self.norm(x + self.drop(self.fc2(F.gelu(self.fc1(x)))))
 
 
@@ -70,8 +83,11 @@ class VLCAnswerDecoder(BaseModule):
     """BERT with a causal mask and new cross-attention. It shares the encoder's vocabulary.
 
     Args:
+        in_channels: The width of the backbone's hidden states.
+        vocab_size: The number of rows in the word embedding table, which also gives the logits.
         arch: As for `VLCEncoder`.
-        max_length: The most tokens in an answer, [CLS] and [SEP] included.
+        max_length: The maximum number of tokens in an answer, [CLS] and [SEP] included.
+        drop_rate: The probability of dropout on the embeddings and on each sublayer's output.
         pretrained: The BERT to start from, by Hugging Face name or folder.
     """
 
@@ -88,41 +104,64 @@ class VLCAnswerDecoder(BaseModule):
     ) -> None:
         super().__init__()
         sizes = sizes_of(arch)
-        width, self.max_length, self.pretrained = sizes['width'], max_length, pretrained
-        self.embed = TextEmbedding(vocab_size, max_length, width, False, drop_rate)
-        layers = [_Layer(in_channels, sizes, drop_rate) for _ in range(sizes['depth'])]
+        self.max_length, self.pretrained = max_length, pretrained
+        self.embed = TextEmbedding(
+            vocab_size, max_length, sizes['width'], modality_after_norm=False, drop_rate=drop_rate
+        )
+        layers = [_DecoderLayer(in_channels, sizes, drop_rate) for _ in range(sizes['depth'])]
         self.layers: Any = nn.ModuleList(layers)
-        norm = nn.LayerNorm(width, eps=BERT_NORM_EPS)
-        self.transform = nn.Sequential(nn.Linear(width, width), nn.GELU(), norm)
+        self.transform = build_mlm_transform(sizes['width'])
         self.word_bias = nn.Parameter(torch.zeros(vocab_size))
 
     def init_weights(self) -> None:
+        """Load the `pretrained` BERT, if there is one. Cross-attention that it lacks stays random.
+
+        Raises:
+            InputError: If that BERT has another size or vocabulary, or no MLM head.
+        """
         if self.pretrained is None or self._is_init:
             return
-        stored, own = bert.convert(read_checkpoint(self.pretrained)), self.state_dict()
-        if 'embed.positions' in stored:
-            stored['embed.positions'] = stored['embed.positions'][: self.max_length]
-        needed = [key for key in own if key in stored or '.cross.' not in key]
-        unfit = [k for k in needed if k not in stored or stored[k].shape != own[k].shape]
-        if unfit := unfit or [k for k in stored if k.startswith('layers.') and k not in own]:
+        weights, state = bert.convert(read_checkpoint(self.pretrained)), self.state_dict()
+        if 'embed.positions' in weights:
+            weights['embed.positions'] = weights['embed.positions'][: self.max_length]
+        needed = [key for key in state if key in weights or '.cross.' not in key]
+        mismatched = [k for k in needed if k not in weights or weights[k].shape != state[k].shape]
+        mismatched += [k for k in weights if k.startswith('layers.') and k not in state]
+        if mismatched:
             raise InputError(
-                f'{self.pretrained} does not fit the decoder at {unfit[0]}. Give a BERT with its '
-                "MLM head, of the size in model.decoder.arch and with the encoder's vocabulary."
+                f'{self.pretrained} does not fit the decoder at {mismatched[0]}. Give a BERT with '
+                "its MLM head, of the size in model.decoder.arch and with the encoder's vocabulary."
             )
-        self.load_state_dict({key: stored[key] for key in needed}, strict=False)
+        self.load_state_dict({key: weights[key] for key in needed}, strict=False)
         print_log(f'Decoder from {self.pretrained}: {len(needed)} tensors', logger='current')
         self._is_init = True
 
     def remember(self, states: Tensor, mask: Tensor | None) -> CrossAttentionCache:
-        return CrossAttentionCache([layer.cross.read(states) for layer in self.layers], mask)
+        """Project the encoder's output to every layer's keys and values, for `forward`.
+
+        Args:
+            states: The encoder's hidden states `(B, S, in_channels)`.
+            mask: Booleans `(B, S)`, false on padding, or None if there is no padding.
+        """
+        layers = [layer.cross.project_source(states) for layer in self.layers]
+        return CrossAttentionCache(layers, mask)
 
     def forward(self, ids: Tensor, memory: CrossAttentionCache) -> Tensor:
-        """The states `(B, N, L, D)` of N answers `(B, N, L)` to each sample."""
+        """Decode N answers, or beginnings of answers, for each sample.
+
+        Args:
+            ids: Token ids `(B, N, L)`.
+            memory: The output of `remember` for the B samples.
+
+        Returns:
+            Hidden states `(B, N, L, D)`. Each depends on no later token.
+        """
         x = self.embed(ids.flatten(0, 1)).unflatten(0, ids.shape[:2])
         mask = None if memory.mask is None else memory.mask[:, None, None]
-        for layer, read in zip(self.layers, memory.layers, strict=True):
-            x = layer(x, read, mask)
+        for layer, source in zip(self.layers, memory.layers, strict=True):
+            x = layer(x, source, mask)
         return x
 
     def next_logits(self, states: Tensor) -> Tensor:
+        """Compute the next token's logits `(..., vocab_size)` from hidden states `(..., D)`."""
         return F.linear(self.transform(states), self.embed.words, self.word_bias)

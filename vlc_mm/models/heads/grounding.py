@@ -1,4 +1,7 @@
-"""Grounding from affinities (appendix C)."""
+"""The grounding head (appendix C): the targets and loss for affinity maps, and their decoding.
+
+An *affinity map* holds the cosine of one text token with each patch of the image.
+"""
 
 import math
 from collections.abc import Sequence
@@ -11,7 +14,7 @@ from torch.nn import functional as F
 
 from vlc_mm.errors import InputError, require_fraction
 from vlc_mm.ops import decode_boxes, decode_masks, overlap_targets
-from vlc_mm.ops.decoding import search_grid
+from vlc_mm.ops.decoding import compute_search_grid
 from vlc_mm.text import Tokens
 
 # The paper's k, which the decoder's activations apply to a map.
@@ -19,20 +22,22 @@ _PAPER_SCALE = 2.0
 
 
 def tokens_in_span(tokens: Tokens, index: int, span: Sequence[int]) -> Tensor:
-    """Booleans `(T,)`: the tokens of text `index` that overlap the characters `span`."""
+    """Return booleans `(T,)`: which tokens of text `index` overlap the characters [start, end)."""
     start, end = tokens.offsets[index].unbind(-1)
     return (start < span[1]) & (end > span[0]) & (tokens.word_ids[index] >= 0)
 
 
-def _dice_loss(probabilities: Tensor, targets: Tensor) -> Tensor:
-    """Over the last axis. One patch is added above and below, so that it is 0 for empty maps."""
+def _compute_dice_loss(probabilities: Tensor, targets: Tensor) -> Tensor:
+    """Compute the Dice loss over the last axis. Smoothing by 1 makes it 0 for two empty maps."""
     overlap = (probabilities * targets).sum(dim=-1)
     return 1 - (2 * overlap + 1) / (probabilities.sum(dim=-1) + targets.sum(dim=-1) + 1)
 
 
 @MODELS.register_module()
 class AffinityGroundingHead(nn.Module):
-    """The loss on affinity maps, and their decoding. As in the paper, it has no parameters.
+    """Computes the loss on affinity maps, and decodes them into boxes and masks.
+
+    As in the paper it has no parameters, unless `learn_scale` is set.
 
     Args:
         scale: The paper's k, which multiplies cosines before the sigmoid.
@@ -56,79 +61,101 @@ class AffinityGroundingHead(nn.Module):
         dice_weight: float = 0.0,
     ) -> None:
         super().__init__()
-        if not isinstance(learn_scale, bool) or (learn_scale and scale <= 0) or dice_weight < 0:
-            raise InputError(
-                f'The head has learn_scale={learn_scale!r}, scale={scale} and dice_weight='
-                f'{dice_weight}. Give True or False, a positive number, and 0 or more.'
-            )
+        if not isinstance(learn_scale, bool):
+            raise InputError(f'head.learn_scale is {learn_scale!r}. Give True or False.')
+        if learn_scale and scale <= 0:
+            raise InputError(f'head.scale is {scale}. To learn it, start from a positive number.')
+        if dice_weight < 0:
+            raise InputError(f'head.dice_weight is {dice_weight}. Give 0 or more.')
         self.scale, self.dice_weight = scale, dice_weight
         self.log_scale = nn.Parameter(torch.tensor([math.log(scale)])) if learn_scale else None
         self.activation = activation
         self.mask_threshold = require_fraction('head.mask_threshold', mask_threshold)
         self.search: dict = dict(method=method, step=step, order=order, tightness=tightness)
         # A wrong option should stop the run now, not at the first validation.
-        decode_boxes(
-            torch.zeros(1, 1, 1, device='cpu'), (1, 1), activation=activation, **self.search
-        )
+        dummy_map = torch.zeros(1, 1, 1, device='cpu')
+        decode_boxes(dummy_map, (1, 1), activation=activation, **self.search)
 
     @property
     def gain(self) -> Tensor | float:
-        """What maps are multiplied by before decoding, so that a learned scale replaces k."""
+        """The factor on maps before decoding, by which a learned scale replaces the paper's k."""
         return 1.0 if self.log_scale is None else self.log_scale.detach().exp() / _PAPER_SCALE
 
     def targets(
         self, samples: Sequence[DataSample], tokens: Tokens, grid: tuple[int, int]
     ) -> tuple[Tensor, Tensor]:
-        """Equation 8 as `(B, T, P)`, and booleans `(B, T)` that mark the annotated rows.
+        """Compute each token's target map (equation 8).
 
-        A sentence's box goes to [CLS], and a phrase's to each of its tokens. A row with several
-        boxes takes each patch's greatest overlap.
+        A box for the whole sentence is the target of [CLS], and a phrase's box is the target of
+        each of its tokens. A token with several boxes takes each patch's greatest overlap.
+
+        Args:
+            samples: B samples with `ori_shape`, and with `gt_bboxes` for the sentence, or
+                `phrase_bboxes` and `phrase_spans`. Boxes are xyxy in the original image's pixels.
+            tokens: Their tokenised texts `(B, T)`.
+            grid: The (rows, columns) of patches.
+
+        Returns:
+            The targets `(B, T, P)` in 0..1, and booleans `(B, T)` that mark the tokens with a box.
+
+        Raises:
+            InputError: If no sample has a box.
         """
         boxes: list[list[float]] = []
-        sizes, cells = [], []
+        image_sizes, assignments = [], []
         length = tokens.ids.shape[1]
         for index, sample in enumerate(samples):
             annotations = [(box, [0]) for box in sample.get('gt_bboxes', ())]
             spans = sample.get('phrase_spans', ())
             for box, span in zip(sample.get('phrase_bboxes', ()), spans, strict=True):
-                rows = tokens_in_span(tokens, index, span).nonzero()[:, 0].tolist()
-                annotations.append((box, rows))
-            for box, rows in annotations:
-                cells += [(index * length + row, len(boxes)) for row in rows]
+                positions = tokens_in_span(tokens, index, span).nonzero()[:, 0].tolist()
+                annotations.append((box, positions))
+            for box, positions in annotations:
+                assignments += [(index * length + position, len(boxes)) for position in positions]
                 boxes.append([float(value) for value in box])
-                sizes.append([sample.ori_shape[1], sample.ori_shape[0]] * 2)
+                image_sizes.append([sample.ori_shape[1], sample.ori_shape[0]] * 2)
         if not boxes:
             raise InputError('No sample of this batch has a box. Train on annotated expressions.')
-        overlaps = overlap_targets(torch.tensor(boxes) / torch.tensor(sizes), (1, 1), grid)
-        row, box = torch.tensor(cells, dtype=torch.long).view(-1, 2).unbind(1)
-        values = overlaps.flatten(1)[box]
+        overlaps = overlap_targets(torch.tensor(boxes) / torch.tensor(image_sizes), (1, 1), grid)
+        token_index, box_index = torch.tensor(assignments, dtype=torch.long).view(-1, 2).unbind(1)
+        values = overlaps.flatten(1)[box_index]
         targets = values.new_zeros(len(samples) * length, grid[0] * grid[1])
-        targets.scatter_reduce_(0, row[:, None].expand_as(values), values, 'amax')
-        annotated = torch.zeros(len(targets), dtype=torch.bool).index_fill_(0, row, True)
+        targets.scatter_reduce_(0, token_index[:, None].expand_as(values), values, 'amax')
+        annotated = torch.zeros(len(targets), dtype=torch.bool).index_fill_(0, token_index, True)
         return targets.unflatten(0, (-1, length)), annotated.view(-1, length)
 
     def loss(self, affinity: Tensor, targets: Tensor, annotated: Tensor) -> Tensor:
-        """Equation 9 as a mean over the patches of the annotated rows. Shapes as in `targets`."""
+        """Compute the binary cross-entropy of equation 9, plus any Dice loss.
+
+        Args:
+            affinity: Cosines `(B, T, P)`.
+            targets: Target maps `(B, T, P)` in 0..1.
+            annotated: Booleans `(B, T)`, true on the tokens that have a target.
+
+        Returns:
+            A scalar: the mean over the patches of the annotated tokens.
+        """
         scale = self.scale if self.log_scale is None else self.log_scale.exp()
         logits, targets = scale * affinity, targets.to(affinity.dtype)
         losses = F.binary_cross_entropy_with_logits(logits, targets, reduction='none').mean(dim=-1)
         if self.dice_weight:
-            losses = losses + self.dice_weight * _dice_loss(logits.sigmoid(), targets)
+            losses = losses + self.dice_weight * _compute_dice_loss(logits.sigmoid(), targets)
         return (losses * annotated).sum() / annotated.sum().clamp(min=1)
 
-    def _scaled(self, maps: Tensor) -> Tensor:
+    def _apply_gain(self, maps: Tensor) -> Tensor:
         return maps if self.log_scale is None else maps * torch.as_tensor(self.gain).to(maps.device)
 
     def search_grid(self, maps: Tensor, image_size: tuple[int, int]) -> Tensor:
-        """The active values `(N, rows, columns)` among which `boxes` searches, on the host."""
-        return search_grid(self._scaled(maps), image_size, self.search['step'], self.activation)
+        """Return the active values that `boxes` searches, as a CPU tensor `(N, rows, columns)`."""
+        maps = self._apply_gain(maps)
+        return compute_search_grid(maps, image_size, self.search['step'], self.activation)
 
     def boxes(self, maps: Tensor, image_size: tuple[int, int]) -> Tensor:
-        """Boxes `(N, 4)` from cosine maps `(N, rows, columns)`, as xyxy in pixels."""
-        maps = self._scaled(maps)
+        """Decode cosine maps `(N, rows, columns)` to xyxy boxes `(N, 4)` in `image_size` pixels."""
+        maps = self._apply_gain(maps)
         return decode_boxes(maps, image_size, activation=self.activation, **self.search)
 
     def masks(self, maps: Tensor, image_size: tuple[int, int]) -> Tensor:
-        """Boolean masks `(N, height, width)` from cosine maps `(N, rows, columns)`."""
-        maps = self._scaled(maps)
+        """Decode cosine maps `(N, rows, columns)` to boolean masks `(N, *image_size)`."""
+        maps = self._apply_gain(maps)
         return decode_masks(maps, image_size, self.mask_threshold, activation=self.activation)

@@ -1,16 +1,17 @@
-"""Image-text matching (equation 5)."""
+"""The head for image-text matching, or ITM (equation 5)."""
 
 import torch
 from mmpretrain.registry import MODELS
 from torch import Tensor, nn
 
 from vlc_mm.errors import require_fraction
+from vlc_mm.models.heads.layers import init_linear
 from vlc_mm.models.heads.output import HeadOutput
 
 
-def build_pooler(width: int, wanted: bool) -> nn.Module:
-    """BERT's dense layer and tanh, or nothing."""
-    return nn.Sequential(nn.Linear(width, width), nn.Tanh()) if wanted else nn.Identity()
+def build_pooler(width: int, enabled: bool) -> nn.Module:
+    """Build BERT's pooler, a dense layer and tanh, or an identity if it is not `enabled`."""
+    return nn.Sequential(nn.Linear(width, width), nn.Tanh()) if enabled else nn.Identity()
 
 
 @MODELS.register_module()
@@ -18,8 +19,10 @@ class VLCITMHead(nn.Module):
     """Tells from [CLS] whether a pair is mismatched (class 0) or matched (class 1).
 
     Args:
-        swap_ratio: The probability that a pair is made a mismatch.
+        in_channels: The width of the backbone's hidden states.
+        swap_ratio: The probability that pretraining swaps a pair's text for a mismatched one.
         pooler: Put BERT's dense layer and tanh first, as the authors' release does.
+        loss_weight: The factor on this head's loss, which the task applies.
     """
 
     def __init__(
@@ -33,34 +36,38 @@ class VLCITMHead(nn.Module):
         self.swap_ratio = require_fraction('itm_head.swap_ratio', swap_ratio)
         self.loss_weight = loss_weight
         self.pooler = build_pooler(in_channels, pooler)
-        self.classifier = nn.Linear(in_channels, 2)
-        nn.init.normal_(self.classifier.weight, std=0.02)
-        nn.init.zeros_(self.classifier.bias)
+        self.classifier = init_linear(nn.Linear(in_channels, 2))
 
     def forward(self, cls_states: Tensor) -> Tensor:
+        """Compute logits `(B, 2)` from the hidden states `(B, D)` of [CLS]."""
         return self.classifier(self.pooler(cls_states))
 
     def score(self, cls_states: Tensor, matched: Tensor) -> HeadOutput:
-        """Score [CLS] states `(B, D)` against booleans `(B,)`."""
-        return HeadOutput.of_classes(self(cls_states), matched.long())
-
-    def score_against(self, matched: Tensor, mismatched: Tensor, image_rows: Tensor) -> HeadOutput:
-        """Each image's loss and accuracy over its own pair and its false ones.
-
-        The false pairs together weigh `swap_ratio`, so their number does not shift the threshold.
+        """Compute each pair's loss and accuracy.
 
         Args:
-            matched: The [CLS] states `(B, D)` of the true pairs.
-            mismatched: Those `(N, D)` of the false pairs, whose images are `image_rows` `(N,)`.
+            cls_states: The hidden states `(B, D)` of [CLS].
+            matched: Booleans `(B,)`, true where the text belongs to the image.
         """
-        own_rows = torch.arange(len(matched), device=image_rows.device)
-        rows, states = torch.cat([own_rows, image_rows]), torch.cat([matched, mismatched])
+        return HeadOutput.from_logits(self(cls_states), matched.long())
+
+    def score_against(self, matched: Tensor, mismatched: Tensor, image_rows: Tensor) -> HeadOutput:
+        """Compute each image's loss and accuracy, as a weighted mean over its pairs.
+
+        An image's mismatched pairs together weigh `swap_ratio`, and its matched pair the rest. So
+        the number of negatives does not shift the decision threshold.
+
+        Args:
+            matched: The hidden states `(B, D)` of [CLS] in each image's matched pair.
+            mismatched: The same `(N, D)` in the mismatched pairs.
+            image_rows: The index `(N,)` of each mismatched pair's image.
+        """
+        rows = torch.cat([torch.arange(len(matched), device=image_rows.device), image_rows])
         is_matched = torch.arange(len(rows), device=rows.device) < len(matched)
-        pairs = self.score(states, is_matched)
+        pairs = self.score(torch.cat([matched, mismatched]), is_matched)
         zeros = pairs.losses.new_zeros(len(matched))
-        false_counts = zeros.index_add(0, rows, (~is_matched).to(zeros)).clamp(min=1)
-        weights = (self.swap_ratio / false_counts[rows]).masked_fill(
-            is_matched, 1 - self.swap_ratio
-        )
-        losses, correct = (zeros.index_add(0, rows, weights * v) for v in vars(pairs).values())
-        return HeadOutput(losses, correct)
+        num_negatives = zeros.index_add(0, rows, (~is_matched).to(zeros)).clamp(min=1)
+        weights = self.swap_ratio / num_negatives[rows]
+        weights = weights.masked_fill(is_matched, 1 - self.swap_ratio)
+        losses = zeros.index_add(0, rows, weights * pairs.losses)
+        return HeadOutput(losses, zeros.index_add(0, rows, weights * pairs.correct))

@@ -1,4 +1,4 @@
-"""Masked image modelling (equation 4)."""
+"""The head for masked image modelling, or MIM (equation 4)."""
 
 import torch
 from mmpretrain.registry import MODELS
@@ -8,7 +8,7 @@ from vlc_mm.errors import require_fraction
 from vlc_mm.models.backbones.staged import Encoding
 from vlc_mm.models.backbones.transformer import Transformer
 from vlc_mm.models.heads.output import HeadOutput
-from vlc_mm.ops.patches import gather_rows, patchify, resize_positions, sincos_positions
+from vlc_mm.ops.patches import gather_rows, make_sincos_table, patchify, resize_positions
 
 
 @MODELS.register_module()
@@ -16,8 +16,14 @@ class VLCMIMHead(nn.Module):
     """MAE's decoder: regresses the pixels of hidden patches from the states of the visible ones.
 
     Args:
-        mask_ratio: The share of patches that the encoder never sees.
+        in_channels: The width of the backbone's hidden states.
+        grid: The (rows, columns) of the position table. It is resized for other image sizes.
+        patch_size: The side of a patch in pixels.
+        width, depth, heads: The sizes of the decoder's transformer.
+        mask_ratio: The fraction of patches that the encoder never sees.
         norm_pix: Standardise each target patch, as the authors' release does.
+        with_cp: Use gradient checkpointing, to save memory.
+        loss_weight: The factor on this head's loss, which the task applies.
     """
 
     positions: Tensor
@@ -43,13 +49,22 @@ class VLCMIMHead(nn.Module):
         self.loss_weight = loss_weight
         self.embed = nn.Linear(in_channels, width)
         self.mask_token = nn.Parameter(torch.randn(width) * 0.02)
-        self.register_buffer('positions', sincos_positions(grid, width))
+        self.register_buffer('positions', make_sincos_table(grid, width))
         self.register_buffer('class_position', torch.zeros(width))
         self.transformer = Transformer(width, depth, heads, 4 * width, with_cp=with_cp)
         self.predict = nn.Linear(width, 3 * patch_size**2)
 
     def forward(self, encoding: Encoding, visible: Tensor, hidden: Tensor) -> Tensor:
-        """Pixels `(B, H, values)` of the patches at `hidden` `(B, H)`."""
+        """Predict the pixels of the hidden patches.
+
+        Args:
+            encoding: The backbone's output for the visible patches.
+            visible: Their indices `(B, V)`.
+            hidden: The indices `(B, M)` of the patches to predict.
+
+        Returns:
+            Normalised pixels `(B, M, 3 * patch_size ** 2)`, in the order of `patchify`.
+        """
         positions = resize_positions(self.positions, encoding.grid).flatten(0, 1)
         # Attention ignores order, so the hidden patches go last instead of back in their places.
         parts = [
@@ -65,7 +80,10 @@ class VLCMIMHead(nn.Module):
     def score(
         self, encoding: Encoding, images: Tensor, visible: Tensor, hidden: Tensor
     ) -> HeadOutput:
-        """Each image's mean squared error over its hidden pixels."""
+        """Compute each image's mean squared error over its hidden patches.
+
+        `images` `(B, 3, H, W)` is the backbone's normalised input. See `forward` for the others.
+        """
         target = gather_rows(patchify(images, self.patch_size).flatten(1, 2), hidden)
         if self.norm_pix:
             variance, mean = torch.var_mean(target, dim=-1, keepdim=True)

@@ -1,10 +1,10 @@
-"""Masked language modelling (equation 3)."""
+"""The head for masked language modelling, or MLM (equation 3)."""
 
 from mmpretrain.registry import MODELS
 from torch import Tensor, nn
 
 from vlc_mm.errors import require_fraction
-from vlc_mm.models.backbones.embeddings import BERT_NORM_EPS
+from vlc_mm.models.heads.layers import build_mlm_transform, init_linear
 from vlc_mm.models.heads.output import HeadOutput
 
 
@@ -13,11 +13,14 @@ class VLCMLMHead(nn.Module):
     """Predicts masked tokens with a linear layer.
 
     Args:
-        mask_ratio: The probability that a token is chosen.
-        whole_word: Choose words, with all their pieces.
-        mask_share: The share of chosen tokens that become [MASK]. Half of the rest become random
+        in_channels: The width of the backbone's hidden states.
+        vocab_size: The number of token ids.
+        mask_ratio: The probability that a token is chosen for prediction.
+        whole_word: Choose words, each with all of its tokens.
+        mask_share: The fraction of chosen tokens that become [MASK]. Half of the rest become random
             tokens and half stay: 0.8 gives BERT's rule.
         transform: Put BERT's dense layer, GELU and LayerNorm first, as the authors' release does.
+        loss_weight: The factor on this head's loss, which the task applies.
     """
 
     def __init__(
@@ -35,17 +38,18 @@ class VLCMLMHead(nn.Module):
         self.mask_share = require_fraction('mlm_head.mask_share', mask_share, closed=True)
         self.whole_word = whole_word
         self.loss_weight = loss_weight
-        self.transform: nn.Module = nn.Identity()
-        if transform:
-            norm = nn.LayerNorm(in_channels, eps=BERT_NORM_EPS)
-            self.transform = nn.Sequential(nn.Linear(in_channels, in_channels), nn.GELU(), norm)
-        self.classifier = nn.Linear(in_channels, vocab_size)
-        nn.init.normal_(self.classifier.weight, std=0.02)
-        nn.init.zeros_(self.classifier.bias)
+        self.transform = build_mlm_transform(in_channels) if transform else nn.Identity()
+        self.classifier = init_linear(nn.Linear(in_channels, vocab_size))
 
     def forward(self, states: Tensor) -> Tensor:
+        """Compute logits `(..., vocab_size)` from hidden states `(..., D)`."""
         return self.classifier(self.transform(states))
 
     def score(self, states: Tensor, original_ids: Tensor) -> HeadOutput:
-        """Score the states `(N, D)` of masked tokens against their ids `(N,)`."""
-        return HeadOutput.of_classes(self(states), original_ids)
+        """Compute each chosen token's loss and accuracy.
+
+        Args:
+            states: The hidden states `(N, D)` of the chosen tokens.
+            original_ids: Their ids `(N,)` before they were masked.
+        """
+        return HeadOutput.from_logits(self(states), original_ids)

@@ -1,4 +1,4 @@
-"""What a pretraining head reports."""
+"""The result that each pretraining head's `score` method returns."""
 
 from dataclasses import dataclass
 
@@ -8,18 +8,21 @@ from torch.nn import functional as F
 
 @dataclass(frozen=True)
 class HeadOutput:
-    """One entry for each prediction: a masked token, a pair, or an image's hidden patches.
+    """The unreduced losses and accuracy of N predictions.
+
+    A prediction is a masked token, an image-text pair, or all of an image's hidden patches.
 
     Attributes:
-        losses: `(N,)`.
-        correct: `(N,)` booleans, or shares where an entry spans several pairs. None for a
-            regression.
+        losses: The loss `(N,)` of each prediction.
+        correct: Booleans `(N,)`, or fractions where an entry averages several pairs. None for a
+            head that does not classify.
     """
 
     losses: Tensor
     correct: Tensor | None = None
 
     @classmethod
-    def of_classes(cls, logits: Tensor, labels: Tensor) -> 'HeadOutput':
+    def from_logits(cls, logits: Tensor, labels: Tensor) -> 'HeadOutput':
+        """Score logits `(N, classes)` against class indices `(N,)`, by cross-entropy."""
         losses = F.cross_entropy(logits, labels, reduction='none')
         return cls(losses, logits.argmax(dim=-1) == labels)

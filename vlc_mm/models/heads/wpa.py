@@ -1,4 +1,4 @@
-"""Word-patch alignment, which the authors' release takes from ViLT and the paper omits."""
+"""Word-patch alignment (WPA): a loss of ViLT's that the authors' code has and the paper omits."""
 
 from mmpretrain.registry import MODELS
 from torch import Tensor, nn
@@ -10,13 +10,26 @@ from vlc_mm.ops.transport import transport_distance
 
 @MODELS.register_module()
 class VLCWPAHead(nn.Module):
-    """Draws a matched pair's words and patches together, and pushes a mismatched pair's apart."""
+    """Draws a matched pair's words and patches together, and pushes a mismatched pair's apart.
+
+    The loss is their optimal transport distance, negated for mismatched pairs. The head has no
+    parameters.
+
+    Args:
+        loss_weight: The factor on this head's loss, which the task applies.
+    """
 
     def __init__(self, loss_weight: float = 0.1) -> None:
         super().__init__()
         self.loss_weight = loss_weight
 
     def score(self, encoding: Encoding, is_word: Tensor, matched: Tensor) -> HeadOutput:
-        """`is_word` `(B, T)` is false on [CLS], [SEP] and padding."""
+        """Compute each pair's loss.
+
+        Args:
+            encoding: The backbone's output for B pairs, with all tokens and patches.
+            is_word: Booleans `(B, T)`, false on [CLS], [SEP] and padding.
+            matched: Booleans `(B,)`, true where the text belongs to the image.
+        """
         distances = transport_distance(encoding.text, encoding.patches, is_word)
         return HeadOutput(distances.where(matched, -distances))
