@@ -12,7 +12,7 @@ from tests.support import small_vilt, write_lines
 from vlc_mm import apis
 from vlc_mm.analysis import figures
 from vlc_mm.datasets.images import read_bgr
-from vlc_mm.inference.model import load
+from vlc_mm.inference.model import load_inference_model
 from vlc_mm.ops import decode_boxes
 from vlc_mm.visualization import draw_groundings
 from vlc_mm.visualization.overlays import PREDICTED, TRUE, with_heat, with_outlines
@@ -85,7 +85,7 @@ def test_push_shrinks_from_the_whole_photo_to_the_decoders_box(monkeypatch):
 @pytest.mark.parametrize('norm_pix', [False, True])
 def test_a_reconstruction_shows_what_the_loss_scores(norm_pix):
     options = {'mim_head.norm_pix': norm_pix, 'mim_head.mask_ratio': 0.75}
-    loaded = load('pretrain.pth', reconstructing=True, **options)
+    loaded = load_inference_model('pretrain.pth', with_mim_head=True, **options)
     predict = loaded.model.mim_head.predict
     predict.weight.mul_(0.05), predict.bias.mul_(0.05)  # So that no pixel is clipped.
     seen, filled, loss = figures.reconstruct(loaded, read_bgr(PHOTO), 'a red circle', None, 0)
@@ -105,7 +105,7 @@ def test_a_reconstruction_shows_what_the_loss_scores(norm_pix):
 
 
 def test_clusters_part_what_looks_different():
-    loaded = load('grounding.pth')
+    loaded = load_inference_model('grounding.pth')
     loaded.model.backbone.patch_embed.positions.zero_()
     expected = np.array([[0] * 6] * 3 + [[1, 1, 1, 1, 2, 2]] * 3)
     colours = np.array([[250, 0, 0], [0, 250, 0], [0, 0, 250]], np.uint8)

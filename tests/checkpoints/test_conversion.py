@@ -96,7 +96,7 @@ def test_a_checkpoint_cannot_name_any_class(tmp_path, kind):
     fields = metadata.unpack(state[metadata.KEY])
     fields['model']['head'] = dict(type=kind)
     torch.save({**state, metadata.KEY: metadata.pack(**fields)}, tmp_path / 'odd.pth')
-    with pytest.raises(InputError, match=r'odd\.pth names a .* import it first'):
+    with pytest.raises(InputError, match=r'odd\.pth names a .* import its module first'):
         vlc_mm.load_model(tmp_path / 'odd.pth')
 
 

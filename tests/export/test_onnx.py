@@ -16,7 +16,7 @@ from tests.support import ARCH, ROOT, python, small_model
 from vlc_mm.cli import main
 from vlc_mm.datasets.images import read_bgr
 from vlc_mm.export import export_onnx, onnx_file
-from vlc_mm.inference.model import load
+from vlc_mm.inference.model import load_inference_model
 from vlc_mm.ops import decode_boxes
 from vlc_mm.ops.decoding import ACTIVATIONS
 
@@ -46,13 +46,13 @@ def saved(path, task, steps, embedding='paper', depth=1, **options):
 
 
 def predicted(checkpoint, photos, texts):
-    loaded, samples = load(checkpoint), []
+    loaded, samples = load_inference_model(checkpoint), []
     for photo, text in zip(photos, texts, strict=True):
         bgr = read_bgr(str(photo))
         sample = DataSample(metainfo=dict(ori_shape=bgr.shape[:2]), text=text, question=text)
         with torch.no_grad():
             samples += loaded.model.test_step(
-                dict(inputs=[loaded.sized(bgr)], data_samples=[sample])
+                dict(inputs=[loaded.resize(bgr)], data_samples=[sample])
             )
     return samples
 

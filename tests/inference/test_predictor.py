@@ -14,7 +14,7 @@ from vlc_mm.apis import convert, load_config
 from vlc_mm.datasets.images import read_bgr
 from vlc_mm.datasets.transforms import StretchImage
 from vlc_mm.inference import batching
-from vlc_mm.inference.model import load
+from vlc_mm.inference.model import load_inference_model
 
 PHRASES = ['the red circle', 'a square', 'the small blue shape left']
 
@@ -109,10 +109,10 @@ def test_the_sizing_is_that_of_the_configs_test_pipeline(desk, scenes):
     config = load_config('vlc_mm::vlc/vlc_base_pretrain.py', {'image_size': [32, 48]})
     steps = config.test_dataloader.dataset.pipeline
     write_checkpoint('cut.pth', 'pretrain', scenes, **{'test_dataloader.dataset.pipeline': steps})
-    loaded, photo = load('cut.pth'), read_bgr('photos/2.jpg')
-    assert torch.equal(loaded.sized(photo), Compose(steps)({'img': photo})['inputs'])
+    loaded, photo = load_inference_model('cut.pth'), read_bgr('photos/2.jpg')
+    assert torch.equal(loaded.resize(photo), Compose(steps)({'img': photo})['inputs'])
     stretched = StretchImage((32, 48))({'img': photo})['img']
-    assert np.array_equal(loaded.uncropped().sized(photo).permute(1, 2, 0), stretched)
+    assert np.array_equal(loaded.without_crop().resize(photo).permute(1, 2, 0), stretched)
 
 
 def test_a_step_of_the_checkpoints_that_does_more_than_size_is_not_built(desk, scenes):

@@ -74,7 +74,7 @@ def test_a_new_answer_list_keeps_what_the_head_knew():
 
 def test_answer_lists_that_do_not_fit():
     state = small_model('VLCVQA', answers=['2', 'cat', 'dog']).state_dict()
-    with pytest.raises(InputError, match='not the list that the checkpoint was trained with'):
+    with pytest.raises(InputError, match='not the list that it was trained with'):
         small_model('VLCVQA', answers=['cat', '2', 'dog']).load_state_dict(state)
     with pytest.raises(InputError, match=r'head of 3 answers.*num_answers=3'):
         small_model('VLCVQA', answers=['cat', '2']).load_state_dict(state)

@@ -8,6 +8,7 @@ import argparse
 import time
 from collections import defaultdict
 from statistics import median
+from typing import Any
 
 import mmengine
 import torch
@@ -26,7 +27,7 @@ def main() -> None:
     args = parser.parse_args()
     rows = mmengine.load(args.predictions)
     names = ['float32', *args.precisions]
-    models = {
+    models: dict[str, Any] = {
         name: Predictor(args.checkpoint, args.device, precision=name, progress=False)
         for name in names
     }

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from vlc_mm.errors import InputError
 from vlc_mm.inference.batching import InferenceBatcher, PreprocessedQuery, require_finite
-from vlc_mm.inference.model import InferenceModel, load
+from vlc_mm.inference.model import InferenceModel, load_inference_model
 from vlc_mm.models import VLCTask
 from vlc_mm.models.heads.grounding import tokens_in_span
 from vlc_mm.ops import cosine_affinity
@@ -24,10 +24,10 @@ def listed(checkpoints: CheckpointPaths) -> list[CheckpointPath]:
 
 
 def load_text_reader(checkpoint: CheckpointPath, **options: Any) -> InferenceModel:
-    inference_model = load(checkpoint, **options).uncropped()
-    if not (inference_model.reads_text and isinstance(inference_model.model, VLCTask)):
+    inference_model = load_inference_model(checkpoint, **options).without_crop()
+    if inference_model.checkpoint.vision_only or not isinstance(inference_model.model, VLCTask):
         raise InputError(
-            f'{inference_model.source} holds {inference_model.kind} weights, which do not relate words to patches. '
+            f'{inference_model.source} holds {inference_model.checkpoint.kind} weights, which do not relate words to patches. '
             'Give a pretrained or fine-tuned VLC, or a ViLT.'
         )
     return inference_model
@@ -36,7 +36,7 @@ def load_text_reader(checkpoint: CheckpointPath, **options: Any) -> InferenceMod
 def normalised(inference_model: InferenceModel, bgr: Any) -> Tensor:
     """`(1, 3, H, W)` on the model's device."""
     batch = inference_model.model.data_preprocessor(
-        {'inputs': inference_model.sized(bgr)[None]}, False
+        {'inputs': inference_model.resize(bgr)[None]}, False
     )
     return batch['images'] if 'images' in batch else batch['inputs']
 

@@ -22,10 +22,10 @@ from vlc_mm.analysis.affinity_maps import (
 )
 from vlc_mm.errors import InputError, require_fraction
 from vlc_mm.inference.batching import InferenceBatcher, read_one, require_finite
-from vlc_mm.inference.model import InferenceModel, load
+from vlc_mm.inference.model import InferenceModel, load_inference_model
 from vlc_mm.inference.queries import ImageInput, Query, checked_photo
 from vlc_mm.inference.truncation import truncate_texts
-from vlc_mm.models import VLCGrounding, VLCPretraining
+from vlc_mm.models import VLCPretraining
 from vlc_mm.models.backbones.staged import StagedBackbone
 from vlc_mm.ops.box_search import push_rounds
 from vlc_mm.ops.exact_search import search_exact
@@ -96,10 +96,13 @@ def draw_push(
     checkpoint: CheckpointPath, image: ImageInput, phrase: str, **options: Any
 ) -> Image.Image:
     """The box as Algorithm 1 shrinks it, and last the criterion's global maximum."""
-    (bgr, photo), inference_model = _read(image), load(checkpoint, **options).uncropped()
-    inference_model.require(VLCGrounding, 'ground a phrase')
+    (bgr, photo), inference_model = (
+        _read(image),
+        load_inference_model(checkpoint, **options).without_crop(),
+    )
+    inference_model.require('ground')
     head, maps = inference_model.model.head, _maps(inference_model, bgr, phrase, ())
-    height, width = inference_model.sized(bgr).shape[1:]
+    height, width = inference_model.resize(bgr).shape[1:]
     values = head.search_grid(maps, (height, width))
     tightness, (rows, columns) = head.search['tightness'], values.shape[1:]
     path = np.concatenate([*push_rounds(values, head.search['order'], tightness)])
@@ -128,7 +131,7 @@ def reconstruct(
     model, images, text = inference_model.model, normalised(inference_model, bgr), ()
     head, size = model.mim_head, model.backbone.patch_size
     if caption is not None:
-        if not inference_model.reads_text:
+        if inference_model.checkpoint.vision_only:
             raise InputError(f'{inference_model.source} reads no text. Leave out the caption.')
         tokens = model.tokenize(truncate_texts(model, [Query((), caption)]).get(caption, caption))
         text = model.text_inputs(tokens.ids, tokens.mask)
@@ -163,7 +166,7 @@ def draw_reconstruction(
     """The photo, the patches that the encoder sees, and what the MIM decoder fills in."""
     (bgr, photo), rows = _read(image), []
     for source in listed(checkpoints):
-        inference_model = load(source, reconstructing=True, **options).uncropped()
+        inference_model = load_inference_model(source, with_mim_head=True, **options).without_crop()
         if not isinstance(inference_model.model, VLCPretraining):
             raise InputError(f'{source} has no MIM decoder. Give a pretrained VLC, or an MAE.')
         *pictures, loss = reconstruct(inference_model, bgr, caption, mask_ratio, seed)
@@ -201,6 +204,8 @@ def draw_clusters(
     bgr, photo = _read(image)
     panels = [Panel(photo)]
     for source in listed(checkpoints):
-        labels = patch_clusters(load(source, **options).uncropped(), bgr, clusters)
+        labels = patch_clusters(
+            load_inference_model(source, **options).without_crop(), bgr, clusters
+        )
         panels.append(Panel(with_labels(photo, labels), _short(source)))
     return sheet(in_rows(panels, _COLUMNS))

@@ -14,6 +14,7 @@ from torch import Tensor
 from vlc_mm.captioning.encoders import VLCFeatures
 from vlc_mm.captioning.vocabulary import Vocabulary, Words
 from vlc_mm.checkpoints import metadata
+from vlc_mm.checkpoints.loading import summarise_keys
 from vlc_mm.errors import InputError
 from vlc_mm.models.preprocessor import VLCDataPreprocessor
 from vlc_mm.models.tasks.base import SharedMetadata
@@ -211,9 +212,10 @@ class BaseCaptioner(BaseModel):
         # The decoder is untrained before MLE, so that stage may turn on `centre_features`.
         if 'mle' not in fields['stages'] and 'decoder.feature_mean' in expected:
             state.setdefault('decoder.feature_mean', expected['decoder.feature_mean'])
-        for key in (key for key in [*expected, *state] if not key.endswith(metadata.KEY)):
-            if key not in state or key not in expected or state[key].shape != expected[key].shape:
-                raise InputError(
-                    f'{self._source} does not fit this model at {key}. Give every stage the same '
-                    'image_encoder, retriever, decoder and vocab_size.'
-                )
+        shapes = [{key: value.shape for key, value in side.items()} for side in (expected, state)]
+        differing = {key for key, _ in shapes[0].items() ^ shapes[1].items()}
+        if mismatches := sorted(key for key in differing if not key.endswith(metadata.KEY)):
+            raise InputError(
+                f'{self._source} does not fit this model at {summarise_keys(mismatches)}. Give '
+                'every stage the same image_encoder, retriever, decoder and vocab_size.'
+            )

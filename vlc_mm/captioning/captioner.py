@@ -22,6 +22,7 @@ from vlc_mm.captioning.reward import Reward
 from vlc_mm.captioning.scores.cider import CiderD
 from vlc_mm.captioning.vocabulary import END, END_ID, caption_words, ends_badly, split_with_end
 from vlc_mm.errors import InputError, require_fraction
+from vlc_mm.models import TaskSpec
 from vlc_mm.models.gathering import all_gather_with_grad
 
 _DECODINGS = ('greedy', 'sample', 'beam')
@@ -67,6 +68,8 @@ class SelfRetrievalCaptioner(BaseCaptioner):
         targets_per_batch: A micro-batch's share of the update's target tokens, by which the MLE
             loss is divided. The training loop sets it.
     """
+
+    spec = TaskSpec('caption', needs_text=False)
 
     def __init__(
         self,
@@ -315,6 +318,10 @@ class SelfRetrievalCaptioner(BaseCaptioner):
         offsets = torch.arange(len(queries), device=queries.device) // len(captions[0])
         hinges = pools.compute_hinges(queries, first_row + offsets, self.margin)
         return -hinges.amax(dim=1).view(len(captions), -1)
+
+    def require_can_predict(self) -> None:
+        """Raise `InputError` unless the decoder has been trained to write captions."""
+        self.require_stage('mle')
 
     def predict(self, features: Tensor, embeddings: Tensor, samples: _Samples) -> list[DataSample]:
         """Caption each image, and embed images and captions for `SelfRetrievalMetric`.

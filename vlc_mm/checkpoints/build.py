@@ -1,4 +1,4 @@
-"""A ready model from a checkpoint alone."""
+"""Builds a model from a checkpoint alone. Inference, export and analysis all come through here."""
 
 import re
 from os import PathLike
@@ -9,75 +9,115 @@ from mmengine.config import Config
 from mmengine.registry import DefaultScope
 from mmpretrain.registry import MODELS
 
-from vlc_mm.checkpoints import metadata, read_checkpoint
-from vlc_mm.checkpoints.checkpoint import Checkpoint, contents_of
-from vlc_mm.checkpoints.infer_config import infer_model
+from vlc_mm.checkpoints.checkpoint import Checkpoint, load_checkpoint
+from vlc_mm.checkpoints.infer_config import (
+    constructor_arguments,
+    fill_required_settings,
+    infer_backbone_config,
+)
 from vlc_mm.checkpoints.loading import require_trained
-from vlc_mm.checkpoints.saved_config import saved_model
+from vlc_mm.checkpoints.metadata import storable
 from vlc_mm.config_tree import nested_dicts
 from vlc_mm.errors import InputError
 
-_HARMLESS_PARTS = (
+_SAFE_OPENMMLAB_TYPES = (
     *('ImageClassifier', 'ClsDataPreprocessor', 'GlobalAveragePooling', 'LinearClsHead'),
     *('MultiLabelLinearClsHead', 'CrossEntropyLoss', 'LabelSmoothLoss', 'BN', 'GN'),
 )
+# Every task gives these arguments the same meaning, as it does those that end with `_head`.
+_COMMON_ARGUMENTS = ('backbone', 'tokenizer', 'data_preprocessor')
 
 
-def _require_known_parts(config: dict, source: str) -> None:
-    """A `type` may be any import path, and some of OpenMMLab's classes fetch and run code."""
-    for part in nested_dicts(config):
-        if 'type' in part:
-            name = re.sub(r'^(mmpretrain|vlc_mm)\.', '', str(part['type']))
-            package = getattr(MODELS.module_dict.get(name), '__module__', 'mmengine').split('.')[0]
-            if package in ('mmengine', 'mmpretrain') and name not in _HARMLESS_PARTS:
-                raise InputError(
-                    f'{source} names a {name}, which is not built on the word of a checkpoint. If '
-                    'it is yours, import it first; otherwise build the model from its config file.'
-                )
+def _require_safe_types(config: dict, source: str) -> None:
+    """A `type` may be any import path, and some OpenMMLab classes download and run code."""
+    for module_config in nested_dicts(config):
+        if 'type' not in module_config:
+            continue
+        name = re.sub(r'^(mmpretrain|vlc_mm)\.', '', str(module_config['type']))
+        package = getattr(MODELS.module_dict.get(name), '__module__', 'mmengine').split('.')[0]
+        if package in ('mmengine', 'mmpretrain') and name not in _SAFE_OPENMMLAB_TYPES:
+            raise InputError(
+                f'{source} names a {name}, which is not registered, or not known to be safe to '
+                'build from a checkpoint. If the class is yours, import its module first (on the '
+                'command line, --custom-imports MODULE). Otherwise build the model from its config.'
+            )
 
 
-def stored_config(
-    checkpoint: dict, contents: Checkpoint, task: str | None = None
-) -> dict[str, Any]:
-    stored = contents.fields.get('model') or saved_model(checkpoint)
-    if stored and task in (None, str(stored.get('type')).rpartition('.')[2]):
-        config = metadata.storable(stored)
-        _require_known_parts(config, contents.source)
-        return config
-    own = contents.fields.get('task', 'VLCTask').replace('VLCBackbone', 'VLCTask')
-    return infer_model(contents, task or own)
+def _config_for_task(checkpoint: Checkpoint, task: str, stored: dict) -> dict[str, Any]:
+    """Take what `task` shares with the `stored` config, and infer the rest from the weights."""
+    task_class = MODELS.module_dict.get(task)
+    if not hasattr(task_class, 'infer_arguments'):
+        raise InputError(
+            f'{checkpoint.source} holds no config for a {task}. Build that from its config file, '
+            'or name a registered subclass of VLCTask.'
+        )
+    config = Config(dict(type=task, data_preprocessor=checkpoint.metadata.get('pixels')))
+    config.merge_from_dict(task_class.infer_arguments(checkpoint))
+    # A classifier's backbone and preprocessor have other interfaces than a task's.
+    if 'backbone' in stored and checkpoint.metadata.get('task') != 'VLCBackbone':
+        for name in constructor_arguments(task_class) & stored.keys():
+            if stored[name] and (name in _COMMON_ARGUMENTS or name.endswith('_head')):
+                config.merge_from_dict({name: stored[name]})
+    else:
+        config.backbone = infer_backbone_config(checkpoint)
+    fill_required_settings(config, task_class, checkpoint)
+    return config.to_dict()
 
 
-def build_loaded(config: dict, checkpoint: dict, source: str, whole: bool = True) -> Any:
-    """Unless `whole`, parts that the checkpoint lacks may stay untrained."""
-    # New weights are drawn before they are overwritten; that must not move the caller's seed.
+def model_config(checkpoint: Checkpoint, task: str | None = None) -> dict[str, Any]:
+    """Return the config of the checkpoint's own model, or of the class `task` on its weights.
+
+    The stored config wins wherever there is one. Only its gaps are inferred from tensor shapes.
+    """
+    config = storable(checkpoint.metadata.get('model', {}))
+    stored_task = str(config.get('type')).rpartition('.')[2]
+    if not config or task not in (None, stored_task):
+        default_task = checkpoint.metadata.get('task', 'VLCTask').replace('VLCBackbone', 'VLCTask')
+        config = _config_for_task(checkpoint, task or default_task, config)
+    _require_safe_types(config, checkpoint.source)
+    return config
+
+
+def build_model(
+    checkpoint: Checkpoint, task: str | None = None, *, strict: bool = True, **overrides: Any
+) -> Any:
+    """Build a checkpoint's model on the CPU, load its weights, and put it in eval mode.
+
+    Args:
+        checkpoint: The result of `load_checkpoint`.
+        task: The name of the class to build. Default: the checkpoint's own.
+        strict: Refuse a model with parts that the checkpoint did not train.
+        **overrides: Arguments of the model, by name or dotted key. A dict is merged.
+    """
+    config = Config(model_config(checkpoint, task))
+    # Building draws random initial weights, which must not advance the caller's generator.
     with DefaultScope.overwrite_default_scope('mmpretrain'), torch.random.fork_rng([]):
         try:
-            model = MODELS.build(config)
+            config.merge_from_dict(overrides)
+            model = MODELS.build(config.to_dict())
         except (TypeError, KeyError, AttributeError) as error:
             raise InputError(
-                f'The model of {source} cannot be built ({error}). Check the options given, or '
-                'upgrade vlc_mm.'
+                f'The model of {checkpoint.source} cannot be built ({error}). Check the options '
+                'given, or upgrade vlc_mm.'
             ) from error
-    state = checkpoint.get('state_dict', checkpoint)
-    missing = model.load_state_dict(state, strict=False).missing_keys
-    if whole and config['type'] != 'VLCTask':
-        require_trained(model, missing)
+    missing_keys = model.load_state_dict(checkpoint.raw_state_dict, strict=False).missing_keys
+    # The bare encoder is allowed MAE's weights, which leave its text embeddings untrained.
+    if strict and config.type != 'VLCTask':
+        require_trained(model, missing_keys)
     return model.eval()
 
 
 def load_model(
     path: str | PathLike, task: str | None = None, device: str = 'cpu', **options: Any
 ) -> Any:
-    """The model that a checkpoint holds, in eval mode. None of the file's code is run.
+    """Load the model that a checkpoint holds, in eval mode. None of the file's code is run.
 
     Args:
-        path: A file, folder, URL or Hugging Face name: ours, the authors', ViLT, MAE or ViT.
-        task: A class, such as 'VLCMatching', where the checkpoint has the heads of several.
+        path: A file, work folder, URL or Hugging Face name. The weights may be ours, the VLC
+            authors', or those of ViLT, SigLIP, MAE or ViT.
+        task: A class name, such as 'VLCMatching', to choose among the checkpoint's heads.
             'VLCTask' is the encoder alone.
-        options: Arguments of that class, such as `answers` or `tokenizer`. A dict is merged.
+        device: The device to move the model to.
+        **options: Arguments of the model, such as `answers` or `tokenizer`. A dict is merged.
     """
-    checkpoint = read_checkpoint(str(path), lazily=True)
-    config = Config(stored_config(checkpoint, contents_of(checkpoint), task))
-    config.merge_from_dict(options)
-    return build_loaded(config.to_dict(), checkpoint, str(path)).to(device)
+    return build_model(load_checkpoint(path), task, **options).to(device)

@@ -1,174 +1,214 @@
-"""Any known checkpoint, as weights in our names and a description."""
+"""`Checkpoint`, and the recognition of every layout of weights that can become one."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from os import PathLike
 from typing import Any
 
 from torch import Tensor
 
-from vlc_mm.checkpoints import metadata
 from vlc_mm.checkpoints.converters import mae, siglip, vilt
 from vlc_mm.checkpoints.converters.mae import StateDict
+from vlc_mm.checkpoints.io import read_checkpoint
+from vlc_mm.checkpoints.metadata import KEY, UNDESCRIBED, CheckpointMetadata, unpack
 from vlc_mm.checkpoints.saved_config import saved_model, saved_steps
 from vlc_mm.errors import InputError
 
 IMAGENET_PIXELS = dict(mean=[123.675, 116.28, 103.53], std=[58.395, 57.12, 57.375])
-# A description has these settings only where the encoder fuses late.
+# `metadata['encoder']` has these settings only if the encoder uses late fusion.
 LATE_FUSION = ('fusion_depth', 'skip_text_stem')
-_HALF_PIXELS = dict(mean=[127.5] * 3, std=[127.5] * 3)
-# No tensor shows the number of heads.
-_USUAL_HEADS = {192: 3, 384: 6, 768: 12, 1024: 16, 1280: 16}
-_SUPPORTED = 'Give an MAE, ViT, ViLT, SigLIP or VLC checkpoint.'
-# A weight that a VLCEncoder has, and one that a SigLIPEncoder has.
-_OUR_BACKBONES = ('patch_embed.modality', 'towers.logit_scale')
-_BLOCK = 'backbone.transformer.blocks.'
+_INCEPTION_PIXELS = dict(mean=[127.5] * 3, std=[127.5] * 3)
+# No tensor's shape shows the number of attention heads, so it is looked up by width.
+_STANDARD_HEADS = {192: 3, 384: 6, 768: 12, 1024: 16, 1280: 16}
+# A parameter that only a VLCEncoder or FrozenViTEncoder has, and one of a SigLIPEncoder.
+_BACKBONE_MARKERS = ('patch_embed.modality', 'towers.logit_scale')
+_BLOCKS = 'backbone.transformer.blocks.'
 
 
 def backbone_type(encoder_settings: dict[str, Any]) -> str:
-    """The name of the backbone that has these settings."""
+    """Return the name of the backbone class whose `encoder_settings()` have these keys."""
     if 'towers' in encoder_settings:
         return 'SigLIPEncoder'
     return 'FrozenViTEncoder' if 'image_layers' in encoder_settings else 'VLCEncoder'
 
 
-@dataclass
+@dataclass(frozen=True)
 class Checkpoint:
-    """`kind` names the weights in messages. `fields` are a description's, as far as known."""
+    """Weights under our parameter names, with what is known about them.
+
+    Attributes:
+        source: The path or name that the user gave, for messages.
+        kind: The model that the weights come from, such as "VLCVQA" or "Meta's MAE".
+        state_dict: The converted weights, without the packed metadata.
+        metadata: Stored in our own files, and derived for other projects' files.
+        raw_state_dict: The state dict as it was read, which a model's `load_state_dict` takes.
+    """
 
     source: str
     kind: str
-    weights: StateDict
-    fields: dict[str, Any]
+    state_dict: StateDict
+    metadata: CheckpointMetadata
+    raw_state_dict: dict = field(default_factory=dict)
 
     @property
     def vision_only(self) -> bool:
-        return bool(self.fields.get('vision_only'))
+        """Whether the weights lack text embeddings, as MAE's and a classifier's do."""
+        return bool(self.metadata.get('vision_only'))
 
     @property
-    def has_towers(self) -> bool:
-        """Whether the weights are SigLIP's, or a `SigLIPEncoder`'s."""
-        return self.holds(siglip.TOWERS)
+    def encoder_settings(self) -> dict[str, Any]:
+        """The backbone's settings, as far as they are known."""
+        return self.metadata.get('encoder', {})
 
     @property
     def backbone_type(self) -> str:
-        """The name of the backbone that the weights are for."""
-        return 'SigLIPEncoder' if self.has_towers else backbone_type(self.fields['encoder'])
+        """The name of the backbone class that the weights are for."""
+        return 'SigLIPEncoder' if self.has(siglip.TOWERS) else backbone_type(self.encoder_settings)
 
-    def holds(self, prefix: str) -> bool:
-        return any(key.startswith(prefix) for key in self.weights)
+    def has(self, prefix: str) -> bool:
+        """Return whether the name of any weight starts with `prefix`."""
+        return any(key.startswith(prefix) for key in self.state_dict)
 
     def shape(self, key: str) -> tuple[int, ...]:
-        if key not in self.weights:
+        """Return the shape of the weight `key`, or raise `InputError` if it is missing."""
+        if key not in self.state_dict:
             raise InputError(f'{self.source} lacks {key}. Give the whole checkpoint.')
-        return tuple(self.weights[key].shape)
+        return tuple(self.state_dict[key].shape)
 
-    def depth(self, prefix: str) -> int:
-        return len({m[1] for k in self.weights if (m := re.match(rf'{prefix}(\d+)\.', k))})
+    def count_blocks(self, prefix: str) -> int:
+        """Count the numbered modules under `prefix`, which ends with a dot."""
+        matches = (re.match(rf'{prefix}(\d+)\.', key) for key in self.state_dict)
+        return len({match[1] for match in matches if match})
 
     def arch(self) -> dict[str, int]:
-        if 'arch' in self.fields['encoder']:
-            return self.fields['encoder']['arch']
-        mlp_width, width = self.shape(f'{_BLOCK}0.fc1.weight')
-        if not (heads := self.fields.get('heads') or _USUAL_HEADS.get(width)):
+        """Return the encoder's `width`, `depth`, `heads` and `mlp_width`."""
+        if 'arch' in self.encoder_settings:
+            return self.encoder_settings['arch']
+        mlp_width, width = self.shape(f'{_BLOCKS}0.fc1.weight')
+        heads = self.metadata.get('heads') or _STANDARD_HEADS.get(width)
+        if not heads:
             raise InputError(
                 f'{self.source} does not say how many attention heads it has. Give the folder '
                 'that also holds its config.json, or load it with a config.'
             )
-        return dict(width=width, depth=self.depth(_BLOCK), heads=heads, mlp_width=mlp_width)
+        return dict(width=width, depth=self.count_blocks(_BLOCKS), heads=heads, mlp_width=mlp_width)
 
 
-def _vision_only(state: StateDict, layout: mae.Layout, source: str, stated: dict) -> Checkpoint:
-    supervised = stated.get('model_type') == 'vit'
-    fields = dict(task='VLCTask', encoder={}, vision_only=True)
-    fields.update(heads=stated.get('num_attention_heads'))
-    fields.update(decoder_heads=stated.get('decoder_num_attention_heads'))
-    if supervised:
-        fields.update(pixels=stated.get('pixels') or _HALF_PIXELS)
-    weights = mae.convert(state, layout, source, stated.get('layer_norm_eps'))
-    return Checkpoint(source, "transformers' ViT" if supervised else layout.name, weights, fields)
+# In the functions below, `config` is the other project's: config.json, or Lightning's settings.
+def _from_vit(weights: StateDict, layout: mae.Layout, source: str, config: dict) -> Checkpoint:
+    metadata = CheckpointMetadata(task='VLCTask', encoder={}, vision_only=True)
+    metadata['heads'] = config.get('num_attention_heads')
+    metadata['decoder_heads'] = config.get('decoder_num_attention_heads')
+    is_supervised = config.get('model_type') == 'vit'
+    if is_supervised:
+        metadata['pixels'] = config.get('pixels') or _INCEPTION_PIXELS
+    weights = mae.convert(weights, layout, source, config.get('layer_norm_eps'))
+    kind = "transformers' ViT" if is_supervised else layout.name
+    return Checkpoint(source, kind, weights, metadata)
 
 
-def _authors(state: StateDict, source: str, stated: dict) -> Checkpoint:
-    weights, task = vilt.convert_authors(state, source)
-    # Their `num_heads` reaches the text embeddings alone, so it may be wrong for Large.
+def _from_vlc_authors(weights: StateDict, source: str, config: dict) -> Checkpoint:
+    weights, task = vilt.convert_authors(weights, source)
+    metadata = CheckpointMetadata(task=task, encoder={'embedding': 'release'}, norm_pix=True)
+    # Their `num_heads` only reaches the text embeddings, so it may be wrong for Large.
     width = weights['backbone.patch_embed.modality'].numel()
-    heads = _USUAL_HEADS[width] if width in (768, 1024) else stated.get('num_heads')
-    fields = dict(task=task, encoder={'embedding': 'release'}, heads=heads, norm_pix=True)
-    return Checkpoint(source, f"the authors' {task}", weights, dict(fields, pixels=IMAGENET_PIXELS))
+    metadata['heads'] = _STANDARD_HEADS[width] if width in (768, 1024) else config.get('num_heads')
+    metadata['pixels'] = IMAGENET_PIXELS
+    return Checkpoint(source, f"the authors' {task}", weights, metadata)
 
 
-def _vilt(state: StateDict, source: str, stated: dict) -> Checkpoint:
-    weights, task = vilt.convert_vilt(state, source, stated.get('layer_norm_eps'))
-    if (activation := stated.get('hidden_act', 'gelu')) != 'gelu':
+def _from_vilt(weights: StateDict, source: str, config: dict) -> Checkpoint:
+    weights, task = vilt.convert_vilt(weights, source, config.get('layer_norm_eps'))
+    if (activation := config.get('hidden_act', 'gelu')) != 'gelu':
         raise InputError(f'{source} uses {activation}. Give a ViLT with the usual GELU.')
-    fields = dict(task=task, encoder={'embedding': 'vilt'}, tokenizer=stated.get('tokenizer'))
-    fields.update(heads=stated.get('num_attention_heads'))
-    fields.update(pixels=stated.get('pixels') or _HALF_PIXELS)
-    labels = stated.get('id2label') or {}
+    metadata = CheckpointMetadata(task=task, encoder={'embedding': 'vilt'})
+    metadata['tokenizer'] = config.get('tokenizer')
+    metadata['heads'] = config.get('num_attention_heads')
+    metadata['pixels'] = config.get('pixels') or _INCEPTION_PIXELS
+    labels = config.get('id2label') or {}
     if task == 'VLCVQA' and labels.get('0', 'LABEL_0') != 'LABEL_0':
-        fields.update(answers=[str(labels[key]) for key in sorted(labels, key=int)])
-    return Checkpoint(source, f"ViLT's {task}", weights, fields)
+        metadata['answers'] = [str(labels[key]) for key in sorted(labels, key=int)]
+    return Checkpoint(source, f"ViLT's {task}", weights, metadata)
 
 
-def _siglip(state: StateDict, source: str, stated: dict) -> Checkpoint:
-    weights, fields = siglip.convert(state, source, stated)
-    fields.update(pixels=stated.get('pixels') or _HALF_PIXELS)
-    return Checkpoint(source, siglip.KIND, weights, fields)
+def _from_siglip(weights: StateDict, source: str, config: dict) -> Checkpoint:
+    weights, metadata = siglip.convert(weights, source, config)
+    metadata['pixels'] = config.get('pixels') or _INCEPTION_PIXELS
+    return Checkpoint(source, siglip.KIND, weights, metadata)
 
 
-def _require_supported(state: StateDict, source: str, stated: dict) -> None:
-    """Other models borrow ViT's names for their weights, and compute something else with them."""
-    kind = stated.get('model_type')
-    if any(re.search(r'\.(layer_scale1\.lambda1|ls1\.gamma|gamma_1|lambda_1)$', k) for k in state):
-        kind = f'{kind or "DINOv2 or another ViT"} with layer scale'
-    if kind not in (None, 'vit', 'vit_mae', 'vit_msn', 'vilt', 'siglip'):
-        raise InputError(f'{source} holds an unsupported model ({kind}). {_SUPPORTED}')
-
-
-def interpret(state: dict, local_metadata: dict) -> Checkpoint:
-    """`local_metadata` may give the `source`'s name, and what its other files and entries `stated`."""
-    source, stated = (
-        local_metadata.get('source', 'The checkpoint'),
-        local_metadata.get('stated', {}),
-    )
-    tensors = {str(key): value for key, value in state.items() if isinstance(value, Tensor)}
-    tensors = {key.removeprefix('module.'): value for key, value in tensors.items()}
-    if vilt.is_authors(tensors):
-        return _authors(tensors, source, stated)
-    if vilt.is_vilt(tensors):
-        return _vilt(tensors, source, stated)
-    if siglip.is_siglip(tensors):
-        return _siglip(tensors, source, stated)
-    if metadata.KEY not in tensors:
-        _require_supported(tensors, source, stated)
-    if layout := mae.recognise(tensors):
-        return _vision_only(tensors, layout, source, stated)
-    if metadata.KEY in tensors and 'decoder.words.weight' in tensors:
-        fields = metadata.unpack(tensors.pop(metadata.KEY), source)
-        return Checkpoint(source, fields['task'], tensors, {'encoder': {}, **fields})
-    if any(marker in tensors for marker in _OUR_BACKBONES):
-        tensors = {f'backbone.{key}': value for key, value in tensors.items()}
-    elif not any(f'backbone.{marker}' in tensors for marker in _OUR_BACKBONES):
+def _from_vlc_mm(weights: StateDict, source: str) -> Checkpoint:
+    is_captioner = KEY in weights and 'decoder.words.weight' in weights
+    if any(marker in weights for marker in _BACKBONE_MARKERS):  # A backbone saved by itself.
+        weights = {f'backbone.{key}': value for key, value in weights.items()}
+    elif not (is_captioner or any(f'backbone.{key}' in weights for key in _BACKBONE_MARKERS)):
         raise InputError(
             f'{source} is neither an MAE nor a ViT, ViLT, SigLIP or VLC checkpoint (its keys '
-            f'begin {[*state][:3]}), so it is unsupported. Give one of those.'
+            f'begin {list(weights)[:3]}), so it is unsupported. Give one of those.'
         )
-    # A classifier is MMPretrain's, so its backbone holds the description.
-    packed = [tensors.pop(prefix + metadata.KEY, None) for prefix in ('', 'backbone.')]
-    if described := [each for each in packed if each is not None]:
-        fields = metadata.unpack(described[0], source)
-        return Checkpoint(source, fields['task'], tensors, fields)
-    return Checkpoint(source, metadata.UNDESCRIBED, tensors, {'encoder': {}})
+    # A classifier is MMPretrain's own class, so there it is the backbone that has the metadata.
+    packed = [weights.pop(key) for key in (KEY, f'backbone.{KEY}') if key in weights]
+    if not packed:
+        return Checkpoint(source, UNDESCRIBED, weights, {'encoder': {}})
+    metadata = unpack(packed[0], source)
+    return Checkpoint(source, metadata['task'], weights, metadata)
 
 
-def contents_of(checkpoint: dict) -> Checkpoint:
-    """`checkpoint` is what `read_checkpoint` returned."""
-    state: Any = checkpoint.get('state_dict', checkpoint)
-    contents = interpret(state, getattr(state, '_metadata', {}).get('', {}))
-    # A classifier, and the earliest files, state these in the saved config alone.
-    stated = (saved_model(checkpoint) or {}).get('data_preprocessor') or {}
-    if stated.get('mean') and stated.get('std'):
-        contents.fields.setdefault('pixels', {key: stated[key] for key in IMAGENET_PIXELS})
-    if steps := saved_steps(checkpoint):
-        contents.fields['steps'] = steps
-    return contents
+def _require_supported(weights: StateDict, source: str, config: dict) -> None:
+    """Refuse models that use ViT's parameter names but compute something else."""
+    kind = config.get('model_type')
+    layer_scale = re.compile(r'\.(layer_scale1\.lambda1|ls1\.gamma|gamma_1|lambda_1)$')
+    if any(layer_scale.search(key) for key in weights):
+        kind = f'{kind or "DINOv2 or another ViT"} with layer scale'
+    if kind not in (None, 'vit', 'vit_mae', 'vit_msn', 'vilt', 'siglip'):
+        raise InputError(
+            f'{source} holds an unsupported model ({kind}). Give an MAE, ViT, ViLT, SigLIP or VLC '
+            'checkpoint.'
+        )
+
+
+def interpret(state_dict: dict, local_metadata: dict) -> Checkpoint:
+    """Recognise a state dict's layout by its keys, and convert it to our parameter names.
+
+    Args:
+        state_dict: Weights of ours, of the VLC authors, or of ViLT, SigLIP, MAE or ViT.
+        local_metadata: What `read_checkpoint` attached to the state dict, and torch passes to the
+            root module: the `source`'s name, and the config that was `stated` beside the weights.
+    """
+    source = local_metadata.get('source', 'The checkpoint')
+    config = local_metadata.get('stated', {})
+    tensors = ((str(key), value) for key, value in state_dict.items() if isinstance(value, Tensor))
+    weights = {key.removeprefix('module.'): value for key, value in tensors}
+    if vilt.is_authors(weights):
+        return _from_vlc_authors(weights, source, config)
+    if vilt.is_vilt(weights):
+        return _from_vilt(weights, source, config)
+    if siglip.is_siglip(weights):
+        return _from_siglip(weights, source, config)
+    if KEY not in weights:
+        _require_supported(weights, source, config)
+    if layout := mae.recognise(weights):
+        return _from_vit(weights, layout, source, config)
+    return _from_vlc_mm(weights, source)
+
+
+def load_checkpoint(source: str | PathLike) -> Checkpoint:
+    """Open a checkpoint of any supported layout. Tensors are read from disk when they are used.
+
+    Args:
+        source: A file, a work folder, a URL, or a Hugging Face or MMPretrain model name.
+    """
+    content = read_checkpoint(str(source), lazily=True)
+    state_dict = content.get('state_dict', content)
+    checkpoint = interpret(state_dict, getattr(state_dict, '_metadata', {}).get('', {}))
+    # Classifiers, and our earliest files, have these only in the config that MMEngine saved.
+    metadata = checkpoint.metadata
+    model_config = saved_model(content) or {}
+    if model_config and checkpoint.kind in (metadata.get('task'), UNDESCRIBED):
+        metadata.setdefault('model', model_config)
+    preprocessor = model_config.get('data_preprocessor') or {}
+    if preprocessor.get('mean') and preprocessor.get('std'):
+        metadata.setdefault('pixels', {key: preprocessor[key] for key in ('mean', 'std')})
+    if transforms := saved_steps(content):
+        metadata['steps'] = transforms
+    return replace(checkpoint, raw_state_dict=state_dict)

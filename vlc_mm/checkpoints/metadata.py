@@ -1,11 +1,11 @@
-"""What a checkpoint says about itself.
+"""The metadata that makes a checkpoint self-describing.
 
-It is JSON in a byte tensor of the state dict, so it survives every tool that keeps only weights.
-A field may be absent, as all but `task`, `encoder` and `tokenizer` are in the earliest files.
+It is stored as JSON in a byte tensor of the state dict, so it survives every tool that keeps only
+the weights.
 """
 
 import json
-from typing import Any
+from typing import Any, TypedDict
 
 import torch
 from torch import Tensor
@@ -13,30 +13,62 @@ from torch import Tensor
 from vlc_mm.errors import InputError
 
 FORMAT_VERSION = 1
+# The key under which torch stores the result of a module's `get_extra_state`.
 KEY = '_extra_state'
+# The `kind` of a checkpoint that has our parameter names but no metadata.
 UNDESCRIBED = 'no description'
-_UNSTORED = ('init_cfg', 'pretrained', 'pretrained_words', 'train_cfg', 'with_cp', '_scope_')
+_TRAINING_ONLY = ('init_cfg', 'pretrained', 'pretrained_words', 'train_cfg', 'with_cp', '_scope_')
+
+
+class CheckpointMetadata(TypedDict, total=False):
+    """What is known about a checkpoint's weights. Any key may be absent.
+
+    Attributes:
+        task: The name of the model's class.
+        model: The model's config.
+        encoder: Backbone settings that change the output but no parameter's shape.
+        tokenizer: The arguments of the tokenizer, with its whole vocabulary.
+        pixels: The `mean` and `std` that normalise RGB values in [0, 255].
+        steps: The configs of the transforms that resized the test images.
+        answers: The answer for each row of a VQA head.
+        answers_replaced: Whether training replaced the answer list that the config gave.
+        vision_only: Whether the weights lack text embeddings, as MAE's do.
+        heads: The encoder's number of attention heads, for another project's weights.
+        decoder_heads: The same for the MIM decoder.
+        norm_pix: Whether the MIM decoder was trained on standardised patches.
+        words: A captioner's vocabulary.
+        stages: The stages that a captioner has been trained through.
+    """
+
+    task: str
+    model: dict[str, Any]
+    encoder: dict[str, Any]
+    tokenizer: dict[str, Any] | None
+    pixels: dict[str, list[float]]
+    steps: list[dict]
+    answers: list[str] | None
+    answers_replaced: bool
+    vision_only: bool
+    heads: int | None
+    decoder_heads: int | None
+    norm_pix: bool
+    words: list[str] | None
+    stages: list[str]
 
 
 def pack(room: int = 0, **fields: Any) -> Tensor:
-    """Padded to `room` bytes, because EMA expects each entry of a state dict to keep its shape."""
+    """Encode metadata as a uint8 tensor for the state dict.
+
+    Args:
+        room: Pad to this many bytes. EMA expects each entry of a state dict to keep its shape.
+        **fields: The keys of `CheckpointMetadata`.
+    """
     text = json.dumps({'format_version': FORMAT_VERSION, **fields}, ensure_ascii=False)
     return torch.frombuffer(bytearray(text.encode().ljust(room)), dtype=torch.uint8).clone()
 
 
-def storable(config: Any) -> Any:
-    """A model's config as plain data, without what only starts or economises its training."""
-    if isinstance(config, dict):
-        keys = sorted(config, key=str)
-        return {key: storable(config[key]) for key in keys if key not in _UNSTORED}
-    if isinstance(config, list | tuple):
-        return [*map(storable, config)]
-    if config is None or isinstance(config, str | int | float):
-        return config
-    return getattr(config, '__name__', None) or str(config)
-
-
-def unpack(packed: Tensor, source: str = 'The checkpoint') -> dict[str, Any]:
+def unpack(packed: Tensor, source: str = 'The checkpoint') -> CheckpointMetadata:
+    """Decode the result of `pack`. `source` names the checkpoint in errors."""
     try:
         fields = json.loads(packed.cpu().to(torch.uint8).numpy().tobytes())
         version = fields['format_version']
@@ -53,10 +85,22 @@ def unpack(packed: Tensor, source: str = 'The checkpoint') -> dict[str, Any]:
     return fields
 
 
-def require_task(part: Any, kind: str, source: str) -> None:
-    """Refuse weights that were described as of another `kind` than `part`."""
-    if kind not in (type(part).__name__, UNDESCRIBED):
+def storable(config: Any) -> Any:
+    """Copy a model's config as JSON data, without the keys that only matter to training."""
+    if isinstance(config, dict):
+        keys = sorted(config, key=str)
+        return {key: storable(config[key]) for key in keys if key not in _TRAINING_ONLY}
+    if isinstance(config, list | tuple):
+        return [storable(item) for item in config]
+    if config is None or isinstance(config, str | int | float):
+        return config
+    return getattr(config, '__name__', None) or str(config)
+
+
+def require_task(model: Any, task: str, source: str) -> None:
+    """Raise `InputError` unless `model` is of the class `task`, which `source` was saved from."""
+    if task not in (type(model).__name__, UNDESCRIBED):
         raise InputError(
-            f'{source} holds {kind} weights, and the config is for {type(part).__name__}. Use the '
+            f'{source} holds {task} weights, and the config is for {type(model).__name__}. Use the '
             f'config that trained it, or first train from it with --cfg-options load_from={source}'
         )

@@ -13,8 +13,8 @@ from vlc_mm.compat.opencv import HeadlessNodeError
 from vlc_mm.errors import InputError
 
 _COMMANDS = (
-    *('quickstart', 'train', 'test', 'ground', 'ask', 'caption', 'compare', 'search', 'draw'),
-    *('report', 'demo', 'export', 'convert', 'check-data', 'score-captions', 'doctor'),
+    *('quickstart', 'train', 'test', 'predict', 'ground', 'ask', 'caption', 'compare', 'search'),
+    *('draw', 'report', 'demo', 'export', 'convert', 'check-data', 'score-captions', 'doctor'),
 )
 
 

@@ -2,7 +2,7 @@
 
 import argparse
 
-from vlc_mm.cli.predicting import IMAGES_HELP, add_prediction_arguments, predict_with_text
+from vlc_mm.cli.predicting import IMAGES_HELP, add_prediction_arguments, run_command
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -11,4 +11,4 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    predict_with_text(args, 'ask', 'question')
+    run_command(args, 'ask', 'question')

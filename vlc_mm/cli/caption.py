@@ -10,9 +10,4 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    predicting.require_existing(args.inputs)
-    with predicting.results_stream() as stream:
-        from vlc_mm.inference.queries import request
-
-        asked = request(args.inputs, None, False, args.image_root)
-        predicting.print_predictions(args, 'caption', asked, stream)
+    predicting.run_command(args, 'caption', text_name=None)

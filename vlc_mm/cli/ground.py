@@ -2,7 +2,7 @@
 
 import argparse
 
-from vlc_mm.cli.predicting import IMAGES_HELP, add_prediction_arguments, predict_with_text
+from vlc_mm.cli.predicting import IMAGES_HELP, add_prediction_arguments, run_command
 from vlc_mm.errors import InputError
 
 
@@ -17,4 +17,4 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     if args.masks and not args.json:
         raise InputError('--masks adds to the JSON. Give --json too, or draw masks with --out.')
-    predict_with_text(args, 'ground', 'phrase', args.masks)
+    run_command(args, 'ground', 'phrase')

@@ -14,6 +14,7 @@ from vlc_mm.cli.options import add_cfg_options, add_custom_imports, model_option
 from vlc_mm.errors import InputError
 
 if TYPE_CHECKING:
+    from vlc_mm.inference.model import InferenceModel
     from vlc_mm.inference.queries import Request
 
 IMAGES_HELP = 'image files, folders, or a manifest (.jsonl, .json, .csv, .tsv, or a .txt of paths)'
@@ -113,30 +114,67 @@ def images_and_text(inputs: list[str], noun: str) -> tuple[list[str], str | None
     return images, text
 
 
-def print_predictions(
-    args: argparse.Namespace, job: str, asked: 'Request', stream: TextIO, masks: bool = False
-) -> None:
-    from vlc_mm.inference.batching import InferenceBatcher
-    from vlc_mm.inference.model import load
-    from vlc_mm.inference.predictor import predictions
+def parse_request(
+    args: argparse.Namespace, text_name: str | None, num_images: int = 1
+) -> 'Request':
+    """Turn the positional inputs into queries.
 
-    writer, done = ImageWriter(args.out, len(asked.queries), asked.paths), 0
-    inference_model = load(args.checkpoint, **load_options(args)).in_precision(args.precision)
-    batcher = InferenceBatcher(inference_model, args.batch_size, progress=True)
-    for place, result in predictions(batcher, job, asked.queries):
-        extra = {'mask': result.encoded_mask} if masks else {}
+    Args:
+        args: The command's parsed arguments.
+        text_name: What messages call the text, such as 'question', or None if there is no text.
+        num_images: The images in one query.
+    """
+    images, text = images_and_text(args.inputs, text_name) if text_name else (args.inputs, None)
+    require_existing(images)
+    if num_images == 2 and len(images) != (1 if is_manifest(images[0]) else 2):
+        raise InputError('Give two images or folders and a sentence, or one manifest of pairs.')
+    from vlc_mm.inference.queries import pair_request, request
+
+    if num_images == 1:
+        return request(images, text, bool(text_name), args.image_root)
+    right = images[1] if len(images) == 2 else None
+    return pair_request(images[0], right, text, args.image_root, bool(text_name))
+
+
+def load_model(args: argparse.Namespace) -> 'InferenceModel':
+    """Load the checkpoint on the device and at the precision that the flags ask for."""
+    from vlc_mm.inference.model import load_inference_model
+
+    return load_inference_model(args.checkpoint, **load_options(args)).to_precision(args.precision)
+
+
+def print_predictions(
+    args: argparse.Namespace,
+    command: str,
+    request: 'Request',
+    stream: TextIO,
+    model: 'InferenceModel | None' = None,
+) -> None:
+    """Print each result to `stream` as it comes, and draw it if `--out` is given.
+
+    Without a `model`, the checkpoint is loaded here, once `--out` has been checked.
+    """
+    from vlc_mm.inference.batching import InferenceBatcher
+    from vlc_mm.inference.predictor import run_queries
+
+    total, done = len(request.queries), 0
+    writer = ImageWriter(args.out, total, request.paths)
+    batcher = InferenceBatcher(model or load_model(args), args.batch_size, progress=True)
+    result: Any
+    for index, result in run_queries(batcher, command, request.queries):
+        extra = {'mask': result.encoded_mask} if getattr(args, 'masks', False) else {}
         if args.out:
-            extra['picture'] = writer.add(result.draw(), place, result.image)
+            extra['picture'] = writer.add(result.draw(), index, result.image)
         say(stream, result.to_dict() | extra if args.json else result)
         done += 1
-    if missed := len(asked.queries) - done:
-        warnings.warn(f'{missed} of {len(asked.queries)} had no readable image.', stacklevel=1)
+    if done < total:
+        warnings.warn(f'{total - done} of {total} had no readable image.', stacklevel=1)
     writer.announce()
 
 
-def predict_with_text(args: argparse.Namespace, job: str, noun: str, masks: bool = False) -> None:
-    images, text = images_and_text(args.inputs, noun)
+def run_command(
+    args: argparse.Namespace, command: str, text_name: str | None, num_images: int = 1
+) -> None:
+    """Run the subcommand of one kind of task. See `parse_request` for the other arguments."""
     with results_stream() as stream:
-        from vlc_mm.inference.queries import request
-
-        print_predictions(args, job, request(images, text, True, args.image_root), stream, masks)
+        print_predictions(args, command, parse_request(args, text_name, num_images), stream)

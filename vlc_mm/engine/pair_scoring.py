@@ -46,7 +46,6 @@ class PairScorer:
         self.tokens = model.tokenize(texts)
         # Texts of one length go together, so that little is spent on padding.
         self.by_length = self.tokens.mask.sum(dim=1).argsort(stable=True)
-        self.adds_similarity = getattr(model, 'add_similarity', False)
         self.shortlist: Shortlist | None = None
         self._text_stems: _TextStems | None = None
         self._image_stems: dict[int, ImageTokens] = {}
@@ -95,10 +94,10 @@ class PairScorer:
                 texts = texts[self.shortlist.of_image(index)[texts]]
         for part in texts.split(self.pairs_at_once):
             repeated = image.select(image.states.new_zeros(len(part), dtype=torch.long))
-            scores.append(self.model.score(self.model.fused_logits(repeated, self._text(part))))
+            cosines = None
+            if self.model.add_similarity:
+                cosines = (self._texts[part] * self._images[index]).sum(dim=1)
+            scores.append(self.model.score_pairs(repeated, self._text(part), cosines))
         found = torch.cat(scores).float().cpu()
-        if self.adds_similarity:
-            cosines = (self._texts[texts] * self._images[index]).sum(dim=1)
-            found = found + self.model.contrastive_head.scale.cpu() * cosines
         row = torch.full((len(self.by_length),), -torch.inf)
         return row.index_copy(0, texts, found.where(found.isfinite(), torch.nan))

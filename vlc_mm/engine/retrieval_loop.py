@@ -65,7 +65,7 @@ class RetrievalLoop(ValLoop):
             raise InputError('RetrievalLoop takes a RetrievalDataset and a VLCRetrieval. Set both.')
         if shortlist is not None and shortlist < max(DEPTHS):
             raise InputError(f'shortlist is {shortlist}. Give {max(DEPTHS)} or more, or None.')
-        if shortlist and getattr(model, 'contrastive_head', None) is None:
+        if shortlist and model.contrastive_head is None:
             raise InputError(
                 'A shortlist needs a model trained with model.contrastive_head. To score all '
                 'pairs, set shortlist=None in test_cfg and val_cfg.'
@@ -110,7 +110,12 @@ class RetrievalLoop(ValLoop):
         config = self.runner.cfg
         pipeline = config.get(f'{stage}_dataloader', {}).get('dataset', {}).get('pipeline')
         pixels = config.get('model', {}).get('data_preprocessor'), config.get('data_preprocessor')
-        scoring = type(scorer.model).__name__, scorer.adds_similarity, self.shortlist, self.fp16
+        scoring = (
+            type(scorer.model).__name__,
+            scorer.model.add_similarity,
+            self.shortlist,
+            self.fp16,
+        )
         settings = [_FORMAT_VERSION, data, pipeline, pixels, scoring]
         # Only for late fusion, so that the files of fully fused models keep their released names.
         if scorer.model.backbone.has_deep_stems:
@@ -145,7 +150,7 @@ class RetrievalLoop(ValLoop):
         """Every image, or those done when a signal came."""
         rank, ranks, total = self.runner.rank, self.runner.world_size, len(self.gallery)
         rankings = self._restore(file, len(scorer.by_length))
-        if self.shortlist or scorer.adds_similarity:
+        if self.shortlist or scorer.model.add_similarity:
             with autocast(enabled=self.fp16):
                 scorer.embed(self._images(range(rank, total, ranks)), self.shortlist)
         first, pairs, signalled = rankings.done, 0, False

@@ -12,9 +12,8 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from vlc_mm.errors import InputError
-from vlc_mm.export.onnx_wrapper import INPUTS
+from vlc_mm.export.onnx_wrapper import INPUTS, OnnxWrapper
 from vlc_mm.inference.model import InferenceModel
-from vlc_mm.models import VLCVQA, VLCGrounding
 
 # A share of an output's greatest magnitude, or of 1 if that is more.
 _TOLERANCE = 2e-4
@@ -41,23 +40,27 @@ def _batches(inference_model: InferenceModel) -> Iterator[tuple[Tensor, list[str
         blots = random.integers(0, 256, (len(lengths), 6, 6, 3), np.uint8)
         photos = [np.array(Image.fromarray(each).resize(photo_size[::-1])) for each in blots]
         texts = [' '.join(random.choice(words, length)) for length in lengths]
-        yield torch.stack([inference_model.sized(photo) for photo in photos]), texts, padding
+        yield torch.stack([inference_model.resize(photo) for photo in photos]), texts, padding
 
 
 @torch.no_grad()
-def _predicted(model: Any, images: Tensor, texts: list[str]) -> dict[str, Tensor]:
-    samples = [DataSample(**{model.text_field: text}) for text in texts]
-    images = model.data_preprocessor({'inputs': images})['images']
-    samples = model.predict(images, samples)
-    outputs = {'score': torch.cat([sample.pred_score for sample in samples])}
-    if isinstance(model, VLCGrounding):
-        extent = torch.tensor([images.shape[3], images.shape[2]] * 2)
-        outputs['affinity'] = torch.stack([sample.pred_affinity for sample in samples])
-        outputs['box'] = torch.cat([sample.pred_bboxes for sample in samples]) / extent
-    elif isinstance(model, VLCVQA):
-        outputs['logits'] = model.logits(images, samples)
-        outputs['answer'] = outputs['logits'].argmax(dim=1)
-    return outputs
+def _expected_outputs(
+    model: Any, images: Tensor, texts: list[str], inputs: tuple
+) -> dict[str, Tensor]:
+    """Take each output from `predict` where that reports it, and else from `forward_onnx`."""
+    samples = [DataSample(metainfo={'defers_mask': True}, **{model.text_field: t}) for t in texts]
+    samples = model.predict(model.data_preprocessor({'inputs': images})['images'], samples)
+    predicted = [model.spec.outputs(sample) for sample in samples]
+    traced = OnnxWrapper(model)(*inputs)
+    expected = {
+        name: torch.tensor(np.array([outputs[name] for outputs in predicted]))
+        for name, value in predicted[0].items()
+        if name in traced and not isinstance(value, str)
+    }
+    if model.spec.command == 'ground':
+        boxes = torch.tensor([outputs['box'] for outputs in predicted])
+        expected['box'] = boxes / torch.tensor([images.shape[3], images.shape[2]] * 2)
+    return expected | {name: value for name, value in traced.items() if name not in expected}
 
 
 def _criteria(head: Any, maps: Tensor, size: tuple[int, int], boxes: Tensor) -> Tensor:
@@ -73,10 +76,10 @@ def _criteria(head: Any, maps: Tensor, size: tuple[int, int], boxes: Tensor) -> 
 
 def _tied(model: Any, size: tuple[int, int], name: str, found: Tensor, due: dict) -> Tensor:
     """For each sample, whether rounding alone may have chosen another box or answer."""
-    if name == 'box':
+    if name == 'box' and model.spec.command == 'ground':
         ours, theirs = (_criteria(model.head, due['affinity'], size, b) for b in (found, due[name]))
         return (ours - theirs).abs() < 1e-5 * theirs
-    if name == 'answer':
+    if name == 'answer' and 'logits' in due:
         return due['logits'].amax(dim=1) - due['logits'][range(len(found)), found] < _TOLERANCE
     return torch.zeros(len(found), dtype=torch.bool)
 
@@ -96,10 +99,11 @@ def checked_differences(content: bytes, inference_model: InferenceModel) -> dict
     options.intra_op_num_threads = torch.get_num_threads()
     session = None
     for images, texts, padding in _batches(inference_model):
-        tokens, due = model.tokenize(texts), _predicted(model, images, texts)
+        tokens = model.tokenize(texts)
         padding = min(padding, model.backbone.max_text_length - tokens.ids.shape[1])
         ids, mask = (F.pad(part.long(), (0, padding)) for part in (tokens.ids, tokens.mask))
         inputs = (images.flip(1).permute(0, 2, 3, 1).contiguous(), ids, mask)
+        due = _expected_outputs(model, images, texts, inputs)
         size = (images.shape[2], images.shape[3])
         case = f'for {len(ids)} text(s) of {ids.shape[1]} tokens'
         try:

@@ -11,10 +11,8 @@ import torch
 
 from vlc_mm import __version__
 from vlc_mm.errors import InputError, import_extra
-from vlc_mm.export.onnx_wrapper import network_of
 from vlc_mm.files import atomic_write
-from vlc_mm.inference.model import InferenceModel, load
-from vlc_mm.models import VLCVQA, VLCGrounding, VLCMatching
+from vlc_mm.inference.model import InferenceModel, load_inference_model
 
 FORMAT_VERSION = 1
 _LEAST_TORCH = '2.6'
@@ -48,27 +46,15 @@ def _require_tools() -> None:
         import_extra(module, 'onnx')
 
 
-def _exportable(inference_model: InferenceModel) -> InferenceModel:
-    inference_model.require(
-        (VLCGrounding, VLCMatching, VLCVQA), 'be exported for grounding, matching or VQA'
-    )
+def _load_for_export(checkpoint: str | PathLike, options: dict[str, Any]) -> InferenceModel:
+    inference_model = load_inference_model(checkpoint, **{**options, 'device': 'cpu'})
+    inference_model.require('export')
     if sum(weight.nbytes for weight in inference_model.model.parameters()) > _MOST_BYTES:
         raise InputError(
-            f'The weights of {inference_model.source} exceed the 2 GB of an ONNX file. Use a smaller model.'
+            f'The weights of {checkpoint} exceed the 2 GB of an ONNX file. Use a smaller model.'
         )
-    if isinstance(inference_model.model, VLCVQA) and not inference_model.model.has_answers:
-        raise InputError(
-            f'{inference_model.source} has no answer list. Give the one that its head was trained with: '
-            '--cfg-options model.answers=FILE.'
-        )
-    if not isinstance(inference_model.model, VLCGrounding):
-        return inference_model
-    if inference_model.model.zoom is not None:
-        raise InputError(
-            f'{inference_model.source} sets zoom, whose second pass cannot be exported. Export the first '
-            'alone with --cfg-options model.zoom=None.'
-        )
-    return inference_model.uncropped()
+    is_grounding = inference_model.spec.command == 'ground'
+    return inference_model.without_crop() if is_grounding else inference_model
 
 
 def _metadata(inference_model: InferenceModel, task: str) -> dict[str, Any]:
@@ -76,11 +62,11 @@ def _metadata(inference_model: InferenceModel, task: str) -> dict[str, Any]:
     return dict(
         format_version=FORMAT_VERSION,
         task=task,
-        steps=inference_model.steps,
+        steps=inference_model.transforms,
         patch_size=model.backbone.patch_size,
         max_text_length=model.backbone.max_text_length,
         **model.tokenizer.settings(),
-        **({'answers': model.answers} if isinstance(model, VLCVQA) else {}),
+        **({'answers': model.answers} if hasattr(model, 'answers') else {}),
     )
 
 
@@ -89,14 +75,14 @@ def _checked_content(inference_model: InferenceModel) -> tuple[bytes, Exported]:
     from vlc_mm.export.onnx_check import checked_differences
     from vlc_mm.export.onnx_graph import graph_of
 
-    network, size = network_of(inference_model.model), inference_model.fixed_size
-    metadata = json.dumps(_metadata(inference_model, network.task))
-    proto = graph_of(network, size, inference_model.source)
+    task, size = str(inference_model.spec.onnx_task), inference_model.fixed_size
+    metadata = json.dumps(_metadata(inference_model, task))
+    proto = graph_of(inference_model.model, size, inference_model.source)
     proto.producer_name, proto.producer_version = 'vlc_mm', __version__
     proto.metadata_props.add(key='vlc_mm', value=metadata)
     content = proto.SerializeToString()
     del proto  # A copy of every weight.
-    return content, Exported(network.task, size, checked_differences(content, inference_model))
+    return content, Exported(task, size, checked_differences(content, inference_model))
 
 
 def export_onnx(
@@ -116,7 +102,7 @@ def export_onnx(
     if os.path.exists(target) and not force:
         raise InputError(f'{target} exists. Choose another name, or replace it with --force.')
     _require_tools()
-    inference_model = _exportable(load(checkpoint, **{**options, 'device': 'cpu'}))
+    inference_model = _load_for_export(checkpoint, options)
     try:
         # Opened first, so that an unwritable place costs no tracing.
         with atomic_write(target) as file:

@@ -13,7 +13,7 @@ from torch.export import Dim
 
 from vlc_mm.errors import InputError
 from vlc_mm.export.onnx_box_decoder import OPSET, box_decoder
-from vlc_mm.export.onnx_wrapper import INPUTS, Network
+from vlc_mm.export.onnx_wrapper import INPUTS, OnnxWrapper
 
 # Older torch cannot trace an unbounded axis. The bound does not reach the file.
 _LARGE = 2**16
@@ -36,8 +36,8 @@ def _silenced() -> Iterator[None]:
         logging.disable(level)
 
 
-def _traced(network: Network, size: tuple[int, ...] | None) -> onnx.ModelProto:
-    encoder = network.model.backbone
+def _traced(model: Any, size: tuple[int, ...] | None) -> onnx.ModelProto:
+    encoder = model.backbone
     batch, patch = Dim('batch', max=_LARGE), encoder.patch_size
     image_axes: dict = {0: batch}
     text_axes = {0: batch, 1: Dim('tokens', max=encoder.max_text_length)}
@@ -47,11 +47,12 @@ def _traced(network: Network, size: tuple[int, ...] | None) -> onnx.ModelProto:
         size = tuple(patch * (side + 1) for side in encoder.grid)
     ids = torch.zeros(2, 3, dtype=torch.long)
     example = (torch.zeros(2, *size, 3, dtype=torch.uint8), ids, torch.ones_like(ids))
+    wrapper = OnnxWrapper(model).eval()
     program: Any = torch.onnx.export(
-        network,
+        wrapper,
         example,
         input_names=INPUTS,
-        output_names=network.outputs,
+        output_names=list(wrapper(*example)),
         dynamic_shapes=(image_axes, text_axes, text_axes),
         opset_version=OPSET,
         dynamo=True,
@@ -79,18 +80,18 @@ def _tidy(graph: onnx.GraphProto) -> None:
         _name_axes(value, 'batch', 'rows', 'columns')
 
 
-def graph_of(network: Network, size: tuple[int, ...] | None, source: str) -> onnx.ModelProto:
+def graph_of(model: Any, size: tuple[int, ...] | None, source: str) -> onnx.ModelProto:
     try:
         with _silenced(), torch.no_grad():
-            proto = _traced(network, size)
+            proto = _traced(model, size)
     except torch.onnx.OnnxExporterError as error:
         reason = str(error.__cause__ or error).strip().partition('\n')[0][:200]
         raise InputError(
             f'torch {torch.__version__} cannot trace the model of {source} ({reason}). Upgrade '
             'torch and onnxscript.'
         ) from error
-    if network.task == 'grounding':
-        head = network.model.head
+    if model.spec.command == 'ground':
+        head = model.head
         decoder = box_decoder(head.activation, **head.search, gain=float(head.gain)).graph
         onnx.compose.add_prefix_graph(
             decoder, 'decoder/', rename_inputs=False, rename_outputs=False, inplace=True

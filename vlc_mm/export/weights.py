@@ -10,14 +10,14 @@ import safetensors.torch
 import torch
 from mmengine.logging import print_log
 
-from vlc_mm.checkpoints import metadata, read_checkpoint
-from vlc_mm.checkpoints.build import build_loaded, stored_config
-from vlc_mm.checkpoints.checkpoint import IMAGENET_PIXELS, Checkpoint, contents_of
+from vlc_mm.checkpoints import Checkpoint, build_model, load_checkpoint, metadata
+from vlc_mm.checkpoints.build import model_config
+from vlc_mm.checkpoints.checkpoint import IMAGENET_PIXELS
 from vlc_mm.checkpoints.converters import vision_transformer
 from vlc_mm.checkpoints.converters.mae import StateDict
 from vlc_mm.errors import InputError
 from vlc_mm.files import atomic_write_output
-from vlc_mm.models import VLCVQA, VLCTask
+from vlc_mm.models import VLCTask
 
 _SUFFIXES = {'vlc': '.safetensors', 'mmpretrain': '.pth'}
 _BERT_VOCABULARY = 30522
@@ -27,39 +27,40 @@ def _warn(message: str) -> None:
     print_log(message, logger='current', level=logging.WARNING)
 
 
-def _facts_of(model: Any, contents: Checkpoint, named_tokenizer: bool) -> dict[str, Any]:
-    if named_tokenizer or contents.fields.get('tokenizer'):
-        model.tokenizer  # noqa: B018  (It is read at first use.)
-    elif model.backbone.vocab_size == _BERT_VOCABULARY or 'tokenizer' in model.arguments:
+def _task_metadata(model: VLCTask, checkpoint: Checkpoint) -> metadata.CheckpointMetadata:
+    """Return the model's metadata, with its vocabulary if that can be found."""
+    # The tokenizer is read at its first use, and only then becomes part of the metadata.
+    if model.backbone.vocab_size == _BERT_VOCABULARY or 'tokenizer' in model.arguments:
         try:
             model.tokenizer  # noqa: B018
         except InputError as error:
             _warn(str(error))
-    facts = metadata.unpack(model.get_extra_state())
-    if not facts['tokenizer']:
+    fields = metadata.unpack(model.get_extra_state())
+    if not fields['tokenizer']:
         _warn('The file will hold no vocabulary. To add one, give --tokenizer.')
-    if isinstance(model, VLCVQA) and not model.has_answers:
+    if checkpoint.has('vqa_head.') and not fields.get('answers', True):
         _warn('The file will hold no answer list. To add one, give --answers.')
-    return facts
+    return fields
 
 
-def _described(checkpoint: dict, contents: Checkpoint, options: dict[str, str]) -> StateDict:
-    """Every weight, also of heads that the main task does not use, and one description."""
-    config, fields = stored_config(checkpoint, contents), dict(contents.fields)
-    if 'answers' in options and not contents.holds('vqa_head.'):
-        raise InputError(f'{contents.source} has no VQA head. Drop --answers.')
-    if 'tokenizer' in options and (
-        fields.get('tokenizer') or contents.vision_only or 'words' in fields
-    ):
-        raise InputError(f'{contents.source} needs no vocabulary. Drop --tokenizer.')
-    model, key = build_loaded({**config, **options}, checkpoint, contents.source), metadata.KEY
-    if isinstance(model, VLCTask) and not contents.vision_only:
-        fields.update(_facts_of(model, contents, 'tokenizer' in options))
-    elif config['type'] == 'VLCTask':
-        fields.update(heads=contents.arch()['heads'])
+def _self_describing_weights(checkpoint: Checkpoint, options: dict[str, Any]) -> StateDict:
+    """Return every weight, also of heads that the main task does not use, with full metadata."""
+    fields = checkpoint.metadata.copy()
+    if 'answers' in options and not checkpoint.has('vqa_head.'):
+        raise InputError(f'{checkpoint.source} has no VQA head. Drop --answers.')
+    needs_vocabulary = not (fields.get('tokenizer') or checkpoint.vision_only or 'words' in fields)
+    if 'tokenizer' in options and not needs_vocabulary:
+        raise InputError(f'{checkpoint.source} needs no vocabulary. Drop --tokenizer.')
+    model = build_model(checkpoint, **options)
+    if 'tokenizer' in options:
+        model.tokenizer  # noqa: B018  (A tokenizer that the user named must be readable.)
+    if not isinstance(model, VLCTask):
+        fields['model'] = model_config(checkpoint)
+    elif checkpoint.vision_only:
+        fields['heads'] = checkpoint.arch()['heads']
     else:
-        fields.update(model=config)
-    return {**contents.weights, key: metadata.pack(**fields)}
+        fields.update(_task_metadata(model, checkpoint))
+    return {**checkpoint.state_dict, metadata.KEY: metadata.pack(**fields)}
 
 
 def convert(
@@ -82,20 +83,19 @@ def convert(
     options = {k: v for k, v in dict(answers=answers, tokenizer=tokenizer).items() if v}
     if options and to != 'vlc':
         raise InputError(f'Vision weights have no use for --{next(iter(options))}. Drop it.')
-    checkpoint = read_checkpoint(str(source), lazily=True)
-    contents, config = contents_of(checkpoint), None
+    checkpoint, config = load_checkpoint(source), None
     if to == 'vlc':
-        state = _described(checkpoint, contents, options)
-    elif contents.backbone_type != 'VLCEncoder':
+        state = _self_describing_weights(checkpoint, options)
+    elif checkpoint.backbone_type != 'VLCEncoder':
         raise InputError(
-            f"{contents.source} has a {contents.backbone_type}, which MMPretrain's "
+            f"{checkpoint.source} has a {checkpoint.backbone_type}, which MMPretrain's "
             'VisionTransformer does not support. Drop --to.'
         )
     else:
-        build_loaded(stored_config(checkpoint, contents, 'VLCTask'), checkpoint, contents.source)
-        state, backbone = vision_transformer.export(contents)
-        pixels = contents.fields.get('pixels') or IMAGENET_PIXELS
-        config = dict(data_preprocessor=dict(pixels, to_rgb=True), backbone=backbone)
+        to_rgb = build_model(checkpoint, 'VLCTask').data_preprocessor.to_rgb
+        state, backbone = vision_transformer.export(checkpoint)
+        pixels = checkpoint.metadata.get('pixels') or IMAGENET_PIXELS
+        config = dict(data_preprocessor=dict(pixels, to_rgb=to_rgb), backbone=backbone)
     # A view would bring all of its storage along, and safetensors refuses shared ones.
     state = {k: v.detach().clone(memory_format=torch.contiguous_format) for k, v in state.items()}
     content = io.BytesIO()

@@ -71,7 +71,7 @@ class InferenceBatcher:
 
     def _sized(self, photo: ImageInput) -> Sized:
         bgr = read_photo(photo)
-        return self.inference_model.sized(bgr), bgr.shape[:2]
+        return self.inference_model.resize(bgr), bgr.shape[:2]
 
     def _started(
         self, queries: Sequence[Query], pool: ThreadPoolExecutor, read: Callable[[Any], Sized]

@@ -6,10 +6,9 @@ from typing import Any
 
 from vlc_mm.errors import InputError, import_extra
 from vlc_mm.inference.batching import InferenceBatcher, read_one
-from vlc_mm.inference.model import load
-from vlc_mm.inference.predictor import predictions
+from vlc_mm.inference.model import load_inference_model
+from vlc_mm.inference.predictor import run_queries
 from vlc_mm.inference.queries import Query
-from vlc_mm.models import VLCGrounding
 
 _LOOPBACK = ('127.0.0.1', 'localhost', '::1', '[::1]')
 _HOUR = 3600
@@ -22,7 +21,7 @@ def _find(batcher: InferenceBatcher, photo: str | None, phrase: str | None) -> t
         warnings.simplefilter('always', UserWarning)
         try:
             query = Query((read_one(photo)[..., ::-1],), phrase or '')
-            [(_, found)] = predictions(batcher, 'ground', [query])
+            [(_, found)] = run_queries(batcher, 'ground', [query])
         except InputError as error:
             return None, None, str(error).replace(photo, os.path.basename(photo))
     said = (str(note.message) for note in notes if note.category is UserWarning)
@@ -59,8 +58,8 @@ def serve(checkpoint: str, host: str, port: int | None, **options: Any) -> None:
     """Run until interrupted. With no `port`, the first free one from 7860 is taken."""
     os.environ['GRADIO_ANALYTICS_ENABLED'] = 'False'
     gradio = import_extra('gradio', 'demo')
-    inference_model = load(checkpoint, **options)
-    inference_model.require(VLCGrounding, 'ground a phrase')
+    inference_model = load_inference_model(checkpoint, **options)
+    inference_model.require('ground')
     if host not in _LOOPBACK:
         warnings.warn(f'Anyone who can reach {host} can use this page.', stacklevel=1)
     # Gradio's own fonts come from the network.

@@ -1,4 +1,4 @@
-"""A checkpoint's model, with the steps by which its test pipeline sized images."""
+"""A checkpoint's model, together with the transforms that resized its test images."""
 
 import logging
 import warnings
@@ -11,137 +11,159 @@ from typing import Any
 
 import numpy as np
 import torch
-from mmengine.config import Config
 from mmengine.dataset import Compose
 from mmengine.logging import MMLogger
-from mmpretrain.registry import TRANSFORMS
+from mmpretrain.registry import MODELS, TRANSFORMS
 from torch import Tensor
 
-from vlc_mm.checkpoints import read_checkpoint
-from vlc_mm.checkpoints.build import build_loaded, stored_config
-from vlc_mm.checkpoints.checkpoint import Checkpoint, contents_of
+from vlc_mm.checkpoints import Checkpoint, build_model, load_checkpoint
 from vlc_mm.errors import InputError
 from vlc_mm.inference.precision import computing_in, set_precision
+from vlc_mm.models import TaskSpec
 from vlc_mm.models.backbones.staged import StagedBackbone
 from vlc_mm.training.configs import resize_steps, sides_of
 
-# A checkpoint's word is enough to build these, which only move pixels.
-_SIZING_STEPS = (
-    'StretchImage',
-    'ResizeToPatches',
-    'Resize',
-    'ResizeEdge',
-    'QuickResizeEdge',
-    'CenterCrop',
+# These only move pixels, so they are safe to build from a checkpoint of unknown origin.
+_RESIZE_TRANSFORMS = (
+    *('StretchImage', 'ResizeToPatches', 'Resize'),
+    *('ResizeEdge', 'QuickResizeEdge', 'CenterCrop'),
 )
-_CAPTIONER_SIDE = 224
-_COMMANDS = {
-    'VLCGrounding': 'ground',
-    'VLCVQA': 'ask',
-    'VLCAnswerGeneration': 'ask',
-    'VLCNLVR': 'compare',
-    'VLCPretraining': 'search',
-    'VLCMatching': 'search',
-    'VLCRetrieval': 'search',
-    'SelfRetrievalCaptioner': 'caption',
+_RESNET_IMAGE_SIZE = 224
+# Completes the sentence "These weights cannot ...".
+_PURPOSES = {
+    'ground': 'ground a phrase',
+    'ask': 'answer a question',
+    'caption': 'write a caption',
+    'compare': 'compare two images',
+    'search': 'search by text',
+    'predict': 'predict',
+    'export': 'be exported to ONNX',
 }
 
 
 @dataclass(frozen=True)
 class InferenceModel:
-    """`kind` names the checkpoint's weights in messages. `steps` are configs of transforms."""
+    """A model that is ready to predict.
 
-    source: str
-    kind: str
+    Attributes:
+        checkpoint: Where its weights come from.
+        model: The module, in eval mode and on its device.
+        transforms: The configs of the transforms that resize an image for it.
+        precision: One of `precision.PRECISIONS`.
+    """
+
+    checkpoint: Checkpoint
     model: Any
-    steps: list[dict]
-    reads_text: bool
+    transforms: list[dict]
     precision: str = 'float32'
+
+    @property
+    def source(self) -> str:
+        """The checkpoint's path or name, for messages."""
+        return self.checkpoint.source
+
+    @property
+    def spec(self) -> TaskSpec:
+        """The task's declaration. A model without one is an image classifier of MMPretrain's."""
+        return getattr(self.model, 'spec', TaskSpec(needs_text=False))
+
+    @property
+    def device(self) -> torch.device:
+        """The model's device."""
+        return torch.device(self.model.data_preprocessor.device)
 
     @cached_property
     def _pipeline(self) -> Compose:
-        # A stored size is a list, and MMCV wants a tuple.
-        steps = [
-            {k: tuple(v) if isinstance(v, list) else v for k, v in s.items()} for s in self.steps
+        # JSON has turned each size into a list, and MMCV wants a tuple.
+        configs = [
+            {key: tuple(value) if isinstance(value, list) else value for key, value in t.items()}
+            for t in self.transforms
         ]
         try:
-            return Compose([*map(TRANSFORMS.build, steps)])
+            return Compose([TRANSFORMS.build(config) for config in configs])
         except (TypeError, ValueError, AssertionError) as error:
             raise InputError(
                 f'The test pipeline of {self.source} cannot be built ({error}). Upgrade vlc_mm.'
             ) from error
 
-    def sized(self, bgr: np.ndarray) -> Tensor:
-        """`(3, H, W)` bytes in BGR order, for the model's data preprocessor."""
+    def resize(self, bgr: np.ndarray) -> Tensor:
+        """Resize a uint8 BGR image `(H, W, 3)` to the `(3, h, w)` that the preprocessor takes."""
         pixels = self._pipeline({'img': bgr, 'img_shape': bgr.shape[:2]})['img']
         return torch.from_numpy(np.ascontiguousarray(pixels.transpose(2, 0, 1)))
 
     @cached_property
     def fixed_size(self) -> tuple[int, ...] | None:
-        """The (height, width) that the steps give every photo, or None if that varies."""
-        photos = (np.zeros((*sides, 3), np.uint8) for sides in ((300, 600), (600, 300)))
-        sizes = {tuple(self.sized(photo).shape[1:]) for photo in photos}
+        """The (height, width) that `resize` gives every image, or None if it varies."""
+        images = (np.zeros((*sides, 3), np.uint8) for sides in ((300, 600), (600, 300)))
+        sizes = {tuple(self.resize(image).shape[1:]) for image in images}
         for size in sizes:
-            self.model.backbone.grid_of(size)
+            self.model.backbone.grid_of(size)  # Raises unless it divides into patches.
         return sizes.pop() if len(sizes) == 1 else None
 
-    def computing(self) -> AbstractContextManager:
-        return computing_in(self.precision, torch.device(self.model.data_preprocessor.device))
+    def autocast(self) -> AbstractContextManager:
+        """Return the context in which the model runs at its precision."""
+        return computing_in(self.precision, self.device)
 
-    def uncropped(self) -> 'InferenceModel':
-        """With steps that keep the whole image, so that a map spans it."""
-        crops = [step['crop_size'] for step in self.steps if step['type'] == 'CenterCrop']
+    def without_crop(self) -> 'InferenceModel':
+        """Return a copy that stretches images instead of cropping them, so a map covers all."""
+        crops = [t['crop_size'] for t in self.transforms if t['type'] == 'CenterCrop']
         if not crops:
             return self
-        return replace(self, steps=[dict(type='StretchImage', size=sides_of(crops[-1])[::-1])])
+        return replace(self, transforms=[dict(type='StretchImage', size=sides_of(crops[-1])[::-1])])
 
-    def in_precision(self, precision: str) -> 'InferenceModel':
-        """It changes the model."""
-        set_precision(self.model, precision, torch.device(self.model.data_preprocessor.device))
+    def to_precision(self, precision: str) -> 'InferenceModel':
+        """Convert the model's weights in place, and return a copy that runs at `precision`."""
+        set_precision(self.model, precision, self.device)
         return replace(self, precision=precision)
 
-    def require(self, wanted: type | tuple[type, ...], purpose: str) -> None:
-        if isinstance(self.model, wanted):
-            return
-        other = _COMMANDS.get(self.kind.rpartition(' ')[2])
-        raise InputError(
-            f'{self.source} holds {self.kind} weights, which cannot {purpose}. Give a checkpoint '
-            'that was trained for that' + (f'; this one serves `{other}`.' if other else '.')
-        )
+    def require(self, command: str) -> None:
+        """Raise `InputError` unless the model can serve the subcommand `command`."""
+        can_predict = hasattr(self.model, 'predict')
+        commands = ['predict', self.spec.command] if can_predict else []
+        if command not in commands and not (command == 'export' and self.spec.onnx_task):
+            hint = f'; this one serves `{self.spec.command}`' if can_predict else ''
+            raise InputError(
+                f'{self.source} holds {self.checkpoint.kind} weights, which cannot '
+                f'{_PURPOSES[command]}. Give a checkpoint that was trained for that{hint}.'
+            )
+        if hasattr(self.model, 'require_can_predict'):
+            self.model.require_can_predict()
 
 
-def _usual_steps(model: Any) -> list[dict]:
+def _default_transform(model: Any) -> dict:
     encoder = next((part for part in model.modules() if isinstance(part, StagedBackbone)), None)
     if encoder is None:
-        return [dict(type='StretchImage', size=_CAPTIONER_SIDE)]
+        return dict(type='StretchImage', size=_RESNET_IMAGE_SIZE)
     size = [side * encoder.patch_size for side in encoder.grid]
     if encoder.takes_padding:
-        return [dict(type='ResizeToPatches', short_side=min(size), patch_size=encoder.patch_size)]
-    return [dict(type='StretchImage', size=size)]
+        return dict(type='ResizeToPatches', short_side=min(size), patch_size=encoder.patch_size)
+    return dict(type='StretchImage', size=size)
 
 
-def _steps(contents: Checkpoint, model: Any, image_size: Any) -> list[dict]:
-    stated = contents.fields.get('steps') or []
-    if others := [step['type'] for step in stated if step['type'] not in _SIZING_STEPS]:
+def _test_transforms(checkpoint: Checkpoint, model: Any, image_size: Any) -> list[dict]:
+    stored = checkpoint.metadata.get('steps') or []
+    if skipped := [t['type'] for t in stored if t['type'] not in _RESIZE_TRANSFORMS]:
         warnings.warn(
-            f'The test pipeline of {contents.source} has {", ".join(others)}, which is left out '
-            'here. To apply it, use tools/test.py with the config.',
+            f'The test pipeline of {checkpoint.source} has {", ".join(skipped)}, which is left '
+            'out here. To apply it, use tools/test.py with the config.',
             stacklevel=1,
         )
-    steps = [dict(step) for step in stated if step['type'] in _SIZING_STEPS]
-    if not steps and image_size is None and 'words' in contents.fields:
-        warnings.warn(
-            f'{contents.source} does not state its image size. If that was not '
-            f'{_usual_steps(model)[0].get("size")}, give image_size.',
-            stacklevel=1,
-        )
-    steps = steps or _usual_steps(model)
+    transforms = [dict(t) for t in stored if t['type'] in _RESIZE_TRANSFORMS]
+    if not transforms:
+        transforms = [_default_transform(model)]
+        # A captioner's ResNet takes any size, so its weights do not show the right one.
+        if image_size is None and 'words' in checkpoint.metadata:
+            warnings.warn(
+                f'{checkpoint.source} does not state its image size. If that was not '
+                f'{transforms[0].get("size")}, give image_size.',
+                stacklevel=1,
+            )
     if image_size is not None:
-        resize_steps(steps, image_size)
-    return steps
+        resize_steps(transforms, image_size)
+    return transforms
 
 
-def _device(name: str | torch.device | None) -> torch.device:
+def _select_device(name: str | torch.device | None) -> torch.device:
     try:
         device = torch.device(name or ('cuda' if torch.cuda.is_available() else 'cpu'))
         torch.zeros(1, device=device).item()
@@ -152,46 +174,47 @@ def _device(name: str | torch.device | None) -> torch.device:
 
 
 @contextmanager
-def _without_notes() -> Iterator[None]:
-    """Which tensors were loaded matters to training. Here a missing one is an error."""
+def _log_warnings_only() -> Iterator[None]:
+    """Hide the report of loaded tensors. It matters in training; here a missing one is an error."""
     logger = MMLogger.get_current_instance()
 
-    def serious(record: logging.LogRecord) -> bool:
+    def is_warning(record: logging.LogRecord) -> bool:
         return record.levelno >= logging.WARNING
 
-    logger.addFilter(serious)
+    logger.addFilter(is_warning)
     try:
         yield
     finally:
-        logger.removeFilter(serious)
+        logger.removeFilter(is_warning)
 
 
-def load(
+def load_inference_model(
     source: str | PathLike,
     device: str | torch.device | None = None,
     image_size: int | Sequence[int] | None = None,
-    reconstructing: bool = False,
+    with_mim_head: bool = False,
     **options: Any,
 ) -> InferenceModel:
-    """The checkpoint's own task; for pretraining, its matching head or its bare encoder.
+    """Load a checkpoint as the model that its task names for inference.
 
-    With `reconstructing`, it is the pretraining model wherever there is an MIM decoder.
+    Args:
+        source: As for `load_checkpoint`.
+        device: Default: a GPU if there is one.
+        image_size: A side or (height, width), in place of the size that it was tested at.
+        with_mim_head: Build the pretraining model instead, if there is an MIM decoder.
+        **options: Arguments of the model, as for `build_model`.
     """
-    place = _device(device)
-    checkpoint = read_checkpoint(str(source), lazily=True)
-    contents, task = contents_of(checkpoint), None
-    if reconstructing and contents.holds('mim_head.'):
-        task = 'VLCPretraining' if contents.vision_only else None
-    elif contents.fields.get('task') == 'VLCPretraining':
-        task = 'VLCMatching' if contents.holds('itm_head.') else 'VLCTask'
-    config = Config(stored_config(checkpoint, contents, task))
-    try:
-        config.merge_from_dict(options)
-    except (TypeError, KeyError) as error:
-        raise InputError(f'The options do not fit {source}: {error}') from error
-    with _without_notes():
-        model = build_loaded(config.to_dict(), checkpoint, str(source), whole=task is None)
-    steps = _steps(contents, model, image_size)
-    return InferenceModel(
-        str(source), contents.kind, model.to(place), steps, not contents.vision_only
-    )
+    device = _select_device(device)
+    checkpoint = load_checkpoint(source)
+    task_class = MODELS.module_dict.get(checkpoint.metadata.get('task'))
+    task = None
+    if with_mim_head and checkpoint.has('mim_head.'):
+        task = 'VLCPretraining' if checkpoint.vision_only else None
+    elif hasattr(task_class, 'inference_task'):
+        task = task_class.inference_task(checkpoint)
+    with _log_warnings_only():
+        model = build_model(checkpoint, task, strict=task is None, **options)
+    transforms = _test_transforms(checkpoint, model, image_size)
+    # Without its weights, which would keep the whole file mapped in memory.
+    checkpoint = replace(checkpoint, state_dict={}, raw_state_dict={})
+    return InferenceModel(checkpoint, model.to(device), transforms)

@@ -1,109 +1,79 @@
-"""One object that answers from a checkpoint."""
+"""`Predictor`, the Python interface for inference, and the loop that it shares with the CLI."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from os import PathLike
-from typing import Any
+from typing import Any, TypeAlias, TypeVar
 
 import torch
-from mmpretrain.structures import DataSample
 
-from vlc_mm.inference import results
-from vlc_mm.inference.batching import InferenceBatcher, PreprocessedQuery, require_finite
-from vlc_mm.inference.model import load
+from vlc_mm.errors import InputError
+from vlc_mm.inference.batching import InferenceBatcher, require_finite
+from vlc_mm.inference.model import load_inference_model
 from vlc_mm.inference.queries import ImageInputs, Query, Request, Texts, pair_request, request
+from vlc_mm.inference.results import (
+    Answer,
+    Caption,
+    Grounding,
+    Match,
+    NLVRResult,
+    Result,
+    make_result,
+)
 from vlc_mm.inference.search import SHORTLIST, search
 from vlc_mm.inference.truncation import truncate_texts
-from vlc_mm.models import (
-    VLCNLVR,
-    VLCVQA,
-    SelfRetrievalCaptioner,
-    VLCAnswerGeneration,
-    VLCGrounding,
-    VLCMatching,
-    VLCTask,
-)
+from vlc_mm.models import VLCTask
+
+_Result = TypeVar('_Result', bound=Result)
+# One result for one image and text. Otherwise a list, in which None marks an unreadable image.
+OneOrMany: TypeAlias = _Result | list[_Result | None]
 
 
-def _grounding(sample: DataSample, query: Query, **facts: Any) -> results.Result:
-    return results.Grounding(
-        box=tuple(sample.pred_bboxes[0].tolist()),
-        affinity=sample.pred_affinity.float().cpu().numpy(),
-        recipe=sample.mask_recipe,
-        **facts,
-    )
+def run_queries(
+    batcher: InferenceBatcher, command: str, queries: Sequence[Query]
+) -> Iterator[tuple[int, Result]]:
+    """Yield the index and result of each query with readable images, as its batch finishes.
 
-
-def _answer(sample: DataSample, query: Query, **facts: Any) -> results.Result:
-    return results.Answer(answer=sample.pred_answer, **facts)
-
-
-def _caption(sample: DataSample, query: Query, **facts: Any) -> results.Result:
-    return results.Caption(caption=sample.pred_caption, **facts)
-
-
-def _verdict(sample: DataSample, query: Query, **facts: Any) -> results.Result:
-    return results.NLVRResult(right=query.images[1], answer=bool(sample.pred_label), **facts)
-
-
-# The models that can do each job, its name in a refusal, and what makes its result.
-_JOBS: dict[str, tuple[Any, str, Callable[..., results.Result]]] = {
-    'ground': (VLCGrounding, 'ground a phrase', _grounding),
-    'ask': ((VLCVQA, VLCAnswerGeneration), 'answer a question', _answer),
-    'caption': (SelfRetrievalCaptioner, 'write a caption', _caption),
-    'compare': (VLCNLVR, 'compare two images', _verdict),
-}
-
-
-def _predicted_batches(
-    batcher: InferenceBatcher, queries: Sequence[Query], label: str
-) -> Iterator[tuple[list[PreprocessedQuery], list[DataSample]]]:
-    model = batcher.inference_model.model
+    Raises:
+        InputError: If the model cannot serve the subcommand `command`.
+    """
+    inference_model = batcher.inference_model
+    inference_model.require(command)
+    model, spec = inference_model.model, inference_model.spec
+    truncated: dict[Any, str] = truncate_texts(model, queries) if spec.needs_text else {}
+    inputs = [replace(query, text=truncated.get(query.text, query.text)) for query in queries]
     with model.remembering_stems() if isinstance(model, VLCTask) else nullcontext():
-        for batch in batcher.batches(queries, label):
-            with torch.no_grad(), batcher.inference_model.computing():
+        for batch in batcher.batches(inputs, command.capitalize()):
+            with torch.no_grad(), inference_model.autocast():
                 samples = model.test_step(batcher.inputs(batch))
-            yield batch, samples
-
-
-def predictions(
-    batcher: InferenceBatcher, job: str, queries: Sequence[Query]
-) -> Iterator[tuple[int, Any]]:
-    """Each readable query's place and result, as soon as its batch is done."""
-    inference_model, (able, purpose, result_of) = batcher.inference_model, _JOBS[job]
-    inference_model.require(able, purpose)
-    cuts: dict[Any, str] = {}
-    if job == 'caption':
-        inference_model.model.require_stage('mle')
-    else:
-        cuts = truncate_texts(inference_model.model, queries)
-    fitting = [replace(q, text=cuts[q.text]) if q.text in cuts else q for q in queries]
-    for batch, samples in _predicted_batches(batcher, fitting, job.capitalize()):
-        for item, sample in zip(batch, samples, strict=True):
-            require_finite(sample.pred_score, inference_model)
-            query = queries[item.place]
-            facts = dict(image=query.images[0], text=query.text, cut_to=cuts.get(query.text))
-            score = float(sample.pred_score[-1])
-            yield item.place, result_of(sample, query, score=score, id=query.id, **facts)
+            for item, sample in zip(batch, samples, strict=True):
+                require_finite(torch.as_tensor(sample.get('pred_score', 0)), inference_model)
+                query = queries[item.place]
+                cut_to = truncated.get(query.text)
+                yield item.place, make_result(spec.command, query, cut_to, spec.outputs(sample))
 
 
 class Predictor:
-    """Predicts with a checkpoint's own task, vocabulary and image sizing.
+    """Predicts with a checkpoint's own task, vocabulary and image size.
 
-    An image is a path, a PIL image or a uint8 RGB array, and gives one result. A list, a folder or
-    a manifest gives a list. Two lists go together place by place; otherwise each image meets each
-    text. An unreadable image is named in a warning. It is left out of a folder's or a manifest's
-    results, and gives None in a list's.
+    An image is a path, a PIL image or a uint8 RGB array `(H, W, 3)`. One image with one text gives
+    one result. A list, a folder or a manifest gives a list of results. Given two lists, image i is
+    paired with text i; otherwise, every image is paired with every text. A manifest may supply
+    the texts.
+
+    An unreadable image is named in a warning. It is left out of the results for a folder or a
+    manifest, and gives None in those for a list.
 
     Args:
         checkpoint: As for `load_model`.
-        device: By default a GPU, where there is one.
-        image_size: In place of the size at which the checkpoint was tested.
-        image_root: Where a manifest's images are, if not beside it.
-        precision: Or, for speed, 'bfloat16', 'float16', or on a CPU 'int8'.
-        progress: Show a bar during a long job.
-        options: Arguments of the model, as for `load_model`.
+        device: Default: a GPU if there is one.
+        batch_size: Default: 8 on a CPU and 32 on a GPU.
+        image_size: A side or (height, width), in place of the size that it was tested at.
+        image_root: The folder of a manifest's images, if they are not beside it.
+        precision: 'float32', or for speed 'bfloat16', 'float16' or, on a CPU, 'int8'.
+        progress: Show a progress bar during a long job.
+        **options: Arguments of the model, as for `load_model`.
     """
 
     def __init__(
@@ -118,34 +88,64 @@ class Predictor:
         progress: bool = True,
         **options: Any,
     ) -> None:
-        inference_model = load(checkpoint, device, image_size, **options).in_precision(precision)
-        self._batcher = InferenceBatcher(inference_model, batch_size, progress)
+        inference_model = load_inference_model(checkpoint, device, image_size, **options)
+        self._batcher = InferenceBatcher(
+            inference_model.to_precision(precision), batch_size, progress
+        )
         self._root = None if image_root is None else str(image_root)
-        self.model = self._batcher.inference_model.model
+        self.model = inference_model.model
 
-    def _answer(self, job: str, asked: Request) -> Any:
-        found = dict(predictions(self._batcher, job, asked.queries))
-        if asked.single:
-            return found[0]
-        return [*map(found.get, range(len(asked.queries)))] if asked.listed else [*found.values()]
+    def _run(self, command: str, request: Request) -> Any:
+        results = dict(run_queries(self._batcher, command, request.queries))
+        if request.single:
+            return results[0]
+        if request.listed:
+            return [results.get(index) for index in range(len(request.queries))]
+        return list(results.values())
 
-    def ground(self, images: ImageInputs, phrases: Texts = None) -> Any:
-        """`box`, `score`, `mask` and `affinity`."""
-        return self._answer('ground', request(images, phrases, True, self._root))
+    def predict(
+        self, images: ImageInputs, texts: Texts = None, *, right: ImageInputs | None = None
+    ) -> OneOrMany[Result]:
+        """Run the checkpoint's task, whichever it is.
 
-    def ask(self, images: ImageInputs, questions: Texts = None) -> Any:
-        """`answer` and `score`."""
-        return self._answer('ask', request(images, questions, True, self._root))
+        Args:
+            images: The images, or the left ones for a task that takes two.
+            texts: The texts, for a task that reads one.
+            right: The right images, for a task that takes two.
 
-    def caption(self, images: ImageInputs) -> Any:
-        """`caption` and `score`."""
-        return self._answer('caption', request(images, None, False, self._root))
+        Returns:
+            What the task's own method below returns. Any other task gives a `Prediction`.
+        """
+        spec, source = self._batcher.inference_model.spec, self._batcher.inference_model.source
+        if texts is not None and not spec.needs_text:
+            raise InputError(f'The task of {source} reads no text. Give only images.')
+        if spec.num_images == 2:
+            pairs = pair_request(images, right, texts, self._root, spec.needs_text)
+            return self._run('predict', pairs)
+        if right is not None:
+            raise InputError(f'The task of {source} takes one image at a time. Leave out `right`.')
+        return self._run('predict', request(images, texts, spec.needs_text, self._root))
+
+    def ground(self, images: ImageInputs, phrases: Texts = None) -> OneOrMany[Grounding]:
+        """Find the box and the mask of what each phrase refers to."""
+        return self._run('ground', request(images, phrases, True, self._root))
+
+    def ask(self, images: ImageInputs, questions: Texts = None) -> OneOrMany[Answer]:
+        """Answer questions about images."""
+        return self._run('ask', request(images, questions, True, self._root))
+
+    def caption(self, images: ImageInputs) -> OneOrMany[Caption]:
+        """Write a caption for each image."""
+        return self._run('caption', request(images, None, False, self._root))
 
     def compare(
         self, left: ImageInputs, right: ImageInputs | None = None, sentences: Texts = None
-    ) -> Any:
-        """`answer`, whether the sentence is true of the two images, and `score`."""
-        return self._answer('compare', pair_request(left, right, sentences, self._root))
+    ) -> OneOrMany[NLVRResult]:
+        """Say whether each sentence is true of a pair of images.
+
+        Two folders are paired by file name. A manifest of pairs is given as `left` alone.
+        """
+        return self._run('compare', pair_request(left, right, sentences, self._root))
 
     def search(
         self,
@@ -155,14 +155,17 @@ class Predictor:
         *,
         index: str | PathLike | bool = True,
         shortlist: int = SHORTLIST,
-    ) -> list[results.Match]:
-        """The `top` images that fit `text` best, each with its `rank` and `score`.
+    ) -> list[Match]:
+        """Find the images that match a text best.
 
         Args:
-            index: The file that spares later searches of a folder or manifest their decoding.
+            images: A folder, a manifest or a list of images.
+            text: What to look for.
+            top: How many matches to return, best first.
+            index: A file that saves later searches of a folder or manifest from decoding it again.
                 True keeps it in the cache folder, and False keeps none.
             shortlist: With a contrastive head, score only this many nearest images; 0 for all.
         """
-        self._batcher.inference_model.require(VLCMatching, 'search by text')
-        with self._batcher.inference_model.computing():
+        self._batcher.inference_model.require('search')
+        with self._batcher.inference_model.autocast():
             return search(self._batcher, images, text, top, index, shortlist, self._root)

@@ -174,13 +174,19 @@ def _namesakes(left: str, right: str) -> list[tuple[str, str]]:
 
 
 def pair_request(
-    left: ImageInputs, right: ImageInputs | None, texts: Texts, root: str | None
+    left: ImageInputs,
+    right: ImageInputs | None,
+    texts: Texts,
+    root: str | None,
+    reads_text: bool = True,
 ) -> Request:
     """A manifest alone; two folders, paired by name; or lists, where a single one serves all."""
     if right is None:
         if _items(left) is not None or not is_manifest(manifest := checked_photo(left)):
             raise InputError('One image is given. Give two and a sentence, or a manifest of pairs.')
-        rows = read_manifest(Path(str(manifest)), root, with_text=texts is None, paired=True)
+        rows = read_manifest(
+            Path(str(manifest)), root, with_text=reads_text and texts is None, paired=True
+        )
         every = product(rows, _texts(texts, texts is not None))
         return Request([Query.of(row, text) for row, text in every], False, False)
     sides: list[Any] = [checked_photo(s) if _items(s) is None else _items(s) for s in (left, right)]
@@ -188,7 +194,7 @@ def pair_request(
     if len(folders) == 2:
         sides = [*map(list, zip(*_namesakes(*sides), strict=True))]
     sides = [images_in(side) if _is_folder(side) else side for side in sides]
-    sentences = _texts(texts, True)
+    sentences = _texts(texts, reads_text)
     columns = [*sides, sentences if isinstance(texts, list | tuple) else texts]
     lists = [column for column in columns if isinstance(column, list)]
     places = lists[0] if lists else [None]

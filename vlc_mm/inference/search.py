@@ -53,13 +53,8 @@ def _scores(
     for batch in batcher.batches(photos, 'Search', read):
         image = _image_stem(batcher, batch)
         repeated = text.select(text.states.new_zeros(len(batch), dtype=torch.long))
-        scores = model.score(model.fused_logits(image, repeated))
-        if getattr(model, 'add_similarity', False):
-            if cosines is None:
-                near = (model.embed_images(image) * model.embed_text_tokens(text)).sum(dim=1)
-            else:
-                near = cosines[[item.place for item in batch]].to(scores)
-            scores = scores + model.contrastive_head.scale * near
+        batch_cosines = None if cosines is None else cosines[[item.place for item in batch]]
+        scores = model.score_pairs(image, repeated, batch_cosines)
         require_finite(scores, batcher.inference_model)
         scored += zip(scores.tolist(), (item.query for item in batch), strict=True)
     return scored
@@ -120,9 +115,9 @@ def _through_index(
 ) -> Scored:
     model, steps = (
         batcher.inference_model.model,
-        [sorted(step.items()) for step in batcher.inference_model.steps],
+        [sorted(step.items()) for step in batcher.inference_model.transforms],
     )
-    embedded = getattr(model, 'contrastive_head', None) is not None
+    embedded = model.contrastive_head is not None
     keeps_stems = model.backbone.has_deep_stems and batcher.inference_model.fixed_size is not None
     pixels = model.data_preprocessor.mean.tolist(), model.data_preprocessor.std.tolist()
     # The same weights compute something else where they fuse at another depth.

@@ -22,6 +22,7 @@ from vlc_mm.models.tasks.matching import VLCMatching
 from vlc_mm.models.tasks.nlvr import VLCNLVR
 from vlc_mm.models.tasks.pretraining import VLCPretraining
 from vlc_mm.models.tasks.retrieval import VLCRetrieval
+from vlc_mm.models.tasks.spec import TaskSpec
 from vlc_mm.models.tasks.vqa import VLCVQA
 
 __all__ = [
@@ -35,6 +36,7 @@ __all__ = [
     'ResNetFeatures',
     'SelfRetrievalCaptioner',
     'SigLIPEncoder',
+    'TaskSpec',
     'TextTokens',
     'TopDownDecoder',
     'VLCAnswerDecoder',

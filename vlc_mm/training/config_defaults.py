@@ -1,84 +1,78 @@
-"""Fills in what a config leaves unsaid and its checkpoint needs."""
+"""Completes a run's config with the settings that its starting checkpoint needs."""
 
-import inspect
 import warnings
-from functools import reduce
 from typing import Any
 
 import numpy as np
 from mmengine.config import Config
 from mmpretrain.registry import MODELS
 
-from vlc_mm.checkpoints import read_checkpoint
-from vlc_mm.checkpoints.checkpoint import Checkpoint, contents_of
-from vlc_mm.checkpoints.infer_config import variant
+from vlc_mm.checkpoints import Checkpoint, load_checkpoint
+from vlc_mm.checkpoints.infer_config import fill_required_settings, has_norm_pix
 from vlc_mm.checkpoints.io import can_read_checkpoint
-from vlc_mm.models import VLCPretraining
 from vlc_mm.models.backbones.staged import StagedBackbone
 
 
-def _class_of(config: Any) -> type:
-    kind = config.get('type') if isinstance(config, dict) else None
-    found = MODELS.module_dict.get(kind.rpartition('.')[2]) if isinstance(kind, str) else kind
-    return found if isinstance(found, type) else object
+def _configured_class(config: Any) -> type:
+    """Return the class that a config's `type` names, or `object` if it is not registered."""
+    cls = config.get('type') if isinstance(config, dict) else None
+    if isinstance(cls, str):
+        cls = MODELS.module_dict.get(cls.rpartition('.')[2])
+    return cls if isinstance(cls, type) else object
 
 
-def _arguments(task: type) -> set[str]:
-    constructors = (vars(each).get('__init__') for each in task.__mro__)
-    return {name for c in filter(None, constructors) for name in inspect.signature(c).parameters}
+def _starting_checkpoint(config: Config) -> str | None:
+    """Return `load_from`, or else the whole checkpoint that an `init_cfg` names."""
+    sources = [config.get('load_from')]
+    for init_cfg in (config.model.get('init_cfg'), config.model.backbone.get('init_cfg')):
+        if isinstance(init_cfg, dict) and not init_cfg.get('prefix'):
+            sources.append(init_cfg.get('checkpoint'))
+    return next(filter(None, sources), None)
 
 
-def _source(config: Config) -> str | None:
-    starts = (part.get('init_cfg') for part in (config.model, config.model.backbone))
-    whole = (s.get('checkpoint') for s in starts if isinstance(s, dict) and not s.get('prefix'))
-    return config.get('load_from') or next(filter(None, whole), None)
-
-
-def _warn(contents: Checkpoint, setting: str) -> None:
-    message = f'{contents.source} was trained with {setting}, and the config says otherwise.'
+def _warn_of_conflict(checkpoint: Checkpoint, setting: str) -> None:
+    message = f'{checkpoint.source} was trained with {setting}, and the config says otherwise.'
     warnings.warn(f'{message} To match it, give that with --cfg-options.', stacklevel=1)
 
 
-def _follow_pixels(config: Config, contents: Checkpoint) -> None:
-    if not (pixels := contents.fields.get('pixels')):
+def _default_normalisation(config: Config, checkpoint: Checkpoint) -> None:
+    """Use the checkpoint's pixel mean and std, unless the config gives its own."""
+    if not (pixels := checkpoint.metadata.get('pixels')):
         return
-    own = config.model.get('data_preprocessor')
-    stated = own or config.get('data_preprocessor') or {}
-    if not (stated.get('mean') or stated.get('std')):
-        config.model.data_preprocessor = {'to_rgb': True, **stated, **pixels}
-    elif not all(np.allclose(stated.get(key, 0), pixels[key], atol=0.01) for key in pixels):
-        prefix = 'model.' * bool(own) + 'data_preprocessor'
+    # MMPretrain's configs put the preprocessor beside the model.
+    in_model = config.model.get('data_preprocessor')
+    preprocessor = in_model or config.get('data_preprocessor') or {}
+    if not (preprocessor.get('mean') or preprocessor.get('std')):
+        config.model.data_preprocessor = {'to_rgb': True, **preprocessor, **pixels}
+    elif not all(np.allclose(preprocessor.get(key, 0), pixels[key], atol=0.01) for key in pixels):
+        prefix = 'model.data_preprocessor' if in_model else 'data_preprocessor'
         settings = (f'{prefix}.{key}={pixels[key]}'.replace(' ', '') for key in pixels)
-        _warn(contents, ' '.join(settings))
+        _warn_of_conflict(checkpoint, ' '.join(settings))
 
 
 def apply_checkpoint_defaults(config: Config) -> None:
-    """The authors' and ViLT's weights need embeddings and heads that are not our defaults."""
+    """Fill in, in place, the model settings that `config` omits and its checkpoint needs.
+
+    It also drops the downloads of initial weights that the checkpoint would overwrite.
+    """
     model = config.model
-    backbone = _class_of(model.get('backbone'))
-    if not issubclass(backbone, StagedBackbone) or not (source := _source(config)):
+    backbone_class = _configured_class(model.get('backbone'))
+    if not issubclass(backbone_class, StagedBackbone):
         return
     if config.get('load_from'):
-        # They would be fetched only to be overwritten.
         model.backbone.pop('init_cfg', None)
-    # A cloud store's loader has no lazy reading; there, a mismatch is reported as it loads.
-    if not can_read_checkpoint(str(source)):
+    source = _starting_checkpoint(config)
+    # A checkpoint in a cloud store cannot be read lazily. Its mismatches show when it is loaded.
+    if not source or not can_read_checkpoint(str(source)):
         return
-    contents, task = contents_of(read_checkpoint(source, lazily=True)), _class_of(model)
-    if not issubclass(backbone, MODELS.get(contents.backbone_type)):
-        return  # Its settings are another backbone's. The model judges it as it loads.
-    for key, value in variant(contents).items():
-        *parts, name = key.split('.')
-        # In pretraining, a head that is not named is not wanted.
-        dropped = parts and issubclass(task, VLCPretraining) and not model.get(parts[0])
-        if key.split('.')[0] in _arguments(task) and not dropped:
-            if parts and model.get(parts[0]) is None:
-                model[parts[0]] = {}
-            used = reduce(lambda node, part: node[part], parts, model).setdefault(name, value)
-            if name == 'norm_pix' and not used:
-                _warn(contents, f'model.{key}={value}')
-    _follow_pixels(config, contents)
-    if contents.holds('backbone.text_embed.'):
+    checkpoint = load_checkpoint(source)
+    if not issubclass(backbone_class, MODELS.get(checkpoint.backbone_type)):
+        return  # Its settings are another backbone's. Loading decides whether it fits.
+    fill_required_settings(model, _configured_class(model), checkpoint)
+    if has_norm_pix(checkpoint) and model.get('mim_head') and not model.mim_head.get('norm_pix'):
+        _warn_of_conflict(checkpoint, 'model.mim_head.norm_pix=True')
+    _default_normalisation(config, checkpoint)
+    if checkpoint.has('backbone.text_embed.'):
         model.backbone.pop('pretrained_words', None)
-    if contents.holds('decoder.') and model.get('decoder'):
+    if checkpoint.has('decoder.') and model.get('decoder'):
         model.decoder.pretrained = None

@@ -13,7 +13,7 @@ from vlc_mm.checkpoints.loading import checkpoint_receiver, load_report_of, requ
 from vlc_mm.engine.wrappers import unwrap_model
 from vlc_mm.errors import InputError
 from vlc_mm.evaluation.submissions import SubmissionMetric
-from vlc_mm.models import VLCVQA, VLCEncoder, VLCTask
+from vlc_mm.models import VLCEncoder, VLCTask
 
 _FEWEST_CONTRASTED = 16
 
@@ -107,8 +107,8 @@ class StartChecksHook(Hook):
             return
         heads = ((name, p) for name, p in model.named_parameters() if name.startswith('head.'))
         require_trained(model, [name for name, p in heads if self._shapes.get(name) != p.shape])
-        if isinstance(model, VLCVQA):
-            model.answers  # noqa: B018  (It raises where there are none.)
+        if isinstance(model, VLCTask):
+            model.require_can_predict()
         if report.other_image_size:
             runner.logger.warning(
                 f'{report.source} was trained at another image size, which changes its scores. '

@@ -3,6 +3,7 @@
 from typing import Any
 
 from vlc_mm.checkpoints.converters.mae import StateDict
+from vlc_mm.checkpoints.metadata import CheckpointMetadata
 from vlc_mm.errors import InputError
 
 KIND = 'SigLIP'
@@ -39,7 +40,7 @@ def tower_sizes(config: dict[str, Any] | None) -> dict[str, dict[str, Any]]:
     }
 
 
-def convert(state: StateDict, source: str, stated: dict) -> tuple[StateDict, dict[str, Any]]:
+def convert(state: StateDict, source: str, stated: dict) -> tuple[StateDict, CheckpointMetadata]:
     """The weights in our names, and the fields of a description."""
     if not stated.get('tokenizer'):
         raise InputError(
@@ -49,8 +50,9 @@ def convert(state: StateDict, source: str, stated: dict) -> tuple[StateDict, dic
     towers = tower_sizes(stated)
     backbone = dict(type='SigLIPEncoder', towers=towers, depth=0)
     backbone.update(img_size=towers['vision_config']['image_size'])
-    fields = dict(task='VLCGrounding', encoder={'towers': towers}, tokenizer=stated['tokenizer'])
-    fields.update(model=dict(type='VLCGrounding', backbone=backbone, head=_UNTRAINED_HEAD))
+    fields = CheckpointMetadata(task='VLCGrounding', encoder={'towers': towers})
+    fields['tokenizer'] = stated['tokenizer']
+    fields['model'] = dict(type='VLCGrounding', backbone=backbone, head=_UNTRAINED_HEAD)
     weights = {TOWERS + key: value for key, value in state.items() if 'position_ids' not in key}
     return weights, fields
 

@@ -7,7 +7,7 @@ import torch
 
 from vlc_mm.checkpoints.checkpoint import Checkpoint
 from vlc_mm.checkpoints.converters.mae import StateDict
-from vlc_mm.checkpoints.infer_config import infer_model
+from vlc_mm.checkpoints.infer_config import infer_backbone_config
 
 _NAMES = {
     r'^norm\.': 'ln1.',
@@ -23,12 +23,12 @@ def _under(state: StateDict, prefix: str) -> StateDict:
     return {key.removeprefix(prefix): v for key, v in state.items() if key.startswith(prefix)}
 
 
-def export(contents: Checkpoint) -> tuple[StateDict, dict[str, Any]]:
+def export(checkpoint: Checkpoint) -> tuple[StateDict, dict[str, Any]]:
     """Weights, and the config of a backbone that computes what the encoder does without text."""
-    encoder = infer_model(contents, 'VLCTask')['backbone']
+    encoder = infer_backbone_config(checkpoint)
     arch, side = encoder['arch'], encoder['patch_size']
-    embed = _under(contents.weights, 'backbone.patch_embed.')
-    layers = _under(contents.weights, 'backbone.transformer.')
+    embed = _under(checkpoint.state_dict, 'backbone.patch_embed.')
+    layers = _under(checkpoint.state_dict, 'backbone.transformer.')
     config = dict(
         type='VisionTransformer',
         arch=dict(

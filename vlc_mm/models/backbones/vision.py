@@ -52,10 +52,10 @@ class VLCBackbone(VLCEncoder):
         of a vision-only checkpoint are passed on unchanged.
         """
         if prefix == '':
-            contents = interpret(state, local_metadata)
-            others = ('neck.', 'head.') if contents.vision_only else ()
-            kept = {key: value for key, value in contents.weights.items() if key.startswith(others)}
-            contents.weights = {k: v for k, v in contents.weights.items() if k not in kept}
-            fitted = {f'backbone.{key}': value for key, value in self._fit(contents).items()}
+            checkpoint = interpret(state, local_metadata)
+            others = ('neck.', 'head.') if checkpoint.vision_only else ()
+            keys = [key for key in checkpoint.state_dict if key.startswith(others)]
+            kept = {key: checkpoint.state_dict.pop(key) for key in keys}
+            fitted = {f'backbone.{key}': value for key, value in self._fit(checkpoint).items()}
             state.clear()
             state.update(fitted | kept)

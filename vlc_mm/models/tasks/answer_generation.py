@@ -1,7 +1,7 @@
 """Open-ended answers, written by a BERT that reads the encoder (section 6, A-OKVQA)."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
@@ -10,11 +10,13 @@ from mmpretrain.structures import DataSample
 from torch import Tensor
 from torch.nn import functional as F
 
-from vlc_mm.errors import InputError, require_fraction
+from vlc_mm.checkpoints.metadata import CheckpointMetadata
+from vlc_mm.errors import require_fraction
 from vlc_mm.models.backbones.encoder import require_vlc_encoder, sizes_of
 from vlc_mm.models.backbones.staged import Images
 from vlc_mm.models.heads.decoder import CrossAttentionCache, VLCAnswerDecoder
 from vlc_mm.models.tasks.base import VLCTask
+from vlc_mm.models.tasks.spec import TaskSpec
 
 
 @MODELS.register_module()
@@ -27,6 +29,7 @@ class VLCAnswerGeneration(VLCTask):
         choice_share: The share of a question's loss that goes to its right choice, if it has one.
     """
 
+    spec = TaskSpec('ask')
     takes_padding = True
     takes_image_tokens = True
     text_field = 'question'
@@ -40,17 +43,15 @@ class VLCAnswerGeneration(VLCTask):
         vocab_size = self.backbone.vocab_size
         self.decoder = self.build_head(decoder, type=VLCAnswerDecoder, vocab_size=vocab_size)
 
-    def adopt(self, fields: dict[str, Any]) -> None:
-        super().adopt(fields)
+    def metadata_mismatches(self, fields: CheckpointMetadata) -> Iterator[str]:
+        """Compare the decoders' sizes, since no tensor's shape shows the number of heads."""
         if fields.get('task') == type(self).__name__ and 'model' in fields:
-            stated = [
-                (m.get('decoder') or {}).get('arch', 'base')
-                for m in (fields['model'], self.arguments)
-            ]
-            if sizes_of(stated[0]) != sizes_of(stated[1]):
-                raise InputError(
-                    f"The checkpoint's decoder has arch={stated[0]!r}, and the config's "
-                    f'{stated[1]!r}. Match model.decoder.arch to the checkpoint.'
+            stored = (fields['model'].get('decoder') or {}).get('arch', 'base')
+            configured = (self.arguments.get('decoder') or {}).get('arch', 'base')
+            if sizes_of(stored) != sizes_of(configured):
+                yield (
+                    f'has a decoder with arch={stored!r}, and the config has {configured!r}. Match '
+                    'model.decoder.arch to the checkpoint.'
                 )
 
     def _remember(self, images: Images, samples: Sequence[DataSample]) -> CrossAttentionCache:

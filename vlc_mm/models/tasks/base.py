@@ -13,7 +13,7 @@ from mmpretrain.registry import MODELS
 from mmpretrain.structures import DataSample
 from torch import Tensor, nn
 
-from vlc_mm.checkpoints import CheckpointLoadingMixin, metadata
+from vlc_mm.checkpoints import Checkpoint, CheckpointLoadingMixin, metadata
 from vlc_mm.checkpoints.checkpoint import IMAGENET_PIXELS
 from vlc_mm.checkpoints.converters import siglip
 from vlc_mm.errors import InputError
@@ -25,6 +25,7 @@ from vlc_mm.models.backbones.staged import (
     TextTokens,
 )
 from vlc_mm.models.preprocessor import VLCDataPreprocessor
+from vlc_mm.models.tasks.spec import TaskSpec
 from vlc_mm.models.tasks.stem_memory import StemMemory
 from vlc_mm.text import Tokens
 
@@ -54,10 +55,12 @@ class VLCTask(CheckpointLoadingMixin, BaseModel):
         data_preprocessor: Unless it gives a `mean` and `std`, a checkpoint's are taken.
     """
 
+    spec = TaskSpec()
     text_field = 'text'
     takes_padding = False
     takes_image_tokens = False
     has_head_weights = True
+    has_optional_heads = False
     arguments: dict[str, Any]
 
     def __new__(cls, *args: Any, **kwargs: Any) -> 'VLCTask':
@@ -90,6 +93,19 @@ class VLCTask(CheckpointLoadingMixin, BaseModel):
         # From host token ids and masks to the frozen text stem's states, or None if it lacks any.
         self.cached_text_states: Callable[[Tensor, Tensor], Tensor | None] | None = None
         self._stem_memory: StemMemory | None = None
+
+    @classmethod
+    def infer_arguments(cls, checkpoint: Checkpoint) -> dict[str, Any]:
+        """Return the constructor arguments that the weights show, beside the backbone.
+
+        They are used only where the checkpoint stores no config for this class.
+        """
+        return {}
+
+    @classmethod
+    def inference_task(cls, checkpoint: Checkpoint) -> str | None:
+        """Name the class that predicts with this task's checkpoints, or None for this one."""
+        return None
 
     def build_head(self, config: dict | None, **defaults: Any) -> Any:
         return MODELS.build({'in_channels': self.backbone.width, **defaults, **(config or {})})
@@ -137,6 +153,14 @@ class VLCTask(CheckpointLoadingMixin, BaseModel):
         weighs all terms alike, however the update is split.
         """
         return len(samples)
+
+    def before_update(self, batches: Sequence[tuple[dict, int]]) -> None:
+        """Look over a whole optimiser update before any of its losses is computed.
+
+        Args:
+            batches: This rank's micro-batches, each with the position of its first sample in the
+                stream of training samples.
+        """
 
     def on_device(self, tensor: Tensor) -> Tensor:
         device = self.data_preprocessor.device
@@ -203,7 +227,7 @@ class VLCTask(CheckpointLoadingMixin, BaseModel):
 
     def fused_cls_states(self, image: ImageTokens, text: TextTokens) -> Tensor:
         """`(B, D)`, with nothing else computed in the last block."""
-        rows = text.states.new_zeros(len(text), 1, dtype=torch.long)
+        rows = text.states.new_zeros(text.states.shape[0], 1, dtype=torch.long)
         return self.backbone.fuse(image, text, rows, read_patches=False).text[:, 0]
 
     def cls_states(
@@ -268,6 +292,17 @@ class VLCTask(CheckpointLoadingMixin, BaseModel):
             images = memory.image_stem(self.backbone, images, image_keys)
         return getattr(self, mode)(images, data_samples)
 
+    def forward_onnx(self, image: ImageTokens, text: TextTokens) -> dict[str, Tensor]:
+        """Compute the outputs of an exported file, by name, from the output of both stems.
+
+        A task that sets `spec.onnx_task` implements this. It is traced, so it must not branch on
+        the values of tensors, nor take their `len`.
+        """
+        raise NotImplementedError
+
+    def require_can_predict(self) -> None:
+        """Raise `InputError` if the model lacks something, other than weights, to predict."""
+
     def require_trained(self) -> None:
         """Refuse to predict with a part that the loaded checkpoint did not train."""
         if (report := self.load_report) is None:
@@ -309,7 +344,7 @@ class VLCTask(CheckpointLoadingMixin, BaseModel):
     def set_extra_state(self, state: Tensor) -> None:
         self.adopt(metadata.unpack(state))
 
-    def adopt(self, fields: dict[str, Any]) -> None:
+    def adopt(self, fields: metadata.CheckpointMetadata) -> None:
         """Take from a checkpoint's description what its weights were trained with."""
         if tokenizer := fields.get('tokenizer'):
             self._shared.tokenizer = self.backbone.tokenizer_class(**tokenizer)

@@ -8,15 +8,26 @@ from mmpretrain.registry import MODELS
 from mmpretrain.structures import DataSample
 from torch import Tensor
 
+from vlc_mm.checkpoints.metadata import CheckpointMetadata
 from vlc_mm.errors import InputError
-from vlc_mm.models.backbones.staged import Images
+from vlc_mm.models.backbones.staged import Images, ImageTokens, TextTokens
 from vlc_mm.models.heads.grounding import AffinityGroundingHead, tokens_in_span
 from vlc_mm.models.tasks.base import VLCTask
+from vlc_mm.models.tasks.spec import TaskSpec
 from vlc_mm.ops import cosine_affinity
 from vlc_mm.ops.masking import true_positions
 from vlc_mm.ops.patches import gather_rows
 from vlc_mm.ops.zoom import LazyMask, crop_windows, windows_around
 from vlc_mm.text import Tokens
+
+
+def _grounding_outputs(sample: DataSample) -> dict[str, Any]:
+    return dict(
+        score=float(sample.pred_score),
+        affinity=sample.pred_affinity.float().cpu().numpy(),
+        box=tuple(sample.pred_bboxes[0].tolist()),
+        recipe=sample.mask_recipe,
+    )
 
 
 @MODELS.register_module()
@@ -28,6 +39,7 @@ class VLCGrounding(VLCTask):
         zoom: If set, predict again on a window this many times the size of the first box.
     """
 
+    spec = TaskSpec('ground', outputs=_grounding_outputs, onnx_task='grounding')
     has_head_weights = False
 
     def __init__(
@@ -49,7 +61,7 @@ class VLCGrounding(VLCTask):
             arguments['head'] = {'activation': self.head.activation}
         return arguments
 
-    def adopt(self, fields: dict[str, Any]) -> None:
+    def adopt(self, fields: CheckpointMetadata) -> None:
         """Unless the config names an activation, take that of a grounding checkpoint."""
         super().adopt(fields)
         stored = fields.get('model', {})
@@ -82,6 +94,18 @@ class VLCGrounding(VLCTask):
         if self.targets_per_batch:
             loss = loss * (int(annotated.sum()) / self.targets_per_batch)
         return {'loss_affinity': loss}
+
+    def forward_onnx(self, image: ImageTokens, text: TextTokens) -> dict[str, Tensor]:
+        """Compute `affinity` `(B, rows, columns)` and `score` `(B,)`. Export appends the box."""
+        if self.zoom is not None:
+            raise InputError(
+                'The model sets zoom, whose second pass cannot be exported. Export the first '
+                'alone with --cfg-options model.zoom=None.'
+            )
+        cls_row = text.states.new_zeros(text.states.shape[0], 1, dtype=torch.long)
+        encoding = self.backbone.fuse(image, text, cls_row)
+        cosines = cosine_affinity(encoding.text, encoding.patches)[:, 0]
+        return dict(affinity=cosines.unflatten(1, encoding.grid), score=cosines.amax(dim=1))
 
     def count_targets(self, samples: Sequence[DataSample]) -> int:
         tokens = self.tokenizer([sample.text for sample in samples], self.backbone.max_text_length)

@@ -10,6 +10,7 @@ from torch import Tensor
 from vlc_mm.models.backbones.staged import Images, ImageTokens, TextTokens
 from vlc_mm.models.heads.itm import VLCITMHead
 from vlc_mm.models.tasks.base import VLCTask
+from vlc_mm.models.tasks.spec import TaskSpec
 
 
 @MODELS.register_module()
@@ -20,35 +21,49 @@ class VLCMatching(VLCTask):
         itm_head: The config of a `VLCITMHead`.
     """
 
+    spec = TaskSpec('search', onnx_task='matching')
     takes_padding = True
     takes_image_tokens = True
 
     def __init__(self, backbone: dict, itm_head: dict | None = None, **kwargs: Any) -> None:
         super().__init__(backbone, **kwargs)
         self.itm_head = self.build_head(itm_head, type=VLCITMHead)
+        # `VLCRetrieval` may have these.
+        self.contrastive_head: Any = None
+        self.add_similarity = False
 
     def match_logits(self, images: Images, ids: Tensor, mask: Tensor, **options: Any) -> Tensor:
-        """`fused_logits` from host tokens, with the `options` of `cls_states`."""
+        """Compute ITM's logits `(B, 2)` from the arguments of `cls_states`."""
         return self.in_full_precision(self.itm_head, self.cls_states(images, ids, mask, **options))
 
-    def fused_logits(self, image: ImageTokens, text: TextTokens) -> Tensor:
-        """`(B, 2)` in full precision: half precision would tie many of a gallery's scores."""
-        return self.in_full_precision(self.itm_head, self.fused_cls_states(image, text))
-
     def score(self, logits: Tensor) -> Tensor:
-        """The log-odds of a match."""
+        """Turn ITM's logits `(B, 2)` into the log-odds of a match `(B,)`."""
         return logits[:, 1] - logits[:, 0]
 
-    def predict(self, images: Images, data_samples: Sequence[DataSample]) -> list[DataSample]:
-        """Sets `pred_score` `(1,)`."""
-        image = self.image_tokens(images, patch_mask=self.patch_mask(images, data_samples))
-        return self._predict_pairs(image, data_samples)
+    def score_pairs(
+        self, image: ImageTokens, text: TextTokens, cosines: Tensor | None = None
+    ) -> Tensor:
+        """Score image i against text i. Prediction, retrieval, search and export all use this.
 
-    def _predict_pairs(
-        self, image: ImageTokens, data_samples: Sequence[DataSample]
-    ) -> list[DataSample]:
+        Args:
+            image: The image stem's output.
+            text: The text stem's output.
+            cosines: `(B,)`, the pairs' contrastive similarities if they are known already.
+
+        Returns:
+            Scores `(B,)`, in full precision: half precision would tie many in a large gallery.
+        """
+        return self.score(self.in_full_precision(self.itm_head, self.fused_cls_states(image, text)))
+
+    def forward_onnx(self, image: ImageTokens, text: TextTokens) -> dict[str, Tensor]:
+        """Compute each pair's `score` `(B,)`."""
+        return dict(score=self.score_pairs(image, text))
+
+    def predict(self, images: Images, data_samples: Sequence[DataSample]) -> list[DataSample]:
+        """Set each sample's `pred_score` `(1,)` to the score of its image and text."""
+        image = self.image_tokens(images, patch_mask=self.patch_mask(images, data_samples))
         tokens = self.tokenize(self.texts_of(data_samples))
-        logits = self.match_logits(image, tokens.ids, tokens.mask)
-        for sample, score in zip(data_samples, self.score(logits).cpu(), strict=True):
+        scores = self.score_pairs(image, self.text_tokens(tokens.ids, tokens.mask)).cpu()
+        for sample, score in zip(data_samples, scores, strict=True):
             sample.pred_score = score[None]
         return list(data_samples)

@@ -13,6 +13,11 @@ from vlc_mm.errors import InputError
 from vlc_mm.models.heads.classifier import VLCNLVRHead
 from vlc_mm.models.heads.itm import build_pooler
 from vlc_mm.models.tasks.base import VLCTask
+from vlc_mm.models.tasks.spec import TaskSpec
+
+
+def _nlvr_outputs(sample: DataSample) -> dict[str, Any]:
+    return dict(answer=bool(sample.pred_label), score=float(sample.pred_score[1]))
 
 
 @MODELS.register_module()
@@ -26,6 +31,7 @@ class VLCNLVR(VLCTask):
             as the authors' release does.
     """
 
+    spec = TaskSpec('compare', num_images=2, outputs=_nlvr_outputs)
     takes_padding = True
 
     def __init__(

@@ -1,5 +1,6 @@
 """Pretraining with MLM, MIM and ITM (section 3.4)."""
 
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -8,6 +9,7 @@ from mmpretrain.registry import MODELS
 from mmpretrain.structures import DataSample
 from torch import Tensor
 
+from vlc_mm.checkpoints import Checkpoint
 from vlc_mm.errors import InputError
 from vlc_mm.models.backbones.encoder import require_vlc_encoder
 from vlc_mm.models.backbones.staged import Encoding, ImageTokens, TextTokens
@@ -45,6 +47,8 @@ class VLCPretraining(VLCTask):
         stem_contrastive_head: The config of a `VLCContrastiveHead` on the output of the two stems,
             used in training only. Aligned stems let ITM start learning much sooner.
     """
+
+    has_optional_heads = True
 
     def __init__(
         self,
@@ -89,6 +93,29 @@ class VLCPretraining(VLCTask):
             )
         self.negatives = negatives
         self.stem_contrastive_head = build(stem_contrastive_head, type=VLCContrastiveHead)
+
+    @classmethod
+    def infer_arguments(cls, checkpoint: Checkpoint) -> dict[str, Any]:
+        """Return a config for each of the three heads that the checkpoint has."""
+        heads: dict[str, dict] = {
+            f'{name}_head': dict(type=f'VLC{name.upper()}Head')
+            for name in ('mlm', 'mim', 'itm')
+            if checkpoint.has(f'{name}_head.')
+        }
+        if 'mim_head' in heads:
+            width = checkpoint.shape('mim_head.embed.weight')[0]
+            default_heads = 16 if width == 512 else math.gcd(width, checkpoint.arch()['heads'])
+            heads['mim_head'].update(
+                width=width,
+                depth=checkpoint.count_blocks('mim_head.transformer.blocks.'),
+                heads=checkpoint.metadata.get('decoder_heads') or default_heads,
+            )
+        return heads
+
+    @classmethod
+    def inference_task(cls, checkpoint: Checkpoint) -> str:
+        """Predict with the ITM head if there is one, or else offer the bare encoder."""
+        return 'VLCMatching' if checkpoint.has('itm_head.') else 'VLCTask'
 
     def loss(self, images: Tensor, data_samples: Sequence[DataSample]) -> dict[str, Tensor]:
         outcomes, _ = self._score(images, data_samples, fixed=False)

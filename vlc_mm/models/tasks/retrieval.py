@@ -43,25 +43,22 @@ class VLCRetrieval(VLCMatching):
         if (hardest or add_similarity) and contrastive_head is None:
             raise InputError('model.hardest and add_similarity need a contrastive_head. Set one.')
         self.negatives, self.hardest, self.add_similarity = negatives, hardest, add_similarity
-        self.contrastive_head: Any = None
         if contrastive_head is not None:
             self.contrastive_head = self.build_head(contrastive_head, type=VLCContrastiveHead)
 
     def score(self, logits: Tensor) -> Tensor:
         return logits[:, 1]
 
-    def predict(self, images: Images, data_samples: Sequence[DataSample]) -> list[DataSample]:
-        image = self.image_tokens(images, patch_mask=self.patch_mask(images, data_samples))
-        samples = self._predict_pairs(image, data_samples)
-        if self.add_similarity:
-            tokens = self.tokenizer(self.texts_of(samples), self.backbone.max_text_length)
-            seen = self.embed_images(image)
-            cosines = (seen * self.embed_texts(tokens.ids, tokens.mask)).sum(dim=1)
-            for sample, added in zip(
-                samples, (self.contrastive_head.scale * cosines).cpu(), strict=True
-            ):
-                sample.pred_score = sample.pred_score + added
-        return samples
+    def score_pairs(
+        self, image: ImageTokens, text: TextTokens, cosines: Tensor | None = None
+    ) -> Tensor:
+        """As in `VLCMatching`, plus the contrastive head's logit with `add_similarity`."""
+        scores = super().score_pairs(image, text)
+        if not self.add_similarity:
+            return scores
+        if cosines is None:
+            cosines = (self.embed_images(image) * self.embed_text_tokens(text)).sum(dim=1)
+        return scores + self.contrastive_head.scale * self.on_device(cosines)
 
     def _candidates(self, samples: Sequence[DataSample], nearest: list | None) -> list[list[str]]:
         """Each image's caption, and then its false ones. `nearest` orders the batch for each."""

@@ -1,6 +1,6 @@
 """Visual question answering as a choice among known answers (appendix B)."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
@@ -9,11 +9,13 @@ from mmpretrain.structures import DataSample
 from torch import Tensor
 from torch.nn import functional as F
 
+from vlc_mm.checkpoints.metadata import CheckpointMetadata
 from vlc_mm.errors import InputError
-from vlc_mm.models.backbones.staged import Images
+from vlc_mm.models.backbones.staged import Images, ImageTokens, TextTokens
 from vlc_mm.models.heads.classifier import VLCVQAHead
 from vlc_mm.models.heads.itm import build_pooler
 from vlc_mm.models.tasks.base import VLCTask
+from vlc_mm.models.tasks.spec import TaskSpec
 from vlc_mm.text.answer_lists import checked_answers
 from vlc_mm.text.answers import normalise_answer, soft_targets
 
@@ -29,6 +31,7 @@ class VLCVQA(VLCTask):
         pooler: Put BERT's dense layer and tanh first, as the authors' release does.
     """
 
+    spec = TaskSpec('ask', onnx_task='vqa')
     takes_padding = True
     takes_image_tokens = True
     text_field = 'question'
@@ -76,13 +79,17 @@ class VLCVQA(VLCTask):
     @property
     def answers(self) -> list[str]:
         """The answer of each row of the head. A list built from little data leaves rows unused."""
+        self.require_can_predict()
+        return self._shared.facts['answers']
+
+    def require_can_predict(self) -> None:
+        """Raise `InputError` unless the model has an answer list."""
         if not self.has_answers:
             source = self.load_report.source if self.load_report else 'The model'
             raise InputError(
-                f'{source} has no answer list. Set model.answers to the file that its head was '
+                f'{source} has no answer list. Set model.answers=FILE, the list that its head was '
                 "trained with; the authors' heads follow VQAv2's standard ans2label.json."
             )
-        return self._shared.facts['answers']
 
     @torch.no_grad()
     def replace_answers(self, answers: Sequence[str]) -> None:
@@ -97,24 +104,40 @@ class VLCVQA(VLCTask):
         self._hold(answers)
         self._shared.facts['answers_replaced'] = self.configured_answers is not None
 
-    def adopt(self, fields: dict[str, Any]) -> None:
-        super().adopt(fields)
-        if not (stored := fields.get('answers')):
-            return
-        # A run that replaced its config's list must go on with that same config.
-        replaced = self._shared.facts['answers_replaced'] = bool(fields.get('answers_replaced'))
-        if self.configured_answers not in (None, stored) and not replaced:
-            raise InputError(
-                'model.answers is not the list that the checkpoint was trained with. Remove it; '
-                "to train on your data's answers, set default_hooks.answers.rebuild=True."
+    def metadata_mismatches(self, fields: CheckpointMetadata) -> Iterator[str]:
+        """Compare the stored answer list with the config's."""
+        stored = fields.get('answers')
+        # A run that replaced its config's list must be able to resume with that same config.
+        if (
+            stored
+            and self.configured_answers not in (None, stored)
+            and not fields.get('answers_replaced')
+        ):
+            yield (
+                'has its own answers, and model.answers is not the list that it was trained with. '
+                "Remove that; to train on your data's, set default_hooks.answers.rebuild=True."
             )
-        self._hold(stored)
+
+    def adopt(self, fields: CheckpointMetadata) -> None:
+        """Take the checkpoint's answer list too."""
+        super().adopt(fields)
+        if stored := fields.get('answers'):
+            self._shared.facts['answers_replaced'] = bool(fields.get('answers_replaced'))
+            self._hold(stored)
+
+    def forward_onnx(self, image: ImageTokens, text: TextTokens) -> dict[str, Tensor]:
+        """Compute `logits` `(B, answers)`, and the best `answer`'s index and `score`, each `(B,)`."""
+        logits = self._answer_logits(self.fused_cls_states(image, text))
+        return dict(logits=logits, answer=logits.argmax(dim=1), score=logits.amax(dim=1).sigmoid())
+
+    def _answer_logits(self, cls_states: Tensor) -> Tensor:
+        return self.vqa_head(self.pooler(cls_states))[:, : len(self.answers)].float()
 
     def logits(self, images: Images, samples: Sequence[DataSample]) -> Tensor:
         tokens = self.tokenize(self.texts_of(samples))
         patch_mask = self.patch_mask(images, samples)
         states = self.cls_states(images, tokens.ids, tokens.mask, patch_mask=patch_mask)
-        return self.vqa_head(self.pooler(states))[:, : len(self.answers)].float()
+        return self._answer_logits(states)
 
     def loss(self, images: Images, data_samples: Sequence[DataSample]) -> dict[str, Tensor]:
         logits = self.logits(images, data_samples)
