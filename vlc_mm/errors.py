@@ -1,9 +1,9 @@
-"""The one exception for a user's mistake, and the exit of a preempted run."""
+"""The exceptions for a user's mistake, and small checks that raise them."""
 
 from importlib import import_module
 from types import ModuleType
 
-# sysexits.h calls it a temporary failure: the user is invited to retry.
+# The exit status of a preempted run. It is EX_TEMPFAIL in sysexits.h, which invites a retry.
 REQUEUE_STATUS = 75
 _PACKAGE_NAMES = {'sklearn': 'scikit-learn'}
 
@@ -13,27 +13,43 @@ class InputError(ValueError):
 
 
 class UnreadableImageError(InputError):
-    """One image cannot be used. Training goes on without it; evaluation stops."""
+    """One image cannot be used. Training goes on without it; evaluation stops.
+
+    Attributes:
+        path: The image's path.
+        reason: What is wrong, worded to follow 'The image PATH'.
+    """
 
     path = reason = ''
 
     @classmethod
     def of(cls, path: str, reason: str, remedy: str) -> 'UnreadableImageError':
         # Not a constructor: a loader's worker rebuilds an error from its message alone.
+        """Create the error, with the message "The image PATH REASON. REMEDY."."""
         error = cls(f'The image {path} {reason}. {remedy}.')
         error.path, error.reason = path, reason
         return error
 
 
 def require_fraction(name: str, value: float, closed: bool = False) -> float:
-    """Return `value` if it lies between 0 and 1, which themselves pass only if `closed`."""
+    """Return `value`, or raise an `InputError` unless it lies between 0 and 1.
+
+    Args:
+        name: The setting's name, for the message.
+        value: The setting's value.
+        closed: Whether 0 and 1 themselves are allowed.
+    """
     if not (0 <= value <= 1 if closed else 0 < value < 1):
         raise InputError(f'{name} is {value}. Give a fraction between 0 and 1.')
     return value
 
 
 def import_extra(module: str, extra: str) -> ModuleType:
-    """Import a module that only the optional `extra` of this package installs."""
+    """Import a module that only the optional `extra` of this package installs.
+
+    Raises:
+        InputError: If the import fails. The message says what to install.
+    """
     top = module.partition('.')[0]
     package = _PACKAGE_NAMES.get(top, top)
     try:

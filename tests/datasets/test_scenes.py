@@ -53,7 +53,7 @@ def test_each_expression_fits_its_target_alone(seed, kind):
         assert (
             max(abs(a - b) for a, b in zip(centre, world.COLOURS[target.colour], strict=True)) <= 12
         )
-        for text in language.expressions(target, shapes, random):
+        for text in language.make_expressions(target, shapes, random):
             assert set(text.split()) <= set(language.WORDS)
             assert referents(text, shapes) == [target]
 
@@ -65,7 +65,7 @@ def test_colour_shape_size_and_place_are_each_needed(ignored):
         referents(text, shapes, ignored) != [target]
         for shapes in (world.two_colour_scene(random) for _ in range(150))
         for target in shapes
-        for text in language.expressions(target, shapes, random)
+        for text in language.make_expressions(target, shapes, random)
     ]
     assert fmean(ambiguous) > 0.1
 
@@ -88,7 +88,7 @@ def test_the_colour_only_rule_against_one_that_looks_at_the_pixels(tmp_path):
 def test_captions_are_true(seed):
     random = Random(seed)
     shapes = world.random_scene(random)
-    first, *others = language.caption(shapes, random).split(' and ')
+    first, *others = language.make_caption(shapes, random).split(' and ')
     subject, relation, landmark = re.split(RELATION, first)
     assert any(
         holds(a, relation, b) for a in fitting(subject, shapes) for b in fitting(landmark, shapes)

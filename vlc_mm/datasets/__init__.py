@@ -2,7 +2,7 @@
 
 - `formats/` has one module for each annotation format, and `annotations/` the code that runs them.
 - A data set turns those records into samples. Captions go through the on-disk `index` first.
-- `transforms` and `quick_steps` are for pipelines, and `scenes/` generates synthetic data.
+- `transforms` and `quick_transforms` are for pipelines, and `scenes/` generates synthetic data.
 """
 
 from vlc_mm.datasets.captions import ImageCaptionDataset
@@ -11,7 +11,7 @@ from vlc_mm.datasets.matching import KiloGramDataset, WinogroundDataset
 from vlc_mm.datasets.mmdet_refcoco import MMDetGrounding
 from vlc_mm.datasets.nlvr import NLVRDataset
 from vlc_mm.datasets.questions import PackQuestionInputs, VQADataset
-from vlc_mm.datasets.quick_steps import (
+from vlc_mm.datasets.quick_transforms import (
     QuickAutoContrast,
     QuickContrast,
     QuickEqualize,

@@ -1,4 +1,4 @@
-"""A pipeline that reads a photo's cached features in place of its pixels."""
+"""A pipeline that reads an image's cached features in place of its pixels, for the stem cache."""
 
 from collections.abc import Callable, Sequence
 
@@ -11,25 +11,31 @@ from vlc_mm.datasets.feature_store import FeatureStore
 from vlc_mm.datasets.transforms import FlipWithText, LoadPhoto, StretchImage, mirror_pixels
 
 # These give a photo the same pixels every time.
-_FIXED_STEPS = (LoadPhoto, LoadImageFromFile, StretchImage, Resize, ResizeEdge, CenterCrop)
+_DETERMINISTIC = (LoadPhoto, LoadImageFromFile, StretchImage, Resize, ResizeEdge, CenterCrop)
 
 
-def uncacheable_step(steps: Sequence[Callable]) -> str | None:
-    """The name of a step that keeps this pipeline's photos from being cached, or None."""
-    *earlier, last = steps
-    flips = [step for step in earlier if isinstance(step, FlipWithText)]
-    others = [step for step in earlier if not isinstance(step, (*_FIXED_STEPS, FlipWithText))]
-    others += flips[1:] + [last] * (not isinstance(last, PackInputs))
-    return type(others[0]).__name__ if others else None
+def uncacheable_step(transforms: Sequence[Callable]) -> str | None:
+    """Return the name of a transform that prevents caching a pipeline's images, or else None.
+
+    A pipeline can be cached if it has only deterministic transforms and at most one `FlipWithText`,
+    and ends by packing.
+    """
+    *earlier, last = transforms
+    flips = [t for t in earlier if isinstance(t, FlipWithText)]
+    others = [t for t in earlier if not isinstance(t, (*_DETERMINISTIC, FlipWithText))]
+    if uncacheable := others + flips[1:]:
+        return type(uncacheable[0]).__name__
+    return None if isinstance(last, PackInputs) else type(last).__name__
 
 
 class CachedPipeline:
-    """Stands in for `steps`, of which `uncacheable_step` found none.
+    """Stands in for a cacheable pipeline, and draws the same random flips as it would.
 
-    It draws the same flips as they would. Its user calls `add` before the first sample is read.
+    Call `add` before the first sample is read.
 
     Args:
-        image_size: The (height, width) that the steps give every photo.
+        steps: The transforms of the pipeline that it replaces.
+        image_size: The (height, width) that those give every image.
         patch_grid: The (rows, columns) of the features.
     """
 
@@ -37,22 +43,22 @@ class CachedPipeline:
         self, steps: Sequence[Callable], image_size: tuple[int, int], patch_grid: tuple[int, int]
     ) -> None:
         self.steps = steps
-        self.flip = next((step for step in steps if isinstance(step, FlipWithText)), None)
+        self.flip = next((t for t in steps if isinstance(t, FlipWithText)), None)
         self.image_size, self.patch_grid = image_size, patch_grid
         self._stores: dict[bool, tuple[FeatureStore, dict[str, int]]] = {}
 
     def pixels(self, record: dict, flipped: bool) -> Tensor:
-        """The photo `(3, H, W)` as the steps give it, with or without the flip."""
-        steps = [mirror_pixels if step is self.flip else step for step in self.steps]
-        steps = [step for step in steps if flipped or step is not mirror_pixels]
-        return Compose(steps)(dict(record))['inputs']
+        """Run the real pipeline, with or without the flip, and return the (3, H, W) image."""
+        transforms = [t for t in self.steps if flipped or t is not self.flip]
+        transforms = [mirror_pixels if t is self.flip else t for t in transforms]
+        return Compose(transforms)(dict(record))['inputs']
 
     def add(self, flipped: bool, store: FeatureStore, paths: Sequence[str]) -> None:
-        """Row i of `store` holds the features of `paths[i]`."""
+        """Set the store of the flipped or the unflipped images. Its row i is for `paths[i]`."""
         self._stores[flipped] = store, {path: row for row, path in enumerate(paths)}
 
     def __call__(self, record: dict) -> dict:
-        """A packed sample, with `features` where the steps would give `inputs`."""
+        """Return a packed sample, with the cached `features` in place of the pixels."""
         flipped = self.flip is not None and self.flip.draws_flip(record['text'])
         store, rows = self._stores[flipped]
         features = store.read(rows[record['img_path']], record['img_path'])

@@ -1,4 +1,4 @@
-"""A fixed encoder's features of a list of images or texts, in shards on disk."""
+"""Stores a frozen encoder's features of a list of images or texts, in shards on disk."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -19,14 +19,18 @@ SHARD_SIZE = 256
 
 @dataclass(frozen=True)
 class FeatureStore:
-    """Each of `shards` is an `.npy` of `(rows, L, C)` in fp16.
+    """The features of a list of items, `SHARD_SIZE` to a file.
 
-    An unreadable image's row is NaN, and a text's row is padded with zeros.
+    An unreadable image's row is NaN, and a shorter text's row is padded with zeros.
+
+    Attributes:
+        shards: The `.npy` files, each a float16 array of shape (rows, tokens, channels).
     """
 
     shards: list[Path]
 
     def has(self, shard: int) -> bool:
+        """Return whether the shard of this number exists and is intact."""
         try:
             np.load(self.shards[shard], mmap_mode='r')
         except (OSError, ValueError, EOFError):
@@ -34,14 +38,29 @@ class FeatureStore:
         return True
 
     def write(self, shard: int, features: Sequence[Tensor | None]) -> None:
-        shape = next((each.shape for each in features if each is not None), (1, 1))
-        rows = [torch.full(shape, torch.nan) if each is None else each for each in features]
+        """Write one shard atomically, clamping the values to float16's range.
+
+        Args:
+            shard: The shard's number.
+            features: For each item a CPU tensor of shape (tokens, channels), or None if unreadable.
+        """
+        shape = next((row.shape for row in features if row is not None), (1, 1))
+        rows = [torch.full(shape, torch.nan) if row is None else row for row in features]
         limit = torch.finfo(torch.float16).max
         halves = [row.float().clamp(-limit, limit).half() for row in rows]
         with atomic_write(self.shards[shard]) as file:
             np.save(file, pad_sequence(halves, batch_first=True).numpy())
 
     def read(self, index: int, path: str) -> Tensor:
+        """Return one item's features, as a float16 tensor of shape (tokens, channels).
+
+        Args:
+            index: The item's position in the whole list.
+            path: The image's path, for the error message.
+
+        Raises:
+            UnreadableImageError: If the image could not be read when the shard was written.
+        """
         shard, row = divmod(index, SHARD_SIZE)
         features = np.array(np.load(self.shards[shard], mmap_mode='r')[row])
         if np.isnan(features[0, 0]):

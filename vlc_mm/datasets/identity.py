@@ -12,15 +12,18 @@ _FLICKR30K_NAME = re.compile(r'(?:flickr30k|f30k).*/(\d+)\.jpg$', re.IGNORECASE)
 
 
 def digest(text: str) -> int:
+    """Return a 64-bit hash of a text, which is the same in every process and on every machine."""
     encoded = text.encode(errors='surrogatepass')
     return int.from_bytes(hashlib.blake2b(encoded, digest_size=8).digest(), 'little')
 
 
 def flickr_url(photo_id: int | str) -> str:
+    """Return the stand-in for every URL of the Flickr photo with this id."""
     return f'flickr:{photo_id}'
 
 
-def _canonical(url: str) -> str:
+def _normalise_url(url: str) -> str:
+    """Remove what does not change the photo: the scheme, "www.", the fragment, a Flickr size."""
     if flickr := _FLICKR_URL.search(url):
         return flickr_url(flickr[1])
     host, slash, rest = url.strip().split('://', 1)[-1].partition('#')[0].partition('/')
@@ -28,9 +31,18 @@ def _canonical(url: str) -> str:
 
 
 def photo_keys(path: str, url: str = '', coco_id: int | None = None) -> tuple[int, int]:
-    """A key for the COCO id and one for the URL, each 0 where it is unknown."""
-    if coco_id is None and (found := _COCO_NAME.search(path) or _COCO_URL.search(url)):
-        coco_id = int(found[found.lastindex or 1])
-    if not url and (found := _FLICKR_NAME.search(path) or _FLICKR30K_NAME.search(path)):
-        url = flickr_url(found[1])
-    return 0 if coco_id is None else coco_id + 1, digest(_canonical(url)) if url else 0
+    """Compute the two keys by which a photo is recognised in another data set.
+
+    Args:
+        path: The photo's path, which may follow COCO's or Flickr's naming.
+        url: Its address, if known.
+        coco_id: Its COCO id, if known. Otherwise it is looked for in the path and the URL.
+
+    Returns:
+        The COCO id plus 1, and a hash of the normalised URL. Each is 0 where it is unknown.
+    """
+    if coco_id is None and (match := _COCO_NAME.search(path) or _COCO_URL.search(url)):
+        coco_id = int(match[match.lastindex or 1])
+    if not url and (match := _FLICKR_NAME.search(path) or _FLICKR30K_NAME.search(path)):
+        url = flickr_url(match[1])
+    return 0 if coco_id is None else coco_id + 1, digest(_normalise_url(url)) if url else 0

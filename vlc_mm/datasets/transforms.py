@@ -1,4 +1,8 @@
-"""Pipeline steps. Boxes stay xyxy in the pixels of `ori_shape`, whatever size the image has."""
+"""Transforms that load, resize and augment images while keeping their boxes and text true.
+
+Each takes and returns MMCV's `results` dict, whose `img` is a uint8 BGR array of shape (H, W, 3).
+Boxes stay (x1, y1, x2, y2) in the pixels of `ori_shape`, whatever size the image is resized to.
+"""
 
 import re
 from collections.abc import Sequence
@@ -15,72 +19,84 @@ from vlc_mm.errors import InputError, UnreadableImageError, require_fraction
 from vlc_mm.text.directions import can_mirror, mirror
 
 _BOX_KEYS = ('gt_bboxes', 'phrase_bboxes')
-_IN_PIXELS = ('height', *_BOX_KEYS, 'segmentation', 'instances')
+# Annotations that are measured in pixels, so that the image must be decoded at its full size.
+_PIXEL_KEYS = ('height', *_BOX_KEYS, 'segmentation', 'instances')
 _GEOMETRIC = re.compile('Crop|Flip|Resize|Pad|Rotat|Shear|Translate|Affine|Perspective|Mosaic')
 
 
-def refuse_unsafe_geometry(step: Any) -> None:
-    """Other packages' geometric steps would move the pixels away from their boxes or words."""
-    kind = type(step)
-    if kind.__module__ != __name__ and kind is not Resize and _GEOMETRIC.search(kind.__name__):
+def refuse_unsafe_geometry(transform: Any) -> None:
+    """Raise an `InputError` if a transform, or one nested in it, is unsafe for grounding.
+
+    Other packages' crops, flips and warps move the pixels, but not our boxes or the text's "left"
+    and "right". They are recognised by their class names. MMCV's `Resize` is allowed.
+    """
+    cls = type(transform)
+    if cls.__module__ != __name__ and cls is not Resize and _GEOMETRIC.search(cls.__name__):
         raise InputError(
-            f'{kind.__name__} would make the boxes or the text untrue. In a grounding pipeline, '
+            f'{cls.__name__} would make the boxes or the text untrue. In a grounding pipeline, '
             'use StretchImage, CropAroundTargets and FlipWithText.'
         )
-    inner = getattr(step, 'transforms', None) or ()
-    for each in inner if isinstance(inner, list | tuple) else [inner]:
-        refuse_unsafe_geometry(each)
+    children = getattr(transform, 'transforms', None) or ()
+    for child in children if isinstance(children, list | tuple) else [children]:
+        refuse_unsafe_geometry(child)
 
 
 def mirror_pixels(results: dict) -> dict:
-    """Swap the left and right of `img`, and of nothing else."""
+    """Flip `img` horizontally, leaving the text and boxes alone, and return `results`."""
     results['img'] = np.ascontiguousarray(results['img'][:, ::-1])
     return results
 
 
-def _require_original_size(results: dict, step: object) -> None:
+def _require_original_size(results: dict, transform: object) -> None:
     if results['img'].shape[:2] != tuple(results['ori_shape']):
-        raise InputError(f'{type(step).__name__} follows a resize. Move it before that step.')
+        raise InputError(f'{type(transform).__name__} follows a resize. Move it before the resize.')
 
 
 @TRANSFORMS.register_module()
 class LoadPhoto(BaseTransform):
-    """Reads `img_path` into `img` (BGR), unless `img` is already there.
+    """Load the image at `img_path`, or in `img_stored`, turned upright by its EXIF tag.
 
     Args:
-        min_side: Let a large JPEG be decoded at a half, a quarter or an eighth of its size, as far
-            as both sides keep this length. One with a stated size, boxes or masks is read whole.
+        min_side: Let a large JPEG be decoded at a half, a quarter or an eighth of its size, as long
+            as both sides keep this length. One with an annotated size, boxes or masks is not.
     """
 
     def __init__(self, min_side: int | None = None) -> None:
         self.min_side = min_side
 
     def transform(self, results: dict) -> dict:
-        stated = (results['height'], results['width']) if 'height' in results else None
+        """Set `img`, unless it is there already, and `img_shape` and `ori_shape`.
+
+        Raises:
+            UnreadableImageError: If it cannot be decoded, or differs from `height` and `width`.
+        """
+        expected = (results['height'], results['width']) if 'height' in results else None
         if results.get('img') is None:
             path, stored = results['img_path'], results.get('img_stored')
-            whole = any(key in results for key in _IN_PIXELS)
-            results['img'] = read_bgr(path, stated, stored, None if whole else self.min_side)
+            min_side = None if results.keys() & _PIXEL_KEYS else self.min_side
+            results['img'] = read_bgr(path, expected, stored, min_side)
         size = results['img'].shape[:2]
-        if stated not in (None, size):
-            raise UnreadableImageError.of(
-                str(results.get('img_path')),
-                f'is {size[1]} x {size[0]}, but was annotated at {results["width"]} x '
-                f'{results["height"]}',
-                'Use the original photos, or scale the annotations to match',
-            )
+        if expected and expected != size:
+            reason = f'is {size[1]} x {size[0]}, but was annotated at {expected[1]} x {expected[0]}'
+            remedy = 'Use the original photos, or scale the annotations to match'
+            raise UnreadableImageError.of(str(results.get('img_path')), reason, remedy)
         results['img_shape'] = results['ori_shape'] = size
         return results
 
 
 @TRANSFORMS.register_module()
 class StretchImage(BaseTransform):
-    """Resizes the whole image to `size`, a side or (height, width), with antialiasing."""
+    """Resize the whole image, ignoring its proportions, with an antialiased bicubic filter.
+
+    Args:
+        size: The side of a square, or (height, width).
+    """
 
     def __init__(self, size: int | Sequence[int]) -> None:
         self.size = (size, size) if isinstance(size, int) else (size[0], size[1])
 
     def transform(self, results: dict) -> dict:
+        """Resize `img`, and update `img_shape`."""
         if results['img'].shape[:2] != self.size:
             image = Image.fromarray(results['img'])
             results['img'] = np.array(image.resize(self.size[::-1], Image.Resampling.BICUBIC))
@@ -90,33 +106,40 @@ class StretchImage(BaseTransform):
 
 @TRANSFORMS.register_module()
 class ResizeToPatches(BaseTransform):
-    """ViLT's resize. It keeps the proportions, so its loader needs `pseudo_collate`.
+    """Resize as ViLT does. Images keep their proportions, so the loader needs `pseudo_collate`.
 
-    The shorter side becomes `short_side`, unless the longer would exceed 1333 / 800 of that.
-    Both then shrink to whole patches.
+    Args:
+        short_side: The shorter side's length, unless the longer would exceed 1333 / 800 of this.
+        patch_size: Both sides are then rounded down to a multiple of this.
     """
 
     def __init__(self, short_side: int = 384, patch_size: int = 32) -> None:
-        self.short_side, self.patch_size = short_side, patch_size
+        self.short_side = short_side
+        self.patch_size = patch_size
 
     def transform(self, results: dict) -> dict:
-        sides, longest = results['img'].shape[:2], int(1333 / 800 * self.short_side)
-        scale = min(self.short_side / min(sides), longest / max(sides))
+        """Resize `img`, and update `img_shape`."""
+        sides = results['img'].shape[:2]
+        scale = min(self.short_side / min(sides), int(1333 / 800 * self.short_side) / max(sides))
         patches = [max(1, int(side * scale + 0.5) // self.patch_size) for side in sides]
         return StretchImage([count * self.patch_size for count in patches]).transform(results)
 
 
 @TRANSFORMS.register_module()
 class FlipWithText(BaseTransform):
-    """Mirrors the image and its boxes, and swaps "left" and "right" in an English text.
+    """Mirror the image and its boxes, and swap "left" and "right" in an English text.
 
     A text that a swap would not keep true ("at 3 o'clock", "right behind") is never flipped.
+
+    Args:
+        prob: The probability of flipping.
     """
 
     def __init__(self, prob: float = 0.5) -> None:
         self.prob = require_fraction('FlipWithText.prob', prob, closed=True)
 
     def transform(self, results: dict) -> dict:
+        """Flip the sample at random. The image must still have its original size."""
         if self.draws_flip(results['text']):
             _require_original_size(results, self)
             self.mirror_labels(mirror_pixels(results), results['img'].shape[1])
@@ -128,7 +151,12 @@ class FlipWithText(BaseTransform):
 
     @staticmethod
     def mirror_labels(results: dict, width: int) -> None:
-        """Make the text and the boxes true of the mirrored image, which is `width` wide."""
+        """Update the text, spans and boxes in place for a mirrored image, and drop the mask.
+
+        Args:
+            results: The sample.
+            width: The original image's width in pixels.
+        """
         text = results['text']
         results['text'] = mirror(text)
         if 'phrase_spans' in results:
@@ -144,10 +172,14 @@ class FlipWithText(BaseTransform):
 
 @TRANSFORMS.register_module()
 class CropAroundTargets(BaseTransform):
-    """Trims up to `max_trim` of the image from each side, never cutting into a box.
+    """Trim a random margin from each side of the image, never cutting into a box.
 
-    The crop becomes the original image. Small trims keep most of what a text mentions beside
-    its target.
+    The crop then counts as the original image. Small trims keep most of what a text mentions
+    beside its target.
+
+    Args:
+        prob: The probability of cropping.
+        max_trim: The largest fraction of the width or height to trim from each side.
     """
 
     def __init__(self, prob: float = 0.5, max_trim: float = 0.1) -> None:
@@ -155,14 +187,15 @@ class CropAroundTargets(BaseTransform):
         self.max_trim = require_fraction('CropAroundTargets.max_trim', max_trim)
 
     def transform(self, results: dict) -> dict:
+        """Crop the sample at random, shifting its boxes and dropping its mask."""
         if np.random.rand() >= self.prob:
             return results
         _require_original_size(results, self)
         keys = [key for key in _BOX_KEYS if key in results]
         boxes = np.concatenate([results[key] for key in keys])
         size = np.array(results['img'].shape[1::-1])
-        room = np.array([boxes[:, :2].min(axis=0), size - boxes[:, 2:].max(axis=0)])
-        trims = (np.random.rand(2, 2) * room.clip(0, size * self.max_trim)).astype(int)
+        margins = np.array([boxes[:, :2].min(axis=0), size - boxes[:, 2:].max(axis=0)])
+        trims = (np.random.rand(2, 2) * margins.clip(0, size * self.max_trim)).astype(int)
         (left, top), (right, bottom) = trims[0], size - trims[1]
         results['img'] = results['img'][top:bottom, left:right]
         results['img_shape'] = results['ori_shape'] = results['img'].shape[:2]
@@ -174,7 +207,7 @@ class CropAroundTargets(BaseTransform):
 
 @TRANSFORMS.register_module()
 class PackGroundingInputs(PackInputs):
-    """MMPretrain's `PackInputs` with grounding's fields."""
+    """MMPretrain's `PackInputs`, set to keep an expression's text, boxes, split and mask."""
 
     def __init__(self) -> None:
         super().__init__(
@@ -183,6 +216,7 @@ class PackGroundingInputs(PackInputs):
         )
 
     def transform(self, results: dict) -> dict:
+        """Return `inputs` and `data_samples`, with the boxes in the original image's pixels."""
         if 'scale_factor' in results and 'gt_bboxes' in results:
             # MMCV's `Resize` scaled them with the image.
             scale = np.tile(np.array(results['scale_factor'], dtype=np.float32), 2)

@@ -179,14 +179,15 @@ class AnnotationFormat:
             'winoground', 'kilogram', or the `task` of a data set of your own. `check-data` checks
             a file for the first of them.
         suffixes: The file suffixes that the default `matches` accepts, in lower case.
-        priority: Detection tries formats in ascending order. The shipped ones start at 10.
+        priority: Where several formats would match a file, the lowest wins. Formats from outside
+            vlc_mm are tried before all the shipped ones.
         layout: What `check-data` calls it. The default is the registered name.
         parallel: Whether several files are read at once, each in a process of its own.
     """
 
     tasks: tuple[str, ...] = ('captions',)
     suffixes: tuple[str, ...] = ()
-    priority = 0
+    priority = 50
     layout = ''
     parallel = False
 

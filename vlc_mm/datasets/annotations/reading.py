@@ -26,19 +26,17 @@ def list_formats(task: str | None = None, name: str | None = None) -> list[Annot
     Raises:
         InputError: If `name` is not registered, or its format does not serve `task`.
     """
-    formats = {key: format_class(key) for key, format_class in FORMATS.module_dict.items()}
-    suitable = sorted(key for key in formats if task is None or task in formats[key].tasks)
+    formats = [format_class(key) for key, format_class in sorted(FORMATS.module_dict.items())]
+    suitable = [format for format in formats if task is None or task in format.tasks]
     if name is None:
-        return sorted((formats[key] for key in suitable), key=lambda format: format.priority)
-    if name in suitable:
-        return [formats[name]]
-    problem = f'There is no annotation format {name!r}'
-    if name in sorted(formats):
-        problem = f'The format {name!r} is for {" and ".join(formats[name].tasks)}, not {task}'
-    raise InputError(
-        f'{problem}. Choose one of {", ".join(suitable)}; or register your own, and import its '
-        'module with custom_imports.'
-    )
+        return sorted(suitable, key=lambda format: (not format.is_custom, format.priority))
+    remedy = f'Choose one of {", ".join(format.name for format in suitable)}'
+    for format in formats:
+        if format.name == name and format in suitable:
+            return [format]
+        if format.name == name:
+            raise InputError(f'The format {name!r} is for {format.tasks[0]}, not {task}. {remedy}.')
+    raise InputError(f'There is no format {name!r}. {remedy}, or add yours with custom_imports.')
 
 
 def detect_task(source: AnnotationSource) -> str:
@@ -66,8 +64,9 @@ def expand_pattern(pattern: str | Path) -> list[Path]:
 
 
 def _choose_format(file: AnnotationFile, formats: list[AnnotationFormat]) -> AnnotationFormat:
+    """Return the only candidate, or else the first that matches, and note it in the source."""
     for format in formats:
-        if file.source.format or format.matches(file):
+        if len(formats) == 1 or format.matches(file):
             file.source.layout = format.layout or format.name
             # An edit to a user's format must outdate the indexes that it wrote.
             if format.is_custom and (module := inspect.getmodule(format)):

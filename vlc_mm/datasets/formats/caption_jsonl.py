@@ -12,7 +12,6 @@ class CaptionJsonLines(AnnotationFormat):
     """One `{"image": PATH, "caption": TEXT or [TEXT, ...]}` on each line."""
 
     suffixes = JSON_LINES
-    priority = 90
     layout = 'JSON Lines'
 
     def read(self, file: AnnotationFile) -> Iterator[Record]:

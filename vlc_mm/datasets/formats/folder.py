@@ -19,7 +19,6 @@ _MAX_WATCHED_FILES = 20_000
 class CaptionFolder(AnnotationFormat):
     """`NAME.jpg` beside `NAME.txt`, which has a caption on each line. Subfolders count."""
 
-    priority = 90
     layout = 'images with .txt captions'
 
     def matches(self, file: AnnotationFile) -> bool:

@@ -38,7 +38,6 @@ class GroundingJsonLines(AnnotationFormat):
 
     tasks = ('grounding',)
     suffixes = JSON_LINES
-    priority = 40
     layout = 'JSON Lines'
 
     def identifies_task(self, file: AnnotationFile) -> bool:

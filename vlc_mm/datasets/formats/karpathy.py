@@ -13,7 +13,6 @@ from vlc_mm.datasets.identity import flickr_url
 class Karpathy(AnnotationFormat):
     """A JSON object whose `images` each have a `filename`, a `split` and `sentences`."""
 
-    priority = 50
     layout = 'Karpathy'
 
     def matches(self, file: AnnotationFile) -> bool:

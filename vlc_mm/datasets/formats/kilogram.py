@@ -16,16 +16,7 @@ class KiloGram(AnnotationFormat):
     """Parallel lists of `targets`, `images` and `texts`, in which ten rows make a game."""
 
     tasks = ('kilogram',)
-    priority = 45
     layout = 'KiloGram'
-
-    def matches(self, file: AnnotationFile) -> bool:
-        """Accept a JSON object with `targets`."""
-        return file.holds_json(dict)
-
-    def identifies_task(self, file: AnnotationFile) -> bool:
-        """Return False: these files are checked through a config, or by naming this format."""
-        return False
 
     def read(self, file: AnnotationFile) -> Iterator[Record]:
         """Yield a `group` of ten records for each game. The target image has place 0."""

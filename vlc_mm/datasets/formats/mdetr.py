@@ -16,7 +16,6 @@ class Mdetr(AnnotationFormat):
 
     tasks = ('grounding',)
     suffixes = ('.json',)
-    priority = 40
     layout = 'MDETR'
 
     def identifies_task(self, file: AnnotationFile) -> bool:

@@ -37,17 +37,16 @@ def _find_image_folder(rows: list[tuple[str, dict]], root: str) -> str:
 
 @FORMATS.register_module('nlvr2')
 class Nlvr2(AnnotationFormat):
-    """JSON Lines with a `sentence`, a `label`, and NLVR2's `identifier` or two `images`."""
+    """JSON Lines with a `sentence`, a `label`, and NLVR2's `identifier` or two `images`.
+
+    The official files are JSON Lines too, although they are named `.json`.
+    """
 
     tasks = ('nlvr2',)
     priority = 20
     layout = 'NLVR2'
 
     def matches(self, file: AnnotationFile) -> bool:
-        """Accept any file, since the official ones are JSON Lines that are named `.json`."""
-        return True
-
-    def identifies_task(self, file: AnnotationFile) -> bool:
         """Look for NLVR2's `left_url`, or for lines with `images` and a `label`."""
         is_users_file = file.suffix in JSON_LINES and {'images', 'label'} <= file.keys
         return is_users_file or 'left_url' in file.keys

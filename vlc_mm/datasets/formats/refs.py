@@ -18,7 +18,6 @@ class Refs(AnnotationFormat):
 
     tasks = ('grounding',)
     suffixes = ('.p',)
-    priority = 10
 
     def read(self, file: AnnotationFile) -> Iterator[Record]:
         """Yield a record for each sentence, in every split."""

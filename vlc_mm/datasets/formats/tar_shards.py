@@ -42,7 +42,6 @@ class TarShards(AnnotationFormat):
     """Uncompressed tar files of `KEY.jpg`, `KEY.txt` and `KEY.json`."""
 
     suffixes = ('.tar',)
-    priority = 60
     layout = 'tar shards'
     parallel = True
 

@@ -16,7 +16,6 @@ class TransVG(AnnotationFormat):
 
     tasks = ('grounding',)
     suffixes = ('.pth',)
-    priority = 10
     layout = 'TransVG'
 
     def read(self, file: AnnotationFile) -> Iterator[Record]:

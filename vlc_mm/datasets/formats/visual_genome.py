@@ -30,8 +30,6 @@ def _make_image_namer(file: AnnotationFile) -> Callable[[object], str]:
 class VisualGenome(AnnotationFormat):
     """`region_descriptions.json` or `question_answers.json`, near `image_data.json`."""
 
-    priority = 50
-
     def matches(self, file: AnnotationFile) -> bool:
         """Accept a JSON list whose first entry has `regions` or `qas`."""
         return file.holds_json(list) and bool(get_first_keys(file.json) & {'regions', 'qas'})

@@ -49,7 +49,6 @@ class Vqa(AnnotationFormat):
     """Questions with ten answers each. The test splits have no annotations file."""
 
     tasks = ('questions',)
-    priority = 40
     layout = 'VQA'
 
     def matches(self, file: AnnotationFile) -> bool:

@@ -17,10 +17,6 @@ class Winoground(AnnotationFormat):
     layout = 'Winoground'
 
     def matches(self, file: AnnotationFile) -> bool:
-        """Accept any file, whatever its suffix."""
-        return True
-
-    def identifies_task(self, file: AnnotationFile) -> bool:
         """Look for numbered captions and images."""
         return {'caption_0', 'image_1'} <= file.keys
 

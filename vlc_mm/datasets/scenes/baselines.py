@@ -1,4 +1,4 @@
-"""What a rule with no model scores on the scenes."""
+"""The score of a rule with no model, against which the quick start compares its own."""
 
 import json
 from collections import Counter
@@ -10,7 +10,7 @@ from vlc_mm.datasets.scenes.world import COLOURS
 
 
 def colour_only_accuracy(root: str | Path, expressions: Iterable[tuple[str, str]]) -> float:
-    """The expected box accuracy of picking at random a shape of the first colour that is named.
+    """Compute the expected box accuracy of picking any shape of the first colour that is named.
 
     Args:
         root: The folder that `write_scenes` filled.
@@ -18,8 +18,10 @@ def colour_only_accuracy(root: str | Path, expressions: Iterable[tuple[str, str]
     """
     content = json.loads(Path(root, 'refcoco', 'instances.json').read_text())
     names = {image['id']: image['file_name'] for image in content['images']}
-    shapes = Counter((names[each['image_id']], each['colour']) for each in content['annotations'])
+    counts = Counter(
+        (names[shape['image_id']], shape['colour']) for shape in content['annotations']
+    )
     return fmean(
-        1 / shapes[Path(path).name, next(word for word in text.split() if word in COLOURS)]
+        1 / counts[Path(path).name, next(word for word in text.split() if word in COLOURS)]
         for path, text in expressions
     )

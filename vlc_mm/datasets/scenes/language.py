@@ -1,4 +1,4 @@
-"""True captions of scenes, and expressions that single out one shape."""
+"""Generates true captions of scenes, and referring expressions that single out one shape."""
 
 from collections.abc import Callable, Iterator
 from itertools import product
@@ -23,66 +23,57 @@ WORDS = (
 )
 
 
-def _name(shape: Shape) -> str:
-    return f'{shape.size} {shape.colour} {shape.kind}'
-
-
-def caption(shapes: list[Shape], random: Random) -> str:
+def make_caption(shapes: list[Shape], random: Random) -> str:
+    """Return a random caption that names every shape, and says how two of them are placed."""
     first, second, *rest = random.sample(shapes, len(shapes))
     relation = random.choice([name for name, holds in RELATIONS.items() if holds(first, second)])
-    others = ''.join(f' and {shape.colour} {shape.kind}' for shape in rest)
-    return f'{_name(first)} {relation} {second.colour} {second.kind}{others}'
+    others = ''.join(f' and {shape.name}' for shape in rest)
+    return f'{first.size} {first.name} {relation} {second.name}{others}'
 
 
-def _descriptions(target: Shape, shapes: list[Shape]) -> dict[str, list[Shape]]:
-    """Each noun phrase with the target's colour, and the other shapes that it also fits."""
+def _describe(target: Shape, shapes: list[Shape]) -> dict[str, list[Shape]]:
+    """Map each noun phrase that names the target's colour to the other shapes that it also fits."""
+    alike = [shape for shape in shapes if shape is not target and shape.colour == target.colour]
     descriptions = {}
     for size, kind in product((None, target.size), (None, target.kind)):
         text = ' '.join(filter(None, (size, target.colour, kind or 'shape')))
-        descriptions[text] = [
-            other
-            for other in shapes
-            if other is not target
-            and other.colour == target.colour
-            and size in (None, other.size)
-            and kind in (None, other.kind)
-        ]
+        descriptions[text] = [s for s in alike if size in (None, s.size) and kind in (None, s.kind)]
     return descriptions
 
 
 def _is_further(shape: Shape, direction: str, other: Shape) -> bool:
-    """Whether the centre of `shape` lies clearly further in `direction` than that of `other`."""
+    """Return whether the centre of `shape` lies clearly further in `direction` than `other`'s."""
     axis, sign = _DIRECTIONS[direction]
     distance = getattr(shape, axis) - getattr(other, axis) + (shape.side - other.side) / 2
     return sign * distance >= _CLEAR_DISTANCE
 
 
-def _by_place(target: Shape, text: str, rivals: list[Shape], shapes: list[Shape]) -> Iterator[str]:
-    """Expressions that tell `target` from its `rivals`: by their order, or by a landmark."""
+def _locate(
+    target: Shape, text: str, distractors: list[Shape], shapes: list[Shape]
+) -> Iterator[str]:
+    """Yield expressions that tell `target` from its `distractors`, by order or by a landmark."""
     for direction in _DIRECTIONS:
-        if all(_is_further(target, direction, rival) for rival in rivals):
+        if all(_is_further(target, direction, other) for other in distractors):
             yield f'the {direction} {text}'
-    names = [f'{shape.colour} {shape.kind}' for shape in shapes]
-    for (landmark, name), (relation, holds) in product(
-        zip(shapes, names, strict=True), RELATIONS.items()
-    ):
-        is_unique = names.count(name) == 1 and landmark.colour != target.colour
-        divides = all(_is_further(landmark, _TOWARDS[relation], rival) for rival in rivals)
+    names = [shape.name for shape in shapes]
+    for landmark, (relation, holds) in product(shapes, RELATIONS.items()):
+        is_unique = names.count(landmark.name) == 1 and landmark.colour != target.colour
+        divides = all(_is_further(landmark, _TOWARDS[relation], other) for other in distractors)
         if is_unique and holds(target, landmark) and divides:
-            yield f'the {text} {relation} the {name}'
+            yield f'the {text} {relation} the {landmark.name}'
 
 
-def expressions(target: Shape, shapes: list[Shape], random: Random) -> list[str]:
-    """Up to two expressions that fit `target` alone.
+def make_expressions(target: Shape, shapes: list[Shape], random: Random) -> list[str]:
+    """Return up to two expressions that fit `target` alone.
 
-    One is by its looks. The other is by its place, without which it would fit another shape too.
+    One is by its appearance. The other is by its position, without which it would fit another too.
     """
-    descriptions = _descriptions(target, shapes)
-    by_looks = [f'the {text}' for text, rivals in descriptions.items() if not rivals]
-    by_place = [
+    descriptions = _describe(target, shapes)
+    by_appearance = [f'the {text}' for text, distractors in descriptions.items() if not distractors]
+    by_position = [
         expression
-        for text, rivals in descriptions.items()
-        if rivals
-        for expression in _by_place(target, text, rivals, shapes)
+        for text, distractors in descriptions.items()
+        if distractors
+        for expression in _locate(target, text, distractors, shapes)
     ]
-    return [random.choice(options) for options in (by_looks, by_place) if options]
+    return [random.choice(options) for options in (by_appearance, by_position) if options]

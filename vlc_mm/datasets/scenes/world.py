@@ -1,4 +1,4 @@
-"""Scenes, and how they are drawn."""
+"""Generates and draws scenes: a few coloured shapes on a grey square of `SIDE` pixels."""
 
 import math
 from collections.abc import Sequence
@@ -18,6 +18,7 @@ COLOURS = {
     'cyan': (60, 215, 225),
     'white': (240, 240, 240),
 }
+# The range of a shape's side, in pixels.
 SIZES = {'small': (15, 17), 'large': (24, 27)}
 # Outlines in a unit square.
 OUTLINES: dict[str, list[tuple[float, float]]] = {
@@ -34,6 +35,17 @@ _OVERSAMPLING = 4
 
 @dataclass(frozen=True)
 class Shape:
+    """One shape of a scene.
+
+    Attributes:
+        kind: A key of `OUTLINES`.
+        colour: A key of `COLOURS`.
+        size: A key of `SIZES`.
+        left: The x of its bounding square, in pixels.
+        top: The y of that square.
+        side: The side of that square.
+    """
+
     kind: str
     colour: str
     size: str
@@ -42,31 +54,38 @@ class Shape:
     side: int
 
     @property
+    def name(self) -> str:
+        """Its colour and kind, such as 'red circle'."""
+        return f'{self.colour} {self.kind}'
+
+    @property
     def outline(self) -> list[tuple[float, float]]:
-        return [
-            (self.left + x * self.side, self.top + y * self.side) for x, y in OUTLINES[self.kind]
-        ]
+        """The polygon's (x, y) points, in the scene's pixels."""
+        corners = OUTLINES[self.kind]
+        return [(self.left + x * self.side, self.top + y * self.side) for x, y in corners]
 
     def gap_to(self, other: 'Shape', axis: str) -> int:
-        """Pixels from this shape's far edge to the other's near edge, along 'left' or 'top'."""
+        """Return the pixels from its far edge to the other's near edge, along 'left' or 'top'."""
         return getattr(other, axis) - getattr(self, axis) - self.side
 
     def is_clear_of(self, other: 'Shape') -> bool:
+        """Return whether the two bounding squares have a gap between them."""
         pairs = ((self, other), (other, self))
         return any(a.gap_to(b, axis) >= _GAP for a, b in pairs for axis in ('left', 'top'))
 
 
-def _placed(colours: Sequence[str | None], random: Random) -> list[Shape]:
-    """Shapes that do not touch, of these colours. None stands for any colour."""
+def _place_shapes(colours: Sequence[str | None], random: Random) -> list[Shape]:
+    """Return random shapes of these colours that do not touch. None stands for any colour."""
     while True:
         shapes: list[Shape] = []
         for colour in colours:
-            size = random.choice([*SIZES])
-            looks = random.choice([*OUTLINES]), colour or random.choice([*COLOURS]), size
+            size = random.choice(list(SIZES))
+            kind = random.choice(list(OUTLINES))
+            colour = colour or random.choice(list(COLOURS))
             side = random.randint(*SIZES[size])
             for _ in range(20):
                 left, top = random.randint(0, SIDE - side), random.randint(0, SIDE - side)
-                shape = Shape(*looks, left, top, side)
+                shape = Shape(kind, colour, size, left, top, side)
                 if all(shape.is_clear_of(other) for other in shapes):
                     shapes.append(shape)
                     break
@@ -75,19 +94,20 @@ def _placed(colours: Sequence[str | None], random: Random) -> list[Shape]:
 
 
 def random_scene(random: Random) -> list[Shape]:
-    """Two to four shapes of any colours."""
-    return _placed([None] * random.randint(2, 4), random)
+    """Return two to four shapes of any colours."""
+    return _place_shapes([None] * random.randint(2, 4), random)
 
 
 def two_colour_scene(random: Random) -> list[Shape]:
-    """Three or four shapes in two colours, so that a colour alone seldom singles one out."""
-    first, second = random.sample([*COLOURS], 2)
+    """Return three or four shapes in two colours, so that a colour seldom singles one out."""
+    first, second = random.sample(list(COLOURS), 2)
     counts = random.choice([(2, 1), (3, 1), (2, 2)])
     colours = [first] * counts[0] + [second] * counts[1]
-    return _placed(random.sample(colours, len(colours)), random)
+    return _place_shapes(random.sample(colours, len(colours)), random)
 
 
 def draw(shapes: list[Shape], random: Random) -> Image.Image:
+    """Render a scene as an antialiased RGB image, with a random background and colour jitter."""
     grey = random.randint(20, 50)
     image = Image.new('RGB', (SIDE * _OVERSAMPLING,) * 2, (grey, grey, grey))
     canvas = ImageDraw.Draw(image)

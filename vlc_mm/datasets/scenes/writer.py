@@ -8,7 +8,7 @@ from random import Random
 from vlc_mm.datasets.scenes import language, tasks, world
 from vlc_mm.text.tokenizer import SPECIAL_TOKENS
 
-_CAPTIONS_AN_IMAGE = 3
+_CAPTIONS_PER_IMAGE = 3
 
 
 def _write_json(path: Path, **content: list) -> None:
@@ -26,6 +26,7 @@ class _SceneWriter:
         self.refs: list[dict] = []
 
     def add_image(self, shapes: list[world.Shape], random: Random) -> dict:
+        """Draw and save a scene, and return its entry for COCO's `images`."""
         name = f'COCO_train2014_{len(self.images):012d}.jpg'
         world.draw(shapes, random).save(self.folder / name, quality=95, subsampling=0)
         image = dict(id=len(self.images), file_name=name, height=world.SIDE, width=world.SIDE)
@@ -33,11 +34,11 @@ class _SceneWriter:
         return image
 
     def add_expressions(self, shapes: list[world.Shape], split: str, random: Random) -> None:
-        """Of the image that was added last."""
+        """Record the objects and referring expressions of the image that was added last."""
         for shape in shapes:
-            category = [*world.OUTLINES].index(shape.kind) + 1
+            category = list(world.OUTLINES).index(shape.kind) + 1
             ids = dict(image_id=self.images[-1]['id'], category_id=category)
-            if texts := language.expressions(shape, shapes, random):
+            if texts := language.make_expressions(shape, shapes, random):
                 sentences = [dict(raw=t, sent=t, tokens=t.split()) for t in texts]
                 ref = dict(ref_id=len(self.refs), ann_id=len(self.objects), sentences=sentences)
                 self.refs.append({**ref, **ids, 'split': split})
@@ -47,6 +48,7 @@ class _SceneWriter:
             self.objects.append(dict(id=len(self.objects), **outline, **ids))
 
     def write_refcoco(self, folder: Path) -> None:
+        """Write `instances.json` and `refs(unc).p`."""
         categories = [dict(id=number, name=kind) for number, kind in enumerate(world.OUTLINES, 1)]
         content = dict(images=self.images, annotations=self.objects, categories=categories)
         _write_json(folder / 'instances.json', **content)
@@ -59,29 +61,31 @@ def write_scenes(
     seed: int = 0,
     grounding_counts: dict[str, int] | None = None,
 ) -> None:
-    """Write `counts[split]` scenes for each split. A split's scenes do not depend on the others.
-
-    `root` gets `train2014/`, `refcoco/`, `vocab.txt`, and in `annotations/` each split's captions
-    and its labels for the other tasks.
+    """Write a data set of scenes. A split's scenes do not depend on the other splits.
 
     Args:
-        grounding_counts: Write the referring expressions about this many further scenes instead,
-            in which most shapes share their colour with another.
+        root: Gets `train2014/`, `refcoco/`, `vocab.txt`, and in `annotations/` each split's
+            captions and its labels for the other tasks.
+        counts: The number of scenes in each split.
+        seed: Seeds every random choice.
+        grounding_counts: If given, the referring expressions are about this many further scenes
+            instead, in which most shapes share their colour with another.
     """
     root = Path(root)
     (root / 'train2014').mkdir(parents=True, exist_ok=True)
     (root / 'vocab.txt').write_text('\n'.join((*SPECIAL_TOKENS, *language.WORDS)) + '\n')
     writer = _SceneWriter(root / 'train2014')
     for split, count in counts.items():
-        random, first_image = Random(f'{seed} {split}'), len(writer.images)
+        random = Random(f'{seed} {split}')
+        first_image = len(writer.images)
         captions: list[dict] = []
         scenes: list[tasks.Scene] = []
         for _ in range(count):
             shapes = world.random_scene(random)
             image = writer.add_image(shapes, random)
             scenes.append((image['file_name'], shapes))
-            for _ in range(_CAPTIONS_AN_IMAGE):
-                text = language.caption(shapes, random)
+            for _ in range(_CAPTIONS_PER_IMAGE):
+                text = language.make_caption(shapes, random)
                 captions.append(dict(id=len(captions), image_id=image['id'], caption=text))
             if grounding_counts is None:
                 writer.add_expressions(shapes, split, random)
