@@ -42,12 +42,14 @@ NOT_HERE = {
     r' CONFIG ': 'It is a pattern for the full data sets.',
     r'^vlc-mm demo ': 'tests/cli/test_demo.py serves it.',
     r'^tools/dist_train\.sh ': 'It needs 8 GPUs; tests/slurm runs it.',
+    r' region_lines': 'tests/datasets/test_custom_format.py runs it.',
     r'ground google/siglip': 'tests/models/test_siglip.py runs it.',
     r'--work-dir run |ground run ': 'tests/test_packaging.py runs them from the wheel.',
 }
 ELSEWHERE = {
     ('docs/composition.md', 'bash'): 'tests/composition',
     ('docs/composition.md', 'python'): 'tests/composition',
+    ('docs/data.md', 'python'): 'tests/datasets/test_custom_format.py',
     ('docs/export.md', 'python'): 'tests/apis/test_export.py',
 }
 _PROGRAMS = 'vlc-mm python make pip source srun sbatch sed img2dataset hf mim tools/dist_train.sh'
@@ -202,7 +204,7 @@ def test_own_data(reader):
     shutil.copy('photos/2.jpg', 'my_data/2.jpg')
     for split in ('train', 'val'):
         Path(f'my_data/{split}.csv').write_text(f'{table}2.jpg,a red circle\n')
-    Path('mine.py').write_text(block('docs/data.md', 'python', '_base_'))
+    Path('mine.py').write_text(block('docs/data.md', 'python', 'vlc_base_grounding'))
     assert main(['train', 'mine.py']) == 0
     own_files('my_questions', 'docs/tasks.md', 'question')
     for page in ('docs/tasks.md', 'docs/data.md', 'docs/training.md'):

@@ -43,7 +43,7 @@ class RecordDataset(FileDataset):
         """
         return map(self.to_dict, self.read_annotations(self.ann_file))
 
-    def load_checked_records(self) -> list[dict]:
+    def checked_records(self) -> list[dict]:
         """Return `read_records` as a list. It must not be empty nor, in training, lack labels."""
         self.require_files()
         records = list(self.read_records())
@@ -61,7 +61,7 @@ class RecordDataset(FileDataset):
 
     def load_data_list(self) -> list[dict]:
         """Return the records. A test needs every image; training, one of about 100 sampled."""
-        records = self.load_checked_records()
+        records = self.checked_records()
         sampled = records if self.test_mode else records[:: len(records) // 100 + 1]
         origins = {path: record['where'] for record in sampled for path in get_image_paths(record)}
         absent = [path for path in origins if not os.path.isfile(path)]

@@ -145,11 +145,11 @@ def _check_file(path: Path, images: str | None, decode: bool, format: str | None
             _check_captions(data, report, decode, guess_root=images is None and path.is_file())
         else:
             records = load_records(source, report.task)
-            report.layout = source.layout
             root = images or _guess_image_root(path, [record.image for record in records[:50]])
             _check_records(records, root, report, decode)
     except InputError as error:
         report.problems.append(str(error))
+    report.layout = report.layout or source.layout
     return report
 
 
@@ -175,7 +175,7 @@ def _check_dataset(stage: str, config: dict, decode: bool) -> DataReport:
             data.require_files()
             _check_records(list(data.read_expressions()), data.image_root, report, decode)
         elif isinstance(data, RecordDataset):
-            samples = data.load_checked_records()
+            samples = data.checked_records()
             report.samples = len(samples)
             paths = (path for sample in samples for path in get_image_paths(sample))
             _check_images(dict.fromkeys(paths), report, decode)
