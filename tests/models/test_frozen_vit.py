@@ -25,7 +25,7 @@ def mae(desk):
     return model.eval()
 
 
-def started(task='VLCGrounding', **backbone):
+def build_from_mae(task='VLCGrounding', **backbone):
     encoder = dict(type='FrozenViTEncoder', arch=ARCH, img_size=32, patch_size=8, vocab_size=20)
     encoder.update(dict(image_layers=[1, 2], fusion_width=8, mlp_width=8), **backbone)
     start = dict(type='Pretrained', checkpoint='mae')
@@ -40,12 +40,12 @@ def test_the_image_stem_gives_maes_hidden_states(mae):
     images, in_order = torch.randn(2, 3, 32, 32), torch.arange(16.0).expand(2, -1)
     hidden = mae(images, noise=in_order, output_hidden_states=True).hidden_states
     expected = torch.cat([hidden[2], hidden[1]], dim=-1)[:, 1:]
-    assert_near(started(image_layers=[2, 1]).backbone.image_stem(images).states, expected)
+    assert_near(build_from_mae(image_layers=[2, 1]).backbone.image_stem(images).states, expected)
 
 
 @pytest.mark.parametrize('task', ['VLCGrounding', 'VLCRetrieval'])
 def test_the_fusion_learns_and_the_stems_do_not(mae, task):
-    model, box = jitter(started(task)).train(), np.array([[3.0, 5, 20, 21]])
+    model, box = jitter(build_from_mae(task)).train(), np.array([[3.0, 5, 20, 21]])
     samples = [sample(text, row, gt_bboxes=box) for row, text in enumerate(['red cat', 'dog'])]
     model.parse_losses(model(torch.randn(2, 3, 32, 32), samples, 'loss'))[0].backward()
     weights = dict(model.backbone.named_parameters())
@@ -55,7 +55,7 @@ def test_the_fusion_learns_and_the_stems_do_not(mae, task):
 
 
 def test_a_checkpoint_serves_every_command_without_the_published_files(mae, command):
-    model = jitter(started())
+    model = jitter(build_from_mae())
     torch.save(model.state_dict(), 'tuned.pth')
     shutil.rmtree('mae')
     images, samples = torch.randn(1, 3, 32, 32), [sample('red cat')]
@@ -74,22 +74,22 @@ def test_a_checkpoint_serves_every_command_without_the_published_files(mae, comm
 
 def test_an_export_runs_from_its_metadata(mae):
     pytest.importorskip('onnxscript')
-    torch.save(jitter(started()).state_dict(), 'tuned.pth')
+    torch.save(jitter(build_from_mae()).state_dict(), 'tuned.pth')
     apis.export_onnx('tuned.pth', 'tuned.onnx')
     photos, texts = ['photos/4.jpg'] * 2, ['dog', 'the red cat on the mat']
-    found = exported.run_exported('tuned.onnx', photos, texts)
+    outputs = exported.run_exported('tuned.onnx', photos, texts)
     for row, expected in enumerate(Predictor('tuned.pth').ground(photos, texts)):
-        np.testing.assert_allclose(found['affinity'][row], expected.affinity, atol=1e-4)
+        np.testing.assert_allclose(outputs['affinity'][row], expected.affinity, atol=1e-4)
 
 
 def test_weights_and_settings_that_do_not_fit_are_refused(mae):
-    trained = started().state_dict()
+    trained = build_from_mae().state_dict()
     with pytest.raises(InputError, match=r'with image_layers=\[1, 2\], and the config has \[2, 3'):
-        started(image_layers=[2, 3]).load_state_dict(trained)
+        build_from_mae(image_layers=[2, 3]).load_state_dict(trained)
     with pytest.raises(InputError, match='for a FrozenViTEncoder, and the config has a VLCEncoder'):
         load_model('grounding.pth').load_state_dict(trained)
     with pytest.raises(InputError, match='for a VLCEncoder, and the config has a FrozenViTEncoder'):
-        started().load_state_dict(torch.load('grounding.pth')['state_dict'])
+        build_from_mae().load_state_dict(torch.load('grounding.pth')['state_dict'])
     for layers in ([], [0], [4]):
         with pytest.raises(InputError, match='Give blocks from 1 to 3'):
-            started(image_layers=layers)
+            build_from_mae(image_layers=layers)

@@ -25,7 +25,7 @@ def published(desk):
 
 
 @torch.no_grad()
-def own_map(model, tokenizer_file, photo, text):
+def compute_zero_shot_map(model, tokenizer_file, photo, text):
     """Pooling a single patch gives that patch's vector."""
     side, length = model.config.vision_config.image_size, model.config.text_config
     resized = Image.open(photo).convert('RGB').resize((side, side), Image.Resampling.BICUBIC)
@@ -36,7 +36,7 @@ def own_map(model, tokenizer_file, photo, text):
     return torch.cosine_similarity(patches, model.text_model(torch.tensor([ids])).pooler_output)
 
 
-def tuned(task='VLCGrounding', **backbone):
+def build_with_fusion(task='VLCGrounding', **backbone):
     """A model with fusion blocks, started from the folder `siglip`."""
     towers = load_model('siglip').backbone.tower_sizes
     encoder = dict(type='SigLIPEncoder', towers=towers, img_size=32, fusion_width=8, mlp_width=8)
@@ -47,31 +47,37 @@ def tuned(task='VLCGrounding', **backbone):
 
 def test_untrained_it_gives_siglips_own_map_with_or_without_fusion_blocks(published):
     texts = ['the red cat', 'dog']
-    torch.save(tuned().state_dict(), 'fresh.pth')
+    torch.save(build_with_fusion().state_dict(), 'fresh.pth')
     for source in ('siglip', 'fresh.pth'):
-        for text, found in zip(texts, Predictor(source).ground('photos/1.jpg', texts), strict=True):
-            expected = own_map(published, 'siglip/tokenizer.json', 'photos/1.jpg', text)
-            assert_near(torch.from_numpy(found.affinity).flatten(), expected)
+        for text, result in zip(
+            texts, Predictor(source).ground('photos/1.jpg', texts), strict=True
+        ):
+            expected = compute_zero_shot_map(
+                published, 'siglip/tokenizer.json', 'photos/1.jpg', text
+            )
+            assert_near(torch.from_numpy(result.affinity).flatten(), expected)
 
 
 def test_a_model_trained_from_it_does_not_inherit_its_activation(published):
-    assert (load_model('siglip').head.activation, tuned().head.activation) == ('peaks', 'trimmed')
+    assert load_model('siglip').head.activation == 'peaks'
+    assert build_with_fusion().head.activation == 'trimmed'
 
 
 def test_the_published_model_gives_its_own_map_by_name(desk):
     from transformers import SiglipModel
 
     from_hub(NAME, 'model.safetensors')
-    found = Predictor(NAME).ground('photos/1.jpg', 'The red circle!')
+    result = Predictor(NAME).ground('photos/1.jpg', 'The red circle!')
     reference = SiglipModel.from_pretrained(NAME), from_hub(NAME, 'tokenizer.json')
-    expected = own_map(*reference, 'photos/1.jpg', 'the red circle')
-    assert_near(torch.from_numpy(found.affinity).flatten(), expected)
+    expected = compute_zero_shot_map(*reference, 'photos/1.jpg', 'the red circle')
+    assert_near(torch.from_numpy(result.affinity).flatten(), expected)
 
 
 @pytest.mark.parametrize('frozen', [True, False])
 @pytest.mark.parametrize('task', ['VLCGrounding', 'VLCRetrieval'])
 def test_every_weight_that_may_learn_gets_a_gradient(published, task, frozen):
-    model, box = jitter(tuned(task, frozen=frozen)).train(), np.array([[3.0, 5, 20, 21]])
+    model = jitter(build_with_fusion(task, frozen=frozen)).train()
+    box = np.array([[3.0, 5, 20, 21]])
     samples = [sample(text, row, gt_bboxes=box) for row, text in enumerate(['red cat', 'dog'])]
     model.parse_losses(model(torch.randn(2, 3, 32, 32), samples, 'loss'))[0].backward()
     learning = {name for name, weight in model.named_parameters() if weight.grad is not None}
@@ -80,7 +86,7 @@ def test_every_weight_that_may_learn_gets_a_gradient(published, task, frozen):
 
 
 def test_a_text_gives_the_same_map_beside_a_longer_one(published):
-    torch.save(jitter(tuned()).state_dict(), 'tuned.pth')
+    torch.save(jitter(build_with_fusion()).state_dict(), 'tuned.pth')
     predictor = Predictor('tuned.pth')
     padded = predictor.ground('photos/1.jpg', ['dog', 'a blue cat on the left mat'])[0]
     np.testing.assert_allclose(
@@ -89,8 +95,8 @@ def test_a_text_gives_the_same_map_beside_a_longer_one(published):
 
 
 def test_a_checkpoint_serves_every_command_without_the_published_files(published, command):
-    torch.save(jitter(tuned()).state_dict(), 'tuned.pth')
-    torch.save(jitter(tuned('VLCRetrieval')).state_dict(), 'retrieval.pth')
+    torch.save(jitter(build_with_fusion()).state_dict(), 'tuned.pth')
+    torch.save(jitter(build_with_fusion('VLCRetrieval')).state_dict(), 'retrieval.pth')
     shutil.rmtree('siglip')
     [expected], _ = command('ground tuned.pth photos/1.jpg "the red cat" --out cat.png')
     command('convert tuned.pth tuned.safetensors')
@@ -109,7 +115,7 @@ def test_a_checkpoint_serves_every_command_without_the_published_files(published
 def test_fewer_bits_move_the_map_a_little(published, precision):
     if precision == 'int8' and torch.__version__ < '2.4':
         pytest.skip('this torch has no int8 on a CPU')
-    torch.save(jitter(tuned()).state_dict(), 'tuned.pth')
+    torch.save(jitter(build_with_fusion()).state_dict(), 'tuned.pth')
     for source in ('siglip', 'tuned.pth'):
         exact, rounded = (
             Predictor(source, precision=bits).ground('photos/1.jpg', 'the cat').affinity
@@ -120,16 +126,20 @@ def test_fewer_bits_move_the_map_a_little(published, precision):
 
 def test_an_export_runs_from_its_metadata(published):
     pytest.importorskip('onnxscript')
-    config = {'type': 'VLCGrounding', **tuned().arguments, 'head': dict(learn_scale=True, scale=9)}
+    config = {
+        'type': 'VLCGrounding',
+        **build_with_fusion().arguments,
+        'head': dict(learn_scale=True, scale=9),
+    }
     model = MODELS.build(config)
-    model.load_state_dict(jitter(tuned()).state_dict(), strict=False)
+    model.load_state_dict(jitter(build_with_fusion()).state_dict(), strict=False)
     torch.save(model.state_dict(), 'tuned.pth')
     apis.export_onnx('tuned.pth', 'tuned.onnx')
     photos, texts = ['photos/4.jpg'] * 2, ['dog', 'the red cat on the mat']
-    found = exported.run_exported('tuned.onnx', photos, texts)
+    result = exported.run_exported('tuned.onnx', photos, texts)
     for row, expected in enumerate(Predictor('tuned.pth').ground(photos, texts)):
-        np.testing.assert_allclose(found['affinity'][row], expected.affinity, atol=1e-4)
-        np.testing.assert_allclose(64 * found['box'][row], expected.box, atol=1e-3)
+        np.testing.assert_allclose(result['affinity'][row], expected.affinity, atol=1e-4)
+        np.testing.assert_allclose(64 * result['box'][row], expected.box, atol=1e-3)
 
 
 def test_what_is_unsupported_is_called_so(published, desk, command):
@@ -143,10 +153,14 @@ def test_what_is_unsupported_is_called_so(published, desk, command):
         assert 'unsupported model (dinov2' in error.lower()
     with pytest.raises(InputError, match='Pretraining does not support a SigLIPEncoder'):
         MODELS.build(
-            dict(tuned().arguments, type='VLCPretraining', itm_head=dict(type='VLCITMHead'))
+            dict(
+                build_with_fusion().arguments,
+                type='VLCPretraining',
+                itm_head=dict(type='VLCITMHead'),
+            )
         )
     with pytest.raises(InputError, match='for a VLCEncoder, and the config has a SigLIPEncoder'):
-        tuned().load_state_dict(torch.load('grounding.pth')['state_dict'])
+        build_with_fusion().load_state_dict(torch.load('grounding.pth')['state_dict'])
     (desk / 'siglip/tokenizer.json').unlink()
     assert (
         'without their config.json and tokenizer'

@@ -1,3 +1,5 @@
+"""Box and mask decoding, against simple reference implementations and on known boxes."""
+
 import itertools
 import json
 from fractions import Fraction

@@ -1,4 +1,4 @@
-"""Each against the same arithmetic written plainly."""
+"""Optimised attention and box search, each against a simple reference implementation."""
 
 import pytest
 import torch
@@ -17,15 +17,15 @@ def plain_attention(query, key, value, mask):
     return scores.masked_fill(~mask[:, None, None], -torch.inf).softmax(-1) @ value
 
 
-def assert_same_with_gradients(ours, theirs, inputs, atol=1e-10):
-    direction = torch.randn_like(theirs)
-    found, expected = (
-        [out, *torch.autograd.grad(out, inputs, direction)] for out in (ours, theirs)
+def assert_same_with_gradients(actual, reference, inputs, atol=1e-10):
+    direction = torch.randn_like(reference)
+    results, expected = (
+        [out, *torch.autograd.grad(out, inputs, direction)] for out in (actual, reference)
     )
-    torch.testing.assert_close(found, expected, atol=atol, rtol=0)
+    torch.testing.assert_close(results, expected, atol=atol, rtol=0)
 
 
-def some_keys(batch, length):
+def random_key_mask(batch, length):
     return torch.arange(length) < torch.randint(1, length + 1, (batch, 1))
 
 
@@ -35,20 +35,20 @@ SIZES = dict.fromkeys(('batch', 'heads', 'rows', 'length'), st.integers(1, 5))
 @pytest.mark.parametrize('masked', [False, True])
 def test_attention_in_bf16(masked):
     inputs = [torch.randn(3, 2, n, 4).bfloat16().requires_grad_() for n in (5, 7, 7)]
-    mask = some_keys(3, 7) if masked else torch.ones(3, 7, dtype=torch.bool)
-    ours = attention.attend(*inputs, mask if masked else None)
+    mask = random_key_mask(3, 7) if masked else torch.ones(3, 7, dtype=torch.bool)
+    actual = attention.attend(*inputs, mask if masked else None)
     expected = plain_attention(*(tensor.float() for tensor in inputs), mask).bfloat16()
-    assert_same_with_gradients(ours, expected, inputs, atol=0.1)
+    assert_same_with_gradients(actual, expected, inputs, atol=0.1)
 
 
 @given(**SIZES)
 def test_attention_without_keys_or_values(batch, heads, rows, length):
-    width, mask = 3 * heads, some_keys(batch, length)
+    width, mask = 3 * heads, random_key_mask(batch, length)
     shapes = (batch, heads, rows, 3), (batch, length, width), (2 * width, width), (2 * width,)
     query, *rest = inputs = [torch.randn(shape).double().requires_grad_() for shape in shapes]
     key, value = F.linear(*rest).view(batch, length, 2, heads, 3).permute(2, 0, 3, 1, 4)
-    ours = attention.attend_unprojected(*inputs, mask)
-    assert_same_with_gradients(ours, plain_attention(query, key, value, mask), inputs)
+    actual = attention.attend_unprojected(*inputs, mask)
+    assert_same_with_gradients(actual, plain_attention(query, key, value, mask), inputs)
 
 
 def test_a_hooked_layer_is_still_called():
@@ -70,13 +70,13 @@ def test_a_hooked_layer_is_still_called():
 def test_no_bound_rules_out_the_best_box(rows, columns, cells, power, activation, tightness):
     maps = 2 * torch.rand(6, cells, cells) ** power - 1
     values = compute_search_grid(maps, (rows, columns), 1, activation).double()
-    for own, (left, top, right, bottom) in zip(
+    for grid, (left, top, right, bottom) in zip(
         values, search_exact(values, tightness), strict=True
     ):
-        sums = F.pad(own.cumsum(0).cumsum(1), (1, 0, 1, 0))
+        sums = F.pad(grid.cumsum(0).cumsum(1), (1, 0, 1, 0))
         bands = sums[None] - sums[:, None]
         inside = bands[..., None, :] - bands[..., None]
-        heights, widths = ((torch.arange(n + 1) - torch.arange(n + 1)[:, None]) for n in own.shape)
+        heights, widths = ((torch.arange(n + 1) - torch.arange(n + 1)[:, None]) for n in grid.shape)
         area = heights.clamp(min=0)[..., None, None] * widths.clamp(min=0)
-        every = (inside / (tightness * area + own.sum())).masked_fill(area == 0, -1)
-        assert every[top, bottom, left, right] == pytest.approx(every.max().item(), rel=1e-9)
+        scores = (inside / (tightness * area + grid.sum())).masked_fill(area == 0, -1)
+        assert scores[top, bottom, left, right] == pytest.approx(scores.max().item(), rel=1e-9)

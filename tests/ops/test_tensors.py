@@ -1,3 +1,5 @@
+"""The small tensor functions: affinities, masking, position tables and zoom windows."""
+
 import pytest
 import torch
 from hypothesis import given
@@ -51,8 +53,8 @@ def test_berts_replacement_rule():
     ids = torch.full((20_000, 2), 5000)
     chosen = torch.tensor([True, False]).expand(20_000, -1)
     result, untouched = corrupt_tokens(ids, chosen, torch.rand(20_000, 2), 9999, 100, 0.8).T
-    shares = [(result == 9999), (result < 100), (result == 5000)]
-    assert [s.float().mean().item() for s in shares] == pytest.approx([0.8, 0.1, 0.1], abs=0.01)
+    outcomes = [(result == 9999), (result < 100), (result == 5000)]
+    assert [s.float().mean().item() for s in outcomes] == pytest.approx([0.8, 0.1, 0.1], abs=0.01)
     assert len(result[result < 100].unique()) == 100
     assert (untouched == 5000).all()
 

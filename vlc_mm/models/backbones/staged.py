@@ -83,7 +83,8 @@ class Encoding:
         text: `(B, T, D)` with [CLS] first, or only the `output_rows` that were asked for.
         patches: `(B, P, D)` in row-major order, or only the visible patches, in the order given.
             It is empty if there was no image, or `read_patches` was false.
-        class_token: The image's class token `(B, 1, D)`, or `(B, 0, D)` if there is none.
+        class_token: The image's class token `(B, 1, D)`, or `(B, 0, D)` if there is none or
+            `patches` is empty.
         grid: The (rows, columns) of patches in the whole image.
     """
 
