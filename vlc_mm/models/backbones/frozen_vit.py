@@ -68,7 +68,7 @@ class FrozenViTEncoder(WordPieceBackbone):
             vocab_size, max_text_length, stem_width, modality_after_norm=True
         )
         self.patch_embed = PatchEmbedding(self.grid, patch_size, stem_width, 'release')
-        self.transformer = Transformer(**self.arch)
+        self.transformer = Transformer(**self.arch, with_cp=False)
         self.requires_grad_(False)
         self.fusion = NarrowFusion(
             stem_width,

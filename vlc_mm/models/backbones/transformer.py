@@ -98,9 +98,10 @@ class Transformer(nn.Module):
         self.with_cp = with_cp
         self.register_buffer('norm_eps', torch.tensor(NORM_EPS))
 
-    def _load_from_state_dict(self, state: dict, prefix: str, *args: Any, **kwargs: Any) -> None:
+    def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
         """Load the weights, and give the checkpoint's epsilon to every LayerNorm."""
-        super()._load_from_state_dict(state, prefix, *args, **kwargs)
+        super()._load_from_state_dict(*args, **kwargs)
+        state, prefix = args[:2]
         if (eps := state.get(f'{prefix}norm_eps')) is not None:
             for layer in self.modules():
                 if isinstance(layer, nn.LayerNorm):

@@ -1,5 +1,7 @@
 """The head for image-text matching, or ITM (equation 5)."""
 
+from typing import cast
+
 import torch
 from mmpretrain.registry import MODELS
 from torch import Tensor, nn
@@ -70,4 +72,4 @@ class VLCITMHead(nn.Module):
         weights = self.swap_ratio / num_negatives[rows]
         weights = weights.masked_fill(is_matched, 1 - self.swap_ratio)
         losses = zeros.index_add(0, rows, weights * pairs.losses)
-        return HeadOutput(losses, zeros.index_add(0, rows, weights * pairs.correct))
+        return HeadOutput(losses, zeros.index_add(0, rows, weights * cast(Tensor, pairs.correct)))
