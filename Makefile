@@ -12,16 +12,21 @@ mend_opencv = $(1)/python -c 'import cv2' 2>/dev/null || { \
 	$(1)/pip uninstall -y opencv-python && \
 	$(1)/pip install --force-reinstall --no-deps opencv-python-headless==$$version; }
 
-.PHONY: quickstart test test-quickstart test-gpu test-slurm test-oldest test-py312 format
+.PHONY: quickstart lint test-fast test test-quickstart test-gpu test-slurm test-oldest test-py312 format
 
 quickstart: .venv/.runtime
 	$(BIN)/vlc-mm quickstart
 
-test: .venv/.dev
+lint: .venv/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+test-fast: lint
+	HF_HUB_OFFLINE=1 $(BIN)/pytest $(PYTEST_FLAGS) -m 'not (slow or slurm or quickstart or gpu)'
+
+test: lint
 	$(BIN)/pytest $(PYTEST_FLAGS)
 
 test-quickstart: .venv/.dev

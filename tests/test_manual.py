@@ -11,19 +11,14 @@ from pathlib import Path
 from runpy import run_path
 
 import pytest
-import torch
-from mmpretrain.registry import MODELS
 from PIL import Image
 
 import vlc_mm
 from tests.manual import block, blocks
 from tests.support import (
-    ARCH,
     ROOT,
-    VOCABULARY,
     from_hub,
     read_expressions,
-    sample,
     small_siglip,
     write_lines,
 )
@@ -31,7 +26,7 @@ from vlc_mm import apis
 from vlc_mm.cli import main
 
 PAGES = sorted(
-    str(page.relative_to(ROOT)) for page in [ROOT / 'README.md', *ROOT.glob('docs/*.md')]
+    str(page.relative_to(ROOT)) for page in [*ROOT.glob('*.md'), *ROOT.glob('docs/*.md')]
 )
 # Commands that are not run here, and why.
 NOT_HERE = {
@@ -47,10 +42,13 @@ NOT_HERE = {
     r'--work-dir run |ground run ': 'tests/test_packaging.py runs them from the wheel.',
 }
 ELSEWHERE = {
+    ('CONTRIBUTING.md', 'bash'): 'They are how these tests come to run.',
     ('docs/composition.md', 'bash'): 'tests/composition',
     ('docs/composition.md', 'python'): 'tests/composition',
     ('docs/data.md', 'python'): 'tests/datasets/test_custom_format.py',
-    ('docs/export.md', 'python'): 'tests/apis/test_export.py',
+    ('docs/export.md', 'python'): 'tests/export/test_onnx.py',
+    ('docs/extending.md', 'bash'): 'tests/test_extending.py',
+    ('docs/extending.md', 'python'): 'tests/test_extending.py',
 }
 _PROGRAMS = 'vlc-mm python make pip source srun sbatch sed img2dataset hf mim tools/dist_train.sh'
 
@@ -249,20 +247,3 @@ def test_pages_for_clusters_and_full_data_sets(desk, capsys):
     base = "_base_ = 'vlc_mm::vlc/vlc_base_pretrain.py'\n"
     Path('logged.py').write_text(base + block('docs/cluster.md', 'python', 'wandb'))
     assert len(apis.load_config('logged.py').visualizer.vis_backends) == 3
-
-
-def test_the_added_task_learns_and_reopens(tmp_path):
-    run_page('docs/architecture.md')
-    (tmp_path / 'vocab.txt').write_text('\n'.join(VOCABULARY))
-    backbone = dict(type='VLCEncoder', arch=ARCH, img_size=16, patch_size=8, vocab_size=20)
-    config = dict(type='VLCCounting', backbone=backbone, tokenizer=str(tmp_path / 'vocab.txt'))
-    model, images = MODELS.build(dict(config, most=2)), torch.randn(3, 3, 16, 16)
-    samples = [sample('cat').set_gt_label(count) for count in range(3)]
-    optimizer = torch.optim.Adam(model.parameters(), 3e-3)
-    for _ in range(30):
-        optimizer.zero_grad()
-        model(images, samples, 'loss')['loss'].backward()
-        optimizer.step()
-    torch.save(model.state_dict(), tmp_path / 'counting.pth')
-    predicted = vlc_mm.load_model(tmp_path / 'counting.pth')(images, samples, 'predict')
-    assert [int(each.pred_label) for each in predicted] == [0, 1, 2]

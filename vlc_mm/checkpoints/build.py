@@ -51,7 +51,7 @@ def _config_for_task(checkpoint: Checkpoint, task: str, stored: dict) -> dict[st
             f'{checkpoint.source} holds no config for a {task}. Build that from its config file, '
             'or name a registered subclass of VLCTask.'
         )
-    config = Config(dict(type=task, data_preprocessor=checkpoint.metadata.get('pixels')))
+    config = Config(dict(type=task, data_preprocessor=checkpoint.metadata.get('pixels') or {}))
     config.merge_from_dict(task_class.infer_arguments(checkpoint))
     # A classifier's backbone and preprocessor have other interfaces than a task's.
     if 'backbone' in stored and checkpoint.metadata.get('task') != 'VLCBackbone':

@@ -4,6 +4,7 @@ To add one, subclass `base.GatheredMetric`, or `submissions.SubmissionMetric` fo
 a test server. `saved_run` and `breakdown` compute the numbers that `vlc-mm report` shows.
 """
 
+from vlc_mm.evaluation.base import GatheredMetric
 from vlc_mm.evaluation.dump import DumpPredictions
 from vlc_mm.evaluation.grounding import GroundingMetric
 from vlc_mm.evaluation.matching import KiloGramMetric, WinogroundMetric
@@ -16,6 +17,7 @@ from vlc_mm.lazy import lazy_exports
 __all__ = [
     'AOKVQAMetric',
     'DumpPredictions',
+    'GatheredMetric',
     'GroundingMetric',
     'KiloGramMetric',
     'NLVRMetric',
