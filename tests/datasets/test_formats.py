@@ -186,7 +186,7 @@ def test_the_manual_lists_every_format_under_its_task():
 def test_a_wrong_name_lists_the_right_ones(tmp_path, command):
     file = str(write_sample(tmp_path, 'coco_captions'))
     choices = 'Choose one of grounding_jsonl, mdetr, refs, transvg'
-    with pytest.raises(InputError, match=f"no format 'yolo'. {choices}, or add yours"):
+    with pytest.raises(InputError, match=f"no format 'yolo'. {choices}; or add it"):
         GroundingDataset(file, format='yolo')
     with pytest.raises(InputError, match=f"'karpathy' is for captions, not grounding. {choices}"):
         GroundingDataset(file, format='karpathy')

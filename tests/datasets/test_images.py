@@ -9,7 +9,7 @@ from PIL import Image, ImageOps
 from tests.support import write_lines
 from vlc_mm import InputError
 from vlc_mm.datasets import GroundingDataset
-from vlc_mm.datasets.images import read_bgr, upright_size
+from vlc_mm.datasets.images import read_bgr, read_upright_size
 
 ORANGE = (250, 120, 10)
 
@@ -66,7 +66,7 @@ def test_a_box_stays_on_its_object_in_every_orientation(tmp_path, orientation, s
         write_lines(tmp_path / 'a.jsonl', rows), pipeline=[dict(type='LoadPhoto')]
     )
     pixels = data[0]['img']
-    assert pixels.shape[:2] == upright_size(str(path)) == seen.size[::-1]
+    assert pixels.shape[:2] == read_upright_size(str(path)) == seen.size[::-1]
     assert data[0]['gt_bboxes'].tolist() == [[left, top, right, bottom]]
     assert pixels[top:bottom, left:right].mean() > 240
 

@@ -42,7 +42,8 @@ def referents(text, shapes, ignored=()):
 
 
 @given(
-    seed=st.integers(0, 10**6), kind=st.sampled_from([world.random_scene, world.two_colour_scene])
+    seed=st.integers(0, 10**6),
+    kind=st.sampled_from([world.make_scene, world.make_two_colour_scene]),
 )
 def test_each_expression_fits_its_target_alone(seed, kind):
     random = Random(seed)
@@ -63,7 +64,7 @@ def test_colour_shape_size_and_place_are_each_needed(ignored):
     random = Random(0)
     ambiguous = [
         referents(text, shapes, ignored) != [target]
-        for shapes in (world.two_colour_scene(random) for _ in range(150))
+        for shapes in (world.make_two_colour_scene(random) for _ in range(150))
         for target in shapes
         for text in language.make_expressions(target, shapes, random)
     ]
@@ -87,7 +88,7 @@ def test_the_colour_only_rule_against_one_that_looks_at_the_pixels(tmp_path):
 @given(seed=st.integers(0, 10**6))
 def test_captions_are_true(seed):
     random = Random(seed)
-    shapes = world.random_scene(random)
+    shapes = world.make_scene(random)
     first, *others = language.make_caption(shapes, random).split(' and ')
     subject, relation, landmark = re.split(RELATION, first)
     assert any(

@@ -59,7 +59,7 @@ class CachedPipeline:
 
     def __call__(self, record: dict) -> dict:
         """Return a packed sample, with the cached `features` in place of the pixels."""
-        flipped = self.flip is not None and self.flip.draws_flip(record['text'])
+        flipped = self.flip is not None and self.flip.should_flip(record['text'])
         store, rows = self._stores[flipped]
         features = store.read(rows[record['img_path']], record['img_path'])
         results = dict(record, img_shape=self.image_size)

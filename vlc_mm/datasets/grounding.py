@@ -12,7 +12,7 @@ from mmpretrain.registry import DATASETS
 from vlc_mm.datasets.annotations.base import Record
 from vlc_mm.datasets.annotations.fields import Box
 from vlc_mm.datasets.base import FileDataset
-from vlc_mm.datasets.images import image_path, upright_size
+from vlc_mm.datasets.images import image_path, read_upright_size
 from vlc_mm.datasets.transforms import refuse_unsafe_geometry
 from vlc_mm.errors import InputError, UnreadableImageError
 
@@ -115,7 +115,7 @@ class GroundingDataset(FileDataset):
         if path not in self._sizes:
             try:
                 annotated_size = expression.size if os.path.isfile(path) else None
-                self._sizes[path] = annotated_size or upright_size(path)
+                self._sizes[path] = annotated_size or read_upright_size(path)
             except UnreadableImageError as error:
                 if self.test_mode:
                     problem = f'{expression.where}: the image {path} {error.reason}'

@@ -17,7 +17,7 @@ def digest(text: str) -> int:
     return int.from_bytes(hashlib.blake2b(encoded, digest_size=8).digest(), 'little')
 
 
-def flickr_url(photo_id: int | str) -> str:
+def make_flickr_url(photo_id: int | str) -> str:
     """Return the stand-in for every URL of the Flickr photo with this id."""
     return f'flickr:{photo_id}'
 
@@ -25,12 +25,12 @@ def flickr_url(photo_id: int | str) -> str:
 def _normalise_url(url: str) -> str:
     """Remove what does not change the photo: the scheme, "www.", the fragment, a Flickr size."""
     if flickr := _FLICKR_URL.search(url):
-        return flickr_url(flickr[1])
+        return make_flickr_url(flickr[1])
     host, slash, rest = url.strip().split('://', 1)[-1].partition('#')[0].partition('/')
     return host.lower().removeprefix('www.') + slash + rest
 
 
-def photo_keys(path: str, url: str = '', coco_id: int | None = None) -> tuple[int, int]:
+def compute_photo_keys(path: str, url: str = '', coco_id: int | None = None) -> tuple[int, int]:
     """Compute the two keys by which a photo is recognised in another data set.
 
     Args:
@@ -44,5 +44,5 @@ def photo_keys(path: str, url: str = '', coco_id: int | None = None) -> tuple[in
     if coco_id is None and (match := _COCO_NAME.search(path) or _COCO_URL.search(url)):
         coco_id = int(match[match.lastindex or 1])
     if not url and (match := _FLICKR_NAME.search(path) or _FLICKR30K_NAME.search(path)):
-        url = flickr_url(match[1])
+        url = make_flickr_url(match[1])
     return 0 if coco_id is None else coco_id + 1, digest(_normalise_url(url)) if url else 0

@@ -98,7 +98,7 @@ def _read_orientation(image: Image.Image) -> int:
         return 1
 
 
-def upright_size(path: str) -> tuple[int, int]:
+def read_upright_size(path: str) -> tuple[int, int]:
     """Return an image's (height, width) once it is upright, reading only its header."""
     with _open_image(path) as image:
         # Pillow turns a TIFF by itself.

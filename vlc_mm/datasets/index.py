@@ -26,14 +26,10 @@ from typing import Any, BinaryIO
 import numpy as np
 from mmengine.logging import print_log
 
+from vlc_mm.datasets.annotations import reading
 from vlc_mm.datasets.annotations.base import AnnotationSource, Record
 from vlc_mm.datasets.annotations.fields import MAX_TEXT_CHARACTERS
-from vlc_mm.datasets.annotations.reading import (
-    detect_custom_formats,
-    expand_pattern,
-    stream_records,
-)
-from vlc_mm.datasets.identity import digest, photo_keys
+from vlc_mm.datasets.identity import compute_photo_keys, digest
 from vlc_mm.datasets.images import ByteRange
 from vlc_mm.errors import InputError
 from vlc_mm.files import atomic_write, cache_folder, remove_partials, signature
@@ -80,7 +76,8 @@ class _Writer:
         url, coco_id = record.url, None
         if info := self.source.known_images.get(os.path.splitext(os.path.basename(name))[0]):
             url, coco_id = url or info.url, info.coco_id
-        self.keys = (digest(name), *photo_keys(f'{self.source.image_root}/{name}', url, coco_id))
+        photo_keys = compute_photo_keys(f'{self.source.image_root}/{name}', url, coco_id)
+        self.keys = (digest(name), *photo_keys)
         self.location = (_SEPARATE_FILE, 0, 0)
         if isinstance(stored := record.stored, bytes):
             if not self.size:
@@ -202,7 +199,7 @@ def _open_if_current(path: Path, source: AnnotationSource) -> CaptionIndex | Non
     with suppress(OSError, ValueError, LookupError, TypeError, struct.error):
         index = CaptionIndex(path)
         watched = index.metadata['watched']
-        complete = all(os.path.abspath(file) in watched for file in expand_pattern(source.path))
+        complete = watched.keys() >= set(map(os.path.abspath, reading.expand_pattern(source.path)))
         if complete and all(signature(file) == recorded for file, recorded in watched.items()):
             return index
     return None
@@ -223,7 +220,7 @@ def _lock_for_writing(path: Path) -> Iterator[None]:
 def open_index(
     source: AnnotationSource,
     texts_per_image: int | None = None,
-    reader: Callable[[AnnotationSource], Iterator[Record]] = stream_records,
+    reader: Callable[[AnnotationSource], Iterator[Record]] = reading.stream_records,
     cache_tag: str = 'read_captions',
 ) -> CaptionIndex:
     """Return the index of `source`, writing it first if it is missing or its files have changed.
@@ -239,7 +236,7 @@ def open_index(
     """
     paths = [p and os.path.abspath(p) for p in (source.path, source.image_root, source.image_info)]
     # A named or a user's format may read the same file differently, so it gets its own index.
-    formats = [source.format] if source.format else detect_custom_formats(source)
+    formats = [source.format] if source.format else reading.detect_custom_formats(source)
     key = digest(repr((paths, source.image_name, texts_per_image, cache_tag, *formats)))
     path = cache_folder() / f'{key:016x}.v{FORMAT_VERSION}.index'
     if (index := _open_if_current(path, source)) is not None:

@@ -140,12 +140,12 @@ class FlipWithText(BaseTransform):
 
     def transform(self, results: dict) -> dict:
         """Flip the sample at random. The image must still have its original size."""
-        if self.draws_flip(results['text']):
+        if self.should_flip(results['text']):
             _require_original_size(results, self)
             self.mirror_labels(mirror_pixels(results), results['img'].shape[1])
         return results
 
-    def draws_flip(self, text: str) -> bool:
+    def should_flip(self, text: str) -> bool:
         """Decide at random whether to flip the sample that has this text."""
         return np.random.rand() < self.prob and can_mirror(text)
 

@@ -18,7 +18,7 @@ from vlc_mm.datasets import GroundingDataset, ImageCaptionDataset, LoadPhoto
 from vlc_mm.datasets.annotations.base import AnnotationSource, Record
 from vlc_mm.datasets.annotations.reading import detect_task, expand_pattern, load_records
 from vlc_mm.datasets.grounding import clip_box
-from vlc_mm.datasets.images import image_path, upright_size
+from vlc_mm.datasets.images import image_path, read_upright_size
 from vlc_mm.datasets.records import RecordDataset, get_image_paths
 from vlc_mm.errors import InputError
 from vlc_mm.training.configs import LOADERS, load_config
@@ -126,7 +126,7 @@ def _check_records(records: list[Record], root: str, report: DataReport, decode:
         path = image_path(root, record.image)
         if boxes and decode and sizes[path] is None:
             with suppress(InputError):  # An unreadable image is listed already.
-                sizes[path] = upright_size(path)
+                sizes[path] = read_upright_size(path)
         if size := sizes[path]:
             try:
                 for box in boxes:

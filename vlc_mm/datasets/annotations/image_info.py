@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from vlc_mm.datasets.annotations.fields import expecting
 from vlc_mm.datasets.annotations.text_files import read_json, read_table
-from vlc_mm.datasets.identity import flickr_url
+from vlc_mm.datasets.identity import make_flickr_url
 
 
 class ImageInfo(NamedTuple):
@@ -25,7 +25,7 @@ def read_image_info(path: Path) -> dict[str, ImageInfo]:
     with expecting(str(path), "Visual Genome's image_data.json"):
         return {
             str(image['image_id'] if 'image_id' in image else image['id']): ImageInfo(
-                flickr_url(image['flickr_id']) if image.get('flickr_id') else image['url'],
+                make_flickr_url(image['flickr_id']) if image.get('flickr_id') else image['url'],
                 None if image.get('coco_id') is None else int(image['coco_id']),
                 image['url'].split('/')[-2],
             )

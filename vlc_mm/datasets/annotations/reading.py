@@ -31,12 +31,11 @@ def list_formats(task: str | None = None, name: str | None = None) -> list[Annot
     if name is None:
         return sorted(suitable, key=lambda format: (not format.is_custom, format.priority))
     remedy = f'Choose one of {", ".join(format.name for format in suitable)}'
-    for format in formats:
-        if format.name == name and format in suitable:
-            return [format]
-        if format.name == name:
-            raise InputError(f'The format {name!r} is for {format.tasks[0]}, not {task}. {remedy}.')
-    raise InputError(f'There is no format {name!r}. {remedy}, or add yours with custom_imports.')
+    if (named := next((format for format in formats if format.name == name), None)) is None:
+        raise InputError(f'There is no format {name!r}. {remedy}; or add it with custom_imports.')
+    if named not in suitable:
+        raise InputError(f'The format {name!r} is for {named.tasks[0]}, not {task}. {remedy}.')
+    return [named]
 
 
 def detect_task(source: AnnotationSource) -> str:

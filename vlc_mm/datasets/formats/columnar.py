@@ -10,12 +10,8 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import parquet
 
+from vlc_mm.datasets.annotations import caption_rows
 from vlc_mm.datasets.annotations.base import FORMATS, AnnotationFile, AnnotationFormat, Record
-from vlc_mm.datasets.annotations.caption_rows import (
-    get_url_and_split,
-    make_captions,
-    parse_caption_row,
-)
 from vlc_mm.datasets.annotations.fields import CAPTION_NAMES, get_field
 from vlc_mm.datasets.annotations.text_files import normalise_keys
 from vlc_mm.datasets.images import ByteRange
@@ -75,21 +71,19 @@ def _read_rows(file: AnnotationFile) -> Iterator[Record]:
         image_column = _find_image_column(batch.schema)
         names = [column.name for column in batch.schema if not _is_bytes(column.type)]
         images = _locate_images(batch.column(image_column), path, mapped) if image_column else None
-        for index, row in enumerate(
-            map(normalise_keys, batch.select(names).to_pylist()), first_row
-        ):
+        rows = map(normalise_keys, batch.select(names).to_pylist())
+        for index, row in enumerate(rows, first_row):
             where = f'{path}, row {index}'
             if images is None:
-                yield from parse_caption_row(file.source, where, row)
+                yield from caption_rows.parse_caption_row(file.source, where, row)
             elif (stored := next(images)) is None:
                 file.source.absent += 1
             else:
                 ids = (row.get('image_id'), row.get('key'), index)
                 name = f'{path}/{next(value for value in ids if value is not None)}'
                 texts = get_field(row, CAPTION_NAMES, where)
-                yield from make_captions(
-                    name, texts, where, stored=stored, **get_url_and_split(row)
-                )
+                extras = caption_rows.get_url_and_split(row)
+                yield from caption_rows.make_captions(name, texts, where, stored=stored, **extras)
         first_row += len(batch)
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from vlc_mm.datasets.annotations.base import FORMATS, AnnotationFile, AnnotationFormat, Record
 from vlc_mm.datasets.annotations.text_files import TABLE_SUFFIXES
-from vlc_mm.datasets.identity import flickr_url
+from vlc_mm.datasets.identity import make_flickr_url
 
 _HEADER = 'image_name| comment_number| comment'
 # One row of results.csv lacks its second bar.
@@ -30,7 +30,8 @@ class FlickrTokens(AnnotationFormat):
         for where, line in file.lines():
             if row := _ROW.fullmatch(line):
                 photo_id = re.match(r'\d+(?=[._])', row[1])
-                yield Record(row[1], row[2], where, url=flickr_url(photo_id[0]) if photo_id else '')
+                url = make_flickr_url(photo_id[0]) if photo_id else ''
+                yield Record(row[1], row[2], where, url=url)
             elif line != _HEADER:
                 problem = f'{where} is not NAME#NUMBER, a tab and a caption. Fix or remove it.'
                 file.source.report(problem)

@@ -2,25 +2,18 @@
 
 from collections.abc import Iterator
 
+from vlc_mm.datasets.annotations import fields
 from vlc_mm.datasets.annotations.base import FORMATS, AnnotationFile, AnnotationFormat, Record
-from vlc_mm.datasets.annotations.fields import (
-    IMAGE_NAMES,
-    Box,
-    Span,
-    check_box,
-    check_text,
-    expecting,
-    get_field,
-)
 from vlc_mm.datasets.annotations.text_files import JSON_LINES, read_json_lines
 from vlc_mm.errors import InputError
 
+_LAYOUT = '{"image": PATH, "text": TEXT, "bbox": [x, y, width, height]}'
 _TEXT_NAMES = ('text', 'expression', 'phrase', 'sentence', 'caption', 'query')
 
 
-def _parse_phrase(phrase: dict, text: str, where: str) -> tuple[Span, Box]:
+def _parse_phrase(phrase: dict, text: str, where: str) -> tuple[fields.Span, fields.Box]:
     """Return a phrase's `span`, or else where its `text` occurs, and its box."""
-    box = check_box(phrase['bbox'], where)
+    box = fields.check_box(phrase['bbox'], where)
     if 'span' in phrase:
         return phrase['span'], box
     if (count := text.count(phrase['text'])) != 1:
@@ -47,11 +40,11 @@ class GroundingJsonLines(AnnotationFormat):
     def read(self, file: AnnotationFile) -> Iterator[Record]:
         """Yield a record for each line."""
         for where, row in read_json_lines(file.path):
-            with expecting(where, '{"image": PATH, "text": TEXT, "bbox": [x, y, width, height]}'):
-                text = check_text(get_field(row, _TEXT_NAMES, where), where)
-                record = Record(get_field(row, IMAGE_NAMES, where), text, where)
+            with fields.expecting(where, _LAYOUT):
+                text = fields.check_text(fields.get_field(row, _TEXT_NAMES, where), where)
+                record = Record(fields.get_field(row, fields.IMAGE_NAMES, where), text, where)
                 record.phrases = [_parse_phrase(p, text, where) for p in row.get('phrases') or ()]
                 if row.get('bbox') is not None or not record.phrases:
-                    record.box = check_box(row['bbox'], where)
+                    record.box = fields.check_box(row['bbox'], where)
                 record.segmentation = row.get('segmentation')
             yield record

@@ -6,7 +6,7 @@ from pathlib import PurePosixPath
 from vlc_mm.datasets.annotations.base import FORMATS, AnnotationFile, AnnotationFormat, Record
 from vlc_mm.datasets.annotations.caption_rows import make_captions
 from vlc_mm.datasets.annotations.fields import expecting, get_first_keys
-from vlc_mm.datasets.identity import flickr_url
+from vlc_mm.datasets.identity import make_flickr_url
 
 
 @FORMATS.register_module('karpathy')
@@ -27,5 +27,5 @@ class Karpathy(AnnotationFormat):
             with expecting(where, 'a "filename", a "split" and "sentences" with "raw" texts'):
                 name = PurePosixPath(image.get('filepath', ''), image['filename'])
                 texts = [sentence['raw'] for sentence in image['sentences']]
-                url = flickr_url(name.stem) if from_flickr else ''
+                url = make_flickr_url(name.stem) if from_flickr else ''
                 yield from make_captions(str(name), texts, where, url=url, split=image['split'])

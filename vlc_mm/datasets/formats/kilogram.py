@@ -23,9 +23,8 @@ class KiloGram(AnnotationFormat):
         condition = file.path.stem.removesuffix('_caption')
         folder = os.path.join('images', condition.partition('+')[2])
         with expecting(str(file.path), 'lists of "targets", "images" and "texts", of one length'):
-            rows = list(
-                zip(file.json['targets'], file.json['images'], file.json['texts'], strict=True)
-            )
+            columns = [file.json[key] for key in ('targets', 'images', 'texts')]
+            rows = list(zip(*columns, strict=True))
         for start in range(0, len(rows), _NUM_CHOICES):
             where = f'{file.path}, row {start}'
             targets, images, texts = zip(*rows[start : start + _NUM_CHOICES], strict=True)

@@ -20,9 +20,8 @@ class Mdetr(AnnotationFormat):
 
     def identifies_task(self, file: AnnotationFile) -> bool:
         """Look for `images` and boxes."""
-        return (
-            self.matches(file) and 'images' in file.keys and bool(file.keys & {'bbox', 'phrases'})
-        )
+        has_boxes = bool(file.keys & {'bbox', 'phrases'})
+        return self.matches(file) and 'images' in file.keys and has_boxes
 
     def read(self, file: AnnotationFile) -> Iterator[Record]:
         """Yield a record for each caption.

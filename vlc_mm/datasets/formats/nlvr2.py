@@ -3,7 +3,6 @@
 import os
 from collections.abc import Iterator
 from itertools import product
-from pathlib import Path
 
 from vlc_mm.datasets.annotations.base import FORMATS, AnnotationFile, AnnotationFormat, Record
 from vlc_mm.datasets.annotations.fields import check_image_pair, expecting, get_field
@@ -26,11 +25,9 @@ def _name_official_images(row: dict, folder: str, where: str) -> list[str]:
 
 def _find_image_folder(rows: list[tuple[str, dict]], root: str) -> str:
     """Return the first of `_FOLDERS` that holds an image of a sample of the rows."""
-    for (where, row), folder in product(rows[:: len(rows) // 100 + 1], _FOLDERS):
-        if (
-            'images' not in row
-            and Path(root, _name_official_images(row, folder, where)[0]).is_file()
-        ):
+    sampled = [(where, row) for where, row in rows[:: len(rows) // 100 + 1] if 'images' not in row]
+    for (where, row), folder in product(sampled, _FOLDERS):
+        if os.path.isfile(os.path.join(root, _name_official_images(row, folder, where)[0])):
             return folder
     return _FOLDERS[0]
 

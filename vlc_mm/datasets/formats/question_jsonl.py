@@ -2,16 +2,11 @@
 
 from collections.abc import Iterator
 
+from vlc_mm.datasets.annotations import fields
 from vlc_mm.datasets.annotations.base import FORMATS, AnnotationFile, AnnotationFormat, Record
-from vlc_mm.datasets.annotations.fields import (
-    CAPTION_NAMES,
-    IMAGE_NAMES,
-    check_answer,
-    check_choices,
-    expecting,
-    get_field,
-)
 from vlc_mm.datasets.annotations.text_files import JSON_LINES, read_json_lines
+
+_LAYOUT = '{"image": PATH, "question": TEXT, "answers": [TEXT, ...]}'
 
 
 @FORMATS.register_module('question_jsonl')
@@ -25,24 +20,24 @@ class QuestionJsonLines(AnnotationFormat):
 
     def identifies_task(self, file: AnnotationFile) -> bool:
         """Look for a `question` and no caption."""
-        is_question = 'question' in file.keys and file.keys.isdisjoint(CAPTION_NAMES)
+        is_question = 'question' in file.keys and file.keys.isdisjoint(fields.CAPTION_NAMES)
         return is_question and self.matches(file)
 
     def read(self, file: AnnotationFile) -> Iterator[Record]:
         """Yield a record for each line, with the answers, choices and id that it gives."""
         for where, row in read_json_lines(file.path):
-            with expecting(where, '{"image": PATH, "question": TEXT, "answers": [TEXT, ...]}'):
-                image = get_field(row, IMAGE_NAMES, where)
-                question = get_field(row, ('question', 'text'), where)
-                fields = check_choices(row, where)
+            with fields.expecting(where, _LAYOUT):
+                image = fields.get_field(row, fields.IMAGE_NAMES, where)
+                question = fields.get_field(row, ('question', 'text'), where)
+                labels = fields.check_choices(row, where)
                 if isinstance(row.get('question_id'), list | dict):
                     raise TypeError('the question_id is neither a number nor a string')
                 if row.get('question_id') is not None:
-                    fields['question_id'] = row['question_id']
+                    labels['question_id'] = row['question_id']
                 answers = row.get('answers', row.get('answer'))
                 if answers not in (None, []):
                     answers = answers if isinstance(answers, list) else [answers]
-                    fields['gt_answer'] = [check_answer(answer, where) for answer in answers]
+                    labels['gt_answer'] = [fields.check_answer(answer, where) for answer in answers]
                 if row.get('answer_type'):
-                    fields['answer_type'] = str(row['answer_type'])
-            yield Record(image, question, where, fields=fields)
+                    labels['answer_type'] = str(row['answer_type'])
+            yield Record(image, question, where, fields=labels)

@@ -18,9 +18,7 @@ def colour_only_accuracy(root: str | Path, expressions: Iterable[tuple[str, str]
     """
     content = json.loads(Path(root, 'refcoco', 'instances.json').read_text())
     names = {image['id']: image['file_name'] for image in content['images']}
-    counts = Counter(
-        (names[shape['image_id']], shape['colour']) for shape in content['annotations']
-    )
+    counts = Counter((names[obj['image_id']], obj['colour']) for obj in content['annotations'])
     return fmean(
         1 / counts[Path(path).name, next(word for word in text.split() if word in COLOURS)]
         for path, text in expressions

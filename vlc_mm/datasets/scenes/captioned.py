@@ -28,7 +28,7 @@ def write_captioned_scenes(root: str | Path, counts: dict[str, int], seed: int =
         folder = Path(root, split if split == 'unlabelled' else 'images')
         folder.mkdir(parents=True, exist_ok=True)
         for index in range(count):
-            shapes = world.random_scene(random)
+            shapes = world.make_scene(random)
             name = f'{split}_{index}.png'
             world.draw(shapes, random).save(folder / name, compress_level=1)
             lines += [f'{name},{caption}' for caption in _make_captions(shapes, random)]

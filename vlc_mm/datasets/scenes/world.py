@@ -93,12 +93,12 @@ def _place_shapes(colours: Sequence[str | None], random: Random) -> list[Shape]:
             return shapes
 
 
-def random_scene(random: Random) -> list[Shape]:
+def make_scene(random: Random) -> list[Shape]:
     """Return two to four shapes of any colours."""
     return _place_shapes([None] * random.randint(2, 4), random)
 
 
-def two_colour_scene(random: Random) -> list[Shape]:
+def make_two_colour_scene(random: Random) -> list[Shape]:
     """Return three or four shapes in two colours, so that a colour seldom singles one out."""
     first, second = random.sample(list(COLOURS), 2)
     counts = random.choice([(2, 1), (3, 1), (2, 2)])

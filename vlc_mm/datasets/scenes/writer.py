@@ -81,7 +81,7 @@ def write_scenes(
         captions: list[dict] = []
         scenes: list[tasks.Scene] = []
         for _ in range(count):
-            shapes = world.random_scene(random)
+            shapes = world.make_scene(random)
             image = writer.add_image(shapes, random)
             scenes.append((image['file_name'], shapes))
             for _ in range(_CAPTIONS_PER_IMAGE):
@@ -95,7 +95,7 @@ def write_scenes(
     for split, count in (grounding_counts or {}).items():
         random = Random(f'{seed} {split} grounding')
         for _ in range(count):
-            shapes = world.two_colour_scene(random)
+            shapes = world.make_two_colour_scene(random)
             writer.add_image(shapes, random)
             writer.add_expressions(shapes, split, random)
     writer.write_refcoco(root / 'refcoco')
