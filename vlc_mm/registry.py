@@ -1,4 +1,7 @@
-"""Registers every component in MMPretrain's registries. `custom_imports` names this module."""
+"""Importing this module registers every component in MMPretrain's registries.
+
+Configs name it in `custom_imports`. A new package of components must be imported here.
+"""
 
 from importlib import import_module
 

@@ -25,7 +25,7 @@ from tests.support import ROOT
 from vlc_mm import InputError
 from vlc_mm.apis import load_config, train
 from vlc_mm.checkpoints import read_checkpoint
-from vlc_mm.checkpoints.latest import is_intact, latest_intact
+from vlc_mm.checkpoints.latest import find_latest_intact, is_intact
 from vlc_mm.datasets import LoadPhoto
 
 KILLED = dict(
@@ -149,25 +149,25 @@ def test_resume_falls_back_to_the_last_whole_checkpoint(scenes, unbroken, tmp_pa
     with pytest.raises(InputError, match=r'iter_6\.pth is cut short or damaged'):
         train(load_config(config), str(tmp_path / 'iter_6.pth'))
     printed = Job('train', config, '--resume').ends_with(0)
-    assert f'iter_6.pth is cut short or damaged. Going on from {tmp_path}/iter_4.pth' in printed
+    assert f'iter_6.pth is cut short or damaged. Resuming from {tmp_path}/iter_4.pth' in printed
     assert_identical(weights(tmp_path), weights(unbroken))
 
 
 def test_which_checkpoint_is_the_latest(tmp_path):
-    assert latest_intact(str(tmp_path / 'new')) == (None, [])
+    assert find_latest_intact(str(tmp_path / 'new')) == (None, [])
     for step in (9, 10, 500):
         torch.save({}, tmp_path / f'iter_{step}.pth')
     (tmp_path / 'last_checkpoint').write_text('')
-    assert latest_intact(str(tmp_path))[0] == str(tmp_path / 'iter_500.pth')
+    assert find_latest_intact(str(tmp_path))[0] == str(tmp_path / 'iter_500.pth')
     (tmp_path / 'last_checkpoint').write_text('/before/the/move/iter_10.pth')
-    assert latest_intact(str(tmp_path))[0] == str(tmp_path / 'iter_10.pth')
+    assert find_latest_intact(str(tmp_path))[0] == str(tmp_path / 'iter_10.pth')
     for step in (9, 10):
         (tmp_path / f'iter_{step}.pth').write_text('')
     with pytest.raises(InputError, match='Every checkpoint is cut short'):
-        latest_intact(str(tmp_path))
+        find_latest_intact(str(tmp_path))
     (out := tmp_path / 'out' / tmp_path.name).mkdir(parents=True)
     torch.save({}, out / '07.pt')
-    assert latest_intact(str(tmp_path), str(out.parent), '{:02d}.pt')[0] == str(out / '07.pt')
+    assert find_latest_intact(str(tmp_path), str(out.parent), '{:02d}.pt')[0] == str(out / '07.pt')
 
 
 @pytest.mark.parametrize('hook_type', ['SafeCheckpointHook', 'CheckpointHook'])

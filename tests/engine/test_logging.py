@@ -3,7 +3,7 @@ import torch
 
 from tests.runs import NO_VALIDATION, Job, logged, write_config
 from tests.support import ARCH, sample, small_model
-from vlc_mm.engine.throughput import peak_of, training_flops
+from vlc_mm.engine.throughput import look_up_peak_tflops, training_flops
 
 
 def test_the_log_states_the_plan_then_the_speed_in_every_backend(scenes, tmp_path):
@@ -67,4 +67,4 @@ def test_flops_equal_a_count_by_hand(with_cp):
     ],
 )
 def test_peaks_match_whole_words(name, peak):
-    assert peak_of(name) == peak
+    assert look_up_peak_tflops(name) == peak

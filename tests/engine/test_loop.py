@@ -19,7 +19,7 @@ from vlc_mm import InputError
 from vlc_mm.apis import evaluate, load_config, train
 from vlc_mm.checkpoints import read_checkpoint
 from vlc_mm.engine import WarmupLinearLR
-from vlc_mm.engine.plan import split_batch
+from vlc_mm.engine.batch_plan import split_batch
 from vlc_mm.engine.sampler import EndlessBatchSampler
 
 # SGD, because Adam would hide a wrongly scaled gradient.
@@ -53,7 +53,7 @@ def whole(scenes, tmp_path_factory):
 
 def test_accumulating_changes_neither_updates_nor_schedule(scenes, whole, tmp_path):
     runner = run(scenes, tmp_path, **{'train_dataloader.batch_size': 3})
-    assert (runner.train_loop.batch_size, runner.train_loop.steps) == (2, 4)
+    assert (runner.train_loop.batch_size, runner.train_loop.accumulation_steps) == (2, 4)
     torch.testing.assert_close(weights(tmp_path), weights(whole))
     ours, theirs = (
         [(r['lr'], r['loss']) for r in logged(f) if 'lr' in r] for f in (tmp_path, whole)
@@ -197,9 +197,9 @@ def test_the_ranks_together_take_one_stream(global_batch, most, ranks, start):
     sampler, taken = DefaultSampler(range(23), seed=3), []
     for rank in range(ranks):
         stream = EndlessBatchSampler(sampler, size)
-        vars(stream).update(rank=rank, ranks=ranks, steps=steps, start=start)
+        vars(stream).update(rank=rank, ranks=ranks, accumulation_steps=steps, start=start)
         stream.global_batch_size = global_batch
-        batches = list(itertools.islice(stream.with_positions(), 2 * steps))
+        batches = list(itertools.islice(stream.iter_with_positions(), 2 * steps))
         assert all(0 < len(batch) <= size <= most for batch in batches)
         taken += [(position, index) for batch in batches for index, position in batch]
     whole = next(iter(EndlessBatchSampler(sampler, start + 2 * global_batch)))

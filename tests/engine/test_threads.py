@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from vlc_mm.engine.threads import threads_for
+from vlc_mm.engine.threads import limit_threads
 
 
 @pytest.mark.parametrize(
@@ -13,6 +13,6 @@ def test_a_tiny_model_takes_one_thread_unless_told(monkeypatch, request, width, 
         monkeypatch.setenv('OMP_NUM_THREADS', variable)
     request.addfinalizer(lambda: torch.set_num_threads(1))
     torch.set_num_threads(2)
-    with threads_for(torch.nn.Linear(width, width, device='meta')):
+    with limit_threads(torch.nn.Linear(width, width, device='meta')):
         assert torch.get_num_threads() == threads
     assert torch.get_num_threads() == 2

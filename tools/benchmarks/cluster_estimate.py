@@ -14,7 +14,7 @@ from mmpretrain.registry import MODELS
 from speed_cases.inputs import Setup
 from speed_cases.pretraining import make_batch
 
-from vlc_mm.engine.plan import split_batch
+from vlc_mm.engine.batch_plan import split_batch
 from vlc_mm.engine.throughput import training_flops
 
 _GPUS_PER_NODE = 8

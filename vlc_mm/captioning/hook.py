@@ -38,14 +38,14 @@ def _check_batch_sizes(runner: Runner, model: Any, images_per_sample: int) -> No
             'train_cfg.global_batch_size.'
         )
     if model.stage.startswith('retrieval'):
-        images_per_step = loop.global_batch_size // loop.steps
+        images_per_step = loop.global_batch_size // loop.accumulation_steps
         message = (
             f'A caption is compared with only the {images_per_step} image(s) in one micro-batch '
             'of all ranks. Raise train_dataloader.batch_size, or use more ranks.'
         )
         if images_per_step < 2:
             raise InputError(message)
-        if loop.steps > 1:
+        if loop.accumulation_steps > 1:
             runner.logger.warning(message)
 
 

@@ -19,7 +19,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 
 from vlc_mm.checkpoints import hub_files
-from vlc_mm.checkpoints.latest import latest_intact
+from vlc_mm.checkpoints.latest import find_latest_intact
 from vlc_mm.compat.checkpoint_loading import load_safely
 from vlc_mm.errors import InputError
 from vlc_mm.files import atomic_write
@@ -87,10 +87,10 @@ def _download_from_mmpretrain(name: str) -> Path:
         raise InputError(f'{name} is neither a file nor a known model. {_CHOICES}') from None
     if not weights:
         raise InputError(f'The model {name} has no published weights. {_CHOICES}')
-    return locate(weights)
+    return locate_checkpoint(weights)
 
 
-def locate(source: str) -> Path:
+def locate_checkpoint(source: str) -> Path:
     """Return the local file that holds the weights of `source`, downloading it if necessary.
 
     Args:
@@ -109,7 +109,7 @@ def locate(source: str) -> Path:
         for filename in _HUB_WEIGHT_FILES:
             if (path / filename).is_file():
                 return path / filename
-        latest, damaged = latest_intact(str(path))
+        latest, damaged = find_latest_intact(str(path))
         if latest is None:
             names = ', '.join(_HUB_WEIGHT_FILES)
             runs = sorted(path.glob('*/last_checkpoint'))
@@ -117,7 +117,7 @@ def locate(source: str) -> Path:
             raise InputError(f'The folder {source} holds no {names} or iter_N.pth. {remedy}')
         for file in damaged:
             warnings.warn(f'{file} is cut short or damaged. Taking {latest}.', stacklevel=1)
-        return locate(latest)
+        return locate_checkpoint(latest)
     if not source.endswith(_FILE_SUFFIXES):
         if re.fullmatch(r'\w[\w.-]*/\w[\w.-]*', source):
             return _download_from_hub(source)
@@ -165,7 +165,7 @@ def read_checkpoint(source: str, map_location: Any = 'cpu', lazily: bool = False
     """Read a checkpoint without running any of its code.
 
     Args:
-        source: Anything that `locate` accepts.
+        source: Anything that `locate_checkpoint` accepts.
         map_location: As in `torch.load`.
         lazily: Memory-map a torch file, so that each tensor is read only when it is used.
 
@@ -177,7 +177,7 @@ def read_checkpoint(source: str, map_location: Any = 'cpu', lazily: bool = False
     Raises:
         InputError: If the file is missing or damaged, holds no weights, or could run code.
     """
-    path = locate(str(source))
+    path = locate_checkpoint(str(source))
     checkpoint = _read_file(path, map_location, lazily)
     if not isinstance(checkpoint, dict):
         raise InputError(f'{source} holds a {type(checkpoint).__name__}, not weights. {_CHOICES}')

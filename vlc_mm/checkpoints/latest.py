@@ -1,4 +1,4 @@
-"""Finds the checkpoint from which a run goes on."""
+"""Finds the latest intact checkpoint in a work folder, from which a run resumes."""
 
 import os
 import re
@@ -9,23 +9,26 @@ from pathlib import Path
 from vlc_mm.errors import InputError
 from vlc_mm.files import atomic_write
 
-_LAST_JOB = 'last_slurm_job'
+_LAST_JOB_FILE = 'last_slurm_job'
 
 
-def note_saving_job(work_dir: str) -> None:
-    if (job := os.environ.get('SLURM_JOB_ID')) or Path(work_dir, _LAST_JOB).exists():
-        with atomic_write(Path(work_dir, _LAST_JOB)) as file:
-            file.write((job or '').encode())
+def record_slurm_job(work_dir: str) -> None:
+    """Record which Slurm job, if any, wrote the latest checkpoint in `work_dir`."""
+    job_id = os.environ.get('SLURM_JOB_ID', '')
+    if job_id or Path(work_dir, _LAST_JOB_FILE).exists():
+        with atomic_write(Path(work_dir, _LAST_JOB_FILE)) as file:
+            file.write(job_id.encode())
 
 
-def saved_before_requeue(work_dir: str) -> bool:
-    """Whether an earlier attempt of this very Slurm job wrote the latest checkpoint."""
-    file, requeued = Path(work_dir, _LAST_JOB), int(os.environ.get('SLURM_RESTART_COUNT') or 0)
-    return requeued > 0 and file.is_file() and file.read_text() == os.environ.get('SLURM_JOB_ID')
+def was_saved_before_requeue(work_dir: str) -> bool:
+    """Return whether an earlier attempt of this same Slurm job wrote the latest checkpoint."""
+    file = Path(work_dir, _LAST_JOB_FILE)
+    restarts = int(os.environ.get('SLURM_RESTART_COUNT') or 0)
+    return restarts > 0 and file.is_file() and file.read_text() == os.environ.get('SLURM_JOB_ID')
 
 
 def is_intact(path: str | Path) -> bool:
-    """Check the archive's checksums, which torch does not."""
+    """Return whether a checkpoint is a zip archive with correct checksums. torch checks none."""
     try:
         with zipfile.ZipFile(path) as archive:
             return archive.testzip() is None
@@ -33,32 +36,47 @@ def is_intact(path: str | Path) -> bool:
         return False
 
 
-def _candidates(work_dir: Path, folder: Path, template: str) -> list[str]:
-    """Latest first. Numbers above `last_checkpoint`'s belong to an earlier run in this folder."""
-    pointed = ''
+def _list_checkpoints(work_dir: Path, folder: Path, template: str) -> list[str]:
+    """List the files in `folder` that match `template`, latest first.
+
+    Files numbered above the one that `last_checkpoint` names are left out, since they belong to an
+    earlier run in the same folder.
+    """
+    last_saved = ''
     with suppress(OSError, UnicodeError):
-        pointed = (work_dir / 'last_checkpoint').read_text().strip()
-    if '://' in pointed:
-        return [pointed]
-    name = re.compile(r'(\d+)'.join(map(re.escape, re.split(r'{[^}]*}', template))))
-    steps = {str(p): int(m[1]) for p in folder.glob('*') if (m := name.fullmatch(p.name))}
-    if last := name.fullmatch(Path(pointed).name):
+        last_saved = (work_dir / 'last_checkpoint').read_text().strip()
+    if '://' in last_saved:
+        return [last_saved]
+    # 'iter_{}.pth' becomes a pattern that captures the number.
+    pattern = re.compile(r'(\d+)'.join(map(re.escape, re.split(r'{[^}]*}', template))))
+    steps = {str(p): int(m[1]) for p in folder.glob('*') if (m := pattern.fullmatch(p.name))}
+    if last := pattern.fullmatch(Path(last_saved).name):
         steps = {path: step for path, step in steps.items() if step <= int(last[1])} or steps
-    found = sorted(steps, key=steps.__getitem__, reverse=True)
-    return found or ([pointed] if pointed and Path(pointed).is_file() else [])
+    if not steps and Path(last_saved).is_file():
+        return [last_saved]
+    return sorted(steps, key=lambda path: steps[path], reverse=True)
 
 
-def latest_intact(
+def find_latest_intact(
     work_dir: str, out_dir: str | None = None, template: str | None = None
 ) -> tuple[str | None, list[str]]:
-    """The latest whole checkpoint, if there is any, and the damaged ones that are later.
+    """Find a run's latest intact checkpoint.
 
-    `out_dir` and `template` are the checkpoint hook's `out_dir` and `filename_tmpl`.
+    Args:
+        work_dir: The run's work folder.
+        out_dir: The checkpoint hook's `out_dir`, if it saves elsewhere.
+        template: The checkpoint hook's `filename_tmpl`. Default: 'iter_{}.pth'.
+
+    Returns:
+        The checkpoint, or None if the run has saved none, and the later ones that are damaged.
+
+    Raises:
+        InputError: If there are checkpoints, and all are damaged.
     """
     root = Path(work_dir).absolute()
     folder = Path(out_dir, root.name) if out_dir and Path(out_dir) != root else root
     damaged: list[str] = []
-    for path in _candidates(root, folder, template or 'iter_{}.pth'):
+    for path in _list_checkpoints(root, folder, template or 'iter_{}.pth'):
         if '://' in path or is_intact(path):
             return path, damaged
         damaged.append(path)

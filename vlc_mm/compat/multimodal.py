@@ -1,4 +1,7 @@
-"""MMPretrain's BLIP and OFA need names that transformers removed, which breaks all its models."""
+"""Lets `mmpretrain.models` be imported with a current transformers.
+
+MMPretrain's BLIP and OFA import names that transformers has removed, which breaks all its models.
+"""
 
 from importlib import import_module
 
@@ -6,6 +9,7 @@ from mmpretrain.utils import dependency
 
 
 def apply() -> bool:
+    """Switch off MMPretrain's multimodal models, if those names are missing."""
     if not dependency.WITH_MULTIMODAL:
         return False
     if hasattr(import_module('transformers.modeling_utils'), 'apply_chunking_to_forward'):

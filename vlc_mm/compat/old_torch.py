@@ -1,4 +1,4 @@
-"""What torch has gained since 2.1, which many clusters are pinned to."""
+"""Newer torch features, with fallbacks down to torch 2.1, to which many clusters are pinned."""
 
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
@@ -12,11 +12,13 @@ FUSED_ADAMW_DEVICES = {'cuda', 'cpu'} if torch.__version__ >= '2.4' else {'cuda'
 
 
 def uncompiled() -> AbstractContextManager:
+    """Return a context in which compiled code runs eagerly. Before torch 2.6 it does nothing."""
     stance = getattr(torch.compiler, 'set_stance', None)
     return stance('force_eager') if stance else nullcontext()
 
 
 def unfused_attention() -> AbstractContextManager:
+    """Return a context in which `scaled_dot_product_attention` uses its plain math kernel."""
     if torch.__version__ < '2.3':
         return torch.backends.cuda.sdp_kernel(enable_flash=False, enable_mem_efficient=False)
     from torch.nn.attention import SDPBackend, sdpa_kernel
@@ -25,6 +27,7 @@ def unfused_attention() -> AbstractContextManager:
 
 
 def grad_scaler(device: str, **options: Any) -> Any:
+    """Create a `GradScaler` for a device type. `options` must include `enabled`."""
     if hasattr(torch.amp, 'GradScaler'):
         return torch.amp.GradScaler(device, **options)
     if options['enabled'] and device != 'cuda':

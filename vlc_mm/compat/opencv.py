@@ -1,4 +1,4 @@
-"""`opencv-python` needs desktop libraries that many compute nodes lack."""
+"""Names the remedy when `opencv-python` fails to import for lack of desktop libraries."""
 
 _DESKTOP_LIBRARIES = ('libGL', 'libgthread', 'libglib', 'libxcb', 'libSM', 'libX')
 
@@ -8,9 +8,9 @@ class HeadlessNodeError(ImportError):
 
 
 def explain_missing_library(error: ImportError) -> None:
-    if isinstance(error, HeadlessNodeError):
-        return
-    if any(library in str(error) for library in _DESKTOP_LIBRARIES):
+    """Raise `HeadlessNodeError` if `error`, from importing cv2, names a desktop library."""
+    lacks_library = any(library in str(error) for library in _DESKTOP_LIBRARIES)
+    if lacks_library and not isinstance(error, HeadlessNodeError):
         raise HeadlessNodeError(
             f'OpenCV needs a desktop library that this machine lacks ({error}). Switch to the '
             'build that does not: pip uninstall -y opencv-python && '

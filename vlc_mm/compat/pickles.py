@@ -1,4 +1,7 @@
-"""Pickles read against an allow-list, since torch's `weights_only` is unsafe before 2.6."""
+"""Reads pickles and torch files against an allow-list, so that a file cannot run code.
+
+torch's own `weights_only=True` is unsafe before 2.6, and refuses MMEngine's checkpoints.
+"""
 
 import pickle
 import zipfile
@@ -12,6 +15,8 @@ from mmengine.logging import HistoryBuffer
 from vlc_mm.errors import InputError
 
 _STATISTICS = ('min', 'max', 'current', 'mean')
+_HISTORY_METHODS = [f'HistoryBuffer.{name}' for name in _STATISTICS]
+# The classes and functions that a file may name, by module.
 _ALLOWED = {
     'builtins': {'set', 'frozenset', 'list', 'dict', 'tuple', 'int', 'float', 'complex', 'slice'},
     '_codecs': {'encode'},
@@ -26,16 +31,13 @@ _ALLOWED = {
     'torch': {'Size', 'device'},
     'torch._utils': {'_rebuild_tensor', '_rebuild_tensor_v2', '_rebuild_parameter'},
     'mmengine.config.config': {'ConfigDict'},
-    'mmengine.logging.history_buffer': {
-        'HistoryBuffer',
-        *(f'HistoryBuffer.{s}' for s in _STATISTICS),
-    },
+    'mmengine.logging.history_buffer': {'HistoryBuffer', *_HISTORY_METHODS},
 }
-# The authors' files name these packages' classes beside the weights.
-_STOOD_IN_FOR = ('pytorch_lightning', 'lightning', 'lightning_fabric', 'sacred')
+# The VLC authors' files hold these packages' objects beside the weights. They load as stubs.
+_STUBBED_PACKAGES = ('pytorch_lightning', 'lightning', 'lightning_fabric', 'sacred')
 
 
-class _Inert(dict):
+class _Stub(dict):
     """Stands in for a class: it keeps a mapping's items, and does nothing else."""
 
     __hash__ = object.__hash__  # type: ignore[assignment]
@@ -53,17 +55,18 @@ class _Inert(dict):
 
 
 class _RefusedError(pickle.UnpicklingError):
-    pass
+    """The file names something that is not on the allow-list."""
 
 
-def _history_statistic(owner: object, name: str) -> Any:
+def _get_history_statistic(owner: object, name: str) -> Any:
     """Stand in for `getattr`, by which MMEngine's log history pickles its methods."""
     if owner is not HistoryBuffer or name not in _STATISTICS:
         raise _RefusedError(f'getattr(..., {name!r})')
     return getattr(HistoryBuffer, name)
 
 
-def _trusted_by_user(module: str, name: str) -> bool:
+def _is_trusted_by_user(module: str, name: str) -> bool:
+    """Return whether the user passed this class to `torch.serialization.add_safe_globals`."""
     trusted: list = getattr(torch.serialization, 'get_safe_globals', list)()
     return any(
         isinstance(item, type) and (item.__module__, item.__qualname__) == (module, name)
@@ -75,15 +78,15 @@ class _Unpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
         module = 'builtins' if module == '__builtin__' else module
         if (module, name) == ('builtins', 'getattr'):
-            return _history_statistic
+            return _get_history_statistic
         if (module, name) == ('builtins', 'bytes'):
             return bytes
         if module == 'torch' and isinstance(vars(torch).get(name), torch.dtype):
             return vars(torch)[name]
-        if name in _ALLOWED.get(module, ()) or _trusted_by_user(module, name):
+        if name in _ALLOWED.get(module, ()) or _is_trusted_by_user(module, name):
             return super().find_class(module, name)
-        if module.partition('.')[0] in _STOOD_IN_FOR:
-            return type(name, (_Inert,), {})
+        if module.partition('.')[0] in _STUBBED_PACKAGES:
+            return type(name, (_Stub,), {})
         raise _RefusedError(f'{module}.{name}')
 
 
@@ -91,6 +94,7 @@ def _load(file: IO[bytes], **options: Any) -> Any:
     return _Unpickler(file, **options).load()
 
 
+# What `torch.load` takes as its `pickle_module`.
 _PICKLE_MODULE = SimpleNamespace(__name__=__name__, Unpickler=_Unpickler, load=_load)
 
 
@@ -106,7 +110,16 @@ def _is_torch_file(path: Path) -> bool:
 
 
 def load_pickle(path: str | Path, map_location: Any = 'cpu', lazily: bool = False) -> Any:
-    """Read a plain pickle (Python 2's too) or a `torch.save` file without running its code."""
+    """Read a plain pickle (Python 2's too) or a `torch.save` file without running its code.
+
+    Args:
+        path: The file.
+        map_location: As in `torch.load`.
+        lazily: Memory-map a torch file, so that each tensor is read only when it is used.
+
+    Raises:
+        InputError: If the file is unreadable or damaged, or names anything off the allow-list.
+    """
     path = Path(path)
     try:
         if _is_torch_file(path):

@@ -1,4 +1,4 @@
-"""The training loop and what it drives."""
+"""Runs training and evaluation: loops, hooks, optimizers, schedules and the launcher."""
 
 from vlc_mm.engine.answer_list_hook import AnswerListHook
 from vlc_mm.engine.checkpoint_hook import SafeCheckpointHook

@@ -1,4 +1,4 @@
-"""Gives a VQA head the answers of its training data."""
+"""Builds a VQA head's list of answers from the training data, before training starts."""
 
 import re
 from collections import Counter
@@ -7,22 +7,23 @@ from mmengine.hooks import Hook
 from mmengine.runner import Runner
 from mmpretrain.registry import HOOKS
 
-from vlc_mm.engine.wrappers import leaf_datasets, unwrap_model
+from vlc_mm.engine.wrappers import iter_leaf_datasets, unwrap_model
 from vlc_mm.errors import InputError
 from vlc_mm.text.answer_lists import commonest_answers, spellings
 from vlc_mm.text.answers import normalise_answer
 
 
-def _signs(answer: str) -> list[str]:
-    return re.findall(r'(?<!\w)-(?=\d)|[+-]+$', answer)
+def _find_signs(answer: str) -> tuple[str, ...]:
+    """Return the minus before a number and any trailing signs, as in '-5' and 'A+'."""
+    return tuple(re.findall(r'(?<!\w)-(?=\d)|[+-]+$', answer))
 
 
 @HOOKS.register_module()
 class AnswerListHook(Hook):
-    """Lists the commonest answers for a new head that was given none, and logs what they cover.
+    """Gives a new VQA head the most common training answers, unless it was given a list.
 
     Args:
-        rebuild: Do so for a trained head too. The answers that it knew keep their weights.
+        rebuild: Replace a trained head's list too. The answers that it knew keep their weights.
     """
 
     priority = 'VERY_HIGH'
@@ -31,8 +32,10 @@ class AnswerListHook(Hook):
         self.rebuild = rebuild
 
     def before_train(self, runner: Runner) -> None:
-        model, counts = unwrap_model(runner.model), Counter[str]()
-        for dataset in leaf_datasets(runner.train_dataloader.dataset):
+        """Build the list if it is needed, and log how much of the training data it covers."""
+        model = unwrap_model(runner.model)
+        counts = Counter[str]()
+        for dataset in iter_leaf_datasets(runner.train_dataloader.dataset):
             counts.update(getattr(dataset, 'answer_counts', ()))
         trained = model.has_trained_head
         if not runner.iter and (self.rebuild if trained else not model.has_answers):
@@ -42,18 +45,19 @@ class AnswerListHook(Hook):
                     'model.answers.'
                 )
             model.replace_answers(commonest_answers(counts, model.vqa_head.num_answers))
-        listed, groups = {*map(normalise_answer, model.answers)}, spellings(counts)
+        listed = {normalise_answer(answer) for answer in model.answers}
         if not counts:
             return
-        share = sum(groups[answer].total() for answer in listed & groups.keys()) / counts.total()
-        message = f'{len(model.answers)} answers cover {share:.1%} of the training questions.'
-        if share < 0.8 and trained and not self.rebuild:
+        groups = spellings(counts)
+        coverage = sum(groups[key].total() for key in listed & groups.keys()) / counts.total()
+        message = f'{len(model.answers)} answers cover {coverage:.1%} of the training questions.'
+        if coverage < 0.8 and trained and not self.rebuild:
             runner.logger.warning(
                 f"{message} To list your data's own, set default_hooks.answers.rebuild=True."
             )
         else:
             runner.logger.info(message)
-        if merged := [[*own] for own in groups.values() if len({repr(_signs(a)) for a in own}) > 1]:
+        if merged := [list(g) for g in groups.values() if len(set(map(_find_signs, g))) > 1]:
             runner.logger.warning(
                 f"VQA's normalisation drops signs, so {merged[0]} count as one answer. If they "
                 'differ, write their signs as words.'

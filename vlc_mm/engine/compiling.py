@@ -1,4 +1,4 @@
-"""`compile=True` for VLC: the transformer's blocks alone, which all share a few graphs.
+"""Implements `compile=True` by compiling only the transformer blocks, which share a few graphs.
 
 MMEngine would compile the whole step, whose tokenising and masking break the graph and change its
 shapes with every batch.
@@ -12,14 +12,14 @@ from torch import nn
 from vlc_mm.models.backbones.transformer import Block
 
 # Pretraining and its validation need about 15. Past torch's limit of 8, the rest runs uncompiled.
-_MOST_GRAPHS = 64
+_MAX_GRAPHS = 64
 
 
 def compile_blocks(model: nn.Module, **options: Any) -> bool:
-    """`options` are `torch.compile`'s. Returns whether `model` has any block."""
+    """Compile each block in place with `torch.compile(**options)`. Return whether there was any."""
     blocks = [module for module in model.modules() if isinstance(module, Block)]
     for block in blocks:
         block.compile(**{'dynamic': True, **options})
     limits = torch._dynamo.config
-    limits.cache_size_limit = max(limits.cache_size_limit, _MOST_GRAPHS)
+    limits.cache_size_limit = max(limits.cache_size_limit, _MAX_GRAPHS)
     return bool(blocks)

@@ -1,4 +1,7 @@
-"""Names for stored work, which change with anything that the work depends on."""
+"""Hashes that name cached results, so that a cache is reused only while its inputs are unchanged.
+
+These hashes are in the names of users' caches. Changing what is hashed invalidates them all.
+"""
 
 import hashlib
 import os
@@ -13,32 +16,35 @@ from vlc_mm.datasets.images import ByteRange
 
 
 def digest_of(*settings: object, model: nn.Module | None = None) -> str:
+    """Hash the `repr` of `settings`, and the weights of `model` if given, into 16 hex digits."""
     digest = hashlib.blake2b(repr(settings).encode(), digest_size=8)
-    for name, tensor in model.state_dict().items() if model else ():
+    state_dict = model.state_dict() if model else {}
+    for name, tensor in state_dict.items():
         if not name.endswith(metadata.KEY):
             digest.update(tensor.detach().cpu().reshape(-1).view(torch.uint8).numpy().data)
     return digest.hexdigest()
 
 
-def _size(record: dict) -> int:
+def _count_image_bytes(record: dict) -> int:
     if (stored := record.get('img_stored')) is not None:
         return stored.size if isinstance(stored, ByteRange) else len(stored)
     return os.path.getsize(record['img_path']) if os.path.isfile(record['img_path']) else 0
 
 
-def _content(record: dict) -> bytes:
+def _read_image_bytes(record: dict) -> bytes:
     stored = record.get('img_stored')
     try:
-        return (
-            stored.read()
-            if isinstance(stored, ByteRange)
-            else stored or Path(record['img_path']).read_bytes()
-        )
+        if isinstance(stored, ByteRange):
+            return stored.read()
+        return stored or Path(record['img_path']).read_bytes()
     except OSError:
         return b''
 
 
 def digest_of_images(records: Sequence[dict]) -> str:
-    """By names, sizes and the first one's bytes. Folders and dates change when data is copied."""
-    facts = [(Path(record['img_path']).name, _size(record)) for record in records]
-    return digest_of(facts, _content(records[0]))
+    """Hash the file names and sizes of the records' images, and the first image's bytes.
+
+    Folders and modification times are left out, because they change when data is copied.
+    """
+    files = [(Path(record['img_path']).name, _count_image_bytes(record)) for record in records]
+    return digest_of(files, _read_image_bytes(records[0]))

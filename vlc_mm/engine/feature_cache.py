@@ -1,8 +1,11 @@
-"""Computes a frozen encoder's features once, shared among the ranks, and keeps them on disk."""
+"""Computes a frozen encoder's features once, dividing the work among the ranks, and saves them.
+
+`StemCacheHook` and the captioner's hook both fill their caches with these functions.
+"""
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import chain, islice
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -14,21 +17,21 @@ from torch.utils.data import DataLoader, Dataset
 
 from vlc_mm.datasets.feature_store import SHARD_SIZE, FeatureStore
 from vlc_mm.engine.preemption import exit_if_preempted, surviving_signals
-from vlc_mm.engine.progress import progress_bar
+from vlc_mm.engine.progress import make_progress_bar
 from vlc_mm.engine.wrappers import unwrap_model
 from vlc_mm.errors import InputError, UnreadableImageError
 from vlc_mm.files import remove_partials
 
 
-class _Images(Dataset):
-    """What `read` gives for a row, or the reason why its image cannot be read."""
+class _ImageDataset(Dataset):
+    """Gives a row's image, or the error message if the image cannot be read."""
 
-    def __init__(self, read: Callable[[int], Tensor]) -> None:
-        self.read = read
+    def __init__(self, load_image: Callable[[int], Tensor]) -> None:
+        self.load_image = load_image
 
     def __getitem__(self, index: int) -> Tensor | str:
         try:
-            return self.read(index)
+            return self.load_image(index)
         except UnreadableImageError as error:
             return str(error)
 
@@ -36,31 +39,33 @@ class _Images(Dataset):
 def encode_images(
     runner: Runner,
     rows: Sequence[int],
-    read: Callable[[int], Tensor],
+    load_image: Callable[[int], Tensor],
     encode: Callable[[Tensor], Iterable],
     batch_size: int,
 ) -> Iterator[Any]:
     """Yield each row's result, or None with a warning where its image cannot be read.
 
     Args:
-        read: Gives a row's image. It runs in loader workers, so it must be picklable.
-        encode: Gives a result for each image of a batch. It runs in the training precision.
+        runner: The run, whose training loader sets the number of workers.
+        rows: The indices of the images to encode.
+        load_image: Returns a row's image. It runs in loader workers, so it must be picklable.
+        encode: Returns a result for each image of a stacked batch. It runs without gradients, in
+            the training precision.
+        batch_size: How many images to encode at once.
     """
     workers = runner.train_dataloader.num_workers
     options = dict(num_workers=workers, worker_init_fn=surviving_signals(None), collate_fn=list)
-    for batch in DataLoader(_Images(read), batch_size, sampler=rows, **options):
+    for batch in DataLoader(_ImageDataset(load_image), batch_size, sampler=rows, **options):
         results: Iterator = iter(())
-        if readable := [each for each in batch if isinstance(each, Tensor)]:
-            if len({each.shape for each in readable}) > 1:
-                raise InputError(
-                    "A batch's images differ in size. Give the pipeline a StretchImage."
-                )
+        if readable := [item for item in batch if isinstance(item, Tensor)]:
+            if len({image.shape for image in readable}) > 1:
+                raise InputError('The images differ in size. Give the pipeline a StretchImage.')
             with torch.no_grad(), runner.optim_wrapper.optim_context(unwrap_model(runner.model)):
                 results = iter(encode(torch.stack(readable)))
-        for each in batch:
-            if isinstance(each, str):
-                runner.logger.warning(each)
-            yield None if isinstance(each, str) else next(results)
+        for item in batch:
+            if isinstance(item, str):
+                runner.logger.warning(item)
+            yield None if isinstance(item, str) else next(results)
 
 
 def fill_feature_store(
@@ -79,38 +84,45 @@ def fill_feature_store(
     Every rank must call this.
 
     Args:
+        runner: The run.
+        folder: The cache's root, on a disk that all ranks share.
         total: The number of rows.
         items: What the rows are, such as 'images', for the log.
         setting: The config key that names `folder`, for the error when the disk is full.
-        encoder_digest: A name that changes with anything that changes the features.
-        shard_digest: A name that changes with the content of these rows.
-        compute: Yields the features `(L, C)` of these rows, or None for one that cannot be read.
+        encoder_digest: Returns a hash of everything about the encoder that affects the features.
+        shard_digest: Returns a hash of the content of the given rows.
+        compute: Yields the features `(L, C)` of the given rows, or None for an unreadable row.
+
+    Returns:
+        The store, with all its shards written.
     """
-    parts = [range(start, min(total, start + SHARD_SIZE)) for start in range(0, total, SHARD_SIZE)]
+    shards = [range(start, min(total, start + SHARD_SIZE)) for start in range(0, total, SHARD_SIZE)]
     plan: list[Any] = [None, None]
     if runner.rank == 0:
-        shards = folder / encoder_digest()
-        store = FeatureStore([shards / f'{shard_digest(part)}.npy' for part in parts])
-        remove_partials(shards, idle_seconds=3600)
-        plan = [store, [shard for shard in range(len(parts)) if not store.has(shard)]]
+        encoder_folder = folder / encoder_digest()
+        store = FeatureStore([encoder_folder / f'{shard_digest(rows)}.npy' for rows in shards])
+        remove_partials(encoder_folder, idle_seconds=3600)
+        plan = [store, [index for index in range(len(shards)) if not store.has(index)]]
     broadcast_object_list(plan)
     store, missing = plan
     runner.logger.info(
         f'Features of {total} {items}: {len(missing)} shard(s) to compute in {folder}.'
     )
-    own = missing[runner.rank :: runner.world_size]
-    rows = [*chain.from_iterable(parts[shard] for shard in own)]
+    local_shards = missing[runner.rank :: runner.world_size]
+    rows = [row for index in local_shards for row in shards[index]]
     features = compute(rows)
-    with progress_bar(f'Features of {items}', len(rows), runner.rank == 0 and bool(rows)) as bar:
+    show_bar = runner.rank == 0 and bool(rows)
+    with make_progress_bar(f'Features of {items}', len(rows), show_bar) as bar:
+        # All ranks take the same number of turns, because checking for a signal is a collective.
         for turn in range(math.ceil(len(missing) / runner.world_size)):
             exit_if_preempted(runner)
-            for shard in own[turn : turn + 1]:
+            for index in local_shards[turn : turn + 1]:
                 computed = []
-                for row in islice(features, len(parts[shard])):
+                for row in islice(features, len(shards[index])):
                     computed.append(row)
                     bar.update()
                 try:
-                    store.write(shard, computed)
+                    store.write(index, computed)
                 except OSError as error:
                     raise InputError(
                         f'Features cannot be cached in {folder} ({error}). Make room, or set '

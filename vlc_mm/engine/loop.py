@@ -1,51 +1,92 @@
-"""A training loop whose iteration is one optimiser update."""
+"""The training loop of the shipped configs, in which one iteration is one optimizer update.
+
+An update takes `global_batch_size` samples, split into micro-batches over the ranks and over
+gradient accumulation steps. Every random draw is seeded by a sample's position in the run, so a
+resumed run continues exactly. The loop also skips non-finite updates and unreadable images, and
+saves and exits on a signal.
+"""
 
 import bisect
 import math
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import Any, Protocol, runtime_checkable
 
 import torch
-from mmengine.dist import all_gather_object, all_reduce
+from mmengine.dist import all_gather_object, all_reduce, get_world_size
 from mmengine.runner import BaseLoop, IterBasedTrainLoop, Runner
 from mmengine.runner.utils import calc_dynamic_intervals
 from mmpretrain.registry import LOOPS
 
 from vlc_mm.engine import divergence
-from vlc_mm.engine.accumulation import accumulate, count_in_updates
+from vlc_mm.engine.accumulation import accumulate, set_accumulation_steps
+from vlc_mm.engine.batch_plan import check_plan, log_plan, split_batch
 from vlc_mm.engine.checkpoint_hook import SafeCheckpointHook
-from vlc_mm.engine.micro_batches import MicroBatchLoader, derive_seed, seed_host
-from vlc_mm.engine.plan import check_plan, log_plan, split_batch
+from vlc_mm.engine.loop_state import LoopState
+from vlc_mm.engine.micro_batches import MicroBatchLoader, derive_seed, seed_cpu_generators
 from vlc_mm.engine.preemption import PreemptionHook, surviving_signals
 from vlc_mm.engine.sampler import EndlessBatchSampler
 from vlc_mm.engine.skipped_images import SkippedImages
-from vlc_mm.engine.state import LoopState
 from vlc_mm.engine.wrappers import unwrap_model
 from vlc_mm.errors import InputError, require_fraction
 
+# How many more updates an fp16 loss scaler may skip while it halves its scale.
 _SCALE_HALVINGS = 24
 
 
-def _mean_over_ranks(values: dict[str, Any], ranks: int) -> dict[str, float]:
-    """One exchange, and one wait for the device, for all of `values`."""
+@runtime_checkable
+class PreparesUpdates(Protocol):
+    """A model that needs to see all of an update's data before any of it is trained on."""
+
+    def before_update(self, batches: Sequence[tuple[dict, int]]) -> None:
+        """Receive this rank's micro-batches, each with its first sample's position in the run."""
+
+
+@runtime_checkable
+class CountsTargets(Protocol):
+    """A model whose samples differ in their number of loss terms, such as masked tokens.
+
+    Before each micro-batch, the loop sets the model's `targets_per_batch` to that micro-batch's
+    proportional part of the update's terms. Dividing the summed loss by it weighs all terms alike,
+    however the update is split. It is 0 if the update is not split, and None between updates.
+    """
+
+    def count_targets(self, samples: Sequence[Any]) -> int:
+        """Return the number of loss terms in a micro-batch's data samples."""
+
+
+def _mean_over_ranks(values: dict[str, Any]) -> dict[str, float]:
+    """Average scalars over the ranks, with one collective and one wait for the device."""
     tensors = [torch.as_tensor(value, dtype=torch.float32) for value in values.values()]
     packed = torch.stack([tensor.to(tensors[0].device, non_blocking=True) for tensor in tensors])
     all_reduce(packed)
-    return {name: total / ranks for name, total in zip(values, packed.tolist(), strict=True)}
+    totals = zip(values, packed.tolist(), strict=True)
+    return {name: total / get_world_size() for name, total in totals}
 
 
 @LOOPS.register_module()
 class UpdateTrainLoop(IterBasedTrainLoop):
-    """`max_iters`, schedules and intervals all count updates of `global_batch_size` samples.
+    """Trains for a number of optimizer updates, each of `global_batch_size` samples.
 
-    The loader's `batch_size` is the most that a rank takes at once; accumulation makes up the rest.
+    `max_iters`, schedules and hook intervals all count updates. The loader's `batch_size` is the
+    largest micro-batch that a rank may take, and gradient accumulation makes up the rest. A model
+    may implement `PreparesUpdates`, `CountsTargets`, both or neither.
 
     Args:
+        runner: The runner that owns the loop.
+        dataloader: The training loader's config, with a `sampler` and no `batch_sampler`.
         global_batch_size: Samples in an update, over all ranks. Default: no accumulation.
         max_iters: The number of updates.
         max_epochs: The length in passes over the data, used where `max_iters` is None.
-        max_skipped_images: The share of draws that may meet an unreadable image.
-        max_skipped_updates: This many updates in a row that are not finite stop the run.
+        val_begin: The first update after which validation may run.
+        val_interval: The number of updates between validations.
+        dynamic_intervals: Pairs of (update, interval) that change `val_interval` from then on.
+        max_skipped_images: The fraction of recent samples whose image may be unreadable.
+        max_skipped_updates: The run stops after this many non-finite updates in a row.
+
+    Attributes:
+        batch_size: The size of a micro-batch.
+        accumulation_steps: How many micro-batches each rank takes in an update.
+        data_wait: Seconds that the ranks, on average, waited for data in the last update.
     """
 
     def __init__(
@@ -68,12 +109,12 @@ class UpdateTrainLoop(IterBasedTrainLoop):
             )
         if val_interval < 1:
             raise InputError('train_cfg.val_interval is below 1. Raise it, or use --no-validate.')
-        most_at_once = dataloader.get('batch_size', 1)
+        max_batch_size = dataloader.get('batch_size', 1)
         if global_batch_size is None:
-            global_batch_size = most_at_once * runner.world_size
+            global_batch_size = max_batch_size * runner.world_size
         self.global_batch_size = global_batch_size
-        self.batch_size, self.steps = split_batch(
-            global_batch_size, most_at_once, runner.world_size
+        self.batch_size, self.accumulation_steps = split_batch(
+            global_batch_size, max_batch_size, runner.world_size
         )
         loader = {key: value for key, value in dataloader.items() if key != 'drop_last'}
         loader.update(batch_size=self.batch_size, batch_sampler={'type': EndlessBatchSampler})
@@ -83,10 +124,11 @@ class UpdateTrainLoop(IterBasedTrainLoop):
         self._max_iters = self._count_updates(max_iters, max_epochs)
         # The runner converts epochs to iterations by the loader's length.
         epoch_length = math.ceil(len(self.dataloader.dataset) / global_batch_size)
-        stream = self.dataloader.batch_sampler
-        stream.epoch_length = epoch_length
-        stream.global_batch_size, stream.steps = global_batch_size, self.steps
-        if global_batch_size % runner.world_size and not stream.is_standard:
+        batch_sampler = self.dataloader.batch_sampler
+        batch_sampler.epoch_length = epoch_length
+        batch_sampler.global_batch_size = global_batch_size
+        batch_sampler.accumulation_steps = self.accumulation_steps
+        if global_batch_size % runner.world_size and not batch_sampler.has_standard_sampler:
             raise InputError(
                 f'A global batch of {global_batch_size} does not divide among {runner.world_size} '
                 'ranks, as this sampler needs. Use DefaultSampler, or change the ranks.'
@@ -107,8 +149,8 @@ class UpdateTrainLoop(IterBasedTrainLoop):
         runner.register_hook(self._preemption)
         if (scaling := runner.auto_scale_lr) and 'base_batch_size' in scaling:
             # The runner scales by the loader's batch, and knows nothing of accumulation.
-            loader_share = most_at_once * runner.world_size / global_batch_size
-            base = scaling['base_batch_size'] * loader_share
+            loader_fraction = max_batch_size * runner.world_size / global_batch_size
+            base = scaling['base_batch_size'] * loader_fraction
             runner.auto_scale_lr = {**scaling, 'base_batch_size': base}
 
     def _count_updates(self, max_iters: int | None, max_epochs: float | None) -> int:
@@ -122,27 +164,32 @@ class UpdateTrainLoop(IterBasedTrainLoop):
         return int(max_iters)
 
     def _restore_state(self) -> LoopState:
-        runner, stream = self.runner, self.dataloader.batch_sampler
-        size, batch = len(self.dataloader.dataset), self.global_batch_size
-        state = LoopState.stored_in(runner.message_hub) if self.iter else None
+        """Return the resumed state, or a new one, and move the sampler to its position."""
+        runner = self.runner
+        batch_sampler = self.dataloader.batch_sampler
+        size = len(self.dataloader.dataset)
+        batch = self.global_batch_size
+        state = LoopState.load_from(runner.message_hub) if self.iter else None
         if state is None:
-            seed = int(all_gather_object(getattr(stream.sampler, 'seed', runner.seed))[0])
+            seed = int(all_gather_object(getattr(batch_sampler.sampler, 'seed', runner.seed))[0])
             state = LoopState(seed, self.iter * batch, size, batch)
         if (state.dataset_size, state.global_batch_size) != (size, batch):
             runner.logger.warning(
-                f'The run had {state.dataset_size} samples, {state.global_batch_size} an update. '
-                f'It now has {size} and {batch}, so it will differ from an unbroken one.'
+                f'The run had {state.dataset_size} samples, {state.global_batch_size} per update. '
+                f'It now has {size} and {batch}, so it will differ from an uninterrupted run.'
             )
             state.dataset_size, state.global_batch_size = size, batch
-        state.keep_in(runner.message_hub)
-        stream.sampler.seed, stream.start = state.seed, state.position
+        state.attach_to(runner.message_hub)
+        batch_sampler.sampler.seed = state.seed
+        batch_sampler.start = state.position
         return state
 
     def run(self) -> Any:
+        """Train from the current update to `max_iters`, and return the model."""
         runner = self.runner
-        check_plan(runner, self.steps)
-        count_in_updates(runner.optim_wrapper, runner.model, self.steps, self.iter, self.max_iters)
-        log_plan(runner, self.global_batch_size, self.batch_size, self.steps)
+        check_plan(runner, self.accumulation_steps)
+        set_accumulation_steps(runner, self.accumulation_steps)
+        log_plan(runner, self.global_batch_size, self.batch_size, self.accumulation_steps)
         self._state = self._restore_state()
         self._skipped = SkippedImages(runner, self._state, self.max_skipped_images)
         if runner.val_loop is not None:
@@ -158,18 +205,17 @@ class UpdateTrainLoop(IterBasedTrainLoop):
 
     def _train(self) -> None:
         runner, state = self.runner, self._state
-        feed = MicroBatchLoader(
-            self.dataloader, state.seed, self.steps, max(0, self.max_iters - self.iter)
-        )
+        num_updates = max(0, self.max_iters - self.iter)
+        loader = MicroBatchLoader(self.dataloader, state.seed, self.accumulation_steps, num_updates)
         runner.call_hook('before_train_epoch')
         while self.iter < self.max_iters and not self.stop_training:
             runner.model.train()
-            signalled = self._update(feed)
-            excess = self._skipped.excess
-            if signalled or excess or state.validation_due or self.stop_training:
+            signalled = self._update(loader)
+            error = self._skipped.limit_error
+            if signalled or error or state.validation_due or self.stop_training:
                 self._save()
-            if excess:
-                raise excess
+            if error:
+                raise error
             if signalled and (self.iter < self.max_iters or state.validation_due):
                 self._preemption.leave(runner)
             self._validate_if_due()
@@ -180,70 +226,74 @@ class UpdateTrainLoop(IterBasedTrainLoop):
             if isinstance(hook, SafeCheckpointHook):
                 hook.save_now(self.runner)
 
-    def _is_validation_due(self, done: int) -> bool:
-        stage = bisect.bisect(self.dynamic_milestones, done + 1) - 1
+    def _is_validation_due(self, update: int) -> bool:
+        stage = bisect.bisect(self.dynamic_milestones, update + 1) - 1
         self.val_interval = self.dynamic_intervals[stage]
-        due = done % self.val_interval == 0 or done == self.max_iters
-        return due and done >= self.val_begin and self.runner.val_loop is not None
+        is_scheduled = update % self.val_interval == 0 or update == self.max_iters
+        return is_scheduled and update >= self.val_begin and self.runner.val_loop is not None
 
     def _validate_if_due(self) -> None:
-        due, self._state.validation_due = self._state.validation_due, False
-        if due and self.runner.val_loop is not None:
-            seed_host(derive_seed(self._state.seed, 'validation', self.runner.rank))
+        is_due = self._state.validation_due
+        self._state.validation_due = False
+        if is_due and self.runner.val_loop is not None:
+            seed_cpu_generators(derive_seed(self._state.seed, 'validation', self.runner.rank))
             self.runner.val_loop.run()
 
-    def _update(self, feed: MicroBatchLoader) -> bool:
-        """Hooks run once, and see the first micro-batch. Returns whether any rank was signalled."""
-        runner, state, first = self.runner, self._state, feed.upcoming[0].data
-        runner.call_hook('before_train_iter', batch_idx=self.iter, data_batch=first)
-        skipped = [entry for batch in feed.upcoming for entry in batch.skipped]
-        logs = self._accumulate(feed)
+    def _update(self, loader: MicroBatchLoader) -> bool:
+        """Run one optimizer update, and return whether any rank has received a signal."""
+        runner, state = self.runner, self._state
+        batch = loader.upcoming[0].data  # Hooks run once per update, with its first micro-batch.
+        runner.call_hook('before_train_iter', batch_idx=self.iter, data_batch=batch)
+        skipped = [entry for micro_batch in loader.upcoming for entry in micro_batch.skipped]
+        logs = self._accumulate(loader)
         norm = divergence.gradient_norm(runner.model)
-        facts: dict[str, Any] = dict(_norm=norm, _skipped=len(skipped), _wait=feed.waited)
-        facts.update(_signalled=self._preemption.requested)
-        logs = _mean_over_ranks({**facts, **logs}, runner.world_size)
-        facts = {name: logs.pop(name) for name in facts}
+        # The loop's own values share one collective with the losses.
+        status = dict(_norm=norm, _skipped=len(skipped), _wait=loader.wait_seconds)
+        logs = _mean_over_ranks({**status, '_signalled': self._preemption.requested, **logs})
+        status = {name: logs.pop(name) for name in [*status, '_signalled']}
 
-        self._step_or_skip(logs, facts['_norm'], first)
-        self._skipped.record(skipped, any_rank_skipped=bool(facts['_skipped']))
-        self.data_wait = facts['_wait']
+        self._step_or_skip(logs, status['_norm'], batch)
+        self._skipped.record(skipped, any_rank_skipped=bool(status['_skipped']))
+        self.data_wait = status['_wait']
         state.position += self.global_batch_size
         state.validation_due = self._is_validation_due(self.iter + 1)
-        counts = {name: getattr(state, name) for name in ('skipped_images', 'skipped_updates')}
+        counts = dict(skipped_images=state.skipped_images, skipped_updates=state.skipped_updates)
         outputs = {name: value for name, value in logs.items() if math.isfinite(value)}
         outputs.update({name: count for name, count in counts.items() if count})
-        runner.call_hook('after_train_iter', batch_idx=self.iter, data_batch=first, outputs=outputs)
+        runner.call_hook('after_train_iter', batch_idx=self.iter, data_batch=batch, outputs=outputs)
         self._iter += 1
-        return bool(facts['_signalled'])
+        return bool(status['_signalled'])
 
-    def _accumulate(self, feed: MicroBatchLoader) -> dict[str, Any]:
+    def _accumulate(self, loader: MicroBatchLoader) -> dict[str, Any]:
+        """Compute the gradients of the next update, and return this rank's logged values."""
         runner = self.runner
         task = unwrap_model(runner.model)
-        if hasattr(task, 'before_update'):
+        if isinstance(task, PreparesUpdates):
             with runner.optim_wrapper.optim_context(task):
-                task.before_update([(batch.data, batch.position) for batch in feed.upcoming])
+                task.before_update([(batch.data, batch.position) for batch in loader.upcoming])
         targets = 0.0
-        if hasattr(task, 'count_targets') and self.steps * runner.world_size > 1:
-            own = sum(task.count_targets(batch.data['data_samples']) for batch in feed.upcoming)
-            targets = _mean_over_ranks({'targets': own}, runner.world_size)['targets']
+        if isinstance(task, CountsTargets) and self.accumulation_steps * runner.world_size > 1:
+            count = sum(task.count_targets(batch.data['data_samples']) for batch in loader.upcoming)
+            targets = _mean_over_ranks({'targets': count})['targets']
 
-        def seeded() -> Iterator[tuple[Any, float]]:
-            for batch in feed.take_update():
+        def prepare_batches() -> Iterator[tuple[Any, float]]:
+            for batch in loader.take_update():
                 seed = derive_seed(self._state.seed, 'batch', batch.position)
-                seed_host(seed)
+                seed_cpu_generators(seed)
                 if torch.cuda.is_initialized():
                     torch.cuda.manual_seed(seed)
                 weight = batch.size * runner.world_size / self.global_batch_size
                 task.targets_per_batch = targets * weight
                 yield batch.data, weight
 
-        logs = accumulate(runner.model, runner.optim_wrapper, seeded())
+        logs = accumulate(runner.model, runner.optim_wrapper, prepare_batches())
         task.targets_per_batch = None
         return logs
 
-    def _step_or_skip(self, logs: dict[str, float], gradient_norm: float, batch: Any) -> None:
+    def _step_or_skip(self, logs: dict[str, float], grad_norm: float, batch: Any) -> None:
+        """Step the optimizer if the loss and the gradient are finite, else skip or stop."""
         runner, state, wrapper = self.runner, self._state, self.runner.optim_wrapper
-        if math.isfinite(logs['loss']) and math.isfinite(gradient_norm):
+        if math.isfinite(logs['loss']) and math.isfinite(grad_norm):
             wrapper.step()
             wrapper.zero_grad()
             state.skipped_in_a_row = 0
@@ -253,11 +303,12 @@ class UpdateTrainLoop(IterBasedTrainLoop):
         # Under fp16, a gradient that overflows is how the loss scaler finds its scale.
         scaled = hasattr(wrapper, 'loss_scaler') and wrapper.loss_scaler.is_enabled()
         overflow = scaled and math.isfinite(logs['loss'])
-        patience = self.max_skipped_updates + _SCALE_HALVINGS * overflow
+        patience = self.max_skipped_updates + (_SCALE_HALVINGS if overflow else 0)
         if state.skipped_in_a_row >= patience or divergence.find_nonfinite_weight(runner.model):
             raise InputError(divergence.diagnose(runner, logs, state.skipped_in_a_row, batch))
         if overflow:
             wrapper.step()  # The scaler skips it, and lowers the scale.
         else:
-            runner.logger.warning(f'Skipping update {self.iter + 1}: {divergence.describe(logs)}.')
+            reason = divergence.describe_nonfinite(logs)
+            runner.logger.warning(f'Skipping update {self.iter + 1}: {reason}.')
         wrapper.zero_grad()

@@ -1,4 +1,8 @@
-"""The micro-batches of each update, the same whatever the ranks, workers and restarts."""
+"""Loads the micro-batches of each update for `UpdateTrainLoop`.
+
+Each sample is loaded under a seed derived from its position in the run. Its augmentation is
+therefore the same for any number of ranks and workers, and after a restart.
+"""
 
 import hashlib
 import random
@@ -17,25 +21,31 @@ from torch.utils.data import DataLoader, Dataset
 from vlc_mm.engine.preemption import surviving_signals
 from vlc_mm.errors import InputError, UnreadableImageError
 
-_SUBSTITUTES = 100
-_LOADER_OPTIONS = (
-    *('num_workers', 'pin_memory', 'prefetch_factor'),
-    *('timeout', 'multiprocessing_context'),
-)
+_MAX_SUBSTITUTES = 100
+_LOADER_OPTIONS = ('num_workers', 'pin_memory', 'prefetch_factor', 'timeout')
 
 
 def derive_seed(*parts: object) -> int:
+    """Hash `parts` into a 64-bit seed that is the same in every process."""
     return int.from_bytes(hashlib.blake2b(repr(parts).encode(), digest_size=8).digest(), 'little')
 
 
-def seed_host(seed: int) -> None:
+def seed_cpu_generators(seed: int) -> None:
+    """Seed the global generators of Python, NumPy and torch's CPU with a 64-bit seed."""
     random.seed(seed)
     np.random.seed([seed >> 32, seed & 0xFFFFFFFF])
     torch.default_generator.manual_seed(seed)
 
 
 class MicroBatch(NamedTuple):
-    """`skipped` holds the path and the reason of each image that another sample stands in for."""
+    """What one rank trains on in one accumulation step.
+
+    Attributes:
+        data: The collated samples.
+        position: The first sample's position in the run.
+        size: The number of samples.
+        skipped: The path of each unreadable image that was replaced, with the reason.
+    """
 
     data: Any
     position: int
@@ -44,15 +54,17 @@ class MicroBatch(NamedTuple):
 
 
 class _SeededSamples(Dataset):
+    """Loads a sample by (index, position), and replaces it at random if it cannot be read."""
+
     def __init__(self, dataset: Any, seed: int) -> None:
         self.dataset = dataset
         self.seed = seed
 
-    def __getitem__(self, draw: tuple[int, int]) -> MicroBatch:
-        index, position = draw
-        seed_host(derive_seed(self.seed, 'sample', position))
+    def __getitem__(self, key: tuple[int, int]) -> MicroBatch:
+        index, position = key
+        seed_cpu_generators(derive_seed(self.seed, 'sample', position))
         skipped: list[tuple[str, str]] = []
-        while len(skipped) < _SUBSTITUTES:
+        while len(skipped) < _MAX_SUBSTITUTES:
             try:
                 item = self.dataset[index]
             except UnreadableImageError as error:
@@ -75,32 +87,39 @@ def _collate(collate: Callable, samples: list[MicroBatch]) -> MicroBatch:
 
 
 class MicroBatchLoader:
-    """Stays one update ahead, so that an update can be looked over before it is computed.
+    """Loads one update ahead, so that all of an update's data can be inspected before it is used.
+
+    Args:
+        loader: A `DataLoader` whose batch sampler is an `EndlessBatchSampler`.
+        seed: The run's seed.
+        steps: The number of accumulation steps in an update.
+        updates: How many updates to load.
 
     Attributes:
         upcoming: The micro-batches of the next update.
-        waited: Seconds spent waiting for the loader during the last update.
+        wait_seconds: Seconds spent waiting for the loader during the last update.
     """
 
     def __init__(self, loader: Any, seed: int, steps: int, updates: int) -> None:
-        self.steps = steps
-        self.waited = 0.0
+        self.accumulation_steps = steps
+        self.wait_seconds = 0.0
         self._batches = iter(
             DataLoader(
                 _SeededSamples(loader.dataset, seed),
-                batch_sampler=islice(loader.batch_sampler.with_positions(), steps * updates),
+                batch_sampler=islice(loader.batch_sampler.iter_with_positions(), steps * updates),
                 collate_fn=partial(_collate, loader.collate_fn),
                 worker_init_fn=surviving_signals(loader.worker_init_fn),
+                multiprocessing_context=loader.multiprocessing_context,
                 **{option: getattr(loader, option) for option in _LOADER_OPTIONS},
             )
         )
         self.upcoming: deque[MicroBatch] = deque(islice(self._batches, steps))
 
     def take_update(self) -> Iterator[MicroBatch]:
-        """Each micro-batch is replaced once it has been used, while the device is busy with it."""
-        self.waited = 0.0
-        for _ in range(self.steps):
+        """Yield the next update's micro-batches. While the device works on each, load one more."""
+        self.wait_seconds = 0.0
+        for _ in range(self.accumulation_steps):
             yield self.upcoming.popleft()
             start = time.perf_counter()
             self.upcoming.extend(islice(self._batches, 1))
-            self.waited += time.perf_counter() - start
+            self.wait_seconds += time.perf_counter() - start

@@ -1,4 +1,7 @@
-"""MMEngine's `AmpOptimWrapper` refuses a CPU, and never chooses the precision by device."""
+"""Mixed-precision training on any device, in a precision that suits the device.
+
+MMEngine's `AmpOptimWrapper` refuses a CPU, and does not choose the precision by device.
+"""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -16,13 +19,15 @@ _DTYPES = {name: getattr(torch, name) for name in ('bfloat16', 'float16', 'float
 
 
 def has_native_bf16(device: str) -> bool:
+    """Return whether a device type, such as 'cuda' or 'cpu', computes bfloat16 in hardware."""
     if device == 'cuda':
         return torch.version.hip is not None or torch.cuda.get_device_capability()[0] >= 8
     probes = ('_is_amx_tile_supported', '_is_avx512_bf16_supported')
-    return device == 'cpu' and any(getattr(torch.cpu, probe, bool)() for probe in probes)
+    return device == 'cpu' and any(getattr(torch.cpu, name, lambda: False)() for name in probes)
 
 
 def choose_dtype(dtype: str | None, device: str) -> torch.dtype:
+    """Resolve the `dtype` argument of `MixedPrecisionOptimWrapper` for a device type."""
     if dtype in _DTYPES:
         return _DTYPES[dtype]
     if dtype not in (None, 'auto'):
@@ -37,12 +42,13 @@ def choose_dtype(dtype: str | None, device: str) -> torch.dtype:
 
 @OPTIM_WRAPPERS.register_module()
 class MixedPrecisionOptimWrapper(AmpOptimWrapper):
-    """Autocast on any device, with loss scaling for fp16 alone.
+    """An optimizer wrapper that autocasts on any device, and scales the loss in float16 only.
 
     Args:
         dtype: 'auto' for the fastest precision that the device has, None for half precision even
             where it is emulated, or 'bfloat16', 'float16' or 'float32'.
         loss_scale: 'dynamic', a fixed scale, or the arguments of `torch.amp.GradScaler`.
+        **kwargs: Arguments of MMEngine's `OptimWrapper`.
     """
 
     def __init__(
@@ -51,16 +57,17 @@ class MixedPrecisionOptimWrapper(AmpOptimWrapper):
         OptimWrapper.__init__(self, **kwargs)
         self.device_type = get_device()
         self.cast_dtype = choose_dtype(dtype, self.device_type)
-        fixed = float(loss_scale) if isinstance(loss_scale, int | float) else None
+        fixed_scale = float(loss_scale) if isinstance(loss_scale, int | float) else None
         options = dict(loss_scale) if isinstance(loss_scale, dict) else {}
-        if fixed is not None:
-            options['init_scale'] = fixed
+        if fixed_scale is not None:
+            options['init_scale'] = fixed_scale
         options['enabled'] = self.cast_dtype == torch.float16
-        self._scale_update_param = fixed
+        self._scale_update_param = fixed_scale
         self.loss_scaler = grad_scaler(self.device_type, **options)
 
     @contextmanager
     def optim_context(self, model: torch.nn.Module) -> Iterator[None]:
+        """Enter MMEngine's context for a training step, and autocast unless in float32."""
         enabled = self.cast_dtype != torch.float32
         with (
             OptimWrapper.optim_context(self, model),
@@ -69,5 +76,5 @@ class MixedPrecisionOptimWrapper(AmpOptimWrapper):
             yield
 
     def load_state_dict(self, state_dict: dict) -> None:
-        # A run in bf16 saves an empty scaler state, which an fp16 scaler would refuse.
+        """Load the state. A bfloat16 run's empty scaler state is dropped, as float16 refuses it."""
         super().load_state_dict({k: v for k, v in state_dict.items() if v or k != 'loss_scaler'})

@@ -1,4 +1,4 @@
-"""AdamW with as few kernel launches as its settings allow, whole or sharded over the ranks."""
+"""Fused AdamW, either with its full state on every rank or with the state sharded over them."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -11,7 +11,8 @@ from torch.distributed.optim import ZeroRedundancyOptimizer
 from vlc_mm.compat.old_torch import FUSED_ADAMW_DEVICES
 
 
-def _merged(params: Iterable) -> list[dict]:
+def _merge_groups(params: Iterable) -> list[dict]:
+    """Join the parameter groups whose settings are equal."""
     merged: dict[str, dict] = {}
     for entry in params:
         group = entry if isinstance(entry, dict) else {'params': [entry]}
@@ -21,7 +22,7 @@ def _merged(params: Iterable) -> list[dict]:
     return list(merged.values())
 
 
-def _parameters(optimizer: torch.optim.Optimizer) -> list[torch.Tensor]:
+def _list_parameters(optimizer: torch.optim.Optimizer) -> list[torch.Tensor]:
     return [parameter for group in optimizer.param_groups for parameter in group['params']]
 
 
@@ -31,61 +32,65 @@ def _can_fuse(groups: list[dict]) -> bool:
 
 @OPTIMIZERS.register_module()
 class FusedAdamW(torch.optim.AdamW):
-    """OpenMMLab's constructors make a group of each parameter, and fusing works within a group.
+    """`torch.optim.AdamW`, fused where the device allows it.
 
-    This joins the groups whose settings are equal.
+    OpenMMLab's constructors put each parameter in a group of its own, and fusing works only within
+    a group. This class therefore joins the groups whose settings are equal.
     """
 
     def __init__(self, params: Iterable, **kwargs: Any) -> None:
-        groups = _merged(params)
+        groups = _merge_groups(params)
         super().__init__(groups, **{'fused': _can_fuse(groups), **kwargs})
 
 
 class ZeroAdamW(ZeroRedundancyOptimizer):
-    """PyTorch's ZeRO, with a state dict that is exactly an unsharded AdamW's.
+    """AdamW under PyTorch's ZeRO, with the same state dict as an unsharded AdamW.
 
-    PyTorch's own loading moves the step counts to the host, where a fused AdamW cannot use them.
+    PyTorch's own loading moves the step counts to the CPU, where a fused AdamW cannot use them.
     """
 
     def __init__(self, params: Iterable, **kwargs: Any) -> None:
-        groups = _merged(params)
+        groups = _merge_groups(params)
         super().__init__(groups, torch.optim.AdamW, **{'fused': _can_fuse(groups), **kwargs})
         self._gathered: dict[int, dict] | None = None
 
-    def _own_indices(self) -> list[int]:
-        index_of = {parameter: index for index, parameter in enumerate(_parameters(self))}
-        return [index_of[parameter] for parameter in _parameters(self.optim)]
+    def _get_shard_indices(self) -> list[int]:
+        """Return the index, among all parameters, of each one in this rank's shard."""
+        index_of = {parameter: index for index, parameter in enumerate(_list_parameters(self))}
+        return [index_of[parameter] for parameter in _list_parameters(self.optim)]
 
     def gather(self) -> None:
         """Collect the shards for one `state_dict` on rank 0. Every rank must call this."""
-        indices = self._own_indices()
-        own = {
+        indices = self._get_shard_indices()
+        local_state = {
             indices[local]: {name: value.cpu() for name, value in state.items()}
             for local, state in self.optim.state_dict()['state'].items()
         }
         gathered: dict[int, dict] = {}
-        # All at once, NCCL would need the largest shard's room on one GPU for every rank.
+        # One rank at a time: gathering all at once would need room for every shard on one GPU.
         for rank in range(get_world_size()):
-            shard = [own if rank == get_rank() else {}]
+            shard = [local_state if rank == get_rank() else {}]
             broadcast_object_list(shard, src=rank)
             if get_rank() == 0:
                 gathered.update(shard[0])
         self._gathered = gathered
 
     def state_dict(self) -> dict[str, Any]:
+        """Return the state that `gather` collected, and release it."""
         if self._gathered is None:
             raise RuntimeError('The shards were not gathered. Save through SafeCheckpointHook.')
         state, self._gathered = self._gathered, None
         return {**torch.optim.Optimizer.state_dict(self), 'state': dict(sorted(state.items()))}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """Load the group settings, and this rank's shard of an unsharded state."""
         torch.optim.Optimizer.load_state_dict(self, {**state_dict, 'state': {}})
         stored = state_dict['state']
-        own = {local: stored[i] for local, i in enumerate(self._own_indices()) if i in stored}
-        self.optim.load_state_dict({**self.optim.state_dict(), 'state': own})
+        shard = {j: stored[i] for j, i in enumerate(self._get_shard_indices()) if i in stored}
+        self.optim.load_state_dict({**self.optim.state_dict(), 'state': shard})
 
 
 @OPTIMIZERS.register_module(name='ShardedAdamW')
-def sharded_adamw(params: Iterable, **kwargs: Any) -> torch.optim.Optimizer:
-    """`FusedAdamW` whose moments are divided among the ranks. Checkpoints serve either."""
+def build_sharded_adamw(params: Iterable, **kwargs: Any) -> torch.optim.Optimizer:
+    """Build an AdamW sharded over the ranks. It and `FusedAdamW` load each other's checkpoints."""
     return (ZeroAdamW if get_world_size() > 1 else FusedAdamW)(params, **kwargs)

@@ -1,4 +1,4 @@
-"""A progress bar for runs that are watched."""
+"""Progress bars for interactive runs and for long feature extraction."""
 
 from typing import Any
 
@@ -8,8 +8,8 @@ from mmpretrain.registry import HOOKS
 from tqdm import tqdm
 
 
-def progress_bar(label: str, total: int, shown: bool, initial: int = 0) -> tqdm:
-    """A bar that, in a log file, is redrawn only now and then."""
+def make_progress_bar(label: str, total: int, shown: bool, initial: int = 0) -> tqdm:
+    """Create a tqdm bar. If the output is not a terminal, it is redrawn only every 15 seconds."""
     bar = tqdm(desc=label, total=total, initial=initial, disable=not shown)
     if shown and not bar.fp.isatty():
         bar.mininterval = bar.maxinterval = 15
@@ -18,18 +18,23 @@ def progress_bar(label: str, total: int, shown: bool, initial: int = 0) -> tqdm:
 
 @HOOKS.register_module()
 class ProgressBarHook(Hook):
+    """Shows a bar named `label` on rank 0, with the training progress and the latest loss."""
+
     def __init__(self, label: str = 'Training') -> None:
         self.label = label
 
     def before_train(self, runner: Runner) -> None:
-        self._bar = progress_bar(self.label, runner.max_iters, runner.rank == 0, runner.iter)
+        """Open the bar at the current iteration."""
+        self._bar = make_progress_bar(self.label, runner.max_iters, runner.rank == 0, runner.iter)
 
     def after_train_iter(
         self, runner: Runner, batch_idx: int, data_batch: Any = None, outputs: dict | None = None
     ) -> None:
+        """Advance the bar and show the loss."""
         if outputs and 'loss' in outputs:
             self._bar.set_postfix_str(f'loss {float(outputs["loss"]):.3f}', refresh=False)
         self._bar.update()
 
     def after_train(self, runner: Runner) -> None:
+        """Close the bar."""
         self._bar.close()

@@ -1,4 +1,8 @@
-"""Spares a run the frozen stems: their features are computed once, before the first update."""
+"""Caches the outputs of a backbone's frozen stems on disk, before the first update.
+
+A stem is the part of a backbone that encodes an image or a text alone, before the two are fused.
+If it is frozen, its output for a sample never changes, so training can read it from the cache.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
@@ -16,7 +20,7 @@ from vlc_mm.datasets.cached_pipeline import CachedPipeline, uncacheable_step
 from vlc_mm.datasets.feature_store import FORMAT_VERSION, FeatureStore
 from vlc_mm.engine.digests import digest_of, digest_of_images
 from vlc_mm.engine.feature_cache import encode_images, fill_feature_store
-from vlc_mm.engine.wrappers import unwrap_model
+from vlc_mm.engine.wrappers import iter_leaf_datasets, unwrap_model
 from vlc_mm.errors import InputError
 from vlc_mm.models import VLCTask
 from vlc_mm.text.directions import can_mirror, mirror
@@ -25,20 +29,12 @@ _SETTING = 'default_hooks.stem_cache.folder'
 _BATCH_SIZE = {'cpu': 8, 'cuda': 64}
 
 
-def _leaf_datasets(dataset: Any) -> Iterator[Any]:
-    """The data sets inside MMEngine's wrappers, such as `ConcatDataset` and `RepeatDataset`."""
-    if hasattr(dataset, 'pipeline'):
-        yield dataset
-    else:
-        for inner in getattr(dataset, 'datasets', None) or [dataset.dataset]:
-            yield from _leaf_datasets(inner)
-
-
-def _batch_size(model: Any) -> int:
+def _choose_batch_size(model: Any) -> int:
     return _BATCH_SIZE.get(torch.device(model.data_preprocessor.device).type, _BATCH_SIZE['cpu'])
 
 
-def _pixels(pipeline: CachedPipeline, records: Sequence[dict], flipped: bool, row: int) -> Tensor:
+def _load_row(pipeline: CachedPipeline, records: Sequence[dict], flipped: bool, row: int) -> Tensor:
+    """Return a row's image `(3, H, W)`, after checking that it has the backbone's size."""
     pixels = pipeline.pixels(records[row], flipped)
     if pixels.shape[1:] != pipeline.image_size:
         raise InputError(
@@ -49,46 +45,47 @@ def _pixels(pipeline: CachedPipeline, records: Sequence[dict], flipped: bool, ro
     return pixels
 
 
-def _image_features(
-    runner: Runner, read: Callable[[int], Tensor], rows: Sequence[int]
-) -> Iterator[Tensor | None]:
+def _run_image_stem(runner: Runner, load_image: Callable, rows: Sequence[int]) -> Iterator:
+    """Yield each row's hidden states `(L, C)`, or None if its image cannot be read."""
     model = unwrap_model(runner.model)
 
     def encode(batch: Tensor) -> Tensor:
         images = model.data_preprocessor({'inputs': batch})['images']
         return model.backbone.image_stem(images).states.cpu()
 
-    return encode_images(runner, rows, read, encode, _batch_size(model))
+    return encode_images(runner, rows, load_image, encode, _choose_batch_size(model))
 
 
-def _text_features(runner: Runner, texts: Sequence[tuple], rows: Sequence[int]) -> Iterator[Tensor]:
+def _run_text_stem(runner: Runner, texts: Sequence[tuple], rows: Sequence[int]) -> Iterator[Tensor]:
+    """Yield each row's unpadded hidden states `(T, C)`. `texts` holds tuples of token ids."""
     model = unwrap_model(runner.model)
-    for start in range(0, len(rows), size := _batch_size(model)):
+    size = _choose_batch_size(model)
+    for start in range(0, len(rows), size):
         ids = [torch.tensor(texts[row]) for row in rows[start : start + size]]
-        mask = pad_sequence([torch.ones_like(each) for each in ids], batch_first=True).bool()
+        mask = pad_sequence([torch.ones_like(text) for text in ids], batch_first=True).bool()
         inputs = model.text_inputs(pad_sequence(ids, batch_first=True), mask)
         with torch.no_grad(), runner.optim_wrapper.optim_context(model):
             states = model.backbone.text_stem(*inputs).states.cpu()
-        yield from (own[: len(each)] for own, each in zip(states, ids, strict=True))
+        yield from (padded[: len(text)] for padded, text in zip(states, ids, strict=True))
 
 
-def _unpadded(ids: Tensor, mask: Tensor) -> list[tuple[int, ...]]:
+def _strip_padding(ids: Tensor, mask: Tensor) -> list[tuple[int, ...]]:
     lengths = mask.sum(dim=1).tolist()
     return [tuple(row[:length]) for row, length in zip(ids.tolist(), lengths, strict=True)]
 
 
 class _CachedTexts:
-    """Gives the stored states `(B, T, C)` of a batch's texts, or None unless all are stored."""
+    """Looks up a batch's hidden states `(B, T, C)` by token ids. Gives None if any is missing."""
 
     def __init__(self) -> None:
-        self.places: dict[tuple[int, ...], tuple[FeatureStore, int]] = {}
+        self.locations: dict[tuple[int, ...], tuple[FeatureStore, int]] = {}
 
     def __call__(self, ids: Tensor, mask: Tensor) -> Tensor | None:
         states = []
-        for text in _unpadded(ids, mask):
-            if text not in self.places:
+        for text in _strip_padding(ids, mask):
+            if text not in self.locations:
                 return None
-            store, row = self.places[text]
+            store, row = self.locations[text]
             states.append(store.read(row, 'A text')[: len(text)])
         return pad_sequence(states, batch_first=True)
 
@@ -97,7 +94,8 @@ class _CachedTexts:
 class StemCacheHook(Hook):
     """Keeps the features of frozen stems on disk, for the training and validation data.
 
-    It applies where the pipeline only loads, flips and resizes, and says so where it does not.
+    Images are cached only if the pipeline does no more than load, flip and resize them. Otherwise
+    the hook logs a warning, and the image stem runs on every batch.
 
     Args:
         folder: A folder that all nodes share, relative to the work folder, or None for no cache.
@@ -117,28 +115,33 @@ class StemCacheHook(Hook):
         if not isinstance(model, VLCTask) or model.backbone.frozen_image_stem() is None:
             runner.logger.warning('No features are cached, because the stems are not frozen.')
             return
-        self._runner, self._model, self._texts = runner, model.eval(), _CachedTexts()
+        self._runner = runner
+        self._model = model.eval()
+        self._texts = _CachedTexts()
         folder = Path(runner.work_dir, Path(self.folder).expanduser()).resolve()
         self._fill = partial(fill_feature_store, runner, folder, setting=_SETTING)
         loaders = {'loss': runner.train_dataloader}
         if runner.val_loop is not None:
             loaders['predict'] = runner.val_dataloader
         for mode, loader in loaders.items():
-            for dataset in _leaf_datasets(loader.dataset):
-                self._cache(dataset, mode)
-        if self._texts.places:
+            for dataset in iter_leaf_datasets(loader.dataset):
+                self._cache_dataset(dataset, mode)
+        if self._texts.locations:
             model.cached_text_states = self._texts
 
-    def _cache(self, dataset: Any, mode: str) -> None:
-        backbone, steps = self._model.backbone, dataset.pipeline.transforms
-        records = [*map(dataset.get_data_info, range(len(dataset)))]
+    def _cache_dataset(self, dataset: Any, mode: str) -> None:
+        """Cache one data set, which the model will run in `mode` ('loss' or 'predict')."""
+        backbone = self._model.backbone
+        transforms = dataset.pipeline.transforms
+        records = [dataset.get_data_info(index) for index in range(len(dataset))]
         size = (backbone.grid[0] * backbone.patch_size, backbone.grid[1] * backbone.patch_size)
-        pipeline, field = CachedPipeline(steps, size, backbone.grid), self._model.text_field
+        pipeline = CachedPipeline(transforms, size, backbone.grid)
         flippable = [r for r in records if pipeline.flip and can_mirror(r['text'])]
         if backbone.frozen_text_stem() is not None:
+            field = self._model.text_field
             texts = [record[field] for record in records if field in record]
             self._cache_texts(texts + [mirror(record['text']) for record in flippable])
-        obstacle = uncacheable_step(steps)
+        obstacle = uncacheable_step(transforms)
         if self._model.needs_pixels(mode) or backbone.takes_padding:
             obstacle = f'this {type(self._model).__name__}'
         if obstacle:
@@ -153,38 +156,39 @@ class StemCacheHook(Hook):
         dataset.pipeline = pipeline
 
     def _cache_photos(self, pipeline: CachedPipeline, records: list[dict], flipped: bool) -> None:
-        backbone, pixels = self._model.backbone, self._model.data_preprocessor
+        backbone = self._model.backbone
+        preprocessor = self._model.data_preprocessor
         by_path = {record['img_path']: record for record in records}
-        photos = [*by_path.values()]
-        read = partial(_pixels, pipeline, photos, flipped)
+        photos = list(by_path.values())
+        load_image = partial(_load_row, pipeline, photos, flipped)
+        # The cache is named by everything that affects the features.
         sizing = [
             (type(s).__name__, vars(s)) for s in pipeline.steps[:-1] if s is not pipeline.flip
         ]
-        settings = (
-            *(FORMAT_VERSION, backbone.stem_settings(), sizing, flipped),
-            *(pixels.mean.tolist(), pixels.std.tolist(), pixels.to_rgb),
-        )
+        colours = (preprocessor.mean.tolist(), preprocessor.std.tolist(), preprocessor.to_rgb)
+        settings = (FORMAT_VERSION, backbone.stem_settings(), sizing, flipped, *colours)
         store = self._fill(
             len(by_path),
             items='flipped images' if flipped else 'images',
             encoder_digest=lambda: digest_of(*settings, model=backbone.frozen_image_stem()),
             shard_digest=lambda rows: digest_of_images([photos[row] for row in rows]),
-            compute=partial(_image_features, self._runner, read),
+            compute=partial(_run_image_stem, self._runner, load_image),
         )
-        pipeline.add(flipped, store, [*by_path])
+        pipeline.add(flipped, store, list(by_path))
 
     def _cache_texts(self, texts: list[str]) -> None:
-        backbone, distinct = self._model.backbone, dict[tuple[int, ...], None]()
+        backbone = self._model.backbone
+        distinct: dict[tuple[int, ...], None] = {}  # An ordered set.
         for start in range(0, len(texts), 4096):
             tokens = self._model.tokenizer(texts[start : start + 4096], backbone.max_text_length)
-            distinct.update(dict.fromkeys(_unpadded(tokens.ids, tokens.mask)))
-        # A shard is padded to its longest text.
-        ids, settings = sorted(distinct, key=len), (FORMAT_VERSION, backbone.stem_settings())
+            distinct.update(dict.fromkeys(_strip_padding(tokens.ids, tokens.mask)))
+        ids = sorted(distinct, key=len)  # A shard is padded to its longest text.
+        settings = (FORMAT_VERSION, backbone.stem_settings())
         store = self._fill(
             len(ids),
             items='texts',
             encoder_digest=lambda: digest_of(*settings, model=backbone.frozen_text_stem()),
             shard_digest=lambda rows: digest_of([ids[row] for row in rows]),
-            compute=partial(_text_features, self._runner, ids),
+            compute=partial(_run_text_stem, self._runner, ids),
         )
-        self._texts.places.update({text: (store, row) for row, text in enumerate(ids)})
+        self._texts.locations.update({text: (store, row) for row, text in enumerate(ids)})

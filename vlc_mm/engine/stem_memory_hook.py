@@ -1,4 +1,4 @@
-"""Lets validation and testing run a photo's stem once, also where its texts span batches."""
+"""Lets validation and testing encode an image once, even if its texts span several batches."""
 
 from contextlib import ExitStack
 from typing import Any
@@ -14,11 +14,11 @@ class StemMemoryHook(Hook):
     """Holds `VLCTask.remembering_stems` open for each pass over the validation or test data."""
 
     def __init__(self) -> None:
-        self._open = ExitStack()
+        self._contexts = ExitStack()
 
     def _before_epoch(self, runner: Runner, mode: str = 'train') -> None:
         if mode != 'train' and isinstance(model := unwrap_model(runner.model), VLCTask):
-            self._open.enter_context(model.remembering_stems())
+            self._contexts.enter_context(model.remembering_stems())
 
     def _after_epoch(self, runner: Runner, mode: Any = 'train') -> None:
-        self._open.close()
+        self._contexts.close()

@@ -1,4 +1,4 @@
-"""Logs how fast training runs, and what holds it up."""
+"""Logs training throughput, time spent waiting for data, memory use and FLOPs utilization."""
 
 import re
 import resource
@@ -15,24 +15,28 @@ from vlc_mm.compat.old_torch import uncompiled, unfused_attention
 from vlc_mm.engine.loop import UpdateTrainLoop
 from vlc_mm.engine.wrappers import unwrap_model
 
-# The makers' half-precision TFLOPS without sparsity, by words in the device's name. The first
+# The vendors' half-precision TFLOPS without sparsity, by words in the device's name. The first
 # match counts. An MI250X shows as two devices.
-_PEAKS = {
+_PEAK_TFLOPS = {
     'H100 PCIe': 756, 'H100 NVL': 835, 'H100': 989, 'H200 NVL': 835, 'H200': 989, 'B200': 2250,
     'A100': 312, 'A40': 149.7, 'A10': 125, 'L40S': 362, 'L40': 181, 'L4': 121,
     'V100 PCIE': 112, 'V100': 125, 'T4': 65, 'MI250X': 191.5, 'MI300X': 1307,
 }  # fmt: skip
 
 
-def peak_of(device_name: str) -> float | None:
+def look_up_peak_tflops(device_name: str) -> float | None:
+    """Return a GPU's half-precision peak in TFLOPS, or None for an unknown or partitioned one."""
     words = set(re.split(r'\W+', device_name))
     if 'MIG' in words:
         return None
-    return next((peak for name, peak in _PEAKS.items() if set(name.split()) <= words), None)
+    return next((_PEAK_TFLOPS[name] for name in _PEAK_TFLOPS if set(name.split()) <= words), None)
 
 
 def training_flops(model: Any, batch: Any) -> int:
-    """Three times a forward pass's matrix products, so that recomputation does not count."""
+    """Estimate the FLOPs of training on `batch`, as three times those of the forward pass.
+
+    Recomputed activations therefore do not count. The model is left in training mode.
+    """
     model.eval()
     # The counter does not know every fused attention kernel.
     with (
@@ -48,9 +52,10 @@ def training_flops(model: Any, batch: Any) -> int:
 
 @HOOKS.register_module()
 class ThroughputHook(IterTimerHook):
-    """MMEngine's timer, with `pairs_per_second`, `host_memory` (peak MB) and `mfu`.
+    """Extends MMEngine's timer with throughput figures, under `UpdateTrainLoop`.
 
-    `data_time` is the ranks' mean wait for the loader over a whole update.
+    It logs `pairs_per_second`, `host_memory` (peak MB) and `mfu` (model FLOPs utilization).
+    `data_time` becomes the ranks' mean wait for the loader over a whole update.
 
     Args:
         peak_tflops: One device's peak, for `mfu`. Common GPUs' half-precision peaks are known.
@@ -62,21 +67,24 @@ class ThroughputHook(IterTimerHook):
         self._flops: int | None = None
 
     def before_train(self, runner: Runner) -> None:
+        """Look up the device's peak, if none was given and the run is in half precision."""
         super().before_train(runner)
         half = getattr(runner.optim_wrapper, 'cast_dtype', torch.float32) != torch.float32
         if self.peak_tflops is None and half and torch.cuda.is_available():
-            self.peak_tflops = peak_of(torch.cuda.get_device_name())
+            self.peak_tflops = look_up_peak_tflops(torch.cuda.get_device_name())
 
     def before_train_iter(self, runner: Runner, batch_idx: int, data_batch: Any = None) -> None:
+        """Count the FLOPs of an update, the first time only."""
         if not isinstance(loop := runner.train_loop, UpdateTrainLoop):
             super().before_train_iter(runner, batch_idx, data_batch)
         elif self.peak_tflops and self._flops is None:
             model = unwrap_model(runner.model)
-            self._flops = loop.steps * training_flops(model, data_batch)
+            self._flops = loop.accumulation_steps * training_flops(model, data_batch)
 
     def after_train_iter(
         self, runner: Runner, batch_idx: int, data_batch: Any = None, outputs: dict | None = None
     ) -> None:
+        """Log the figures for this update."""
         super().after_train_iter(runner, batch_idx, data_batch, outputs)
         if not isinstance(loop := runner.train_loop, UpdateTrainLoop):
             return
@@ -87,4 +95,5 @@ class ThroughputHook(IterTimerHook):
         if self._flops and self.peak_tflops:
             hub.update_scalar('train/mfu', self._flops / seconds / (self.peak_tflops * 1e12))
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+        # macOS reports bytes, and Linux KiB.
         hub.update_scalar('train/host_memory', peak >> (20 if sys.platform == 'darwin' else 10))

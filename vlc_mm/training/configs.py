@@ -1,4 +1,4 @@
-"""Loads a config as the commands do."""
+"""Loads a config and applies `--cfg-options`, with the shortcuts `data_root` and `image_size`."""
 
 import inspect
 import warnings
@@ -19,6 +19,7 @@ _SIZE_ARGUMENTS = {
     'CenterCrop': 'crop_size',
     'RandomResizedCrop': 'scale',
 }
+# The top-level keys that MMEngine or this module reads.
 _KEYS_IN_USE = {
     *inspect.signature(Runner.__init__).parameters,
     *('compile', 'model_wrapper_cfg', 'find_unused_parameters', 'sync_bn', 'runner_type'),
@@ -26,12 +27,13 @@ _KEYS_IN_USE = {
 }
 
 
-def _loader_parts(config: Config) -> list[dict]:
+def _list_loader_dicts(config: Config) -> list[dict]:
     return list(nested_dicts([config.get(name) for name in LOADERS]))
 
 
-def _move_data(config: Config, root: str) -> None:
-    datasets = [part for part in _loader_parts(config) if 'data_root' in part]
+def _set_data_root(config: Config, root: str) -> None:
+    """Move all data sets to `root`, and with them a tokenizer file that lies in the old root."""
+    datasets = [part for part in _list_loader_dicts(config) if 'data_root' in part]
     roots = sorted({str(dataset['data_root']) for dataset in datasets})
     if len(roots) != 1:
         raise InputError(
@@ -45,60 +47,68 @@ def _move_data(config: Config, root: str) -> None:
 
 
 def sides_of(size: Any) -> list[int]:
+    """Return [height, width] in pixels, from such a pair or from the side of a square."""
     sides = list(size) if isinstance(size, list | tuple) else [size, size]
     if len(sides) != 2 or not all(isinstance(side, int) and side > 0 for side in sides):
         raise InputError(f'image_size is {size!r}. Give a side in pixels, or [height,width].')
     return sides
 
 
-def resize_steps(steps: list[dict], size: Any) -> None:
+def resize_steps(transforms: list[dict], size: Any) -> None:
+    """Set the output size in the configs of resizing and cropping transforms, in place."""
     sides = sides_of(size)
-    for part in steps:
-        if part.get('type') == 'Resize':
-            part['scale'] = tuple(sides[::-1])
-        elif part.get('type') in ('ResizeEdge', 'QuickResizeEdge'):
-            part['scale'] = max(sides)
-        elif part.get('type') == 'LoadPhoto' and part.get('min_side'):
-            part['min_side'] = max(sides)
-        elif part.get('type') == 'ResizeToPatches':
-            part['short_side'] = min(sides)
-        elif part.get('type') in _SIZE_ARGUMENTS:
+    for transform in transforms:
+        if transform.get('type') == 'Resize':
+            transform['scale'] = tuple(sides[::-1])
+        elif transform.get('type') in ('ResizeEdge', 'QuickResizeEdge'):
+            transform['scale'] = max(sides)
+        elif transform.get('type') == 'LoadPhoto' and transform.get('min_side'):
+            transform['min_side'] = max(sides)
+        elif transform.get('type') == 'ResizeToPatches':
+            transform['short_side'] = min(sides)
+        elif transform.get('type') in _SIZE_ARGUMENTS:
             # MMCV's `CenterCrop` alone takes the width first.
-            ordered = sides[::-1] if part['type'] == 'CenterCrop' else sides
-            part[_SIZE_ARGUMENTS[part['type']]] = tuple(ordered)
+            ordered = sides[::-1] if transform['type'] == 'CenterCrop' else sides
+            transform[_SIZE_ARGUMENTS[transform['type']]] = tuple(ordered)
 
 
-def _resize(config: Config, size: Any) -> None:
-    resize_steps(_loader_parts(config), size)
+def _set_image_size(config: Config, size: Any) -> None:
+    resize_steps(_list_loader_dicts(config), size)
     for part in nested_dicts(config.model):
         if isinstance(part.get('backbone'), dict):
             part['backbone']['img_size'] = size
 
 
-def _check_keys(config: Config, options: dict) -> None:
+def _check_option_keys(config: Config, options: dict) -> None:
+    """Refuse an option that nothing reads, and warn of one that is only a config's variable."""
     for key in {option.split('.')[0] for option in options} - _KEYS_IN_USE:
         if key in config:
             message = f'Overriding {key} does not reach the keys that were set from it.'
             warnings.warn(message, stacklevel=3)
             continue
-        nested = [
-            f'{s}.{key}'
-            for s in _KEYS_IN_USE
-            if isinstance(config.get(s), dict) and key in config[s]
-        ]
+        sections = [name for name in _KEYS_IN_USE if isinstance(config.get(name), dict)]
+        nested = [f'{section}.{key}' for section in sections if key in config[section]]
         guesses = sorted(nested) or get_close_matches(key, _KEYS_IN_USE, 1)
-        remedy = (
-            f'Did you mean {" or ".join(guesses)}?' if guesses else 'Give the whole dotted key.'
-        )
+        remedy = f'Did you mean {" or ".join(guesses)}?' if guesses else 'Give the full dotted key.'
         raise InputError(f'Nothing in {config.filename} reads {key!r}. {remedy}')
 
 
 def load_config(path: str | Path, options: dict | None = None) -> Config:
-    """Read a file, or a shipped config named as in `vlc_mm::vlc/vlc_base_pretrain.py`.
+    """Read a config and apply overrides to it.
 
-    Among `options`, `data_root` and `image_size` reach every place that uses them.
+    Args:
+        path: A file, or a shipped config named as in `vlc_mm::vlc/vlc_base_pretrain.py`.
+        options: Values by dotted key, as in `--cfg-options`. `data_root` and `image_size` are
+            applied to every data set, transform and backbone that uses them.
+
+    Returns:
+        The config. Its `work_dir` defaults to `work_dirs/` and the file's name.
+
+    Raises:
+        InputError: If the config cannot be read, or an option does not fit it.
     """
-    file, options = str(path), options or {}
+    file = str(path)
+    options = options or {}
     try:
         if '::' in file:
             file, _ = Config._get_cfg_path(file, '')
@@ -108,11 +118,11 @@ def load_config(path: str | Path, options: dict | None = None) -> Config:
         raise InputError(f'The config {path} cannot be read ({reason}). Check it.') from error
     if 'model' not in config:
         raise InputError(f'The config {path} has no model. Give a whole config, not a part of one.')
-    _check_keys(config, options)
+    _check_option_keys(config, options)
     if 'data_root' in options:
-        _move_data(config, str(options['data_root']))
+        _set_data_root(config, str(options['data_root']))
     if 'image_size' in options:
-        _resize(config, options['image_size'])
+        _set_image_size(config, options['image_size'])
     try:
         config.merge_from_dict(options)
     except (TypeError, KeyError) as error:

@@ -1,4 +1,4 @@
-"""The quick start: draw scenes, pretrain, fine-tune for grounding, test."""
+"""Implements `vlc-mm quickstart`: draw synthetic scenes, pretrain, fine-tune and test grounding."""
 
 import json
 import shlex
@@ -19,11 +19,15 @@ from vlc_mm.visualization import draw_groundings
 
 _SCENES = {'train': 12_000, 'val': 200, 'testA': 500}
 _GROUNDING_SCENES = {'train': 8000, 'val': 200, 'testA': 500}
-_PICTURED = 6
+_NUM_DRAWN = 6
+
+
+def _scale_counts(counts: dict[str, int], scale: float) -> dict[str, int]:
+    return {split: max(_NUM_DRAWN, round(count * scale)) for split, count in counts.items()}
 
 
 def _write_config(name: str, label: str, root: Path, scale: float, **options: object) -> Config:
-    """Save a shipped config whole, with this run's paths, so that it can be edited and run."""
+    """Save an editable copy of a shipped config with this run's paths, and return it loaded."""
     options['data_root'] = str(root / 'data')
     config = load_config(f'vlc_mm::vlc/vlc_tiny_{name}_scenes.py', options)
     config.work_dir = str(root / name)
@@ -36,7 +40,7 @@ def _write_config(name: str, label: str, root: Path, scale: float, **options: ob
 
 
 def _train(config: Config, weights: Path) -> float:
-    """Train, keep the weights without the optimiser's state, and return the seconds it took."""
+    """Train, keep the weights without the optimizer's state, and return the seconds it took."""
     start = time.monotonic()
     runner = train(config)
     state = {name: tensor.cpu() for name, tensor in runner.model.state_dict().items()}
@@ -44,19 +48,25 @@ def _train(config: Config, weights: Path) -> float:
     return time.monotonic() - start
 
 
-def _box_iou(prediction: dict) -> float:
-    return float(box_iou(*(torch.tensor(prediction[key]) for key in ('pred_bboxes', 'gt_bboxes'))))
+def _compute_iou(result: dict) -> float:
+    return box_iou(torch.tensor(result['pred_bboxes']), torch.tensor(result['gt_bboxes'])).item()
 
 
 def quickstart(work_dir: str | Path = 'work_dirs/quickstart', scale: float = 1.0) -> dict:
-    """Run it all in `work_dir`, with `scale` times the usual scenes and updates."""
+    """Train and test a tiny grounding model on synthetic scenes, printing the progress.
+
+    Args:
+        work_dir: Where the data, configs, checkpoints, metrics and a picture of predictions go.
+        scale: A factor on the number of scenes and of updates.
+
+    Returns:
+        The test metrics, which are also written to metrics.json.
+    """
     if not scale > 0:
         raise InputError(f'--scale is {scale}. Give a positive number; 1 is the full quick start.')
     root = Path(work_dir).resolve()
-    counts, grounding_counts = (
-        {split: max(_PICTURED, round(count * scale)) for split, count in scenes.items()}
-        for scenes in (_SCENES, _GROUNDING_SCENES)
-    )
+    counts = _scale_counts(_SCENES, scale)
+    grounding_counts = _scale_counts(_GROUNDING_SCENES, scale)
     total = sum([*counts.values(), *grounding_counts.values()])
     print(f'Drawing {total} scenes in {root / "data"}', flush=True)
     write_scenes(root / 'data', counts, grounding_counts=grounding_counts)
@@ -71,19 +81,19 @@ def quickstart(work_dir: str | Path = 'work_dirs/quickstart', scale: float = 1.0
     scores = evaluate(pretraining, str(pretrained))
     scores.update(evaluate(grounding, str(tuned), str(predictions_file)))
     predictions = json.loads(predictions_file.read_text())
-    expressions = [(each['img_path'], each['text']) for each in predictions]
+    expressions = [(result['img_path'], result['text']) for result in predictions]
     scores['colour_only_accuracy'] = colour_only_accuracy(root / 'data', expressions)
     names = ('box_accuracy', 'colour_only_accuracy', 'mask_miou', 'itm_accuracy', 'mlm_accuracy')
     metrics = {name: scores[name] for name in names}
     (root / 'metrics.json').write_text(json.dumps(metrics, indent=2) + '\n')
-    spread = predictions[:: len(predictions) // _PICTURED][:_PICTURED]
-    Image.fromarray(draw_groundings(spread)).save(root / 'predictions.png')
+    drawn = predictions[:: len(predictions) // _NUM_DRAWN][:_NUM_DRAWN]
+    Image.fromarray(draw_groundings(drawn)).save(root / 'predictions.png')
 
     print(*(f'  {name:<20} {value:.3f}' for name, value in metrics.items()), sep='\n')
     print(f'Training took {seconds:.0f} s. See {root / "predictions.png"}, or try:')
     program = Path(sys.executable).with_name('vlc-mm')
-    # The picture is a fair sample, and the first command that a user tries should work.
-    example = max(predictions, key=_box_iou)
-    asked = str(tuned), example['img_path'], example['text']
-    print(shlex.join([str(program) if program.exists() else 'vlc-mm', 'ground', *asked]))
+    # The picture shows a fair sample. The suggested command uses the best case, so that it works.
+    example = max(predictions, key=_compute_iou)
+    arguments = str(tuned), example['img_path'], example['text']
+    print(shlex.join([str(program) if program.exists() else 'vlc-mm', 'ground', *arguments]))
     return metrics

@@ -1,4 +1,8 @@
-"""Training and testing."""
+"""Trains and tests a config. `vlc-mm train`, `vlc-mm test` and `vlc_mm.apis` call this module.
+
+Both build an MMEngine `Runner`, with a few defaults and checks added. Whatever the config, the run
+uses vlc_mm's checkpoint loader, atomic saving and launcher.
+"""
 
 import logging
 from copy import deepcopy
@@ -13,11 +17,11 @@ from mmengine.dist import is_main_process
 from mmengine.registry import RUNNERS
 from mmengine.runner import Runner
 
-from vlc_mm.checkpoints.latest import is_intact, latest_intact, saved_before_requeue
+from vlc_mm.checkpoints.latest import find_latest_intact, is_intact, was_saved_before_requeue
 from vlc_mm.config_tree import nested_dicts
 from vlc_mm.engine.compiling import compile_blocks
 from vlc_mm.engine.stem_memory_hook import StemMemoryHook
-from vlc_mm.engine.threads import threads_for
+from vlc_mm.engine.threads import limit_threads
 from vlc_mm.errors import InputError
 from vlc_mm.evaluation import DumpPredictions
 from vlc_mm.evaluation.submissions import SubmissionMetric
@@ -27,16 +31,17 @@ from vlc_mm.training.configs import LOADERS
 from vlc_mm.training.start_checks import StartChecksHook
 
 _OUT_SUFFIXES = ('.pkl', '.pickle', '.json', '.yaml', '.yml')
-_RUNS_SO_FAR = count()
+_RUN_COUNTER = count()
 _STOCK_HOOKS = ('runtime_info', 'timer', 'sampler_seed', 'logger', 'param_scheduler', 'checkpoint')
 
 
-def _is_not_about_a_frozen_weight(record: logging.LogRecord) -> bool:
+def _drop_frozen_weight_warnings(record: logging.LogRecord) -> bool:
     """MMEngine warns of each frozen tensor, and hundreds of those would bury a real warning."""
     return 'is skipped since its requires_grad=' not in str(record.msg)
 
 
-def _build_runner(config: Config, checks: StartChecksHook) -> Runner:
+def _complete_config(config: Config) -> None:
+    """Fill in defaults, in place, and drop settings that MMEngine would refuse."""
     apply_checkpoint_defaults(config)
     for metric in nested_dicts([config.get('val_evaluator'), config.get('test_evaluator')]):
         if metric.get('submission'):
@@ -50,62 +55,78 @@ def _build_runner(config: Config, checks: StartChecksHook) -> Runner:
             loader.pin_memory &= get_device() != 'cpu'
             loader.persistent_workers &= loader.get('num_workers', 0) > 0
     # None turns a hook off, but MMEngine accepts that only for the hooks that it adds itself.
-    for name, hook in [*(config.get('default_hooks') or {}).items()]:
+    for name, hook in list((config.get('default_hooks') or {}).items()):
         if hook is None and name not in _STOCK_HOOKS:
             del config.default_hooks[name]
-    if earlier := next(_RUNS_SO_FAR):
+    if run_index := next(_RUN_COUNTER):
         # MMEngine would give two runs that start in one second the same logger and message hub.
         name = config.get('experiment_name') or Path(config.filename or 'run').stem
-        config.experiment_name = f'{name}_{earlier}'
+        config.experiment_name = f'{name}_{run_index}'
+
+
+def _build_runner(config: Config, checks: StartChecksHook) -> Runner:
+    _complete_config(config)
     runner = RUNNERS.build(config) if 'runner_type' in config else Runner.from_cfg(config)
-    runner.logger.addFilter(_is_not_about_a_frozen_weight)
+    runner.logger.addFilter(_drop_frozen_weight_warnings)
     runner.register_hook(checks)
     runner.register_hook(StemMemoryHook())
     options = runner.cfg.get('compile')
     options = {} if options is True else options
     if isinstance(options, dict) and compile_blocks(runner.model, **options):
-        vars(runner)['_maybe_compile'] = lambda target: None
+        vars(runner)['_maybe_compile'] = lambda target: None  # Do not compile the whole step too.
     return runner
 
 
-def latest_checkpoint(config: Config) -> tuple[str | None, list[str]]:
+def find_latest_checkpoint(config: Config) -> tuple[str | None, list[str]]:
+    """Return a run's latest intact checkpoint or None, and the later ones that are damaged."""
     hook = config.get('default_hooks', {}).get('checkpoint') or {}
-    return latest_intact(config.work_dir, hook.get('out_dir'), hook.get('filename_tmpl'))
+    return find_latest_intact(config.work_dir, hook.get('out_dir'), hook.get('filename_tmpl'))
 
 
-def _resume_point(config: Config, resume: str | None) -> tuple[str | None, list[str]]:
-    """The checkpoint to go on from, and the later ones that are damaged."""
+def _choose_resume_point(config: Config, resume: str | None) -> tuple[str | None, list[str]]:
+    """Return the checkpoint to resume from or None, and the later ones that are damaged."""
     if resume is None and config.get('resume'):
         resume = config.get('load_from') or 'auto'
     # Slurm reruns a requeued job's first command, which must not undo what the job has done.
-    if resume == 'auto' or saved_before_requeue(config.work_dir):
-        return latest_checkpoint(config)
+    if resume == 'auto' or was_saved_before_requeue(config.work_dir):
+        return find_latest_checkpoint(config)
     if resume and resume.endswith('.pth') and Path(resume).is_file() and not is_intact(resume):
         raise InputError(
-            f'{resume} is cut short or damaged. A bare --resume takes the latest whole checkpoint.'
+            f'{resume} is cut short or damaged. A bare --resume takes the latest intact one.'
         )
     return resume, []
 
 
 def train(config: Config, resume: str | None = None) -> Runner:
-    """Train. `resume` is a checkpoint, or 'auto' for the work folder's latest if there is one."""
+    """Train the model of a config.
+
+    Args:
+        config: A config from `load_config`. It is not changed.
+        resume: A checkpoint to resume from, or 'auto' for the work folder's latest intact one if
+            there is any. With None, the config's own `resume` decides. A job that Slurm has
+            requeued always resumes from its own checkpoints.
+
+    Returns:
+        The runner, which holds the trained model.
+    """
     if config.get('train_cfg') is None:
         raise InputError(f'{config.filename} is a test, with nothing to train. Use tools/test.py.')
     config = deepcopy(config)
-    resume, damaged = _resume_point(config, resume and str(resume))
-    saver = config.get('default_hooks', {}).get('checkpoint') or {}
-    if saver.get('type') == 'CheckpointHook':  # From another package's default_runtime.py.
-        saver.update(type='mmpretrain.SafeCheckpointHook')
+    resume, damaged = _choose_resume_point(config, resume and str(resume))
+    hook = config.get('default_hooks', {}).get('checkpoint') or {}
+    if hook.get('type') == 'CheckpointHook':  # From another package's default_runtime.py.
+        hook.update(type='mmpretrain.SafeCheckpointHook')
     # With nothing to resume yet, `load_from` still applies: one command serves a requeued job.
-    config.resume, config.load_from = resume is not None, resume or config.get('load_from')
+    config.resume = resume is not None
+    config.load_from = resume or config.get('load_from')
     if config.get('load_from') and config.model.get('init_cfg'):
         config.model.init_cfg = None  # It would be fetched only to be overwritten.
     checks = StartChecksHook()
     with our_run(), checks.explaining(config.filename):
         runner = _build_runner(config, checks)
         for path in damaged:
-            runner.logger.warning(f'{path} is cut short or damaged. Going on from {resume}.')
-        with threads_for(runner.model):
+            runner.logger.warning(f'{path} is cut short or damaged. Resuming from {resume}.')
+        with limit_threads(runner.model):
             runner.train()
     return runner
 
@@ -113,13 +134,22 @@ def train(config: Config, resume: str | None = None) -> Runner:
 def evaluate(
     config: Config, checkpoint: str, out: str | None = None, out_item: str = 'pred'
 ) -> dict[str, Any]:
-    """Score `checkpoint` on the test set. `out` gets the predictions, or with 'metrics' those."""
+    """Score a checkpoint on the config's test set.
+
+    Args:
+        config: A config from `load_config`. It is not changed.
+        checkpoint: The weights to test: a file, a work folder, a URL or a model's name.
+        out: A pickle, JSON or YAML file to write.
+        out_item: What to write there: 'pred' for the predictions, or 'metrics'.
+
+    Returns:
+        Each metric's value, by name.
+    """
     if out is not None and Path(out).suffix not in _OUT_SUFFIXES:
-        raise InputError(
-            f'Cannot write {out}. End its name with one of {", ".join(_OUT_SUFFIXES)}.'
-        )
+        raise InputError(f'Cannot write {out}. End its name with {" or ".join(_OUT_SUFFIXES)}.')
     config = deepcopy(config)
-    config.load_from, config.resume = str(checkpoint), False
+    config.load_from = str(checkpoint)
+    config.resume = False
     checks = StartChecksHook()
     with our_run(), checks.explaining(config.filename):
         runner = _build_runner(config, checks)
@@ -130,7 +160,7 @@ def evaluate(
                     if isinstance(metric, SubmissionMetric):
                         metric.needs_labels = False
                 runner.test_evaluator.metrics.append(DumpPredictions(out))
-        with threads_for(runner.model):
+        with limit_threads(runner.model):
             metrics = runner.test()
     if out is not None and out_item == 'metrics' and is_main_process():
         mmengine.dump(metrics, out)
