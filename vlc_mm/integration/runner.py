@@ -59,8 +59,8 @@ def _is_our_runner(self: Runner, *args: Any, **kwargs: Any) -> bool:
 def _wrap_entry_points() -> None:
     """Enter `our_run()` wherever MMEngine starts to launch, load or save something of ours."""
     Runner.__init__ = enter_our_run_if(_mark_runner, Runner.__init__)
-    Runner.load_checkpoint = enter_our_run_if(_is_our_runner, Runner.load_checkpoint)
-    Runner.save_checkpoint = enter_our_run_if(_is_our_runner, Runner.save_checkpoint)
+    for name in ('train', 'val', 'test', 'load_checkpoint', 'save_checkpoint'):
+        setattr(Runner, name, enter_our_run_if(_is_our_runner, getattr(Runner, name)))
     PretrainedInit.__call__ = enter_our_run_if(
         lambda self, module: uses_vlc_mm(module), PretrainedInit.__call__
     )
