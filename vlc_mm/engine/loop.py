@@ -248,9 +248,10 @@ class UpdateTrainLoop(IterBasedTrainLoop):
         logs = self._accumulate(loader)
         norm = divergence.gradient_norm(runner.model)
         # The loop's own values share one collective with the losses.
-        status = dict(_norm=norm, _skipped=len(skipped), _wait=loader.wait_seconds)
-        logs = _mean_over_ranks({**status, '_signalled': self._preemption.requested, **logs})
-        status = {name: logs.pop(name) for name in [*status, '_signalled']}
+        status: dict[str, Any] = dict(_norm=norm, _skipped=len(skipped), _wait=loader.wait_seconds)
+        status['_signalled'] = self._preemption.requested
+        logs = _mean_over_ranks({**status, **logs})
+        status = {name: logs.pop(name) for name in status}
 
         self._step_or_skip(logs, status['_norm'], batch)
         self._skipped.record(skipped, any_rank_skipped=bool(status['_skipped']))

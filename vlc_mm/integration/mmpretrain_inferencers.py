@@ -15,7 +15,7 @@ from vlc_mm.integration.dispatch import enter_our_run_if, replace_in_our_runs, u
 
 def collate_any_size(samples: list[dict]) -> Any:
     """Stack images of one size. Leave others, such as ViLT's, for the preprocessor to pad."""
-    shapes = set()
+    shapes: set[Any] = set()
     for sample in samples:
         inputs = sample.get('inputs')
         images = inputs if isinstance(inputs, list) else [inputs]
