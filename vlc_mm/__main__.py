@@ -1,3 +1,5 @@
+"""Makes `python -m vlc_mm` the same as `vlc-mm`."""
+
 from vlc_mm.cli import main
 
 raise SystemExit(main())

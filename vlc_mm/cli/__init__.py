@@ -1,4 +1,10 @@
-"""The `vlc-mm` command. Subcommands import torch only when they run."""
+"""The `vlc-mm` command.
+
+Each subcommand is a module with `add_arguments(parser)` and `run(args)`, and its docstring is its
+help text. The five prediction commands are classes in `predict` with the same interface.
+
+So that `--help` is fast, a subcommand imports torch, and all that needs it, only when it runs.
+"""
 
 import os
 import re
@@ -9,29 +15,34 @@ from importlib import import_module
 
 from vlc_mm import __version__
 from vlc_mm.cli.options import Parser, import_custom_modules
+from vlc_mm.cli.predict import PREDICTION_COMMANDS
 from vlc_mm.compat.opencv import HeadlessNodeError
 from vlc_mm.errors import InputError
 
 _COMMANDS = (
-    *('quickstart', 'train', 'test', 'predict', 'ground', 'ask', 'caption', 'compare', 'search'),
-    *('draw', 'report', 'demo', 'export', 'convert', 'check-data', 'score-captions', 'doctor'),
+    *('quickstart', 'train', 'test', *PREDICTION_COMMANDS, 'search', 'draw', 'report', 'demo'),
+    *('export', 'convert', 'check-data', 'score-captions', 'doctor'),
 )
 
 
-def _one_message(error: Exception) -> str:
-    """A loader's worker wraps its traceback around the message. Keep the message."""
-    return re.split(rf'{InputError.__module__}\.\w+: ', str(error))[-1].strip()
-
-
 def main(argv: Sequence[str] | None = None) -> int:
+    """Run a subcommand, and return the exit status.
+
+    A user's mistake is printed as one line and gives status 2. If the environment variable
+    `VLC_MM_TRACEBACK` is set, it is raised instead.
+
+    Args:
+        argv: The arguments after the program's name. Default: those of this process.
+    """
     parser = Parser('vlc-mm', description='VLC for OpenMMLab.')
     parser.add_argument('--version', action='version', version=__version__)
-    commands = parser.add_subparsers(required=True, metavar='COMMAND')
+    subparsers = parser.add_subparsers(required=True, dest='command', metavar='COMMAND')
     for name in _COMMANDS:
-        module = import_module(f'{__name__}.{name.replace("-", "_")}')
-        command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
-        module.add_arguments(command)
-        command.set_defaults(run=module.run)
+        module_name = f'{__name__}.{name.replace("-", "_")}'
+        command = PREDICTION_COMMANDS.get(name) or import_module(module_name)
+        subparser = subparsers.add_parser(name, help=command.__doc__, description=command.__doc__)
+        command.add_arguments(subparser)
+        subparser.set_defaults(run=command.run)
     args = parser.parse_args(argv)
     try:
         import_custom_modules(getattr(args, 'custom_imports', ()))
@@ -39,13 +50,15 @@ def main(argv: Sequence[str] | None = None) -> int:
     except (InputError, HeadlessNodeError) as error:
         if os.environ.get('VLC_MM_TRACEBACK'):
             raise
-        print(f'error: {_one_message(error)}', file=sys.stderr)
+        # A data loader's worker puts its traceback in front of the message.
+        message = re.split(rf'{InputError.__module__}\.\w+: ', str(error))[-1]
+        print(f'error: {message.strip()}', file=sys.stderr)
         return 2
     except (BrokenPipeError, KeyboardInterrupt) as error:
-        if args.run.__module__.endswith(('.train', '.test')):  # There, where it struck matters.
+        if args.command in ('train', 'test'):  # The traceback shows where the run had got to.
             raise
         if isinstance(error, KeyboardInterrupt):
             return 128 + signal.SIGINT
-        # The reader, such as `head`, has all that it wants. Python would flush again at exit.
+        # A reader such as `head` has closed the pipe. Python's flush at exit would fail again.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 128 + signal.SIGPIPE

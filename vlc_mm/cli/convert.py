@@ -6,9 +6,10 @@ from vlc_mm.cli.options import add_custom_imports
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument('source', help="ours, the authors', ViLT, MAE or ViT: a path or a name")
+    """Add the arguments of `vlc-mm convert`."""
+    parser.add_argument('source', help="a VLC, ViLT, SigLIP, MAE or ViT checkpoint's path or name")
     parser.add_argument('target', help='a .safetensors file or, with --to mmpretrain, a .pth')
-    parser.add_argument('--to', choices=['vlc', 'mmpretrain'], default='vlc')
+    parser.add_argument('--to', choices=['vlc', 'mmpretrain'], default='vlc', help='the format')
     parser.add_argument('--answers', help='the answer list of a VQA head that has none')
     parser.add_argument('--tokenizer', help="a name, folder or vocab.txt, if it is not BERT's")
     parser.add_argument('--force', action='store_true', help='replace an existing target')
@@ -16,11 +17,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    """Write the file. With `--to mmpretrain`, also print the config lines that load it."""
     from vlc_mm.apis import convert
 
     config = convert(args.source, args.target, args.to, args.answers, args.tokenizer, args.force)
     print(f'Wrote {args.target}')
     if config:
-        start = dict(type='Pretrained', checkpoint=args.target, prefix='backbone.')
+        init_cfg = dict(type='Pretrained', checkpoint=args.target, prefix='backbone.')
         print(f'data_preprocessor = {config["data_preprocessor"]}')
-        print(f'backbone = {dict(config["backbone"], init_cfg=start)}')
+        print(f'backbone = {dict(config["backbone"], init_cfg=init_cfg)}')

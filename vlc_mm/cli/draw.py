@@ -1,79 +1,81 @@
-"""Draw what a model sees: words, PUSH's steps, reconstructions, patch clusters, nouns."""
+"""Draw what a model sees: word heat maps, PUSH's steps, reconstructions, clusters or nouns."""
 
 import argparse
 from typing import Any
 
-from vlc_mm.cli import predicting
-from vlc_mm.cli.image_writer import ImageWriter
-
-_KINDS = {
-    'words': 'a heat map for each word of a caption',
-    'push': 'the steps by which PUSH turns a heat map into a box',
-    'reconstruction': 'hidden patches, as the MIM decoder fills them in',
-    'clusters': 'the patches that the model finds alike',
-    'nouns': "the similarity of patches to their captions' nouns, by domain",
-}
+from vlc_mm.cli import options
+from vlc_mm.cli.output import ImageWriter, print_line, results_stream
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    kinds = parser.add_subparsers(required=True, dest='kind', metavar='KIND')
-    own = {
-        name: kinds.add_parser(name, help=text, description=text) for name, text in _KINDS.items()
-    }
-    for name, kind in own.items():
-        predicting.add_model_arguments(kind)
-        source = (
-            "nocaps' file, or a manifest with a domain in each row" if name == 'nouns' else None
-        )
-        kind.add_argument('source', metavar='captions' if source else 'image', help=source)
-        kind.add_argument('--out', default=f'{name}.png', help='the picture (%(default)s)')
+def add_arguments(parser: options.Parser) -> None:
+    """Add the subcommands of `vlc-mm draw`, one for each kind of picture."""
+    subparsers = parser.add_subparsers(required=True, dest='kind', metavar='KIND')
+
+    def add_kind(name: str, summary: str, source_help: str = 'an image file') -> options.Parser:
+        kind = subparsers.add_parser(name, help=summary, description=summary)
+        options.add_model_arguments(kind)
+        metavar = 'captions' if name == 'nouns' else 'image'
+        kind.add_argument('source', metavar=metavar, help=source_help)
+        kind.add_argument('--out', default=f'{name}.png', help='the picture (default: %(default)s)')
         if name != 'push':
-            kind.add_argument('--beside', metavar='CHECKPOINT', help='a second model')
-    own['words'].add_argument('caption')
-    own['words'].add_argument(
-        '--word', action='append', default=[], help='a word or phrase of it; by default every word'
-    )
-    own['push'].add_argument('phrase')
-    own['reconstruction'].add_argument('caption', nargs='?', help='a text for the encoder to read')
-    own['reconstruction'].add_argument('--mask-ratio', type=float, help='by default as in training')
-    own['reconstruction'].add_argument('--seed', type=int, default=0, help='chooses the patches')
-    own['clusters'].add_argument('--clusters', type=int, default=6, help='how many (%(default)s)')
-    predicting.add_batch_arguments(own['nouns'])
-    own['nouns'].add_argument('--limit', type=int, help='the most captions from each domain')
-    own['nouns'].add_argument('--parser', help="a spaCy model, or 'rules'")
+            kind.add_argument('--beside', metavar='CHECKPOINT', help='a second model to compare')
+        return kind
+
+    words = add_kind('words', 'a heat map for each word of a caption')
+    words.add_argument('caption')
+    words.add_argument('--word', action='append', default=[], help='draw only this word or phrase')
+
+    push = add_kind('push', 'the steps by which PUSH turns a heat map into a box')
+    push.add_argument('phrase')
+
+    reconstruction = add_kind('reconstruction', 'masked patches, as the MIM decoder predicts them')
+    reconstruction.add_argument('caption', nargs='?', help='a text for the encoder to read')
+    reconstruction.add_argument('--mask-ratio', type=float, help='default: as in training')
+    reconstruction.add_argument('--seed', type=int, default=0, help='chooses the masked patches')
+
+    clusters = add_kind('clusters', 'the patches that the model finds alike')
+    clusters.add_argument('--clusters', type=int, default=6, help='how many (default: 6)')
+
+    captions_help = "nocaps' annotation file, or a manifest with a domain in each row"
+    nouns = add_kind('nouns', "patches' similarity to caption nouns, by domain", captions_help)
+    options.add_batch_arguments(nouns)
+    nouns.add_argument('--limit', type=int, help='the maximum number of captions per domain')
+    nouns.add_argument('--parser', help="what finds the nouns: a spaCy model, or 'rules'")
 
 
-def _table(means: dict[str, Any]) -> str:
-    lines = [f'Mean cosines; nouns by {means["parser"]}']
-    for model, domains in means['models'].items():
+def _format_table(summary: dict[str, Any]) -> str:
+    """Lay out the mean cosine similarities that `draw_nouns` returns, by model and domain."""
+    lines = [f'Mean cosines; nouns by {summary["parser"]}']
+    for model, domains in summary['models'].items():
         lines += [model, f'  {"domain":<14}{"nouns":>8}{"every patch":>14}{"nearest patch":>16}']
-        for domain, own in domains.items():
-            cells = f'{own["nouns"]:>8}{own["every_patch"]:>14.3f}{own["nearest_patch"]:>16.3f}'
+        for domain, row in domains.items():
+            cells = f'{row["nouns"]:>8}{row["every_patch"]:>14.3f}{row["nearest_patch"]:>16.3f}'
             lines.append(f'  {domain:<14}{cells}')
     return '\n'.join(lines)
 
 
 def run(args: argparse.Namespace) -> None:
-    predicting.require_existing([args.source])
-    writer = ImageWriter(args.out, 1, [args.source])
-    models = [args.checkpoint, *filter(None, [getattr(args, 'beside', None)])]
-    with predicting.results_stream() as stream:
+    """Draw the picture and save it. `nouns` also prints its means."""
+    [source], _ = options.split_inputs([args.source], text_name=None)
+    writer = ImageWriter(args.out, 1, [source])
+    models = [args.checkpoint, args.beside] if getattr(args, 'beside', None) else [args.checkpoint]
+    with results_stream() as stream:
         from vlc_mm import apis
 
-        options = predicting.load_options(args)
+        kwargs = options.parse_model_options(args)
         if args.kind == 'words':
-            picture = apis.draw_words(models, args.source, args.caption, args.word, **options)
+            picture = apis.draw_words(models, source, args.caption, args.word, **kwargs)
         elif args.kind == 'push':
-            picture = apis.draw_push(args.checkpoint, args.source, args.phrase, **options)
+            picture = apis.draw_push(args.checkpoint, source, args.phrase, **kwargs)
         elif args.kind == 'reconstruction':
-            masking = args.caption, args.mask_ratio, args.seed
-            picture = apis.draw_reconstruction(models, args.source, *masking, **options)
+            kwargs.update(mask_ratio=args.mask_ratio, seed=args.seed)
+            picture = apis.draw_reconstruction(models, source, args.caption, **kwargs)
         elif args.kind == 'clusters':
-            picture = apis.draw_clusters(models, args.source, args.clusters, **options)
+            picture = apis.draw_clusters(models, source, args.clusters, **kwargs)
         else:
-            names = ('image_root', 'limit', 'parser', 'batch_size')
-            options.update({name: getattr(args, name) for name in names})
-            picture, means = apis.draw_nouns(models, args.source, **options)
-            predicting.say(stream, means if args.json else _table(means))
-        writer.add(picture, image=args.source)
-        writer.announce()
+            for name in ('image_root', 'limit', 'parser', 'batch_size'):
+                kwargs[name] = getattr(args, name)
+            picture, summary = apis.draw_nouns(models, source, **kwargs)
+            print_line(stream, summary if args.json else _format_table(summary))
+        writer.save(picture, image_name=source)
+        writer.print_summary()

@@ -1,29 +1,31 @@
-"""The flags that commands share with MMPretrain's tools."""
+"""The arguments that several commands share, and the functions that interpret them."""
 
 import argparse
 import os
 import sys
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, redirect_stdout, suppress
+from collections.abc import Sequence
+from contextlib import redirect_stdout
 from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from vlc_mm.errors import REQUEUE_STATUS, InputError
-
-if TYPE_CHECKING:
-    from mmengine.config import Config
+from vlc_mm.errors import InputError
 
 
 class Parser(argparse.ArgumentParser):
-    """With `intermixed`, flags may stand among a varying number of positional arguments."""
+    """An argument parser whose subcommands can accept flags between positional arguments.
+
+    Attributes:
+        intermixed: Whether to accept them. Otherwise a flag ends a list of positional arguments.
+    """
 
     intermixed = False
 
     def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
+        """Parse the arguments. argparse calls this method on a subcommand's parser."""
         if not self.intermixed:
             return super().parse_known_args(args, namespace)
-        self.intermixed = False  # It calls this method.
+        self.intermixed = False  # Intermixed parsing calls this method again.
         try:
             return self.parse_known_intermixed_args(args, namespace)
         finally:
@@ -32,16 +34,23 @@ class Parser(argparse.ArgumentParser):
 
 def add_cfg_options(
     parser: argparse.ArgumentParser,
-    purpose: str = 'override the config; data_root and image_size apply wherever they are used',
+    help: str = 'override the config; data_root and image_size apply wherever they are used',
 ) -> None:
+    """Add `--cfg-options`, which `parse_cfg_options` and `parse_model_options` read."""
     parser.add_argument(
-        '--cfg-options',
-        nargs='+',
-        action='extend',
-        default=[],
-        metavar='KEY=VALUE',
-        help=purpose,
+        '--cfg-options', nargs='+', action='extend', default=[], metavar='KEY=VALUE', help=help
     )
+
+
+def parse_cfg_options(args: argparse.Namespace) -> dict[str, Any]:
+    """Return `--cfg-options` as a dict with dotted keys, parsed as MMEngine's tools parse it."""
+    from mmengine.config import DictAction
+
+    if malformed := [option for option in args.cfg_options if '=' not in option]:
+        raise InputError(f'--cfg-options got {malformed[0]!r}. Write KEY=VALUE, without spaces.')
+    parsed = argparse.Namespace()
+    DictAction([], 'options')(None, parsed, args.cfg_options)
+    return parsed.options
 
 
 def add_custom_imports(parser: argparse.ArgumentParser) -> None:
@@ -73,73 +82,79 @@ def import_custom_modules(names: Sequence[str]) -> None:
             raise InputError(f'{name} is hidden by another module named {module}. Rename it.')
 
 
-def add_run_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument('config', help='a config file, or a shipped one: vlc_mm::vlc/NAME.py')
-    parser.add_argument('--work-dir', help='where logs and checkpoints go')
-    parser.add_argument('--amp', action='store_true', help='use half precision on any device')
-    add_cfg_options(parser)
+def add_model_arguments(parser: Parser, with_device: bool = True) -> None:
+    """Add the checkpoint, and the flags of a command that builds a model from it alone."""
+    parser.intermixed = True
+    parser.add_argument('checkpoint', help="a file, a run's work folder, or a Hugging Face name")
+    if with_device:
+        parser.add_argument('--device', help='such as cpu or cuda:1 (default: a GPU, if any)')
+    add_cfg_options(parser, 'image_size=SIDE, or a model.KEY such as model.head.method=push')
     add_custom_imports(parser)
-    parser.add_argument('--no-pin-memory', action='store_true', help='do not pin batches')
-    parser.add_argument('--launcher', choices=['none', 'pytorch', 'slurm', 'mpi'], default='none')
-    parser.add_argument('--local_rank', '--local-rank', type=int, default=0, help=argparse.SUPPRESS)
 
 
-def parse_cfg_options(args: argparse.Namespace) -> dict:
-    from mmengine.config import DictAction
-
-    if malformed := [option for option in args.cfg_options if '=' not in option]:
-        raise InputError(f'--cfg-options got {malformed[0]!r}. Write KEY=VALUE, without spaces.')
-    parsed = argparse.Namespace()
-    DictAction([], 'options')(None, parsed, args.cfg_options)
-    return parsed.options
-
-
-def model_options(args: argparse.Namespace) -> dict:
-    """--cfg-options as keywords for a model that is built from its checkpoint."""
-    options = parse_cfg_options(args)
-    for key in options:
+def parse_model_options(args: argparse.Namespace) -> dict[str, Any]:
+    """Return `--device` and `--cfg-options` as keyword arguments of `load_inference_model`."""
+    options = {'device': getattr(args, 'device', None)}
+    for key, value in parse_cfg_options(args).items():
         if key != 'image_size' and not key.startswith('model.'):
             raise InputError(f'--cfg-options got {key}. Here it takes image_size and model.KEY.')
-    return {key.removeprefix('model.'): value for key, value in options.items()}
+        options[key.removeprefix('model.')] = value
+    return options
 
 
-def config_from(args: argparse.Namespace, file: str | None = None) -> 'Config':
-    from vlc_mm.apis import load_config
-
-    os.environ.setdefault('LOCAL_RANK', str(args.local_rank))
-    config = load_config(file or args.config, parse_cfg_options(args))
-    config.launcher = args.launcher
-    if args.work_dir is not None:
-        config.work_dir = args.work_dir
-    if args.no_pin_memory:
-        switch_off(config, 'pin_memory')
-    return config
+def add_batch_arguments(parser: Parser) -> None:
+    """Add the flags of a command that runs a model over many images."""
+    parser.add_argument('--batch-size', type=int, help='default: 8 on a CPU and 32 on a GPU')
+    parser.add_argument('--image-root', help="the folder of a manifest's images, if not beside it")
+    parser.add_argument('--json', action='store_true', help='print one JSON object per line')
 
 
-def switch_off(config: 'Config', loader_option: str) -> None:
-    from vlc_mm.training.configs import LOADERS
+def add_inference_arguments(parser: Parser, inputs_usage: str, inputs_help: str) -> None:
+    """Add the arguments of a command that takes a checkpoint, then images and perhaps a text.
 
-    for loader in filter(None, map(config.get, LOADERS)):
-        loader[loader_option] = False
+    Args:
+        parser: The command's parser.
+        inputs_usage: How the usage line shows what follows the checkpoint, which is `args.inputs`.
+        inputs_help: The help text of those inputs.
+    """
+    parser.usage = f'%(prog)s CHECKPOINT {inputs_usage} [options]'
+    add_model_arguments(parser)
+    parser.add_argument('inputs', nargs='+', metavar=inputs_usage, help=inputs_help)
+    add_batch_arguments(parser)
+    parser.add_argument(
+        '--precision',
+        choices=['float32', 'bfloat16', 'float16', 'int8'],
+        default='float32',
+        help='lower precision is faster and changes the results slightly; int8 needs a CPU',
+    )
 
 
-def leave_process_group() -> None:
-    """A rank that exits with its group still open can abort, and fail a job that has succeeded."""
-    from torch import distributed
-
-    if distributed.is_available() and distributed.is_initialized():
-        distributed.barrier()
-        distributed.destroy_process_group()
+def is_manifest(name: str) -> bool:
+    """Return whether the file name is that of a manifest, which lists images and their texts."""
+    return name.lower().endswith(('.jsonl', '.ndjson', '.json', '.csv', '.tsv', '.txt'))
 
 
-@contextmanager
-def leaving_together() -> Iterator[None]:
-    """After a signal too: the first rank to exit makes the launcher end those still at work."""
-    try:
-        yield
-    except SystemExit as stop:
-        if stop.code == REQUEUE_STATUS:
-            with suppress(RuntimeError):  # All is saved, so a lost peer must not stop a requeue.
-                leave_process_group()
-        raise
-    leave_process_group()
+def split_inputs(inputs: list[str], text_name: str | None) -> tuple[list[str], str | None]:
+    """Separate the positional inputs into paths, which must exist, and the text after them.
+
+    Args:
+        inputs: Images, folders or manifests, and then the text.
+        text_name: What messages call the text, such as 'question', or None if there is no text.
+
+    Returns:
+        The paths and the text. The text is also None if all inputs are manifests.
+    """
+    paths, text = inputs, None
+    if text_name and not all(map(is_manifest, inputs)):
+        *paths, text = inputs
+        # Only a file counts as a forgotten text: a phrase such as "cats" may well name a folder.
+        if not paths or (os.path.isfile(text) and '.' in text):
+            raise InputError(f'No {text_name} is given. Put one after the images, in quotes.')
+    for path in paths:
+        if not os.path.exists(os.path.expanduser(path)):
+            raise InputError(
+                f'{path} does not exist. Check the path, and put a text of several words in quotes.'
+            )
+    if text is not None and not text.strip():
+        raise InputError(f'The {text_name} is empty. Write one.')
+    return paths, text

@@ -4,17 +4,18 @@ import argparse
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add the arguments of `vlc-mm report`."""
     parser.add_argument('predictions', help='the .json, .pkl or .yaml that `test --out` wrote')
-    parser.add_argument('--out', default='report.html', help='the file to write (report.html)')
+    parser.add_argument('--out', default='report.html', help='the HTML file (default: %(default)s)')
     parser.add_argument('--worst', type=int, default=24, metavar='N', help='errors to show (24)')
-    parser.add_argument('--image-root', metavar='FOLDER', help='where the photos have moved to')
+    parser.add_argument('--image-root', metavar='FOLDER', help='where the images are, if moved')
     parser.add_argument(
-        '--parser',
-        help="a spaCy model's name or folder, or 'rules' (en_core_web_sm if installed, else rules)",
+        '--parser', help="a spaCy model, or 'rules' (default: en_core_web_sm if installed)"
     )
 
 
 def run(args: argparse.Namespace) -> None:
+    """Write the report."""
     from vlc_mm.analysis.report import write_report
 
     options = dict(worst=args.worst, image_root=args.image_root, parser=args.parser)

@@ -1,50 +1,46 @@
-"""Find the photos of a folder that fit a text."""
+"""Find the images in a folder that best match a text."""
 
 import argparse
 
-from vlc_mm.cli import predicting
-from vlc_mm.cli.image_writer import ImageWriter
+from vlc_mm.cli.options import Parser, add_inference_arguments, parse_model_options, split_inputs
+from vlc_mm.cli.output import ImageWriter, print_line, results_stream
 from vlc_mm.errors import InputError
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.usage = '%(prog)s CHECKPOINT FOLDER TEXT [options]'
-    predicting.add_model_arguments(parser)
-    inputs = 'a folder, a manifest or image files; then the text'
-    parser.add_argument('inputs', nargs='+', metavar='FOLDER TEXT', help=inputs)
-    predicting.add_batch_arguments(parser)
-    predicting.add_precision(parser)
-    parser.add_argument('--top', type=int, default=5, help='how many photos to list')
-    parser.add_argument('--out', help='a .png or .jpg to draw them in')
-    kept = parser.add_mutually_exclusive_group()
-    kept.add_argument('--index', default=True, help="the index's file; by default in VLC_MM_CACHE")
-    kept.add_argument('--no-index', dest='index', action='store_false', help='keep no index')
+def add_arguments(parser: Parser) -> None:
+    """Add the arguments of `vlc-mm search`."""
+    add_inference_arguments(parser, 'FOLDER TEXT', 'a folder, manifest or images; then the text')
+    parser.add_argument('--top', type=int, default=5, help='matches to list (default: 5)')
+    parser.add_argument('--out', help='draw the matches in this .png or .jpg')
+    index = parser.add_mutually_exclusive_group()
+    index.add_argument('--index', default=True, help='the index file (default: in VLC_MM_CACHE)')
+    index.add_argument('--no-index', dest='index', action='store_false', help='keep no index')
     parser.add_argument(
         '--shortlist',
         type=int,
         default=64,
-        help='with a contrastive head, score only this many nearest photos; 0 for all',
+        help='with a contrastive head, score only this many nearest images; 0 for all',
     )
 
 
 def run(args: argparse.Namespace) -> None:
-    images, text = predicting.images_and_text(args.inputs, 'text')
+    """Print the best matches, and draw them if `--out` is given."""
+    paths, text = split_inputs(args.inputs, 'text')
     if text is None:
         raise InputError('No text is given. Put one after the manifest, in quotes.')
-    with predicting.results_stream() as stream:
+    with results_stream() as stream:
         from vlc_mm.inference.predictor import Predictor
         from vlc_mm.inference.queries import request
         from vlc_mm.inference.results import draw_matches
 
-        paths = request(images, None, False, args.image_root).paths if args.out else ()
-        writer = ImageWriter(args.out, 1, paths)
-        options = dict(batch_size=args.batch_size, image_root=args.image_root)
-        options.update(precision=args.precision)
-        predictor = Predictor(args.checkpoint, **options, **predicting.load_options(args))
-        photos = images[0] if len(images) == 1 else images
-        found = predictor.search(photos, text, args.top, index=args.index, shortlist=args.shortlist)
-        for match in found:
-            predicting.say(stream, match.to_dict() if args.json else match)
         if args.out:
-            writer.add(draw_matches(found))
-            writer.announce()
+            writer = ImageWriter(args.out, 1, request(paths, None, False, args.image_root).paths)
+        flags = {name: getattr(args, name) for name in ('batch_size', 'image_root', 'precision')}
+        predictor = Predictor(args.checkpoint, **flags, **parse_model_options(args))
+        images = paths[0] if len(paths) == 1 else paths  # A list would get no index.
+        best = predictor.search(images, text, args.top, index=args.index, shortlist=args.shortlist)
+        for match in best:
+            print_line(stream, match.to_dict() if args.json else match)
+        if args.out:
+            writer.save(draw_matches(best))
+            writer.print_summary()

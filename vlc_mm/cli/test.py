@@ -1,16 +1,17 @@
-"""Score a checkpoint."""
+"""Evaluate a checkpoint on a config's test set."""
 
 import argparse
 
-from vlc_mm.cli.options import add_run_arguments, config_from, leaving_together
+from vlc_mm.cli.runs import add_run_arguments, closing_process_group, load_run_config
 from vlc_mm.errors import InputError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add the arguments of `vlc-mm test`."""
     add_run_arguments(parser)
-    parser.add_argument('checkpoint', help='the weights to score')
+    parser.add_argument('checkpoint', help='the weights to evaluate')
     parser.add_argument('--out', help='a .pkl, .json or .yaml file to write')
-    parser.add_argument('--out-item', choices=['metrics', 'pred'], help='what to write (pred)')
+    parser.add_argument('--out-item', choices=['metrics', 'pred'], help='default: pred')
     parser.add_argument('--show-dir', help='a folder for pictures of the predictions')
     parser.add_argument('--show', action='store_true', help='show the pictures in a window')
     parser.add_argument('--interval', type=int, default=1, help='draw every nth sample')
@@ -18,11 +19,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    """Load the config, apply the flags, and evaluate the checkpoint."""
     if args.out_item and not args.out:
         raise InputError('--out-item says what to write. Add --out FILE to say where.')
     if args.interval < 1:
         raise InputError(f'--interval is {args.interval}. Give 1 or more.')
-    config = config_from(args)
+    config = load_run_config(args, args.config)
     from vlc_mm.apis import evaluate
 
     if args.amp:
@@ -36,5 +38,5 @@ def run(args: argparse.Namespace) -> None:
             )
         hook.update(enable=True, out_dir=args.show_dir, interval=args.interval)
         hook.update(show=args.show, wait_time=args.wait_time)
-    with leaving_together():
+    with closing_process_group():
         evaluate(config, args.checkpoint, args.out, args.out_item or 'pred')

@@ -1,0 +1,68 @@
+"""What `vlc-mm train` and `vlc-mm test` share. Their flags follow MMPretrain's tools."""
+
+import argparse
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING
+
+from vlc_mm.cli.options import add_cfg_options, add_custom_imports, parse_cfg_options
+from vlc_mm.errors import REQUEUE_STATUS
+
+if TYPE_CHECKING:
+    from mmengine.config import Config
+
+
+def add_run_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add the config, and the flags that apply to both training and testing."""
+    parser.add_argument('config', help='a config file, or a shipped one: vlc_mm::vlc/NAME.py')
+    parser.add_argument('--work-dir', help='the folder for logs and checkpoints')
+    parser.add_argument('--amp', action='store_true', help='use mixed precision, on any device')
+    add_cfg_options(parser)
+    add_custom_imports(parser)
+    parser.add_argument('--no-pin-memory', action='store_true', help='do not pin batches in memory')
+    parser.add_argument('--launcher', choices=['none', 'pytorch', 'slurm', 'mpi'], default='none')
+    parser.add_argument('--local_rank', '--local-rank', type=int, default=0, help=argparse.SUPPRESS)
+
+
+def load_run_config(args: argparse.Namespace, file: str) -> 'Config':
+    """Load a config file, and apply `--cfg-options` and the launcher, folder and loader flags."""
+    from vlc_mm.apis import load_config
+    from vlc_mm.training.configs import LOADERS
+
+    os.environ.setdefault('LOCAL_RANK', str(args.local_rank))
+    config = load_config(file, parse_cfg_options(args))
+    config.launcher = args.launcher
+    if args.work_dir is not None:
+        config.work_dir = args.work_dir
+    for loader in filter(None, map(config.get, LOADERS)):
+        if args.no_pin_memory:
+            loader['pin_memory'] = False
+        if getattr(args, 'no_persistent_workers', False):  # Only `train` has this flag.
+            loader['persistent_workers'] = False
+    return config
+
+
+def _close_process_group() -> None:
+    from torch import distributed
+
+    if distributed.is_available() and distributed.is_initialized():
+        distributed.barrier()
+        distributed.destroy_process_group()
+
+
+@contextmanager
+def closing_process_group() -> Iterator[None]:
+    """Wait for all ranks and destroy the process group, when a run ends or is preempted.
+
+    A rank that exits with its group still open can abort, and so fail a job that has succeeded.
+    After preemption, the first rank to exit would make the launcher kill those still at work.
+    """
+    try:
+        yield
+    except SystemExit as stop:
+        if stop.code == REQUEUE_STATUS:
+            with suppress(RuntimeError):  # All is saved, so a lost peer must not stop a requeue.
+                _close_process_group()
+        raise
+    _close_process_group()
