@@ -20,7 +20,7 @@ from vlc_mm.inference.model import load_inference_model
 from vlc_mm.ops import decode_boxes
 from vlc_mm.ops.decoding import ACTIVATIONS
 
-if torch.__version__ < onnx_file._LEAST_TORCH:
+if torch.__version__ < onnx_file._MIN_TORCH:
     pytest.skip('this torch is too old to export', allow_module_level=True)
 onnx, *_ = map(pytest.importorskip, ('onnx', 'onnxscript', 'onnxruntime'))
 
@@ -94,7 +94,7 @@ def grounding(tmp_path_factory):
 def test_the_decoder_equals_decode_boxes(method, activation, seed, step, order, tightness):
     options = dict(activation=activation, method=method, step=step, order=order)
     session = session_of(
-        onnx_box_decoder.box_decoder(**options, tightness=tightness).SerializeToString()
+        onnx_box_decoder.build_box_decoder(**options, tightness=tightness).SerializeToString()
     )
     torch.manual_seed(seed)
     for rows, columns in [(1, 1), *torch.randint(1, 8, (3, 2)).tolist()]:
@@ -113,7 +113,7 @@ def test_the_decoder_chooses_among_ties_as_decode_boxes_does(method):
     """Maps of zeros and ones, with no interpolation, are the same to the bit on both sides."""
     maps = (torch.rand(500, 5, 6) < 0.15).float()
     session = session_of(
-        onnx_box_decoder.box_decoder('relu', method, 1, 'BRTL', 4).SerializeToString()
+        onnx_box_decoder.build_box_decoder('relu', method, 1, 'BRTL', 4).SerializeToString()
     )
     images = np.zeros((len(maps), 5, 6, 3), np.uint8)
     [boxes] = session.run(['box'], dict(affinity=maps.numpy(), images=images))
@@ -247,7 +247,7 @@ def test_a_wrong_graph_is_not_written(spoil, message, grounding, tmp_path, monke
     proto = onnx.load(grounding[1])
     proto.ClearField('metadata_props')
     spoil(proto)
-    monkeypatch.setattr(onnx_graph, 'graph_of', lambda *_: proto)
+    monkeypatch.setattr(onnx_graph, 'build_graph', lambda *_: proto)
     (old := tmp_path / 'old.onnx').write_text('old')
     for target in (tmp_path / 'new.onnx', old):
         assert message in refusal(capsys, grounding[0], target, '--force')
@@ -297,4 +297,4 @@ def test_missing_and_old_tools_are_named(grounding, tmp_path, monkeypatch, capsy
         capsys, *arguments
     )
     monkeypatch.setattr(torch, '__version__', TorchVersion('2.1.0+cpu'))
-    assert f'needs torch {onnx_file._LEAST_TORCH} or later' in refusal(capsys, *arguments)
+    assert f'needs torch {onnx_file._MIN_TORCH} or later' in refusal(capsys, *arguments)

@@ -7,8 +7,7 @@ from typing import Any
 
 from torch import Tensor
 
-from vlc_mm.checkpoints.converters import mae, siglip, vilt
-from vlc_mm.checkpoints.converters.mae import StateDict
+from vlc_mm.checkpoints.converters import StateDict, mae, siglip, vilt
 from vlc_mm.checkpoints.io import read_checkpoint
 from vlc_mm.checkpoints.metadata import KEY, UNDESCRIBED, CheckpointMetadata, unpack
 from vlc_mm.checkpoints.saved_config import saved_model, saved_steps

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from vlc_mm.checkpoints import metadata, mismatches
 from vlc_mm.checkpoints.checkpoint import LATE_FUSION, Checkpoint, interpret
-from vlc_mm.checkpoints.converters.mae import StateDict
+from vlc_mm.checkpoints.converters import StateDict
 from vlc_mm.checkpoints.mismatches import POOLERS, VQA_OUTPUT_LAYER
 from vlc_mm.errors import InputError
 from vlc_mm.ops.patches import resize_positions, stretch_positions

@@ -10,8 +10,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from vlc_mm.checkpoints.checkpoint import LATE_FUSION, Checkpoint, backbone_type
-from vlc_mm.checkpoints.converters import siglip
-from vlc_mm.checkpoints.converters.mae import StateDict
+from vlc_mm.checkpoints.converters import StateDict, siglip
 from vlc_mm.errors import InputError
 
 POOLERS = ('pooler.', 'itm_head.pooler.')

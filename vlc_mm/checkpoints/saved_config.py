@@ -1,54 +1,68 @@
-"""The config that MMEngine saves as text. It is parsed, and never run."""
+"""Reads the config that MMEngine saves in a checkpoint as Python source.
+
+The source is parsed and never run, because a checkpoint may come from anyone.
+"""
 
 import ast
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
-_UNPARSED = (SyntaxError, ValueError, LookupError, TypeError)
+_PARSE_ERRORS = (SyntaxError, ValueError, LookupError, TypeError)
 
 
-def _literal(node: ast.expr) -> Any:
+def _evaluate(node: ast.expr) -> Any:
+    """Like `ast.literal_eval`, but accept `dict(...)` calls, and turn tuples into lists."""
     if isinstance(node, ast.Call) and getattr(node.func, 'id', None) == 'dict':
-        entries = [_literal(argument) for argument in node.args]
-        return dict(*entries, **{str(entry.arg): _literal(entry.value) for entry in node.keywords})
+        keywords = {str(keyword.arg): _evaluate(keyword.value) for keyword in node.keywords}
+        return dict(*map(_evaluate, node.args), **keywords)
     if isinstance(node, ast.Dict):
-        return {_literal(k): _literal(v) for k, v in zip(node.keys, node.values, strict=True) if k}
+        return {
+            _evaluate(k): _evaluate(v) for k, v in zip(node.keys, node.values, strict=True) if k
+        }
     if isinstance(node, ast.List | ast.Tuple):
-        return [_literal(element) for element in node.elts]
+        return [_evaluate(element) for element in node.elts]
     return ast.literal_eval(node)
 
 
-def _saved(checkpoint: dict, *names: str) -> dict[str, Any]:
+def _read_variables(checkpoint: dict, *names: str) -> dict[str, Any]:
+    """Return the values of those top-level `names` that the saved config assigns."""
     statements = ast.parse(checkpoint['meta']['cfg']).body
     values = {ast.unparse(s.targets[0]): s.value for s in statements if isinstance(s, ast.Assign)}
-    return {name: _literal(values[name]) for name in names if name in values}
+    return {name: _evaluate(values[name]) for name in names if name in values}
 
 
 def saved_model(checkpoint: dict) -> dict | None:
-    """`model`, with any `data_preprocessor` that stands beside it, as the runner joins them."""
-    with suppress(*_UNPARSED):
-        saved = _saved(checkpoint, 'model', 'data_preprocessor')
-        model = saved.pop('model')
-        return {**saved, **model}
+    """Return the model's config from the content of a checkpoint file, or None if unreadable.
+
+    A top-level `data_preprocessor` is added to it unless it has its own, as `Runner` does.
+    """
+    with suppress(*_PARSE_ERRORS):
+        variables = _read_variables(checkpoint, 'model', 'data_preprocessor')
+        model = variables.pop('model')
+        return {**variables, **model}
     return None
 
 
-def _image_steps(steps: list[dict]) -> Iterator[dict]:
-    for step in steps:
-        kind = str(step['type']).rpartition('.')[2]
-        if kind == 'ApplyToList':
-            yield from _image_steps(step['transforms'])
-        elif not kind.startswith(('Load', 'Pack')):
-            yield {**{k: v for k, v in step.items() if k != '_scope_'}, 'type': kind}
+def _iter_image_transforms(pipeline: list[dict]) -> Iterator[dict]:
+    """Yield the transforms that neither load nor pack, unnested and without their scope."""
+    for transform in pipeline:
+        name = str(transform['type']).rpartition('.')[2]
+        if name == 'ApplyToList':
+            yield from _iter_image_transforms(transform['transforms'])
+        elif not name.startswith(('Load', 'Pack')):
+            yield {**{k: v for k, v in transform.items() if k != '_scope_'}, 'type': name}
 
 
 def saved_steps(checkpoint: dict) -> list[dict] | None:
-    """What the test pipeline does to an image between loading and packing it."""
+    """Return the configs of the transforms between loading a test image and packing it.
+
+    The validation pipeline stands in for a missing test pipeline. Without either, this is None.
+    """
     for name in ('test_dataloader', 'val_dataloader'):
-        with suppress(*_UNPARSED):
-            part = _saved(checkpoint, name)[name]
-            while 'pipeline' not in part:
-                part = part['dataset'] if 'dataset' in part else part['datasets'][0]
-            return list(_image_steps(part['pipeline']))
+        with suppress(*_PARSE_ERRORS):
+            config = _read_variables(checkpoint, name)[name]
+            while 'pipeline' not in config:  # A data set may be wrapped or concatenated.
+                config = config['dataset'] if 'dataset' in config else config['datasets'][0]
+            return list(_iter_image_transforms(config['pipeline']))
     return None

@@ -1,4 +1,4 @@
-"""Writes a checkpoint as one checked, self-describing ONNX file."""
+"""Writes a checkpoint as one self-describing ONNX file, after checking it against PyTorch."""
 
 import json
 import os
@@ -11,21 +11,21 @@ import torch
 
 from vlc_mm import __version__
 from vlc_mm.errors import InputError, import_extra
-from vlc_mm.files import atomic_write
+from vlc_mm.files import atomic_write_output
 from vlc_mm.inference.model import InferenceModel, load_inference_model
 
 FORMAT_VERSION = 1
-_LEAST_TORCH = '2.6'
-_MOST_BYTES = 2**31 - 2**24  # Protobuf's limit, less room for the graph and the vocabulary.
+_MIN_TORCH = '2.6'
+_MAX_BYTES = 2**31 - 2**24  # Protobuf's limit, less space for the graph and the vocabulary.
 
 
 @dataclass(frozen=True)
 class Exported:
-    """What was written.
+    """What `export_onnx` wrote.
 
     Attributes:
         task: 'grounding', 'matching' or 'vqa'.
-        image_size: The input's (height, width), or None where the graph takes any whole patches.
+        image_size: The input's (height, width), or None for any multiples of the patch size.
         differences: For each output, the greatest difference from PyTorch that the check found.
     """
 
@@ -35,9 +35,10 @@ class Exported:
 
 
 def _require_tools() -> None:
-    if torch.__version__ < _LEAST_TORCH:  # torch compares its version by numbers.
+    """Raise `InputError` unless torch is recent enough and the ONNX packages import."""
+    if torch.__version__ < _MIN_TORCH:  # torch compares its version by numbers.
         raise InputError(
-            f'Exporting needs torch {_LEAST_TORCH} or later, and this is {torch.__version__}. '
+            f'Exporting needs torch {_MIN_TORCH} or later, and this is {torch.__version__}. '
             'Export the checkpoint in a newer environment; running the file needs no torch.'
         )
     # ONNX Runtime reports its use to Microsoft, unless this is set before it loads.
@@ -46,43 +47,18 @@ def _require_tools() -> None:
         import_extra(module, 'onnx')
 
 
-def _load_for_export(checkpoint: str | PathLike, options: dict[str, Any]) -> InferenceModel:
-    inference_model = load_inference_model(checkpoint, **{**options, 'device': 'cpu'})
-    inference_model.require('export')
-    if sum(weight.nbytes for weight in inference_model.model.parameters()) > _MOST_BYTES:
-        raise InputError(
-            f'The weights of {checkpoint} exceed the 2 GB of an ONNX file. Use a smaller model.'
-        )
-    is_grounding = inference_model.spec.command == 'ground'
-    return inference_model.without_crop() if is_grounding else inference_model
-
-
-def _metadata(inference_model: InferenceModel, task: str) -> dict[str, Any]:
+def _make_metadata(inference_model: InferenceModel) -> dict[str, Any]:
+    """Collect what a user of the file needs to prepare its inputs and to read its outputs."""
     model = inference_model.model
     return dict(
         format_version=FORMAT_VERSION,
-        task=task,
+        task=inference_model.spec.onnx_task,
         steps=inference_model.transforms,
         patch_size=model.backbone.patch_size,
         max_text_length=model.backbone.max_text_length,
         **model.tokenizer.settings(),
         **({'answers': model.answers} if hasattr(model, 'answers') else {}),
     )
-
-
-def _checked_content(inference_model: InferenceModel) -> tuple[bytes, Exported]:
-    # These import the optional packages.
-    from vlc_mm.export.onnx_check import checked_differences
-    from vlc_mm.export.onnx_graph import graph_of
-
-    task, size = str(inference_model.spec.onnx_task), inference_model.fixed_size
-    metadata = json.dumps(_metadata(inference_model, task))
-    proto = graph_of(inference_model.model, size, inference_model.source)
-    proto.producer_name, proto.producer_version = 'vlc_mm', __version__
-    proto.metadata_props.add(key='vlc_mm', value=metadata)
-    content = proto.SerializeToString()
-    del proto  # A copy of every weight.
-    return content, Exported(task, size, checked_differences(content, inference_model))
 
 
 def export_onnx(
@@ -94,7 +70,13 @@ def export_onnx(
         checkpoint: Whatever `load_model` takes. A pretraining or retrieval one gives matching.
         target: The `.onnx` file.
         force: Replace an existing `target`.
-        options: `image_size`, or arguments of the model, such as `answers`. A dict is merged.
+        **options: `image_size`, or arguments of the model, such as `answers`. A dict is merged.
+
+    Returns:
+        The task, the input size and the differences from PyTorch.
+
+    Raises:
+        InputError: If the model cannot be exported or fails the check. No file is written then.
     """
     target = Path(target).expanduser()
     if target.suffix != '.onnx' or os.path.isdir(target):
@@ -102,12 +84,22 @@ def export_onnx(
     if os.path.exists(target) and not force:
         raise InputError(f'{target} exists. Choose another name, or replace it with --force.')
     _require_tools()
-    inference_model = _load_for_export(checkpoint, options)
-    try:
-        # Opened first, so that an unwritable place costs no tracing.
-        with atomic_write(target) as file:
-            content, exported = _checked_content(inference_model)
-            file.write(content)
-    except OSError as error:
-        raise InputError(f'{target} cannot be written ({error}). Choose another place.') from error
-    return exported
+    from vlc_mm.export import onnx_check, onnx_graph  # These import the optional packages.
+
+    inference_model = load_inference_model(checkpoint, **{**options, 'device': 'cpu'})
+    inference_model.require('export')
+    if sum(weight.nbytes for weight in inference_model.model.parameters()) > _MAX_BYTES:
+        raise InputError(f'{checkpoint} exceeds the 2 GB of an ONNX file. Use a smaller model.')
+    if inference_model.spec.command == 'ground':
+        inference_model = inference_model.without_crop()
+    # Opened first, so that an unwritable target is reported before the slow tracing.
+    with atomic_write_output(target) as file:
+        metadata = json.dumps(_make_metadata(inference_model))
+        proto = onnx_graph.build_graph(inference_model)
+        proto.producer_name, proto.producer_version = 'vlc_mm', __version__
+        proto.metadata_props.add(key='vlc_mm', value=metadata)
+        content = proto.SerializeToString()
+        del proto  # It holds a copy of every weight.
+        differences = onnx_check.check_graph(content, inference_model)
+        file.write(content)
+    return Exported(str(inference_model.spec.onnx_task), inference_model.fixed_size, differences)

@@ -1,49 +1,44 @@
-"""Writes a checkpoint for publishing, or for MMPretrain's `VisionTransformer`."""
+"""Rewrites a checkpoint as one self-describing file, or for MMPretrain's `VisionTransformer`."""
 
 import io
-import logging
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 import safetensors.torch
 import torch
-from mmengine.logging import print_log
+from mmengine.logging import MMLogger
 
 from vlc_mm.checkpoints import Checkpoint, build_model, load_checkpoint, metadata
 from vlc_mm.checkpoints.build import model_config
 from vlc_mm.checkpoints.checkpoint import IMAGENET_PIXELS
-from vlc_mm.checkpoints.converters import vision_transformer
-from vlc_mm.checkpoints.converters.mae import StateDict
+from vlc_mm.checkpoints.converters import StateDict, vision_transformer
 from vlc_mm.errors import InputError
 from vlc_mm.files import atomic_write_output
 from vlc_mm.models import VLCTask
 
 _SUFFIXES = {'vlc': '.safetensors', 'mmpretrain': '.pth'}
-_BERT_VOCABULARY = 30522
+_BERT_VOCAB_SIZE = 30522
 
 
-def _warn(message: str) -> None:
-    print_log(message, logger='current', level=logging.WARNING)
-
-
-def _task_metadata(model: VLCTask, checkpoint: Checkpoint) -> metadata.CheckpointMetadata:
+def _collect_metadata(model: VLCTask, checkpoint: Checkpoint) -> metadata.CheckpointMetadata:
     """Return the model's metadata, with its vocabulary if that can be found."""
+    logger = MMLogger.get_current_instance()
     # The tokenizer is read at its first use, and only then becomes part of the metadata.
-    if model.backbone.vocab_size == _BERT_VOCABULARY or 'tokenizer' in model.arguments:
+    if model.backbone.vocab_size == _BERT_VOCAB_SIZE or 'tokenizer' in model.arguments:
         try:
             model.tokenizer  # noqa: B018
         except InputError as error:
-            _warn(str(error))
+            logger.warning(str(error))
     fields = metadata.unpack(model.get_extra_state())
     if not fields['tokenizer']:
-        _warn('The file will hold no vocabulary. To add one, give --tokenizer.')
+        logger.warning('The file will hold no vocabulary. To add one, give --tokenizer.')
     if checkpoint.has('vqa_head.') and not fields.get('answers', True):
-        _warn('The file will hold no answer list. To add one, give --answers.')
+        logger.warning('The file will hold no answer list. To add one, give --answers.')
     return fields
 
 
-def _self_describing_weights(checkpoint: Checkpoint, options: dict[str, Any]) -> StateDict:
+def _add_metadata(checkpoint: Checkpoint, options: dict[str, Any]) -> StateDict:
     """Return every weight, also of heads that the main task does not use, with full metadata."""
     fields = checkpoint.metadata.copy()
     if 'answers' in options and not checkpoint.has('vqa_head.'):
@@ -59,7 +54,7 @@ def _self_describing_weights(checkpoint: Checkpoint, options: dict[str, Any]) ->
     elif checkpoint.vision_only:
         fields['heads'] = checkpoint.arch()['heads']
     else:
-        fields.update(_task_metadata(model, checkpoint))
+        fields.update(_collect_metadata(model, checkpoint))
     return {**checkpoint.state_dict, metadata.KEY: metadata.pack(**fields)}
 
 
@@ -71,7 +66,20 @@ def convert(
     tokenizer: str | None = None,
     force: bool = False,
 ) -> dict | None:
-    """Returns, for 'mmpretrain', the configs of the `backbone` and its `data_preprocessor`."""
+    """Write a checkpoint's weights, without its training state, in a format for sharing.
+
+    Args:
+        source: Whatever `load_model` takes.
+        target: A `.safetensors` file for 'vlc', or a `.pth` file for 'mmpretrain'.
+        to: 'vlc' keeps every weight, with the metadata that `load_model` needs. 'mmpretrain' keeps
+            the vision weights, for MMPretrain's `VisionTransformer`.
+        answers: The file of the answer list, for a VQA head that has none.
+        tokenizer: A name, folder or vocab.txt, for weights that have no vocabulary.
+        force: Replace an existing `target`.
+
+    Returns:
+        For 'mmpretrain', the configs of the `backbone` and its `data_preprocessor`. Otherwise None.
+    """
     target = Path(target).expanduser()
     if target.suffix != _SUFFIXES.get(to):
         raise InputError(
@@ -82,10 +90,10 @@ def convert(
         raise InputError(f'{target} exists. Choose another name, or replace it with --force.')
     options = {k: v for k, v in dict(answers=answers, tokenizer=tokenizer).items() if v}
     if options and to != 'vlc':
-        raise InputError(f'Vision weights have no use for --{next(iter(options))}. Drop it.')
-    checkpoint, config = load_checkpoint(source), None
+        raise InputError(f'--{next(iter(options))} does not apply to --to mmpretrain. Drop it.')
+    checkpoint = load_checkpoint(source)
     if to == 'vlc':
-        state = _self_describing_weights(checkpoint, options)
+        state, config = _add_metadata(checkpoint, options), None
     elif checkpoint.backbone_type != 'VLCEncoder':
         raise InputError(
             f"{checkpoint.source} has a {checkpoint.backbone_type}, which MMPretrain's "
@@ -93,16 +101,15 @@ def convert(
         )
     else:
         to_rgb = build_model(checkpoint, 'VLCTask').data_preprocessor.to_rgb
-        state, backbone = vision_transformer.export(checkpoint)
+        state, backbone = vision_transformer.convert(checkpoint)
         pixels = checkpoint.metadata.get('pixels') or IMAGENET_PIXELS
         config = dict(data_preprocessor=dict(pixels, to_rgb=to_rgb), backbone=backbone)
-    # A view would bring all of its storage along, and safetensors refuses shared ones.
+    # torch would save all of a view's storage, and safetensors refuses tensors that share one.
     state = {k: v.detach().clone(memory_format=torch.contiguous_format) for k, v in state.items()}
-    content = io.BytesIO()
-    if config:
-        torch.save({'meta': config, 'state_dict': state}, content)
-    else:
-        content.write(safetensors.torch.save(state, {'format': 'pt'}))
     with atomic_write_output(target) as file:
-        file.write(content.getbuffer())
+        if to == 'vlc':
+            file.write(safetensors.torch.save(state, {'format': 'pt'}))
+        else:  # Given the file itself, torch would report a full disk as an obscure RuntimeError.
+            torch.save({'meta': config, 'state_dict': state}, buffer := io.BytesIO())
+            file.write(buffer.getbuffer())
     return config

@@ -1,10 +1,8 @@
-"""A pretrained BERT in transformers' layout, renamed for the answer decoder."""
+"""Converts a BERT in transformers' layout, to initialise an answer decoder or text embeddings."""
 
-import re
+from torch import Tensor
 
-import torch
-
-from vlc_mm.checkpoints.converters.mae import StateDict
+from vlc_mm.checkpoints.converters import StateDict, rename_keys
 
 _NAMES = {
     r'^bert\.': '',
@@ -30,10 +28,8 @@ _NAMES = {
 
 
 def convert(state: dict) -> StateDict:
-    renamed = {}
-    for key, value in state.items():
-        for theirs, ours in _NAMES.items():
-            key = re.sub(theirs, ours, key)
-        if isinstance(value, torch.Tensor):
-            renamed[key] = value[0] if key == 'embed.modality' else value
-    return renamed
+    """Return BERT's tensors under the answer decoder's names. Other entries are dropped."""
+    weights = rename_keys({k: v for k, v in state.items() if isinstance(v, Tensor)}, _NAMES)
+    if 'embed.modality' in weights:  # All our tokens belong to BERT's first segment.
+        weights['embed.modality'] = weights['embed.modality'][0]
+    return weights

@@ -1,4 +1,7 @@
-"""MAE's three layouts, renamed to ours."""
+"""Converts MAE's weights from the layout of Meta, MMPretrain or transformers to ours.
+
+A plain ViT has the same names, and so has the vision part of ViLT's and the VLC authors' files.
+"""
 
 import math
 import re
@@ -7,138 +10,112 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from vlc_mm.checkpoints.converters import StateDict, rename_keys
 from vlc_mm.errors import InputError
-
-StateDict = dict[str, Tensor]
 
 _ENCODER, _DECODER = 'backbone.transformer.', 'mim_head.transformer.'
 _PATCHES = 'backbone.patch_embed.'
 
-
-@dataclass(frozen=True)
-class Layout:
-    """`marker` is a key that only this layout has. All names are regular expressions.
-
-    `prefixes` rename the start of a key, and `layers` what follows a block's number.
-    """
-
-    name: str
-    marker: str
-    prefixes: dict[str, str]
-    layers: dict[str, str]
-    norm_eps: float = 1e-6
-
-
-_HEAD = {
+# Regular expressions for the start of a key. The alternatives are the three layouts' names.
+_ENCODER_PREFIXES = {
+    'cls_token|embeddings.cls_token': _PATCHES + 'class_token',
+    'pos_embed|embeddings.position_embeddings': _PATCHES + 'positions',
+    'patch_embed.proj(ection)?|embeddings.patch_embeddings.projection': _PATCHES + 'projection',
+    'blocks|layers|encoder.layer': _ENCODER + 'blocks',
+    'norm|ln1|layernorm': _ENCODER + 'norm',
+}
+_DECODER_PREFIXES = {
     'decoder_embed': 'mim_head.embed',
     'mask_token': 'mim_head.mask_token',
     'decoder_pos_embed': 'mim_head.positions',
     'decoder_pred': 'mim_head.predict',
     'decoder_(blocks|layers|encoder.layer)': _DECODER + 'blocks',
-    'decoder_norm': _DECODER + 'norm',
+    'decoder_norm|ln1': _DECODER + 'norm',
 }
+# The same for what follows the number of a transformer block.
+_BLOCK_LAYERS = {
+    r'(attn|mlp)\.': '',
+    'attention.(attention.query|q_proj)': 'query',
+    'attention.(attention.key|k_proj)': 'key',
+    'attention.(attention.value|v_proj)': 'value',
+    'attention.(output.dense|o_proj)': 'proj',
+    'ffn.layers.0.0|intermediate.dense': 'fc1',
+    'ffn.layers.1|output.dense': 'fc2',
+    'ln1|layernorm_before': 'norm1',
+    'ln2|layernorm_after': 'norm2',
+}
+
+
+@dataclass(frozen=True)
+class Layout:
+    """One project's way of naming MAE's parameters.
+
+    Attributes:
+        name: What messages call the layout.
+        marker: A regular expression for a key that only this layout has.
+        norm_eps: The LayerNorm epsilon that the project uses by default.
+    """
+
+    name: str
+    marker: str
+    norm_eps: float
+
+
 LAYOUTS = (
-    Layout(
-        "Meta's MAE",
-        marker=r'patch_embed\.proj\.weight',
-        prefixes={
-            'cls_token': _PATCHES + 'class_token',
-            'pos_embed': _PATCHES + 'positions',
-            'patch_embed.proj': _PATCHES + 'projection',
-            'blocks': _ENCODER + 'blocks',
-            'norm': _ENCODER + 'norm',
-            **_HEAD,
-        },
-        layers={r'(attn|mlp)\.': ''},
-    ),
-    Layout(
-        "MMPretrain's MAE",
-        marker=r'(backbone\.)?layers\.0\.ffn\.layers\.1\.weight',
-        prefixes={
-            '(backbone.)?cls_token': _PATCHES + 'class_token',
-            '(backbone.)?pos_embed': _PATCHES + 'positions',
-            '(backbone.)?patch_embed.projection': _PATCHES + 'projection',
-            '(backbone.)?layers': _ENCODER + 'blocks',
-            '(backbone.)?ln1': _ENCODER + 'norm',
-            'neck.ln1': _DECODER + 'norm',
-            **{f'neck.{theirs}': ours for theirs, ours in _HEAD.items()},
-        },
-        layers={r'attn\.': '', 'ln': 'norm', 'ffn.layers.0.0': 'fc1', 'ffn.layers.1': 'fc2'},
-    ),
-    Layout(
-        "transformers' MAE",
-        marker=r'(vit\.)?embeddings\.patch_embeddings\.projection\.weight',
-        prefixes={
-            '(vit.)?embeddings.cls_token': _PATCHES + 'class_token',
-            '(vit.)?embeddings.position_embeddings': _PATCHES + 'positions',
-            '(vit.)?embeddings.patch_embeddings.projection': _PATCHES + 'projection',
-            '(vit.)?(encoder.layer|layers)': _ENCODER + 'blocks',
-            '(vit.)?layernorm': _ENCODER + 'norm',
-            **{f'decoder.{theirs}': ours for theirs, ours in _HEAD.items()},
-        },
-        layers={
-            'attention.(attention.query|q_proj)': 'query',
-            'attention.(attention.key|k_proj)': 'key',
-            'attention.(attention.value|v_proj)': 'value',
-            'attention.(output.dense|o_proj)': 'proj',
-            'intermediate.dense|mlp.fc1': 'fc1',
-            'output.dense|mlp.fc2': 'fc2',
-            'layernorm_before': 'norm1',
-            'layernorm_after': 'norm2',
-        },
-        norm_eps=1e-12,
-    ),
+    Layout("Meta's MAE", r'patch_embed\.proj\.weight', 1e-6),
+    Layout("MMPretrain's MAE", r'(backbone\.)?layers\.0\.ffn\.layers\.1\.weight', 1e-6),
+    Layout("transformers' MAE", r'(vit\.)?embeddings\.patch_embeddings\.projection\.weight', 1e-12),
 )
 
 
 def recognise(state: StateDict) -> Layout | None:
+    """Return the layout that the keys follow, or None if they are not an MAE's or a ViT's."""
     for layout in LAYOUTS:
         if any(re.fullmatch(layout.marker, key) for key in state):
             return layout
     return None
 
 
-def _rename(key: str, layout: Layout) -> str:
-    for theirs, ours in layout.prefixes.items():
-        if match := re.match(rf'(?:{theirs})(?=\.|$)', key):
-            key = ours + key[match.end() :]
-            break
-    if block := re.fullmatch(r'(.*\.blocks\.\d+\.)(.*)', key):
-        for theirs, ours in layout.layers.items():
-            if match := re.match(theirs, block[2]):
-                return block[1] + ours + block[2][match.end() :]
-    return key
-
-
-def _split_table(table: Tensor, source: str) -> tuple[Tensor, Tensor]:
-    """The class token's position, and the patches' as `(rows, columns, D)`."""
+def _split_positions(table: Tensor, source: str) -> tuple[Tensor, Tensor]:
+    """Split positions `(1, 1 + S * S, D)` into the class token's `(D,)` and a grid `(S, S, D)`."""
     side = math.isqrt(table.shape[-2] - 1)
     if table.ndim != 3 or side**2 != table.shape[1] - 1:
         raise InputError(
-            f'{source} has a position table of shape {[*table.shape]}, not a class token and a '
-            'square grid. Give an MAE checkpoint.'
+            f'{source} has position embeddings of shape {list(table.shape)}, which are not those '
+            'of a class token and a square grid. Give an MAE checkpoint.'
         )
     return table[0, 0], table[0, 1:].unflatten(0, (side, side))
 
 
 def convert(state: StateDict, layout: Layout, source: str, norm_eps: float | None) -> StateDict:
-    """`norm_eps` is the one that the source's config states, if it has a config."""
-    state = {_rename(key, layout): value for key, value in state.items()}
-    for stack in (_ENCODER, _DECODER):
-        if f'{stack}norm.weight' in state:
-            state[f'{stack}norm_eps'] = torch.tensor(norm_eps or layout.norm_eps)
+    """Return the weights under our names and in our shapes. Unknown keys are left as they are.
+
+    Args:
+        state: The weights of an encoder, with or without its decoder.
+        layout: The result of `recognise`.
+        source: The checkpoint's path or name, for messages.
+        norm_eps: The LayerNorm epsilon in the checkpoint's config, or None for the layout's.
+    """
+    # MMPretrain and transformers nest the encoder and the decoder in modules of their own.
+    rules = {rf'^(backbone\.|vit\.)?({old})\b': new for old, new in _ENCODER_PREFIXES.items()}
+    rules |= {rf'^(neck\.|decoder\.)?({old})\b': new for old, new in _DECODER_PREFIXES.items()}
+    rules |= {rf'(\.blocks\.\d+\.)({old})': rf'\g<1>{new}' for old, new in _BLOCK_LAYERS.items()}
+    state = rename_keys(state, rules)
+    for prefix in (_ENCODER, _DECODER):
+        if f'{prefix}norm.weight' in state:
+            state[f'{prefix}norm_eps'] = torch.tensor(norm_eps or layout.norm_eps)
     for key in [key for key in state if '.query.' in key]:
         parts = [key.replace('.query.', f'.{part}.') for part in ('query', 'key', 'value')]
         if all(part in state for part in parts):
             state[key.replace('.query.', '.qkv.')] = torch.cat([state.pop(part) for part in parts])
-    if (key := _PATCHES + 'projection.weight') in state:
+    if (key := _PATCHES + 'projection.weight') in state:  # Ours is linear, not a convolution.
         state[key] = state[key].permute(0, 2, 3, 1).flatten(1)
     if (key := 'mim_head.mask_token') in state:
         state[key] = state[key].flatten()
     if (key := 'mim_head.positions') in state:
-        state['mim_head.class_position'], state[key] = _split_table(state[key], source)
+        state['mim_head.class_position'], state[key] = _split_positions(state[key], source)
     if (key := _PATCHES + 'positions') in state:
-        class_position, state[key] = _split_table(state[key], source)
-        if (key := _PATCHES + 'class_token') in state:
+        class_position, state[key] = _split_positions(state[key], source)
+        if (key := _PATCHES + 'class_token') in state:  # Our class token includes its position.
             state[key] = state[key].flatten() + class_position
     return state

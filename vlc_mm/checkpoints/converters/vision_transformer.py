@@ -1,12 +1,11 @@
-"""The vision weights, for MMPretrain's `VisionTransformer`."""
+"""Converts our encoder to MMPretrain's `VisionTransformer`, for `convert --to mmpretrain`."""
 
-import re
 from typing import Any
 
 import torch
 
 from vlc_mm.checkpoints.checkpoint import Checkpoint
-from vlc_mm.checkpoints.converters.mae import StateDict
+from vlc_mm.checkpoints.converters import StateDict, rename_keys, select_prefix
 from vlc_mm.checkpoints.infer_config import infer_backbone_config
 
 _NAMES = {
@@ -19,16 +18,15 @@ _NAMES = {
 }
 
 
-def _under(state: StateDict, prefix: str) -> StateDict:
-    return {key.removeprefix(prefix): v for key, v in state.items() if key.startswith(prefix)}
+def convert(checkpoint: Checkpoint) -> tuple[StateDict, dict[str, Any]]:
+    """Return the weights and config of a ViT that computes what the encoder does without text.
 
-
-def export(checkpoint: Checkpoint) -> tuple[StateDict, dict[str, Any]]:
-    """Weights, and the config of a backbone that computes what the encoder does without text."""
+    The keys of the weights start with `backbone.`.
+    """
     encoder = infer_backbone_config(checkpoint)
-    arch, side = encoder['arch'], encoder['patch_size']
-    embed = _under(checkpoint.state_dict, 'backbone.patch_embed.')
-    layers = _under(checkpoint.state_dict, 'backbone.transformer.')
+    arch, patch_size = encoder['arch'], encoder['patch_size']
+    embed = select_prefix(checkpoint.state_dict, 'backbone.patch_embed.')
+    layers = select_prefix(checkpoint.state_dict, 'backbone.transformer.')
     config = dict(
         type='VisionTransformer',
         arch=dict(
@@ -38,23 +36,19 @@ def export(checkpoint: Checkpoint) -> tuple[StateDict, dict[str, Any]]:
             feedforward_channels=arch['mlp_width'],
         ),
         img_size=tuple(encoder['img_size']),
-        patch_size=side,
+        patch_size=patch_size,
         norm_cfg=dict(type='LN', eps=float(f'{layers.pop("norm_eps"):.3g}')),
     )
-    state = {}
-    for key, value in layers.items():
-        for ours, theirs in _NAMES.items():
-            key = re.sub(ours, theirs, key)
-        state[key] = value
-    kernel = embed['projection.weight'].unflatten(1, (side, side, 3)).permute(0, 3, 1, 2)
-    state['patch_embed.projection.weight'] = kernel
-    # The image's modality type is the same at every position.
+    state = rename_keys(layers, _NAMES)
+    kernel = embed['projection.weight'].unflatten(1, (patch_size, patch_size, 3))
+    state['patch_embed.projection.weight'] = kernel.permute(0, 3, 1, 2)
+    # The modality embedding is the same for every patch, so it can join the position embeddings.
     modality = embed.get('modality', torch.zeros(arch['width']))
     positions = embed['positions'].flatten(0, 1) + modality
     if encoder['embedding'] == 'paper':
         config.update(with_cls_token=False, pre_norm=True, out_type='featmap')
-        state.update({f'pre_norm.{key}': value for key, value in _under(embed, 'norm.').items()})
-        positions = positions + embed['projection.bias']  # `pre_norm` takes the bias away.
+        state.update({f'pre_{key}': embed[key] for key in embed if key.startswith('norm.')})
+        positions = positions + embed['projection.bias']  # That projection has no bias.
     else:
         state['patch_embed.projection.bias'] = embed['projection.bias']
         state['cls_token'] = embed['class_token'][None, None]
