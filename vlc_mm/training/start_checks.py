@@ -1,4 +1,4 @@
-"""Checks made before the first step, to spare a wasted run."""
+"""Checks that `train` and `evaluate` make before the first iteration, to spare a wasted run."""
 
 import copy
 from collections.abc import Iterator
@@ -15,7 +15,7 @@ from vlc_mm.errors import InputError
 from vlc_mm.evaluation.submissions import SubmissionMetric
 from vlc_mm.models import VLCEncoder, VLCTask
 
-_FEWEST_CONTRASTED = 16
+_MIN_CONTRASTIVE_BATCH = 16
 
 
 def _require_validation_labels(runner: Runner) -> None:
@@ -30,16 +30,25 @@ def _require_validation_labels(runner: Runner) -> None:
 
 
 class StartChecksHook(Hook):
+    """Refuses a run that cannot succeed, and warns of settings that are probably mistakes.
+
+    Attributes:
+        started: Whether the setup is over, so that an error is no longer blamed on the config.
+    """
+
     priority = 'HIGHEST'
 
     def __init__(self) -> None:
         self.started = False
         self._size_checked = False
-        self._shapes: dict[str, Any] = {}
+        self._checkpoint_shapes: dict[str, Any] = {}
 
     @contextmanager
     def explaining(self, config_file: str | None) -> Iterator[None]:
-        """MMEngine meets a mistyped key or value with whatever its constructors happen to raise."""
+        """Turn an error during the setup of a run into an `InputError` that names the config.
+
+        For a mistyped key or value, MMEngine raises whatever its constructors happen to raise.
+        """
         try:
             yield
         except (TypeError, KeyError, ValueError, AttributeError, AssertionError, OSError) as error:
@@ -52,12 +61,13 @@ class StartChecksHook(Hook):
             ) from error
 
     def after_load_checkpoint(self, runner: Runner, checkpoint: dict) -> None:
+        """Note the shapes of the weights, and check that a checkpoint to resume from allows it."""
         if 'state_dict' not in checkpoint:  # Other hooks, such as EMA's, expect it.
             weights = copy.copy(checkpoint)
             checkpoint.clear()
             checkpoint['state_dict'] = weights
         state, source = checkpoint['state_dict'], runner.cfg.get('load_from')
-        self._shapes = {
+        self._checkpoint_shapes = {
             str(name).removeprefix('module.'): getattr(value, 'shape', None)
             for name, value in state.items()
         }
@@ -69,44 +79,42 @@ class StartChecksHook(Hook):
                 f'Start from it with --cfg-options load_from={source}'
             )
         packed = state.get(metadata.KEY, state.get(f'backbone.{metadata.KEY}'))
-        if (
-            part := checkpoint_receiver(unwrap_model(runner.model))
-        ) is not None and packed is not None:
-            metadata.require_task(part, metadata.unpack(packed, source)['task'], source)
+        receiver = checkpoint_receiver(unwrap_model(runner.model))
+        if receiver is not None and packed is not None:
+            metadata.require_task(receiver, metadata.unpack(packed, source)['task'], source)
 
     def before_train(self, runner: Runner) -> None:
+        """Require labels for validation, and warn of settings under which a part cannot learn."""
         if runner.val_loop is not None:
             _require_validation_labels(runner)
         self.started = True
-        model, decay = (
-            unwrap_model(runner.model),
-            runner.cfg.optim_wrapper.get('paramwise_cfg') or {},
-        )
-        new = getattr(load_report_of(model), 'new', ())
-        has_new_words = 'backbone.text_embed.words' in new and isinstance(
-            model.backbone, VLCEncoder
-        )
-        if has_new_words and decay.get('layer_decay_rate', 1) < 1:
+        model = unwrap_model(runner.model)
+        paramwise = runner.cfg.optim_wrapper.get('paramwise_cfg') or {}
+        has_decay = paramwise.get('layer_decay_rate', 1) < 1
+        has_new_words = 'backbone.text_embed.words' in getattr(load_report_of(model), 'new', ())
+        if has_decay and has_new_words and isinstance(model.backbone, VLCEncoder):
             runner.logger.warning(
                 'The text embeddings are untrained, and layer decay will all but freeze them. '
                 'Give a pretrained VLC with --cfg-options load_from=CHECKPOINT, or use '
                 'the optim_wrapper of vlc_base_grounding_from_mae.py.'
             )
-        at_once = getattr(runner.train_loop, 'batch_size', _FEWEST_CONTRASTED) * runner.world_size
+        batch = getattr(runner.train_loop, 'batch_size', _MIN_CONTRASTIVE_BATCH) * runner.world_size
         heads = ('contrastive_head', 'stem_contrastive_head')
-        if any(getattr(model, head, None) for head in heads) and at_once < _FEWEST_CONTRASTED:
+        if any(getattr(model, head, None) for head in heads) and batch < _MIN_CONTRASTIVE_BATCH:
             runner.logger.warning(
-                f'The contrastive head compares only {at_once} images at once, and will learn '
+                f'The contrastive head compares only {batch} images at once, and will learn '
                 'little. Raise train_dataloader.batch_size, or use more ranks.'
             )
 
     def before_test(self, runner: Runner) -> None:
+        """Refuse to test untrained weights, and warn if they were trained at another image size."""
         self.started = True
         model = unwrap_model(runner.model)
         if (report := load_report_of(model)) is None:
             return
-        heads = ((name, p) for name, p in model.named_parameters() if name.startswith('head.'))
-        require_trained(model, [name for name, p in heads if self._shapes.get(name) != p.shape])
+        head = {name: p.shape for name, p in model.named_parameters() if name.startswith('head.')}
+        unloaded = [name for name in head if self._checkpoint_shapes.get(name) != head[name]]
+        require_trained(model, unloaded)
         if isinstance(model, VLCTask):
             model.require_can_predict()
         if report.other_image_size:
@@ -115,14 +123,13 @@ class StartChecksHook(Hook):
                 'Give that size with --cfg-options image_size=SIZE.'
             )
 
-    def _before_iter(
-        self, runner: Runner, batch_idx: int, data_batch: Any = None, mode: str = 'train'
-    ) -> None:
+    def _before_iter(self, runner: Runner, *, data_batch: Any, **_: Any) -> None:
+        """Warn if the images of the first batch are not of the backbone's size."""
         if self._size_checked or not isinstance(task := unwrap_model(runner.model), VLCTask):
             return
         self._size_checked = True
         if 'features' in data_batch:
-            return  # The cache checked the size as it computed them.
+            return  # The feature cache checked the size when it was filled.
         image = data_batch['inputs'][0]
         size = (image[0] if isinstance(image, list | tuple) else image).shape[-2:]
         if not task.backbone.takes_padding and task.backbone.grid_of(size) != task.backbone.grid:
