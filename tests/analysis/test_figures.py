@@ -14,16 +14,16 @@ from vlc_mm.analysis import figures
 from vlc_mm.datasets.images import read_bgr
 from vlc_mm.inference.model import load_inference_model
 from vlc_mm.ops import decode_boxes
-from vlc_mm.visualization import draw_groundings
+from vlc_mm.visualization import draw_groundings, overlays
 from vlc_mm.visualization.overlays import PREDICTED, TRUE, with_heat, with_outlines
 
 pytestmark = pytest.mark.usefixtures('desk', 'no_gradients')
 PHOTO = 'photos/1.jpg'
 
 
-def spy(monkeypatch, name):
-    calls, original = [], getattr(figures, name)
-    monkeypatch.setattr(figures, name, lambda *a, **k: calls.append(a) or original(*a, **k))
+def spy(monkeypatch, name, module=figures):
+    calls, original = [], getattr(module, name)
+    monkeypatch.setattr(module, name, lambda *a, **k: calls.append(a) or original(*a, **k))
     return calls
 
 
@@ -66,7 +66,7 @@ def test_vilt_beside_vlc_keeps_the_photos_proportions(monkeypatch):
 
 
 def test_push_shrinks_from_the_whole_photo_to_the_decoders_box(monkeypatch):
-    drawn = spy(monkeypatch, 'with_outlines')
+    drawn = spy(monkeypatch, 'with_outlines', overlays)
     apis.draw_push('grounding.pth', PHOTO, 'the circle', head=dict(tightness=20))
     *path, best = (boxes[0] * 48 for _, boxes in drawn)
     scale = apis.load_model('grounding.pth').head.log_scale.detach().exp()
@@ -110,7 +110,7 @@ def test_clusters_part_what_looks_different():
     expected = np.array([[0] * 6] * 3 + [[1, 1, 1, 1, 2, 2]] * 3)
     colours = np.array([[250, 0, 0], [0, 250, 0], [0, 0, 250]], np.uint8)
     photo = colours[expected].repeat(8, axis=0).repeat(8, axis=1)
-    assert figures.patch_clusters(loaded, photo, 3).tolist() == expected.tolist()
+    assert figures.cluster_patches(loaded, photo, 3).tolist() == expected.tolist()
 
 
 def test_noun_similarity_by_domain(command):

@@ -9,6 +9,7 @@ from mmengine.dataset import Compose
 from PIL import Image, ImageOps
 
 from tests.shelf import write_checkpoint
+from tests.support import write_lines
 from vlc_mm import InputError, Predictor
 from vlc_mm.apis import convert, load_config
 from vlc_mm.datasets.images import read_bgr
@@ -64,8 +65,8 @@ def test_threads_share_an_image_that_is_not_loaded_yet(desk):
 
 
 def test_each_image_meets_each_text_and_is_decoded_once(grounder, shelf, monkeypatch):
-    read, original = [], batching.read_photo
-    monkeypatch.setattr(batching, 'read_photo', lambda photo: read.append(photo) or original(photo))
+    read, original = [], batching.read_image
+    monkeypatch.setattr(batching, 'read_image', lambda photo: read.append(photo) or original(photo))
     found = grounder.ground(shelf / 'photos', PHRASES)
     expected = [(f'{number}.jpg', text) for number in range(1, 6) for text in PHRASES]
     assert [(Path(result.image).name, result.text) for result in found] == expected
@@ -130,3 +131,25 @@ def test_with_late_fusion_a_photos_stem_runs_once_for_all_its_phrases(desk, scen
     for each in found:
         alone = predictor.ground(each.image, each.text)
         np.testing.assert_allclose(each.affinity, alone.affinity, atol=1e-5)
+
+
+def test_pairs_are_zipped_and_a_single_input_serves_them_all(desk):
+    compare, (one, two) = Predictor('nlvr.pth').compare, ('photos/1.jpg', 'photos/2.jpg')
+    results = compare([one, two], one, ['red', 'blue'])
+    assert [(r.image, r.right, r.text) for r in results] == [(one, one, 'red'), (two, one, 'blue')]
+    assert compare(two, one, 'blue').score == pytest.approx(results[1].score, abs=1e-5)
+    assert len(compare('photos', one, 'red')) == 5
+    with pytest.raises(InputError, match='5 and 2 entries'):
+        compare('photos', [one, two], 'red')
+    with pytest.raises(InputError, match='One image is given'):
+        compare([one, two], sentences='red')
+
+
+def test_each_faulty_text_is_named_once_with_its_line_up_to_ten(grounder, desk):
+    rows = [dict(image='photos/1.jpg', text='zebra' + ' red' * (n // 2)) for n in range(24)]
+    write_lines(Path('rows.jsonl'), rows)
+    with pytest.warns(UserWarning, match='does not know') as caught:
+        grounder.ground('rows.jsonl')
+    messages = [str(warning.message) for warning in caught if 'not know' in str(warning.message)]
+    assert messages[1] == "rows.jsonl, line 3: The model does not know 'zebra' in 'zebra red'."
+    assert messages[10:] == ['2 more texts have words that the model does not know.']

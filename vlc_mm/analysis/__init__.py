@@ -1,1 +1,1 @@
-"""Pictures of what a model has learned."""
+"""Figures and reports that show what a model has learned: `vlc-mm draw` and `vlc-mm report`."""

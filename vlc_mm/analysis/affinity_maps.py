@@ -1,66 +1,69 @@
-"""The encoder's states of whole photos, and their affinities with parts of a text."""
+"""Load the models that a figure compares, and compute the affinity of words with image patches."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from vlc_mm.errors import InputError
-from vlc_mm.inference.batching import InferenceBatcher, PreprocessedQuery, require_finite
 from vlc_mm.inference.model import InferenceModel, load_inference_model
+from vlc_mm.inference.queries import PreprocessedQuery
 from vlc_mm.models import VLCTask
 from vlc_mm.models.heads.grounding import tokens_in_span
 from vlc_mm.ops import cosine_affinity
 
-CheckpointPath = str | os.PathLike
-CheckpointPaths = CheckpointPath | Sequence[CheckpointPath]
+Checkpoints = str | os.PathLike | Sequence[str | os.PathLike]
+# The [start, end) of a word or phrase, in characters.
 Span = tuple[int, int]
 
 
-def listed(checkpoints: CheckpointPaths) -> list[CheckpointPath]:
-    return [checkpoints] if isinstance(checkpoints, str | os.PathLike) else list(checkpoints)
+def load_models(
+    checkpoints: Checkpoints, needs_text: bool = False, **options: Any
+) -> Iterator[tuple[str, InferenceModel]]:
+    """Yield a short title and the model for each checkpoint, set to read whole, uncropped images.
 
-
-def load_text_reader(checkpoint: CheckpointPath, **options: Any) -> InferenceModel:
-    inference_model = load_inference_model(checkpoint, **options).without_crop()
-    if inference_model.checkpoint.vision_only or not isinstance(inference_model.model, VLCTask):
-        raise InputError(
-            f'{inference_model.source} holds {inference_model.checkpoint.kind} weights, which do not relate words to patches. '
-            'Give a pretrained or fine-tuned VLC, or a ViLT.'
-        )
-    return inference_model
-
-
-def normalised(inference_model: InferenceModel, bgr: Any) -> Tensor:
-    """`(1, 3, H, W)` on the model's device."""
-    batch = inference_model.model.data_preprocessor(
-        {'inputs': inference_model.resize(bgr)[None]}, False
-    )
-    return batch['images'] if 'images' in batch else batch['inputs']
+    Args:
+        checkpoints: One checkpoint or several.
+        needs_text: Raise `InputError` for a model whose encoder reads no text.
+        **options: As for `load_inference_model`.
+    """
+    for source in [checkpoints] if isinstance(checkpoints, str | os.PathLike) else checkpoints:
+        loaded = load_inference_model(source, **options).without_crop()
+        if needs_text and (loaded.checkpoint.vision_only or not isinstance(loaded.model, VLCTask)):
+            raise InputError(
+                f'{loaded.source} holds {loaded.checkpoint.kind} weights, which do not relate '
+                'words to patches. Give a pretrained or fine-tuned VLC, or a ViLT.'
+            )
+        yield '/'.join(str(source).rstrip('/').split('/')[-2:]), loaded
 
 
 @torch.no_grad()
-def span_maps(
-    batcher: InferenceBatcher, batch: Sequence[PreprocessedQuery], spans: Sequence[Sequence[Span]]
+def compute_span_maps(
+    loaded: InferenceModel, batch: Sequence[PreprocessedQuery], spans: Sequence[Sequence[Span]]
 ) -> list[Tensor]:
-    """For each query, cosine maps `(1 + spans, rows, columns)`: [CLS], then each span's mean.
+    """Compute the cosine similarity of each image patch with parts of its query's text.
 
-    A span of which the model reads nothing has NaN.
+    Args:
+        loaded: A model that reads text.
+        batch: The queries.
+        spans: For each query, the spans of its text.
+
+    Returns:
+        For each query, a CPU tensor `(1 + spans, rows, columns)`: the map of [CLS], and then the
+        mean map of each span's tokens. A span that truncation removed has a map of NaN.
     """
-    model = batcher.inference_model.model
-    inputs = model.data_preprocessor(batcher.inputs(batch), False)
-    images, samples = inputs['images'], inputs['data_samples']
-    tokens = model.tokenizer([r.query.text for r in batch], model.backbone.max_text_length)
+    model = loaded.model
+    tokens = model.tokenizer([item.query.text for item in batch], model.backbone.max_text_length)
     text = model.text_inputs(tokens.ids, tokens.mask)
-    encoding = model.encode(images, *text, model.patch_mask(images, samples))
+    encoding = model.encode(loaded.run_image_stem(batch), *text)
     cosines = cosine_affinity(encoding.text, encoding.patches).unflatten(2, encoding.grid).cpu()
-    found = []
-    for row, (item, own) in enumerate(zip(batch, spans, strict=True)):
+    span_maps = []
+    for index, item in enumerate(batch):
         rows, columns = model.backbone.grid_of(item.pixels[0].shape[1:])
-        maps = cosines[row, :, :rows, :columns]
-        require_finite(maps[0], batcher.inference_model)
-        means = [maps[tokens_in_span(tokens, row, span)].mean(dim=0) for span in own]
-        found.append(torch.stack([maps[0], *means]))
-    return found
+        maps = cosines[index, :, :rows, :columns]  # Without the batch's padding.
+        loaded.require_finite(maps[0])
+        means = [maps[tokens_in_span(tokens, index, span)].mean(dim=0) for span in spans[index]]
+        span_maps.append(torch.stack([maps[0], *means]))
+    return span_maps

@@ -1,15 +1,14 @@
-"""How near the patches of photos lie to the nouns of their captions (section 6)."""
+"""Measure how similar image patches are to the nouns of their captions (the paper's section 6)."""
 
 import os
 from collections import defaultdict
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from PIL import Image
 
-from vlc_mm.analysis.affinity_maps import CheckpointPaths, Span, listed, load_text_reader, span_maps
+from vlc_mm.analysis.affinity_maps import Checkpoints, Span, compute_span_maps, load_models
 from vlc_mm.datasets.formats import Record
 from vlc_mm.datasets.manifests import read_captions_by_domain
 from vlc_mm.errors import InputError
@@ -20,57 +19,57 @@ from vlc_mm.text.nouns import load_parser
 from vlc_mm.visualization.similarities import EDGES, MEASURES, plot_similarities
 
 _NOCAPS_ORDER = {'in-domain': 0, 'near-domain': 1, 'out-domain': 2}
-_MOST_DOMAINS = 8
+_MAX_DOMAINS = 8
 
 
-class _Tally:
-    def __init__(self) -> None:
-        self.counts = {measure: np.zeros(len(EDGES) - 1, np.int64) for measure in MEASURES}
-        self.sums = dict.fromkeys(MEASURES, 0.0)
-
-    def add(self, cosines: np.ndarray) -> None:
-        """`cosines` are `(nouns, patches)`."""
-        for measure, values in zip(MEASURES, (cosines, cosines.max(axis=1)), strict=True):
-            self.counts[measure] += np.histogram(values.clip(-1, 1), EDGES)[0]
-            self.sums[measure] += float(values.sum(dtype=np.float64))
-
-    def summary(self) -> dict[str, float]:
-        means = {name: total / int(self.counts[name].sum()) for name, total in self.sums.items()}
-        return {'nouns': int(self.counts['nearest_patch'].sum()), **means}
-
-
-def _sampled(rows: list[Record], limit: int | None) -> list[Record]:
-    """At most `limit` captions a domain, evenly spaced, with nocaps' domains in their order."""
+def _sample_by_domain(records: list[Record], limit: int | None) -> list[Record]:
+    """Take up to `limit` evenly spaced captions from each domain. nocaps' domains come first."""
     if limit is not None and limit < 1:
         raise InputError(f'The limit is {limit}. Give 1 or more.')
-    domains = defaultdict(list)
-    for row in rows:
-        domains[row.fields['domain']].append(row)
-    if len(domains) > _MOST_DOMAINS:
-        raise InputError(f'There are {len(domains)} domains. Keep at most {_MOST_DOMAINS}.')
-    kept = []
-    for name in sorted(domains, key=lambda name: _NOCAPS_ORDER.get(name, 3)):
-        count = min(limit or len(rows), len(own := domains[name]))
-        kept += [own[number * len(own) // count] for number in range(count)]
-    return kept
+    by_domain = defaultdict(list)
+    for record in sorted(records, key=lambda r: _NOCAPS_ORDER.get(r.fields['domain'], 3)):
+        by_domain[record.fields['domain']].append(record)
+    if len(by_domain) > _MAX_DOMAINS:
+        raise InputError(f'There are {len(by_domain)} domains. Keep at most {_MAX_DOMAINS}.')
+    sample = []
+    for group in by_domain.values():
+        count = min(limit or len(group), len(group))
+        sample += [group[index * len(group) // count] for index in range(count)]
+    return sample
 
 
-def _tallies(
-    batcher: InferenceBatcher, rows: Sequence[Record], nouns: Sequence[list[Span]]
-) -> dict[str, _Tally]:
-    queries, tallies = [*map(Query.of, rows)], defaultdict[str, _Tally](_Tally)
+def _measure_similarities(
+    batcher: InferenceBatcher, records: list[Record], nouns: dict[Any, list[Span]]
+) -> tuple[dict, dict]:
+    """Run one model on the records, whose nouns' spans are `nouns[record.text]`.
+
+    Returns:
+        The histograms of the cosines, and their means. Both are by domain and then by the name in
+        `MEASURES`. Beside each domain's means is its number of 'nouns'.
+    """
+    queries = [Query.from_record(record) for record in records]
     truncate_texts(batcher.inference_model.model, queries)
+    counts: dict = defaultdict(lambda: dict.fromkeys(MEASURES, 0))
+    sums: dict = defaultdict(float)
     for batch in batcher.batches(queries, 'Nouns'):
-        spans = [nouns[item.place] for item in batch]
-        for item, maps in zip(batch, span_maps(batcher, batch, spans), strict=True):
-            cosines = maps[1:].flatten(1)
-            if len(cosines := cosines[cosines.isfinite().all(dim=1)]):
-                tallies[rows[item.place].fields['domain']].add(cosines.numpy())
-    return tallies
+        spans = [nouns[item.query.text] for item in batch]
+        batch_maps = compute_span_maps(batcher.inference_model, batch, spans)
+        for item, maps in zip(batch, batch_maps, strict=True):
+            domain = records[item.index].fields['domain']
+            for cosines in maps[1:].numpy():
+                if np.isfinite(cosines).all():  # A noun that was cut off has a map of NaN.
+                    for measure, values in zip(MEASURES, (cosines, cosines.max()), strict=True):
+                        counts[domain][measure] += np.histogram(values.clip(-1, 1), EDGES)[0]
+                        sums[domain, measure] += float(values.sum(dtype=np.float64))
+    means = {}
+    for domain, histograms in counts.items():
+        averages = {name: sums[domain, name] / int(histograms[name].sum()) for name in MEASURES}
+        means[domain] = {'nouns': int(histograms['nearest_patch'].sum()), **averages}
+    return counts, means
 
 
 def draw_nouns(
-    checkpoints: CheckpointPaths,
+    checkpoints: Checkpoints,
     captions: str | os.PathLike,
     *,
     image_root: str | os.PathLike | None = None,
@@ -80,26 +79,34 @@ def draw_nouns(
     progress: bool = True,
     **options: Any,
 ) -> tuple[Image.Image, dict[str, Any]]:
-    """The distributions by domain, and their means by model, with the `parser` that was used.
+    """Plot, for each domain, the cosine similarities of captions' nouns with their images' patches.
 
     Args:
-        captions: nocaps' file, or a manifest with a `domain` in each row.
-        limit: The most captions to take from each domain.
-        parser: A spaCy model, or 'rules'.
+        checkpoints: One checkpoint, or several to compare.
+        captions: nocaps' annotation file, or a manifest with a `domain` in each row.
+        image_root: The folder of the images, if they are not beside that file.
+        limit: The maximum number of captions to take from each domain.
+        parser: What finds the nouns: a spaCy model, or 'rules'.
+        batch_size: Default: 8 on a CPU and 32 on a GPU.
+        progress: Show a progress bar during a long job.
+        **options: As for `load_inference_model`.
+
+    Returns:
+        The figure, and a dict with the name of the 'parser' and the means by 'models' and domain.
+        Each domain has its number of 'nouns', and their mean cosine with 'every_patch' and with
+        the 'nearest_patch'.
     """
     root = None if image_root is None else os.path.expanduser(image_root)
-    rows = _sampled(read_captions_by_domain(Path(captions).expanduser(), root), limit)
-    reader = load_parser(parser)
-    nouns = [parse.nouns for parse in reader.parse([row.text or '' for row in rows])]
-    rows, nouns = [row for row, own in zip(rows, nouns, strict=True) if own], [*filter(None, nouns)]
-    # A mistake in the second name must not come to light after the first model's run.
-    batchers = [
-        InferenceBatcher(load_text_reader(c, **options), batch_size, progress)
-        for c in listed(checkpoints)
-    ]
-    found = {batcher.inference_model.source: _tallies(batcher, rows, nouns) for batcher in batchers}
-    if not all(found.values()):
-        raise InputError(f'No caption of {captions} has a noun. Give captions in English.')
-    counts = {m: {domain: t.counts for domain, t in own.items()} for m, own in found.items()}
-    means = {m: {domain: t.summary() for domain, t in own.items()} for m, own in found.items()}
-    return plot_similarities(counts), {'parser': reader.name, 'models': means}
+    records = _sample_by_domain(read_captions_by_domain(Path(captions).expanduser(), root), limit)
+    noun_parser = load_parser(parser)
+    parses = noun_parser.parse([record.text or '' for record in records])
+    nouns = {record.text: parse.nouns for record, parse in zip(records, parses, strict=True)}
+    records = [record for record in records if nouns[record.text]]
+    counts, means = {}, {}
+    # Load all models first, so that a mistyped second name does not waste the first model's run.
+    for _, loaded in list(load_models(checkpoints, needs_text=True, **options)):
+        name, batcher = loaded.source, InferenceBatcher(loaded, batch_size, progress)
+        counts[name], means[name] = _measure_similarities(batcher, records, nouns)
+        if not counts[name]:
+            raise InputError(f'No caption of {captions} has a noun. Give captions in English.')
+    return plot_similarities(counts), {'parser': noun_parser.name, 'models': means}

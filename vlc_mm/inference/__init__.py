@@ -1,7 +1,8 @@
-"""Predictions from a checkpoint alone.
+"""Prediction from a checkpoint alone, with no config.
 
-`queries` turns the user's inputs into queries, `batching` decodes and batches them, `predictor`
-runs the `model` on them, and `results` holds what comes back.
+`queries` turns the user's inputs into queries, `batching` decodes and batches their images,
+`predictor` runs the `model` on the batches, and `results` holds what comes back. `search` ranks
+images for a text, and `demo` serves a web page for grounding.
 """
 
 # A checkpoint names its model and its transforms by their registered names.

@@ -1,52 +1,52 @@
-"""A page on which to drop a photo and type a phrase."""
+"""The Gradio page of `vlc-mm demo`: drop a photo and type a phrase to see where it is."""
 
 import os
 import warnings
 from typing import Any
 
 from vlc_mm.errors import InputError, import_extra
-from vlc_mm.inference.batching import InferenceBatcher, read_one
+from vlc_mm.inference.batching import InferenceBatcher
 from vlc_mm.inference.model import load_inference_model
 from vlc_mm.inference.predictor import run_queries
-from vlc_mm.inference.queries import Query
+from vlc_mm.inference.queries import Query, read_image
 
 _LOOPBACK = ('127.0.0.1', 'localhost', '::1', '[::1]')
 _HOUR = 3600
 
 
-def _find(batcher: InferenceBatcher, photo: str | None, phrase: str | None) -> tuple:
+def _ground(batcher: InferenceBatcher, photo: str | None, phrase: str | None) -> tuple:
+    """Return the page's outputs: the box and mask, the heat map, and a text with any warnings."""
     if photo is None:
         return None, None, 'Drop a photo first.'
-    with warnings.catch_warnings(record=True) as notes:
+    with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter('always', UserWarning)
         try:
-            query = Query((read_one(photo)[..., ::-1],), phrase or '')
-            [(_, found)] = run_queries(batcher, 'ground', [query])
+            query = Query((read_image(photo)[..., ::-1],), phrase or '')
+            [(_, result)] = run_queries(batcher, 'ground', [query])
         except InputError as error:
             return None, None, str(error).replace(photo, os.path.basename(photo))
-    said = (str(note.message) for note in notes if note.category is UserWarning)
-    outlined, heat = found.panels()
-    return (outlined.picture, heat.picture, '\n'.join([found.summary, *said]))
+    messages = [str(warning.message) for warning in caught if warning.category is UserWarning]
+    outlined, heat = result.panels()
+    return outlined.picture, heat.picture, '\n'.join([result.summary, *messages])
 
 
-def _page(gradio: Any, batcher: InferenceBatcher) -> Any:
-    blocks = gradio.Blocks(title='VLC', analytics_enabled=False, delete_cache=(_HOUR, _HOUR))
-    with blocks as page:
+def _build_page(gradio: Any, batcher: InferenceBatcher) -> Any:
+    with gradio.Blocks(title='VLC', analytics_enabled=False, delete_cache=(_HOUR, _HOUR)) as page:
         gradio.Markdown('# VLC\nDrop a photo, and say what to find in it.')
         with gradio.Row(equal_height=True):
-            # As a file, the photo is turned and converted as the commands do it.
+            # Taken as an unconverted file, the photo is decoded exactly as on the command line.
             upload = dict(type='filepath', image_mode=None, sources=['upload', 'clipboard'])
             photo = gradio.Image(label='Photo', height=380, buttons=[], **upload)
-            shown = dict(format='png', height=380, interactive=False, buttons=['download'])
-            outlined = gradio.Image(label='Box and mask', elem_id='outlined', **shown)
-            heat = gradio.Image(label='Heat map', elem_id='heat', **shown)
+            display = dict(format='png', height=380, interactive=False, buttons=['download'])
+            outlined = gradio.Image(label='Box and mask', elem_id='outlined', **display)
+            heat = gradio.Image(label='Heat map', elem_id='heat', **display)
         with gradio.Row(equal_height=True):
             phrase = gradio.Textbox(label='Phrase', placeholder='the dog on the left', scale=4)
             button = gradio.Button('Find', variant='primary', scale=1)
         result = gradio.Textbox(label='Result', interactive=False, lines=2)
         gradio.on(
             [button.click, phrase.submit],
-            lambda *given: _find(batcher, *given),
+            lambda photo, phrase: _ground(batcher, photo, phrase),
             [photo, phrase],
             [outlined, heat, result],
             api_name='ground',
@@ -55,7 +55,14 @@ def _page(gradio: Any, batcher: InferenceBatcher) -> Any:
 
 
 def serve(checkpoint: str, host: str, port: int | None, **options: Any) -> None:
-    """Run until interrupted. With no `port`, the first free one from 7860 is taken."""
+    """Serve the page until interrupted, with Gradio's analytics and sharing turned off.
+
+    Args:
+        checkpoint: A grounding checkpoint.
+        host: The address to listen on. Any but a loopback address gets a warning.
+        port: With None, the first free port from 7860.
+        **options: As for `load_inference_model`.
+    """
     os.environ['GRADIO_ANALYTICS_ENABLED'] = 'False'
     gradio = import_extra('gradio', 'demo')
     inference_model = load_inference_model(checkpoint, **options)
@@ -65,7 +72,7 @@ def serve(checkpoint: str, host: str, port: int | None, **options: Any) -> None:
     # Gradio's own fonts come from the network.
     theme = gradio.themes.Default(font=['system-ui', 'sans-serif'], font_mono=['monospace'])
     private = dict(share=False, enable_monitoring=False, mcp_server=False, run_history=False)
-    page = _page(gradio, InferenceBatcher(inference_model))
+    page = _build_page(gradio, InferenceBatcher(inference_model))
     try:
         _, url, _ = page.launch(
             server_name=host,

@@ -3,7 +3,7 @@
 import logging
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from functools import cached_property
 from os import PathLike
@@ -14,12 +14,14 @@ import torch
 from mmengine.dataset import Compose
 from mmengine.logging import MMLogger
 from mmpretrain.registry import MODELS, TRANSFORMS
+from mmpretrain.structures import DataSample
 from torch import Tensor
 
 from vlc_mm.checkpoints import Checkpoint, build_model, load_checkpoint
 from vlc_mm.errors import InputError
-from vlc_mm.inference.precision import computing_in, set_precision
-from vlc_mm.models import TaskSpec
+from vlc_mm.inference.precision import set_precision
+from vlc_mm.inference.queries import PreprocessedQuery, get_image_name
+from vlc_mm.models import ImageTokens, TaskSpec
 from vlc_mm.models.backbones.staged import StagedBackbone
 from vlc_mm.training.configs import resize_steps, sides_of
 
@@ -102,7 +104,27 @@ class InferenceModel:
 
     def autocast(self) -> AbstractContextManager:
         """Return the context in which the model runs at its precision."""
-        return computing_in(self.precision, self.device)
+        if self.precision not in ('bfloat16', 'float16'):
+            return nullcontext()
+        return torch.autocast(self.device.type, getattr(torch, self.precision))
+
+    def collate(self, batch: Sequence[PreprocessedQuery]) -> dict:
+        """Pack a batch as the model's `test_step` and its data preprocessor take it."""
+        text_field = getattr(self.model, 'text_field', 'text')
+        samples = []
+        for item in batch:
+            metainfo = dict(sample_idx=item.index, ori_shape=item.original_size, defers_mask=True)
+            metainfo['img_path'] = get_image_name(item.query.images[0])
+            samples.append(DataSample(metainfo=metainfo, **{text_field: item.query.text}))
+        # A task on pairs takes a list of the left images and a list of the right ones.
+        sides = [list(side) for side in zip(*(item.pixels for item in batch), strict=True)]
+        return {'inputs': sides if len(sides) > 1 else sides[0], 'data_samples': samples}
+
+    def run_image_stem(self, batch: Sequence[PreprocessedQuery]) -> ImageTokens:
+        """Normalize and pad a batch's images, and run a `VLCTask`'s image stem on them."""
+        inputs = self.model.data_preprocessor(self.collate(batch), False)
+        patch_mask = self.model.patch_mask(inputs['images'], inputs['data_samples'])
+        return self.model.image_tokens(inputs['images'], patch_mask=patch_mask)
 
     def without_crop(self) -> 'InferenceModel':
         """Return a copy that stretches images instead of cropping them, so a map covers all."""
@@ -128,6 +150,11 @@ class InferenceModel:
             )
         if hasattr(self.model, 'require_can_predict'):
             self.model.require_can_predict()
+
+    def require_finite(self, outputs: Tensor) -> None:
+        """Raise `InputError` if any of the model's `outputs` is NaN or infinite."""
+        if not torch.isfinite(outputs).all():
+            raise InputError(f'{self.source} predicts NaN. Check that its training converged.')
 
 
 def _default_transform(model: Any) -> dict:
@@ -177,15 +204,12 @@ def _select_device(name: str | torch.device | None) -> torch.device:
 def _log_warnings_only() -> Iterator[None]:
     """Hide the report of loaded tensors. It matters in training; here a missing one is an error."""
     logger = MMLogger.get_current_instance()
-
-    def is_warning(record: logging.LogRecord) -> bool:
-        return record.levelno >= logging.WARNING
-
-    logger.addFilter(is_warning)
+    level = logger.level
+    logger.setLevel(max(level, logging.WARNING))
     try:
         yield
     finally:
-        logger.removeFilter(is_warning)
+        logger.setLevel(level)
 
 
 def load_inference_model(

@@ -1,7 +1,6 @@
-"""Predicting in fewer bits."""
+"""Convert a model's weights for faster inference in bfloat16, float16 or int8."""
 
 import warnings
-from contextlib import AbstractContextManager, nullcontext
 
 import torch
 from torch import Tensor, nn
@@ -14,14 +13,18 @@ from vlc_mm.models.backbones.transformer import Transformer
 PRECISIONS = ('float32', 'bfloat16', 'float16', 'int8')
 
 
-def _quantised(rows: Tensor) -> tuple[Tensor, Tensor]:
-    """Bytes, and each row's step."""
+def _quantize_rows(rows: Tensor) -> tuple[Tensor, Tensor]:
+    """Return int8 values `(N, C)` and steps `(N, 1)` whose product approximates `rows`."""
     step = rows.abs().amax(dim=1, keepdim=True).clamp_(min=1e-12) / 127
     return (rows / step).round_().to(torch.int8), step
 
 
 class Int8Linear(nn.Module):
-    """Each token and each output has its own scale, so a result does not depend on its batch."""
+    """A replacement for a trained `nn.Linear` that multiplies in int8, on a CPU.
+
+    Each token and each output channel has its own quantization step, so a sample's result does
+    not depend on the rest of its batch.
+    """
 
     weight: Tensor
     step: Tensor
@@ -29,39 +32,45 @@ class Int8Linear(nn.Module):
 
     def __init__(self, linear: nn.Linear) -> None:
         super().__init__()
-        weight, step = _quantised(linear.weight.detach())
+        weight, step = _quantize_rows(linear.weight.detach())
         self.register_buffer('weight', weight.T.contiguous())
         self.register_buffer('step', step[:, 0])
         self.register_buffer('bias', linear.bias.detach())
 
     def forward(self, x: Tensor) -> Tensor:
-        tokens, step = _quantised(x.flatten(0, -2))
+        """Map float32 `(..., in_features)` to float32 `(..., out_features)`."""
+        tokens, step = _quantize_rows(x.flatten(0, -2))
         out = torch._int_mm(tokens, self.weight).float().mul_(step)
         return torch.addcmul(self.bias, out, self.step, out=out).unflatten(0, x.shape[:-1])
 
 
-def _to_int8(model: nn.Module) -> None:
+def _replace_linears(root: nn.Module, keep: nn.Module | None = None) -> None:
+    """Replace each `nn.Linear` under `root`, except `keep`, with an `Int8Linear`."""
+    for parent in root.modules():
+        for name, layer in parent.named_children():
+            if isinstance(layer, nn.Linear) and layer is not keep:
+                setattr(parent, name, Int8Linear(layer))
+
+
+def _quantize_model(model: nn.Module) -> None:
+    """Convert the linear layers of a model's transformer blocks to int8."""
     try:
         Int8Linear(nn.utils.skip_init(nn.Linear, 8, 8))(torch.ones(1, 8))
     except (RuntimeError, AttributeError) as error:
         raise InputError(f'torch {torch.__version__} has no int8 on a CPU. Upgrade it.') from error
-    stacks = [module for module in model.modules() if isinstance(module, Transformer)]
-    siglips = [module for module in model.modules() if isinstance(module, SigLIPEncoder)]
-    for towers in (backbone.towers for backbone in siglips):
-        for part in (*towers.vision_model.encoder.modules(), *towers.text_model.encoder.modules()):
-            for name, layer in part.named_children():
-                if isinstance(layer, nn.Linear):
-                    setattr(part, name, Int8Linear(layer))
-    if not stacks and not siglips:
-        raise InputError("int8 serves VLC's transformer, which this model lacks. Use float32.")
-    for stack in stacks:
-        for block in stack.blocks:
-            # The last block takes its queries, keys and values apart.
-            for name in ('qkv', 'proj', 'fc1', 'fc2')[block is stack.blocks[-1] :]:
-                setattr(block, name, Int8Linear(getattr(block, name)))
+    for module in model.modules():
+        if isinstance(module, Transformer):
+            # The last block slices its qkv weight, to compute only the queries that are needed.
+            _replace_linears(module.blocks, keep=module.blocks[-1].qkv)
+        elif isinstance(module, SigLIPEncoder):
+            _replace_linears(module.towers.vision_model.encoder)
+            _replace_linears(module.towers.text_model.encoder)
+    if not any(isinstance(module, Int8Linear) for module in model.modules()):
+        raise InputError('int8 needs a VLC or SigLIP encoder, and there is none. Use float32.')
 
 
 def _cpu_emulates(precision: str) -> bool:
+    # Older versions of torch lack these private probes, and `bool()` then answers False.
     if precision == 'int8':
         return not getattr(torch.cpu, '_is_vnni_supported', bool)()
     if precision == 'float16':
@@ -70,12 +79,20 @@ def _cpu_emulates(precision: str) -> bool:
 
 
 def set_precision(model: nn.Module, precision: str, device: torch.device) -> None:
+    """Convert the linear layers of a model's transformers to `precision`, in place.
+
+    In bfloat16 or float16, the model must then run under `InferenceModel.autocast`. A CPU that
+    has no instructions for the precision gets a warning.
+
+    Raises:
+        InputError: If the precision is unknown, or is int8 and the device or model cannot use it.
+    """
     if precision not in PRECISIONS:
         raise InputError(f'The precision is {precision!r}. Use one of {PRECISIONS}.')
     if precision == 'int8':
         if device.type != 'cpu':
             raise InputError('int8 runs on a CPU. On a GPU, use bfloat16 or float16.')
-        _to_int8(model)
+        _quantize_model(model)
     elif precision != 'float32':
         # Autocast would convert these again for every batch.
         for stack in (module for module in model.modules() if isinstance(module, Transformer)):
@@ -86,8 +103,3 @@ def set_precision(model: nn.Module, precision: str, device: torch.device) -> Non
             f'This CPU may only emulate {precision}, which is many times slower than float32.',
             stacklevel=1,
         )
-
-
-def computing_in(precision: str, device: torch.device) -> AbstractContextManager:
-    half = precision in ('bfloat16', 'float16')
-    return torch.autocast(device.type, getattr(torch, precision)) if half else nullcontext()

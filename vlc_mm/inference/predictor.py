@@ -9,30 +9,22 @@ from typing import Any, TypeAlias, TypeVar
 import torch
 
 from vlc_mm.errors import InputError
-from vlc_mm.inference.batching import InferenceBatcher, require_finite
+from vlc_mm.inference import results
+from vlc_mm.inference.batching import InferenceBatcher
 from vlc_mm.inference.model import load_inference_model
 from vlc_mm.inference.queries import ImageInputs, Query, Request, Texts, pair_request, request
-from vlc_mm.inference.results import (
-    Answer,
-    Caption,
-    Grounding,
-    Match,
-    NLVRResult,
-    Result,
-    make_result,
-)
-from vlc_mm.inference.search import SHORTLIST, search
+from vlc_mm.inference.search import SHORTLIST, ImageSearch
 from vlc_mm.inference.truncation import truncate_texts
 from vlc_mm.models import VLCTask
 
-_Result = TypeVar('_Result', bound=Result)
+_Result = TypeVar('_Result', bound=results.Result)
 # One result for one image and text. Otherwise a list, in which None marks an unreadable image.
 OneOrMany: TypeAlias = _Result | list[_Result | None]
 
 
 def run_queries(
     batcher: InferenceBatcher, command: str, queries: Sequence[Query]
-) -> Iterator[tuple[int, Result]]:
+) -> Iterator[tuple[int, results.Result]]:
     """Yield the index and result of each query with readable images, as its batch finishes.
 
     Raises:
@@ -46,12 +38,13 @@ def run_queries(
     with model.remembering_stems() if isinstance(model, VLCTask) else nullcontext():
         for batch in batcher.batches(inputs, command.capitalize()):
             with torch.no_grad(), inference_model.autocast():
-                samples = model.test_step(batcher.inputs(batch))
+                samples = model.test_step(inference_model.collate(batch))
             for item, sample in zip(batch, samples, strict=True):
-                require_finite(torch.as_tensor(sample.get('pred_score', 0)), inference_model)
-                query = queries[item.place]
+                inference_model.require_finite(torch.as_tensor(sample.get('pred_score', 0)))
+                query = queries[item.index]
                 cut_to = truncated.get(query.text)
-                yield item.place, make_result(spec.command, query, cut_to, spec.outputs(sample))
+                result = results.make_result(spec.command, query, cut_to, spec.outputs(sample))
+                yield item.index, result
 
 
 class Predictor:
@@ -95,17 +88,17 @@ class Predictor:
         self._root = None if image_root is None else str(image_root)
         self.model = inference_model.model
 
-    def _run(self, command: str, request: Request) -> Any:
-        results = dict(run_queries(self._batcher, command, request.queries))
-        if request.single:
-            return results[0]
-        if request.listed:
-            return [results.get(index) for index in range(len(request.queries))]
-        return list(results.values())
+    def _run(self, command: str, inputs: Request) -> Any:
+        by_index = dict(run_queries(self._batcher, command, inputs.queries))
+        if inputs.single:
+            return by_index[0]
+        if inputs.keeps_positions:
+            return [by_index.get(index) for index in range(len(inputs.queries))]
+        return list(by_index.values())
 
     def predict(
         self, images: ImageInputs, texts: Texts = None, *, right: ImageInputs | None = None
-    ) -> OneOrMany[Result]:
+    ) -> OneOrMany[results.Result]:
         """Run the checkpoint's task, whichever it is.
 
         Args:
@@ -126,21 +119,21 @@ class Predictor:
             raise InputError(f'The task of {source} takes one image at a time. Leave out `right`.')
         return self._run('predict', request(images, texts, spec.needs_text, self._root))
 
-    def ground(self, images: ImageInputs, phrases: Texts = None) -> OneOrMany[Grounding]:
+    def ground(self, images: ImageInputs, phrases: Texts = None) -> OneOrMany[results.Grounding]:
         """Find the box and the mask of what each phrase refers to."""
         return self._run('ground', request(images, phrases, True, self._root))
 
-    def ask(self, images: ImageInputs, questions: Texts = None) -> OneOrMany[Answer]:
+    def ask(self, images: ImageInputs, questions: Texts = None) -> OneOrMany[results.Answer]:
         """Answer questions about images."""
         return self._run('ask', request(images, questions, True, self._root))
 
-    def caption(self, images: ImageInputs) -> OneOrMany[Caption]:
+    def caption(self, images: ImageInputs) -> OneOrMany[results.Caption]:
         """Write a caption for each image."""
         return self._run('caption', request(images, None, False, self._root))
 
     def compare(
         self, left: ImageInputs, right: ImageInputs | None = None, sentences: Texts = None
-    ) -> OneOrMany[NLVRResult]:
+    ) -> OneOrMany[results.NLVRResult]:
         """Say whether each sentence is true of a pair of images.
 
         Two folders are paired by file name. A manifest of pairs is given as `left` alone.
@@ -155,7 +148,7 @@ class Predictor:
         *,
         index: str | PathLike | bool = True,
         shortlist: int = SHORTLIST,
-    ) -> list[Match]:
+    ) -> list[results.Match]:
         """Find the images that match a text best.
 
         Args:
@@ -167,5 +160,5 @@ class Predictor:
             shortlist: With a contrastive head, score only this many nearest images; 0 for all.
         """
         self._batcher.inference_model.require('search')
-        with self._batcher.inference_model.autocast():
-            return search(self._batcher, images, text, top, index, shortlist, self._root)
+        with torch.no_grad(), self._batcher.inference_model.autocast():
+            return ImageSearch(self._batcher, images, text, self._root).run(top, index, shortlist)

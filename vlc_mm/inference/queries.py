@@ -1,4 +1,7 @@
-"""Turns what a user gives (paths, folders, manifests, PIL images, arrays) into queries."""
+"""Turn a user's inputs (paths, folders, manifests, PIL images, arrays and texts) into queries.
+
+A query is the input of one prediction. `Predictor` and the command line both build theirs here.
+"""
 
 import os
 from collections.abc import Sequence
@@ -10,25 +13,33 @@ from typing import Any
 
 import numpy as np
 from PIL import Image
+from torch import Tensor
 
 from vlc_mm.datasets.formats import Record
 from vlc_mm.datasets.images import IMAGE_SUFFIXES, bgr_of, read_bgr
 from vlc_mm.datasets.manifests import MANIFEST_SUFFIXES, read_manifest
-from vlc_mm.errors import InputError
+from vlc_mm.errors import InputError, UnreadableImageError
 from vlc_mm.files import visible_files
 
 ImageInput = str | os.PathLike | Image.Image | np.ndarray
 ImageInputs = ImageInput | Sequence[ImageInput]
 Texts = str | Sequence[str] | None
-# Pillow needs a plugin for these. Without it they are named as unreadable, not passed over.
-_PHONE_SUFFIXES = ('.heic', '.heif', '.jfif')
-# Pillow reads an opened file at first use, and two threads may hold the same image.
-_ONE_LOADS = Lock()
+# Phones write these three too. If Pillow cannot read one, a warning is better than skipping it.
+_SUFFIXES = (*IMAGE_SUFFIXES, '.heic', '.heif', '.jfif')
+# Pillow loads an opened file at first use, and two threads may hold the same image.
+_PIL_LOCK = Lock()
 
 
 @dataclass(frozen=True, slots=True)
 class Query:
-    """`where` is its place in a manifest, and `id` what the manifest calls it."""
+    """The input of one prediction.
+
+    Attributes:
+        images: One image, or the left and the right one of a pair.
+        text: The phrase, question or sentence, if the task reads one.
+        where: The manifest and line that it came from, if any.
+        id: Its ID in that manifest, which the result repeats.
+    """
 
     images: tuple[ImageInput, ...]
     text: str | None = None
@@ -36,141 +47,192 @@ class Query:
     id: Any = None
 
     @classmethod
-    def of(cls, row: Record, text: str | None = None) -> 'Query':
-        own = row.fields.get('id', row.fields.get('question_id'))
-        return cls(row.images, row.text if text is None else text, row.where, own)
+    def from_record(cls, record: Record, text: str | None = None) -> 'Query':
+        """Make the query for a manifest's row. `text`, if given, replaces the row's."""
+        row_id = record.fields.get('id', record.fields.get('question_id'))
+        return cls(record.images, record.text if text is None else text, record.where, row_id)
+
+    def locate(self, message: str) -> str:
+        """Prefix a message with the manifest line that the query came from, if any."""
+        return f'{self.where}: {message}' if self.where else message
 
 
-def name_of(photo: ImageInput) -> str:
-    return os.fspath(photo) if isinstance(photo, str | os.PathLike) else '(in memory)'
+@dataclass(frozen=True)
+class PreprocessedQuery:
+    """A query whose images have been decoded and resized. A batch is a list of these.
+
+    Attributes:
+        index: The query's position among all queries.
+        query: The query.
+        pixels: A uint8 BGR tensor `(3, H, W)` for each of its images.
+        original_size: The first image's (height, width) before resizing.
+    """
+
+    index: int
+    query: Query
+    pixels: tuple[Tensor, ...]
+    original_size: tuple[int, ...]
 
 
-def read_photo(photo: ImageInput) -> np.ndarray:
-    """Upright BGR pixels."""
-    if isinstance(photo, np.ndarray):
-        return bgr_of(Image.fromarray(photo), name_of(photo))
-    if isinstance(photo, Image.Image):
-        with _ONE_LOADS:
-            return bgr_of(photo, name_of(photo))
-    return read_bgr(os.fspath(photo))
+@dataclass(frozen=True)
+class Request:
+    """The queries of one call, and the form in which the caller expects their results.
+
+    Attributes:
+        queries: The queries, in the order of the inputs.
+        single: Whether the caller expects one result rather than a list.
+        keeps_positions: Whether the caller listed the images itself, so that an unreadable one
+            must give None rather than be left out.
+        folders: The folders among the inputs.
+    """
+
+    queries: list[Query]
+    single: bool
+    keeps_positions: bool
+    folders: list[str]
+
+    @property
+    def paths(self) -> list[str]:
+        """The input folders and image files, which no output may overwrite."""
+        images = (image for query in self.queries for image in query.images)
+        return self.folders + [image for image in images if isinstance(image, str)]
 
 
-def checked_photo(photo: Any) -> ImageInput:
-    if isinstance(photo, str | os.PathLike):
-        return os.path.expanduser(photo)
-    if isinstance(photo, np.ndarray):
-        shaped = photo.ndim == 2 or (photo.ndim == 3 and photo.shape[2] in (3, 4))
-        if photo.dtype != np.uint8 or not shaped or not photo.size:
+def get_image_name(image: ImageInput) -> str:
+    """Return an image's path, or '(in memory)' if it has none."""
+    return os.fspath(image) if isinstance(image, str | os.PathLike) else '(in memory)'
+
+
+def read_image(image: ImageInput) -> np.ndarray:
+    """Decode an image to uint8 BGR pixels `(H, W, 3)`, turned upright by its EXIF tag.
+
+    Raises:
+        UnreadableImageError: If it is missing, damaged or of an extreme size.
+    """
+    try:
+        if isinstance(image, np.ndarray):
+            return bgr_of(Image.fromarray(image), get_image_name(image))
+        if isinstance(image, Image.Image):
+            with _PIL_LOCK:
+                return bgr_of(image, get_image_name(image))
+        return read_bgr(os.fspath(image))
+    except UnreadableImageError as error:
+        # The original remedy speaks of a data set's records and config, and here there are none.
+        remedy = 'Check the path' if error.reason == 'does not exist' else 'Give another image'
+        raise UnreadableImageError.of(error.path, error.reason, remedy) from error
+
+
+def check_image(image: Any) -> ImageInput:
+    """Return a path as a string with `~` expanded, and a valid PIL image or array as it is."""
+    if isinstance(image, str | os.PathLike):
+        return os.path.expanduser(image)
+    if isinstance(image, np.ndarray):
+        has_image_shape = image.ndim == 2 or (image.ndim == 3 and image.shape[2] in (3, 4))
+        if image.dtype != np.uint8 or not has_image_shape or not image.size:
             raise InputError(
-                f'An image is {photo.dtype} of shape {photo.shape}. Give uint8 RGB, of shape '
+                f'An image is {image.dtype} of shape {image.shape}. Give uint8 RGB, of shape '
                 '(height, width, 3).'
             )
-    elif not isinstance(photo, Image.Image):
-        kind = type(photo).__name__
+    elif not isinstance(image, Image.Image):
+        kind = type(image).__name__
         raise InputError(f'An image is a {kind}. Give a path, a PIL image or an RGB array.')
-    elif not min(photo.size):
+    elif not min(image.size):
         raise InputError('An image has no pixels. Check how it was cropped.')
-    return photo
+    return image
 
 
-def is_manifest(item: Any) -> bool:
-    return isinstance(item, str) and item.lower().endswith(MANIFEST_SUFFIXES)
+def _check_images(images: Any) -> Any:
+    """Apply `check_image` to one input, or to each of several, which then come back as a list."""
+    if _is_list(images) or (isinstance(images, np.ndarray) and images.ndim == 4):
+        return [check_image(image) for image in images]
+    return check_image(images)
+
+
+def _check_texts(texts: Any, required: bool) -> list:
+    """Return the texts as a list. Unless they are `required`, no text gives `[None]`."""
+    if texts is None and required:
+        raise InputError('No text is given. Give one, or a manifest that has a text in each row.')
+    texts = list(texts) if _is_list(texts) else [texts]
+    if required and (invalid := [text for text in texts if not isinstance(text, str)]):
+        raise InputError(f'A text is {invalid[0]!r}. Give a string.')
+    return texts
+
+
+def _is_list(item: Any) -> bool:
+    return isinstance(item, list | tuple)
 
 
 def _is_folder(item: Any) -> bool:
     return isinstance(item, str) and os.path.isdir(item)
 
 
-def _items(given: Any) -> list[ImageInput] | None:
-    """The members of a list, or None for one photo, folder or manifest."""
-    if isinstance(given, list | tuple) or (isinstance(given, np.ndarray) and given.ndim == 4):
-        return [*map(checked_photo, given)]
-    return None
+def _is_manifest(item: Any) -> bool:
+    has_suffix = isinstance(item, str) and item.lower().endswith(MANIFEST_SUFFIXES)
+    return has_suffix and not _is_folder(item)
 
 
-def images_in(folder: str) -> list[str]:
-    found = [
-        os.path.join(place, name)
-        for place, names in visible_files(folder)
-        for name in names
-        if name.lower().endswith((*IMAGE_SUFFIXES, *_PHONE_SUFFIXES))
-    ]
-    if not found:
-        raise InputError(f'The folder {folder} holds no images. Check the path.')
-    return found
+def _list_images(folder: str) -> list[str]:
+    paths = [os.path.join(parent, n) for parent, names in visible_files(folder) for n in names]
+    if images := [path for path in paths if path.lower().endswith(_SUFFIXES)]:
+        return images
+    raise InputError(f'The folder {folder} holds no images. Check the path.')
 
 
-def _texts(texts: Texts, reads_text: bool) -> list:
-    if texts is None and reads_text:
-        raise InputError('No text is given. Give one, or a manifest that has a text in each row.')
-    listed = list(texts) if isinstance(texts, list | tuple) else [texts]
-    if reads_text and (others := [text for text in listed if not isinstance(text, str)]):
-        raise InputError(f'A text is {others[0]!r}. Give a string.')
-    return listed
+def _broadcast(*columns: Any) -> list[tuple]:
+    """Zip lists of equal length. A column that is not a list is repeated in every row."""
+    lengths = [len(column) for column in columns if _is_list(column)] or [1]
+    if len(set(lengths)) > 1:
+        raise InputError(
+            f'The lists have {" and ".join(map(str, lengths))} entries. Make them equally long, or '
+            'give a single one for all.'
+        )
+    return list(zip(*(c if _is_list(c) else [c] * lengths[0] for c in columns), strict=True))
 
 
-def _expanded(item: ImageInput, texts: Texts, reads_text: bool, root: str | None) -> list[Query]:
-    if is_manifest(item) and not _is_folder(item):
-        own = reads_text and texts is None
-        rows = read_manifest(Path(str(item)), root, with_text=own)
-        return [Query.of(*both) for both in product(rows, _texts(texts, reads_text and not own))]
-    photos: Sequence[ImageInput] = images_in(str(item)) if _is_folder(item) else [item]
-    return [Query((photo,), text) for photo, text in product(photos, _texts(texts, reads_text))]
-
-
-@dataclass(frozen=True)
-class Request:
-    """`single` asks for one result and not a list. `listed` says that the caller counts on one
-    result for each place of a list."""
-
-    queries: list[Query]
-    single: bool
-    listed: bool
-    folders: tuple[Any, ...] = ()
-
-    @property
-    def paths(self) -> list[str]:
-        photos = (photo for query in self.queries for photo in query.images)
-        return [*self.folders, *(photo for photo in photos if isinstance(photo, str))]
-
-
-def _stands_for_many(item: Any) -> bool:
-    return _is_folder(item) or is_manifest(item)
+def _expand(
+    item: Any, texts: Texts, needs_text: bool, root: str | None, paired: bool = False
+) -> list[Query]:
+    """Make a query for each image of `item` (an image, a folder or a manifest) with each text."""
+    if _is_manifest(item):
+        records = read_manifest(Path(item), root, needs_text and texts is None, paired)
+        overrides = _check_texts(texts, required=texts is not None)
+        return [Query.from_record(record, text) for record, text in product(records, overrides)]
+    images = _list_images(item) if _is_folder(item) else [item]
+    return [Query((image,), t) for image, t in product(images, _check_texts(texts, needs_text))]
 
 
 def request(
-    images: ImageInputs, texts: Texts, reads_text: bool, root: str | None = None
+    images: ImageInputs, texts: Texts, needs_text: bool, root: str | None = None
 ) -> Request:
-    """Two lists go together place by place. Otherwise each image meets each text."""
-    items, several = _items(images), isinstance(texts, list | tuple)
-    if items is None:
-        item = checked_photo(images)
-        queries, many = _expanded(item, texts, reads_text, root), _stands_for_many(item)
-        return Request(queries, not (many or several), not many, (item,) * _is_folder(item))
-    each = _matched(items, texts) if several else [texts] * len(items)
-    pairs = zip(items, each, strict=True)
-    queries = [query for item, text in pairs for query in _expanded(item, text, reads_text, root)]
-    folders = tuple(filter(_is_folder, items))
-    return Request(queries, False, not any(map(_stands_for_many, items)), folders)
+    """Build the queries for a task that takes one image.
+
+    Given two lists, image i is paired with text i. Otherwise, every image is paired with every
+    text.
+
+    Args:
+        images: An image, a folder, a manifest, or a list of those.
+        texts: A text or a list of texts. With None, a manifest supplies them.
+        needs_text: Whether the task reads a text.
+        root: The folder that a manifest's paths are relative to. Default: the manifest's.
+    """
+    images = _check_images(images)
+    rows = _broadcast(images, texts) if _is_list(images) else [(images, texts)]
+    queries = [query for item, text in rows for query in _expand(item, text, needs_text, root)]
+    folders = [item for item, _ in rows if _is_folder(item)]
+    keeps_positions = not folders and not any(_is_manifest(item) for item, _ in rows)
+    single = keeps_positions and not _is_list(images) and not _is_list(texts)
+    return Request(queries, single, keeps_positions, folders)
 
 
-def _matched(items: Sequence, others: Any) -> Sequence:
-    if len(items) != len(others):
+def _pair_by_name(left: str, right: str) -> list[list[str]]:
+    """List the images of two folders in the same order. Both must hold the same file names."""
+    names = [{os.path.relpath(path, side) for path in _list_images(side)} for side in (left, right)]
+    if unpaired := names[0] ^ names[1]:
         raise InputError(
-            f'The lists have {len(items)} and {len(others)} entries. Make them equally long, or '
-            'give a single one for all.'
+            f'{min(unpaired)} is in only one of {left} and {right}. Give both folders the same '
+            'file names, or list the pairs in a manifest.'
         )
-    return others
-
-
-def _namesakes(left: str, right: str) -> list[tuple[str, str]]:
-    names = [{os.path.relpath(path, side) for path in images_in(side)} for side in (left, right)]
-    if alone := sorted(names[0] ^ names[1]):
-        raise InputError(
-            f'{alone[0]} is in only one of {left} and {right}. Give both folders the same file '
-            'names, or list the pairs in a manifest.'
-        )
-    return [(os.path.join(left, name), os.path.join(right, name)) for name in sorted(names[0])]
+    return [[os.path.join(side, name) for name in sorted(names[0])] for side in (left, right)]
 
 
 def pair_request(
@@ -178,26 +240,24 @@ def pair_request(
     right: ImageInputs | None,
     texts: Texts,
     root: str | None,
-    reads_text: bool = True,
+    needs_text: bool = True,
 ) -> Request:
-    """A manifest alone; two folders, paired by name; or lists, where a single one serves all."""
+    """Build the queries for a task that takes two images. See `request` for the arguments.
+
+    `left` alone must be a manifest of pairs. Two folders are paired by file name. Otherwise, lists
+    and a folder's images are zipped, and a single image or text is used in every query.
+    """
     if right is None:
-        if _items(left) is not None or not is_manifest(manifest := checked_photo(left)):
+        if not _is_manifest(manifest := _check_images(left)):
             raise InputError('One image is given. Give two and a sentence, or a manifest of pairs.')
-        rows = read_manifest(
-            Path(str(manifest)), root, with_text=reads_text and texts is None, paired=True
-        )
-        every = product(rows, _texts(texts, texts is not None))
-        return Request([Query.of(row, text) for row, text in every], False, False)
-    sides: list[Any] = [checked_photo(s) if _items(s) is None else _items(s) for s in (left, right)]
-    folders = tuple(filter(_is_folder, sides))
+        queries = _expand(manifest, texts, needs_text, root, paired=True)
+        return Request(queries, single=False, keeps_positions=False, folders=[])
+    sides = [_check_images(left), _check_images(right)]
+    folders = [side for side in sides if _is_folder(side)]
     if len(folders) == 2:
-        sides = [*map(list, zip(*_namesakes(*sides), strict=True))]
-    sides = [images_in(side) if _is_folder(side) else side for side in sides]
-    sentences = _texts(texts, reads_text)
-    columns = [*sides, sentences if isinstance(texts, list | tuple) else texts]
-    lists = [column for column in columns if isinstance(column, list)]
-    places = lists[0] if lists else [None]
-    full = [_matched(places, c) if isinstance(c, list) else [c] * len(places) for c in columns]
-    queries = [Query((one, other), text) for one, other, text in zip(*full, strict=True)]
-    return Request(queries, not lists, not folders, folders)
+        sides = _pair_by_name(*folders)
+    sides = [_list_images(side) if _is_folder(side) else side for side in sides]
+    _check_texts(texts, needs_text)
+    queries = [Query((first, second), text) for first, second, text in _broadcast(*sides, texts)]
+    single = not any(_is_list(column) for column in (*sides, texts))
+    return Request(queries, single, keeps_positions=not folders, folders=folders)

@@ -1,31 +1,43 @@
-"""What a prediction returns. Each result prints as a line, and has `to_dict` and `draw`."""
+"""The classes of what `Predictor` returns. Each prints as a line, and has `to_dict` and `draw`."""
 
 import math
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field, fields
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from PIL import Image
 
 from vlc_mm.evaluation.masks import encode_mask
-from vlc_mm.inference.queries import ImageInput, Query, name_of, read_photo
+from vlc_mm.inference.queries import ImageInput, Query, get_image_name, read_image
 from vlc_mm.ops.zoom import LazyMask
 from vlc_mm.visualization.grounding import heat_panel
 from vlc_mm.visualization.overlays import fitted, with_outlines
 from vlc_mm.visualization.sheets import Panel, in_rows, sheet
 
-_MOST_DRAWN = 50
+_MAX_DRAWN_MATCHES = 50
 
 
-def shown(photo: ImageInput) -> np.ndarray:
-    return fitted(read_photo(photo)[..., ::-1])
+def _read_for_display(image: ImageInput) -> np.ndarray:
+    return fitted(read_image(image)[..., ::-1])
 
 
 @dataclass(frozen=True, kw_only=True)
 class Result:
-    """`cut_to` is the part of `text` that was read, where it is too long. `id` is a manifest's."""
+    """What every result holds. A subclass adds its task's prediction.
+
+    Attributes:
+        image: The input image, or the left one of a pair.
+        text: The input text, if the task reads one.
+        score: The model's confidence. Each subclass says what it means.
+        cut_to: The part of `text` that the model read, if the whole was too long.
+        id: The ID of the manifest's row, if it has one.
+        right: The right image of a pair.
+    """
+
+    # The subclass's attribute that `to_dict` reports as the prediction.
+    _output: ClassVar[str] = 'score'
 
     image: ImageInput = field(repr=False, compare=False)
     text: str | None
@@ -34,36 +46,39 @@ class Result:
     id: Any = None
     right: ImageInput | None = field(default=None, repr=False, compare=False)
 
-    def _found(self) -> dict[str, Any]:
-        return {}
+    def _get_image_names(self) -> dict[str, str]:
+        if self.right is None:
+            return {'image': get_image_name(self.image)}
+        return {'left': get_image_name(self.image), 'right': get_image_name(self.right)}
+
+    def _get_outputs(self) -> dict[str, Any]:
+        return {self._output: getattr(self, self._output), 'score': self.score}
 
     @property
     def summary(self) -> str:
+        """The prediction, as a short line of text."""
         return f'score {self.score:.3f}'
 
-    def _names(self) -> dict[str, str]:
-        if self.right is None:
-            return {'image': name_of(self.image)}
-        return {'left': name_of(self.image), 'right': name_of(self.right)}
-
-    def panels(self) -> list[Panel]:
-        return [Panel(shown(self.image), self.summary)]
-
     def to_dict(self) -> dict[str, Any]:
-        inputs = dict(id=self.id, **self._names(), text=self.text, cut_to=self.cut_to)
-        given = {key: value for key, value in inputs.items() if value is not None}
-        return {**given, **self._found(), 'score': self.score}
+        """Return the inputs, the prediction and the score, as `--json` prints them."""
+        inputs = dict(id=self.id, **self._get_image_names(), text=self.text, cut_to=self.cut_to)
+        return {k: value for k, value in inputs.items() if value is not None} | self._get_outputs()
 
     def __str__(self) -> str:
         text = [repr(self.text)] if self.text else []
-        return '  '.join([*self._names().values(), *text, self.summary])
+        return '  '.join([*self._get_image_names().values(), *text, self.summary])
+
+    def panels(self) -> list[Panel]:
+        """Return the titled pictures that `draw` shows for a single image."""
+        return [Panel(_read_for_display(self.image), self.summary)]
 
     def draw(self) -> Image.Image:
+        """Draw the image, or both of a pair, with the text and the prediction."""
         title = self.cut_to or self.text or ''
         if self.right is None:
             return sheet([self.panels()], title)
-        panels = [Panel(shown(self.image), 'left'), Panel(shown(self.right), 'right')]
-        return sheet([panels], f'{title}\n{self.summary}')
+        left, right = _read_for_display(self.image), _read_for_display(self.right)
+        return sheet([[Panel(left, 'left'), Panel(right, 'right')]], f'{title}\n{self.summary}')
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -76,10 +91,8 @@ class Prediction(Result):
 
     outputs: dict[str, Any]
 
-    def to_dict(self) -> dict[str, Any]:
-        """Return the inputs and the `outputs`."""
-        inputs = {key: value for key, value in super().to_dict().items() if key != 'score'}
-        return inputs | self.outputs
+    def _get_outputs(self) -> dict[str, Any]:
+        return self.outputs
 
     @property
     def summary(self) -> str:
@@ -92,88 +105,95 @@ class Prediction(Result):
 
 @dataclass(frozen=True, kw_only=True)
 class Grounding(Result):
-    """`box` is xyxy in the photo's pixels, `score` the greatest cosine of `affinity`."""
+    """Where a phrase is in an image. `score` is the highest cosine in `affinity`.
+
+    Attributes:
+        box: (x1, y1, x2, y2) in the pixels of the upright image.
+        affinity: The phrase's cosine similarity with each patch, `(rows, columns)`.
+        recipe: Computes `mask` on request, since a folder's masks would fill the memory.
+    """
 
     box: tuple[float, ...]
     affinity: np.ndarray = field(repr=False, compare=False)
-    # As bitmaps, a folder's masks would fill the memory.
     recipe: LazyMask = field(repr=False, compare=False)
+
+    def _get_outputs(self) -> dict[str, Any]:
+        return {'box': list(self.box), 'score': self.score}
 
     @property
     def mask(self) -> np.ndarray:
-        """Booleans `(height, width)`."""
+        """The object's boolean mask, of the image's `(height, width)`."""
         return self.recipe.mask()[0].numpy()
 
     @property
     def encoded_mask(self) -> dict:
-        """COCO's run-length encoding."""
+        """`mask` in COCO's run-length encoding."""
         return encode_mask(self.mask)
-
-    def _found(self) -> dict[str, Any]:
-        return {'box': list(self.box)}
 
     @property
     def summary(self) -> str:
+        """The rounded box and the score."""
         return f'box [{", ".join(f"{edge:.0f}" for edge in self.box)}]  {super().summary}'
 
     def panels(self) -> list[Panel]:
-        photo, (height, width) = shown(self.image), self.recipe.size
-        box = np.array(self.box) / [width, height, width, height]
-        outlined = Panel(with_outlines(photo, [box], self.mask), self.summary)
-        return [outlined, heat_panel(photo, self.affinity)]
+        """Return the image with its box and mask, and the heat map of `affinity`."""
+        picture = _read_for_display(self.image)
+        height, width = self.recipe.size
+        outlined = with_outlines(picture, [np.divide(self.box, [width, height] * 2)], self.mask)
+        return [Panel(outlined, self.summary), heat_panel(picture, self.affinity)]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Answer(Result):
-    answer: str
+    """The answer to a question.
 
-    def _found(self) -> dict[str, Any]:
-        return {'answer': self.answer}
+    `score` is the answer's expected VQA accuracy, or its probability if it was generated.
+    """
+
+    _output = 'answer'
+    answer: str
 
     @property
     def summary(self) -> str:
+        """The answer and the score."""
         return f'{self.answer}  {super().summary}'
 
 
 @dataclass(frozen=True, kw_only=True)
 class Caption(Result):
-    """`score` is the caption's probability."""
+    """A generated caption. `score` is its probability."""
 
+    _output = 'caption'
     caption: str
-
-    def _found(self) -> dict[str, Any]:
-        return {'caption': self.caption}
 
     @property
     def summary(self) -> str:
+        """The caption."""
         return self.caption
 
 
 @dataclass(frozen=True, kw_only=True)
 class NLVRResult(Result):
-    """`image` is the left one. `score` is the probability that the sentence is true."""
+    """Whether a sentence is true of a pair of images. `score` is the probability that it is."""
 
+    _output = 'answer'
     answer: bool
-
-    def _found(self) -> dict[str, Any]:
-        return {'answer': self.answer}
 
     @property
     def summary(self) -> str:
+        """The answer, as 'true' or 'false', and the score."""
         return f'{str(self.answer).lower()}  {super().summary}'
 
 
 @dataclass(frozen=True, kw_only=True)
 class Match(Result):
-    """`rank` starts at 1. `score` is a logit."""
+    """An image that a search found. `rank` starts at 1, and `score` is the matching logit."""
 
+    _output = 'rank'
     rank: int
 
-    def _found(self) -> dict[str, Any]:
-        return {'rank': self.rank}
-
     def __str__(self) -> str:
-        return f'{self.rank:>3}  {self.score:8.3f}  {name_of(self.image)}'
+        return f'{self.rank:>3}  {self.score:8.3f}  {get_image_name(self.image)}'
 
 
 _RESULT_CLASSES = dict(ground=Grounding, ask=Answer, caption=Caption, compare=NLVRResult)
@@ -191,8 +211,9 @@ def make_result(command: str, query: Query, cut_to: str | None, outputs: dict[st
 
 
 def draw_matches(matches: Sequence[Match]) -> Image.Image:
-    panels = [
-        Panel(shown(m.image), f'{m.rank}. {os.path.basename(name_of(m.image))}\n{m.summary}')
-        for m in matches[:_MOST_DRAWN]
-    ]
+    """Draw the first 50 images of a search in a grid, each with its rank, name and score."""
+    panels = []
+    for match in matches[:_MAX_DRAWN_MATCHES]:
+        title = f'{match.rank}. {os.path.basename(get_image_name(match.image))}\n{match.summary}'
+        panels.append(Panel(_read_for_display(match.image), title))
     return sheet(in_rows(panels, 5), matches[0].text or '')

@@ -1,13 +1,16 @@
-"""Finds the photos that fit a text.
+"""Rank images by how well they match a text, for `Predictor.search`.
 
-VLC reads a photo and a text together, so no stored vector gives their score. The index holds what
-does not depend on the text: a contrastive head's vectors, which shortlist, and the image stem's
-output where the encoder fuses late. A model with neither has its sized pixels kept.
+VLC reads an image and a text together, so the model has to run on every candidate. An index saves
+the work that does not depend on the text. For each image it holds, as the model allows:
+
+- 'vectors': the embedding from a contrastive head, by which the candidates are shortlisted.
+- 'stems': the image stem's hidden states, if the encoder fuses late.
+- 'pixels': the resized image, for a model that has neither of those.
 """
 
 import os
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -18,166 +21,147 @@ from torch import Tensor
 from vlc_mm.engine.digests import digest_of
 from vlc_mm.errors import InputError
 from vlc_mm.files import cache_folder, signature
-from vlc_mm.inference.batching import InferenceBatcher, PreprocessedQuery, Sized, require_finite
-from vlc_mm.inference.queries import ImageInputs, Query, request
+from vlc_mm.inference.batching import ImageLoader, InferenceBatcher
+from vlc_mm.inference.queries import PreprocessedQuery, Query, request
 from vlc_mm.inference.results import Match
-from vlc_mm.inference.search_index import SearchIndex, opened_index
+from vlc_mm.inference.search_index import SearchIndex, open_database
 from vlc_mm.inference.truncation import truncate_texts
-from vlc_mm.models import ImageTokens, TextTokens
+from vlc_mm.models import ImageTokens
 
 SHORTLIST = 64
-_LARGE_INDEX = 2e9
-Read = Callable[[Any], Sized]
-Scored = list[tuple[float, Query]]
+_LARGE_INDEX_BYTES = 2e9
 
 
-def _image_stem(batcher: InferenceBatcher, batch: Sequence[PreprocessedQuery]) -> ImageTokens:
-    """Of sized pixels `(3, H, W)`; or `(L, C)` from the index, which is the stem's output."""
-    model = batcher.inference_model.model
-    if batch[0].pixels[0].ndim == 2:
-        states = model.on_device(torch.stack([item.pixels[0] for item in batch])).float()
-        return ImageTokens(states, None, model.backbone.grid_of(batcher.inference_model.fixed_size))
-    inputs = model.data_preprocessor(batcher.inputs(batch), False)
-    patch_mask = model.patch_mask(inputs['images'], inputs['data_samples'])
-    return model.image_tokens(inputs['images'], patch_mask=patch_mask)
+class ImageSearch:
+    """One search for a text among images. Build and `run` it without gradients, under autocast.
 
+    Args:
+        batcher: Holds the model, which must be one for matching or retrieval.
+        images: A folder, a manifest or a list of images.
+        text: What to look for.
+        root: The folder that a manifest's paths are relative to.
+    """
 
-def _scores(
-    batcher: InferenceBatcher,
-    photos: Sequence[Query],
-    text: TextTokens,
-    read: Read | None = None,
-    cosines: Tensor | None = None,
-) -> Scored:
-    model, scored = batcher.inference_model.model, list[tuple[float, Query]]()
-    for batch in batcher.batches(photos, 'Search', read):
-        image = _image_stem(batcher, batch)
-        repeated = text.select(text.states.new_zeros(len(batch), dtype=torch.long))
-        batch_cosines = None if cosines is None else cosines[[item.place for item in batch]]
-        scores = model.score_pairs(image, repeated, batch_cosines)
-        require_finite(scores, batcher.inference_model)
-        scored += zip(scores.tolist(), (item.query for item in batch), strict=True)
-    return scored
+    def __init__(self, batcher: InferenceBatcher, images: Any, text: str, root: str | None) -> None:
+        if not isinstance(text, str):
+            raise InputError(f'The text is {text!r}. Give one string for each search.')
+        self.batcher = batcher
+        self.inference_model = batcher.inference_model
+        self.model = batcher.inference_model.model
+        cut_to = truncate_texts(self.model, [Query((), text)]).get(text)
+        self.text_fields: dict = dict(text=text, cut_to=cut_to)
+        tokens = self.model.tokenize(cut_to or text)
+        self.text_stem = self.model.text_tokens(tokens.ids, tokens.mask)
+        inputs = request(images, None, False, root)
+        # A manifest of captions names each image several times.
+        unique = {q.images[0] if isinstance(q.images[0], str) else id(q): q for q in inputs.queries}
+        self.queries = list(unique.values())
+        # Only a single folder or manifest can have an index.
+        can_index = isinstance(images, str | os.PathLike) and not inputs.keeps_positions
+        self.source = os.path.abspath(os.path.expanduser(images)) if can_index else ''
+        # Set once the index holds the images' stems or pixels. Until then, files are decoded.
+        self.load: ImageLoader | None = None
 
-
-def _pixels(batcher: InferenceBatcher, batch: Sequence[PreprocessedQuery]) -> list[Tensor]:
-    return [item.pixels[0] for item in batch]
-
-
-def _stems(batcher: InferenceBatcher, batch: Sequence[PreprocessedQuery]) -> list[Tensor]:
-    states = _image_stem(batcher, batch).states.half().cpu()
-    require_finite(states, batcher.inference_model)
-    return [*states]
-
-
-def _vectors(batcher: InferenceBatcher, batch: Sequence[PreprocessedQuery]) -> list[Tensor]:
-    vectors = batcher.inference_model.model.embed_images(_image_stem(batcher, batch)).float().cpu()
-    require_finite(vectors, batcher.inference_model)
-    return [*vectors]
-
-
-def _warn_of_size(array: Tensor, count: int) -> None:
-    if (size := array.nbytes * count) > _LARGE_INDEX:
-        warnings.warn(
-            f'The index will grow by {size / 1e9:.0f} GB. To keep none, give --no-index, or '
-            'index=False.',
-            stacklevel=1,
-        )
-
-
-def _updated(
-    batcher: InferenceBatcher,
-    index: SearchIndex,
-    photos: dict[str, Query],
-    encode: Callable[[InferenceBatcher, Sequence[PreprocessedQuery]], list[Tensor]],
-    read: Read | None = None,
-) -> dict[str, Query]:
-    """Encode the photos that are new or changed, and return all that the index then holds."""
-    signatures = {n: tuple(signature(str(q.images[0])) or (-1, -1)) for n, q in photos.items()}
-    held = index.current(signatures)
-    new = [name for name in photos if name not in held]
-    batches = batcher.batches([photos[name] for name in new], 'Index', read, needs_one=not held)
-    for number, batch in enumerate(batches):
-        arrays, names = encode(batcher, batch), [new[item.place] for item in batch]
-        _warn_of_size(arrays[0], 0 if number else len(new))
-        index.add((n, signatures[n], a.numpy()) for n, a in zip(names, arrays, strict=True))
-        held.update(names)
-    return {name: query for name, query in photos.items() if name in held}
-
-
-def _through_index(
-    batcher: InferenceBatcher,
-    source: str,
-    file: Path,
-    queries: Sequence[Query],
-    text: TextTokens,
-    shortlist: int,
-) -> Scored:
-    model, steps = (
-        batcher.inference_model.model,
-        [sorted(step.items()) for step in batcher.inference_model.transforms],
-    )
-    embedded = model.contrastive_head is not None
-    keeps_stems = model.backbone.has_deep_stems and batcher.inference_model.fixed_size is not None
-    pixels = model.data_preprocessor.mean.tolist(), model.data_preprocessor.std.tolist()
-    # The same weights compute something else where they fuse at another depth.
-    settings = [steps, pixels, *[model.encoder_settings()] * model.backbone.has_deep_stems]
-    encoding = digest_of(*settings, model=model) if embedded or keeps_stems else digest_of(steps)
-    folder = source if os.path.isdir(source) else os.path.dirname(source)
-    names = {query.images[0]: os.path.relpath(str(query.images[0]), folder) for query in queries}
-    photos, read = {names[query.images[0]]: query for query in queries}, None
-    with opened_index(file, source, encoding) as index:
-        if keeps_stems or not embedded:
-            inputs = index.with_encoding(f'{encoding} stems') if keeps_stems else index
-            photos = _updated(batcher, inputs, photos, _stems if keeps_stems else _pixels)
-
-            def read(path: Any) -> Sized:
-                return torch.tensor(inputs.array(names[path])), ()
-
-        if not embedded:
-            return _scores(batcher, [*photos.values()], text, read)
-        photos = _updated(batcher, index, photos, _vectors, read)
-        vectors = torch.from_numpy(np.stack([*map(index.array, photos)]))
-        wanted, held = model.embed_text_tokens(text)[0].float().cpu(), [*photos.values()]
-        with torch.autocast('cpu', enabled=False):
-            cosines = vectors @ wanted
-        nearest = cosines.argsort(descending=True, stable=True)[: shortlist or None].sort().values
-        return _scores(batcher, [held[row] for row in nearest], text, read, cosines[nearest])
-
-
-@torch.no_grad()
-def search(
-    batcher: InferenceBatcher,
-    images: ImageInputs,
-    text: str,
-    top: int,
-    index: str | os.PathLike | bool,
-    shortlist: int,
-    root: str | None,
-) -> list[Match]:
-    if top < 1 or shortlist < 0:
-        raise InputError(f'top is {top} and shortlist {shortlist}. Give 1 or more, and 0 or more.')
-    if not isinstance(text, str):
-        raise InputError(f'The text is {text!r}. Give one string a search.')
-    model = batcher.inference_model.model
-    cut_to = truncate_texts(model, [Query((), text)]).get(text)
-    tokens, asked = model.tokenize(cut_to or text), request(images, None, False, root)
-    stem = model.text_tokens(tokens.ids, tokens.mask)
-    # A manifest of captions names each photo several times.
-    keys = (q.images[0] if isinstance(q.images[0], str) else n for n, q in enumerate(asked.queries))
-    queries = [*dict(zip(keys, asked.queries, strict=True)).values()]
-    if index is False or asked.listed or not isinstance(images, str | os.PathLike):
-        if not isinstance(index, bool):
+    def run(self, top: int, index: str | os.PathLike | bool, shortlist: int) -> list[Match]:
+        """Return the `top` matches, best first. `Predictor.search` describes the arguments."""
+        if top < 1 or shortlist < 0:
+            remedy = 'Give 1 or more, and 0 or more.'
+            raise InputError(f'top is {top} and shortlist {shortlist}. {remedy}')
+        if self.source and index is not False:
+            default_file = cache_folder() / 'search' / f'{digest_of(self.source)}.sqlite'
+            file = default_file if index is True else Path(index).expanduser()
+            scored = self._score_with_index(file, shortlist and max(top, shortlist))
+        elif isinstance(index, bool):
+            scored = self._score(self.queries)
+        else:
             raise InputError('An index serves one folder or manifest. Give that, or no index.')
-        scored = _scores(batcher, queries, stem)
-    else:
-        source = os.path.abspath(os.path.expanduser(images))
-        usual = cache_folder() / 'search' / f'{digest_of(source)}.sqlite'
-        file = usual if index is True else Path(index).expanduser()
-        shortlist = shortlist and max(top, shortlist)
-        scored = _through_index(batcher, source, file, queries, stem, shortlist)
-    best = sorted(scored, key=lambda found: -found[0])[:top]
-    return [
-        Match(image=q.images[0], text=text, cut_to=cut_to, score=score, rank=rank, id=q.id)
-        for rank, (score, q) in enumerate(best, 1)
-    ]
+        best = sorted(scored, key=lambda pair: -pair[0])[:top]
+        return [
+            Match(image=q.images[0], id=q.id, score=score, rank=rank, **self.text_fields)
+            for rank, (score, q) in enumerate(best, 1)
+        ]
+
+    def _get_image_tokens(self, batch: Sequence[PreprocessedQuery]) -> ImageTokens:
+        """Run the image stem on pixels `(3, H, W)`, or wrap its stored hidden states `(L, C)`."""
+        if batch[0].pixels[0].ndim == 3:
+            return self.inference_model.run_image_stem(batch)
+        states = self.model.on_device(torch.stack([item.pixels[0] for item in batch]))
+        grid = self.model.backbone.grid_of(self.inference_model.fixed_size)
+        return ImageTokens(states.float(), None, grid)
+
+    def _encode(self, batch: Sequence[PreprocessedQuery], kind: str) -> list[np.ndarray]:
+        """Compute each image's array of one `kind`: 'pixels', 'stems' or 'vectors'."""
+        if kind == 'pixels':
+            return [item.pixels[0].numpy() for item in batch]
+        image = self._get_image_tokens(batch)
+        arrays = image.states.half() if kind == 'stems' else self.model.embed_images(image).float()
+        self.inference_model.require_finite(arrays)
+        return list(arrays.cpu().numpy())
+
+    def _update(self, index: SearchIndex, kind: str, images: dict[str, Query]) -> dict[str, Query]:
+        """Add the new and changed `images` to the index, and return all but the unreadable."""
+        signatures = {n: tuple(signature(str(q.images[0])) or (-1, -1)) for n, q in images.items()}
+        indexed = index.sync(signatures)
+        missing = [name for name in images if name not in indexed]
+        queries = [images[name] for name in missing]
+        batches = self.batcher.batches(queries, 'Index', self.load, allow_empty=bool(indexed))
+        for number, batch in enumerate(batches):
+            arrays = self._encode(batch, kind)
+            if number == 0 and (size := arrays[0].nbytes * len(missing)) > _LARGE_INDEX_BYTES:
+                remedy = 'To keep none, give --no-index, or index=False.'
+                warnings.warn(f'The index will grow by {size / 1e9:.0f} GB. {remedy}', stacklevel=1)
+            names = [missing[item.index] for item in batch]
+            index.add((n, signatures[n], array) for n, array in zip(names, arrays, strict=True))
+            indexed.update(names)
+        return {name: query for name, query in images.items() if name in indexed}
+
+    def _compute_encoding(self, with_weights: bool) -> str:
+        """Digest what the stored arrays depend on. Any change here discards users' indexes."""
+        transforms = [sorted(transform.items()) for transform in self.inference_model.transforms]
+        if not with_weights:
+            return digest_of(transforms)
+        preprocessor = self.model.data_preprocessor
+        settings = [transforms, (preprocessor.mean.tolist(), preprocessor.std.tolist())]
+        if self.model.backbone.has_deep_stems:  # The stem's output depends on the fusion depth.
+            settings.append(self.model.encoder_settings())
+        return digest_of(*settings, model=self.model)
+
+    def _score(self, queries: Sequence[Query], cosines: Tensor | None = None) -> list[tuple]:
+        """Return (score, query) for each readable image.
+
+        `cosines`, of shape `(len(queries),)`, save a contrastive head from computing them again.
+        """
+        scored: list[tuple] = []
+        for batch in self.batcher.batches(queries, 'Search', self.load):
+            image = self._get_image_tokens(batch)
+            text = self.text_stem.select(image.states.new_zeros(len(batch), dtype=torch.long))
+            batch_cosines = None if cosines is None else cosines[[item.index for item in batch]]
+            scores = self.model.score_pairs(image, text, batch_cosines)
+            self.inference_model.require_finite(scores)
+            scored += zip(scores.tolist(), (item.query for item in batch), strict=True)
+        return scored
+
+    def _score_with_index(self, file: Path, shortlist: int) -> list[tuple]:
+        """Bring the index up to date, and `_score` every image or the `shortlist` nearest."""
+        has_vectors = self.model.contrastive_head is not None
+        has_stems = self.model.backbone.has_deep_stems and bool(self.inference_model.fixed_size)
+        encoding = self._compute_encoding(with_weights=has_vectors or has_stems)
+        folder = self.source if os.path.isdir(self.source) else os.path.dirname(self.source)
+        images = {os.path.relpath(str(query.images[0]), folder): query for query in self.queries}
+        with open_database(file) as database:
+            if has_stems or not has_vectors:
+                kind, key = ('stems', f'{encoding} stems') if has_stems else ('pixels', encoding)
+                inputs = SearchIndex(database, self.source, key)
+                images = self._update(inputs, kind, images)
+                self.load = lambda p: (torch.tensor(inputs.read(os.path.relpath(p, folder))), ())
+            if not has_vectors:
+                return self._score(list(images.values()))
+            index = SearchIndex(database, self.source, encoding)
+            images = self._update(index, 'vectors', images)
+            vectors = torch.from_numpy(np.stack([index.read(name) for name in images]))
+            text_vector = self.model.embed_text_tokens(self.text_stem)[0].float().cpu()
+            with torch.autocast('cpu', enabled=False):
+                cosines = vectors @ text_vector
+            rows = cosines.argsort(descending=True, stable=True)[: shortlist or None].sort().values
+            candidates = list(images.values())
+            return self._score([candidates[row] for row in rows], cosines[rows])
