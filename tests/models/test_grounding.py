@@ -28,10 +28,10 @@ def test_loss_and_gradients_equal_the_equations():
     # [CLS] a red cat ##s on mat: only the rows named here are supervised.
     boxes_by_row = [{0: [a]}, {2: [a], 3: [a], 4: [a], 6: [b, c]}, {0: [c], 1: [b]}]
     terms = []
-    for image, each, rows in zip(images, samples, boxes_by_row, strict=True):
-        text, _, patches = plain.encode(model.backbone, image, model.tokenize([each.text]).ids[0])
+    for image, item, rows in zip(images, samples, boxes_by_row, strict=True):
+        text, _, patches = plain.encode(model.backbone, image, model.tokenize([item.text]).ids[0])
         for row, boxes in rows.items():
-            target = torch.stack([pixel_overlap(box, each.ori_shape) for box in boxes]).amax(0)
+            target = torch.stack([pixel_overlap(box, item.ori_shape) for box in boxes]).amax(0)
             p = torch.sigmoid(2 * torch.cosine_similarity(text[row, None], patches))
             terms.append(-(target * p.log() + (1 - target) * (1 - p).log()))
     expected, loss = torch.cat(terms).mean(), model.loss(images, samples)['loss_affinity']
@@ -59,8 +59,8 @@ def test_a_learned_scale_and_dice_equal_their_equations():
     )
     # The decoder sees the probabilities that the loss saw.
     model.head.activation = 'sigmoid'
-    seen = model.head.search_grid(cosines.view(1, 3, 4), (12, 16))
-    torch.testing.assert_close(seen.flatten(), p.detach().float())
+    grid = model.head.search_grid(cosines.view(1, 3, 4), (12, 16))
+    torch.testing.assert_close(grid.flatten(), p.detach().float())
 
 
 def test_a_checkpoint_keeps_its_activation_unless_the_config_names_one():
@@ -108,7 +108,7 @@ def test_zooming_sharpens_what_a_perfect_model_finds():
 
 
 def test_bad_input():
-    with pytest.raises(InputError, match=r'0\.jpg is empty'):
+    with pytest.raises(InputError, match=r'0\.jpg has no text'):
         small_model('VLCGrounding').predict(torch.zeros(1, 3, 24, 32), [sample(' ')])
     with pytest.raises(InputError, match='decoding method'):
         small_model('VLCGrounding', head=dict(method='best'))

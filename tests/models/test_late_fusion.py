@@ -105,13 +105,13 @@ def test_false_pairs_reuse_the_stem_of_the_first_pass(options):
 @torch.no_grad()
 @pytest.mark.parametrize(('room', 'stems'), [(2**20, [2, 1]), (2 * 12 * 32 * 4, [2, 1, 1])])
 def test_stems_are_remembered_between_batches_as_far_as_there_is_room(monkeypatch, room, stems):
-    monkeypatch.setattr(base, '_STEM_MEMORY_BYTES', room)
+    monkeypatch.setattr(base, '_STEM_CACHE_BYTES', room)
     model, photos = small_model('VLCGrounding', LATE).eval(), 255 * torch.rand(3, 3, 24, 32)
     orders = [0, 0, 1, 1], [1, 1, 2, 2], [0, 2, 2, 0]
 
     def maps():
         predicted = [model.test_step(batch_of(photos, order)) for order in orders]
-        return [each.pred_affinity for batch in predicted for each in batch]
+        return [item.pred_affinity for batch in predicted for item in batch]
 
     with counting_photos(model) as counts, model.remembering_stems():
         remembered = maps()

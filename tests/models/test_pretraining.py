@@ -5,7 +5,7 @@ from torch.utils.flop_counter import FlopCounterMode
 from tests.models import plain
 from tests.support import HEADS, sample, small_model
 from vlc_mm import InputError
-from vlc_mm.models.tasks.corruption import Noise, rows_of_false_texts, swap_texts
+from vlc_mm.models.tasks.corruption import Noise, pair_with_negatives, swap_texts
 
 TEXTS = ['a red cat', 'the blue dogs playing on the left mat', 'cats', 'a dog on a mat', 'red mats']
 
@@ -85,8 +85,8 @@ def test_the_fast_path_does_less_arithmetic():
         return counter.get_total_flops()
 
     images, samples = batch()
-    for each in samples:
-        each.text = each.false_text = TEXTS[1]
+    for item in samples:
+        item.text = item.false_text = TEXTS[1]
     model, shared = small_model(), small_model(shared_pass=True)
     noise = Noise.draw(samples, 40, 12, fixed=False)
     slow = flops(lambda: plain.pretraining_losses(model, images, samples, noise))
@@ -106,12 +106,12 @@ def test_a_batch_with_no_masked_token_still_reaches_every_weight():
 @torch.no_grad()
 def test_validation_masks_depend_on_the_sample_alone():
     model, (images, samples) = small_model().eval(), batch()
-    together = [each.objectives for each in model.predict(images, samples)]
+    together = [item.objectives for item in model.predict(images, samples)]
     alone = [model.predict(images[i, None], [s])[0].objectives for i, s in enumerate(samples)]
     torch.testing.assert_close(together, alone, atol=1e-5, rtol=0)
     expected = plain.pretraining_losses(model, images, samples, Noise.draw(samples, 40, 12, True))
     for name in ('mlm', 'mim', 'itm'):
-        losses = torch.tensor([loss for each in together for loss in each[name]['losses']])
+        losses = torch.tensor([loss for item in together for loss in item[name]['losses']])
         torch.testing.assert_close(losses.mean(), expected[f'loss_{name}'])
 
 
@@ -127,8 +127,8 @@ def test_negatives_from_the_batch_are_never_of_the_same_image():
 
 def test_in_batch_negatives_skip_an_images_other_captions_and_copies_of_its_own():
     samples = [sample('a', 0), sample('b', 0), sample('a', 1), sample('c', 2)]
-    found = torch.stack(rows_of_false_texts(samples, 1), dim=1).tolist()
-    assert found == [[0, 3], [1, 3], [2, 3], [3, 0]]
+    pairs = pair_with_negatives(samples, 1).T.tolist()
+    assert pairs == [[0, 3], [1, 3], [2, 3], [3, 0]]
     model = small_model(negatives=1)
     with pytest.warns(UserWarning, match='too few different images'):
         logs = model.loss(torch.randn(2, 3, 24, 32), samples[:2])
@@ -137,10 +137,10 @@ def test_in_batch_negatives_skip_an_images_other_captions_and_copies_of_its_own(
 
 @torch.no_grad()
 def test_validation_is_the_same_with_and_without_negatives():
-    aligned, usual = small_model(**ALIGNED).eval(), small_model(backbone=ALIGNED['backbone']).eval()
-    usual.load_state_dict(aligned.state_dict(), strict=False)
+    aligned, paper = small_model(**ALIGNED).eval(), small_model(backbone=ALIGNED['backbone']).eval()
+    paper.load_state_dict(aligned.state_dict(), strict=False)
     images, samples = batch()
-    scores = [[s.objectives for s in model.predict(images, samples)] for model in (aligned, usual)]
+    scores = [[s.objectives for s in model.predict(images, samples)] for model in (aligned, paper)]
     assert scores[0] == scores[1]
 
 
@@ -148,7 +148,7 @@ def test_validation_is_the_same_with_and_without_negatives():
     ('options', 'message'),
     [
         (dict(negatives=True), 'whole number'),
-        (dict(negatives=1, itm_head=None), 'serves ITM alone'),
+        (dict(negatives=1, itm_head=None), 'only to ITM'),
         (dict(ALIGNED, backbone={}), 'needs late fusion'),
         (dict(ALIGNED, negatives=0), 'in-batch negatives'),
     ],

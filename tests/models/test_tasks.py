@@ -19,13 +19,13 @@ def cls_state(model, image, text):
 def test_ranking_against_false_captions():
     model, images = small_model('VLCRetrieval', negatives=2), torch.randn(2, 3, 24, 32)
     texts = [TEXTS, ['cat', 'a dog', 'the mat']]
-    samples = [sample(own[0], row, false_texts=own[1:]) for row, own in enumerate(texts)]
+    samples = [sample(group[0], row, false_texts=group[1:]) for row, group in enumerate(texts)]
     losses, rank, itm = model(images, samples, 'loss'), 0, 0
-    for image, own in zip(images, texts, strict=True):
-        logits = torch.stack([model.itm_head(cls_state(model, image, text)) for text in own])
+    for image, group in zip(images, texts, strict=True):
+        logits = torch.stack([model.itm_head(cls_state(model, image, text)) for text in group])
         rank += F.cross_entropy(logits[:, 1], torch.tensor(0)) / 2
-        each = F.cross_entropy(logits, torch.tensor([1, 0, 0]), reduction='none')
-        itm += (each[0] + each[1:].mean()) / 4
+        pair_losses = F.cross_entropy(logits, torch.tensor([1, 0, 0]), reduction='none')
+        itm += (pair_losses[0] + pair_losses[1:].mean()) / 4
     torch.testing.assert_close((losses['loss_rank'], losses['loss_itm']), (rank, itm))
 
 
@@ -34,7 +34,7 @@ def test_the_hardest_false_caption_is_the_nearest(monkeypatch):
     images, chosen, tokens = torch.randn(3, 3, 24, 32), [], model.tokenize(TEXTS)
     similar = model.embed_images(images) @ model.embed_texts(tokens.ids, tokens.mask).T
     nearest = similar.fill_diagonal_(-2).argmax(dim=1)
-    monkeypatch.setattr(model, '_rank', lambda *given: chosen.extend(given[1]) or {})
+    monkeypatch.setattr(model, '_rank_candidates', lambda _, texts: chosen.extend(texts) or {})
     model(images, [sample(text, row) for row, text in enumerate(TEXTS)], 'loss')
     model(images[:1], [sample('cat', false_texts=['dog'])], 'loss')
     assert chosen == [*([TEXTS[row], TEXTS[nearest[row]]] for row in range(3)), ['cat', 'dog']]
@@ -56,8 +56,8 @@ def test_the_contrastive_loss_spares_an_images_other_captions():
 
 def test_vqa_learns_soft_targets():
     model, image = small_model('VLCVQA', answers=['2', 'cat', 'dog']), torch.randn(1, 3, 24, 32)
-    given = ['two'] * 5 + ['a cat'] * 2 + ['unlisted'] * 3
-    loss = model(image, [sample('', question='a cat', gt_answer=given)], 'loss')['loss_vqa']
+    answers = ['two'] * 5 + ['a cat'] * 2 + ['unlisted'] * 3
+    loss = model(image, [sample('', question='a cat', gt_answer=answers)], 'loss')['loss_vqa']
     chance, target = model.vqa_head(cls_state(model, image[0], 'a cat')).sigmoid(), [1, 0.6, 0]
     terms = [t * p.log() + (1 - t) * (1 - p).log() for p, t in zip(chance, target, strict=True)]
     torch.testing.assert_close(loss, -sum(terms))
@@ -119,9 +119,9 @@ def test_the_answer_loss_and_the_choice(generator):
     weighted = [(0, 'cat', 3 / 8), (0, 'dog', 1 / 8), (0, 'red dog', 1 / 2), (1, 'the mat', 1)]
     plain = sum(w * likelihood(generator, images[row], TEXTS[row], a) for row, a, w in weighted)
     torch.testing.assert_close(generator(images, samples, 'loss')['loss_answer'], -plain / 2)
-    for image, found in zip(images, generator(images, samples, 'predict'), strict=True):
-        best = max(found.choices, key=lambda c: likelihood(generator, image, found.question, c))
-        assert found.choices[found.pred_choice] == best
+    for image, result in zip(images, generator(images, samples, 'predict'), strict=True):
+        best = max(result.choices, key=lambda c: likelihood(generator, image, result.question, c))
+        assert result.choices[result.pred_choice] == best
 
 
 def test_a_decoder_of_other_heads_is_refused(generator):
@@ -137,8 +137,8 @@ def test_greedy_answers(generator):
     generator.decoder.word_bias[end] += 1
     cases = [*product(torch.randn(3, 3, 24, 32), TEXTS)]
     samples = [sample('', question=text) for _, text in cases]
-    found = generator(torch.stack([image for image, _ in cases]), samples, 'predict')
-    for (image, question), ours in zip(cases, found, strict=True):
+    results = generator(torch.stack([image for image, _ in cases]), samples, 'predict')
+    for (image, question), ours in zip(cases, results, strict=True):
         ids = [start]
         while len(ids) < 5 and ids[-1] != end:
             chances = next_log_chances(generator, image, question, ids)

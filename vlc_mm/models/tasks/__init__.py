@@ -1,0 +1,1 @@
+"""The task models: each joins a backbone to its heads, and defines `loss` and `predict`."""

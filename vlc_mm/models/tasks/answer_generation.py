@@ -1,6 +1,6 @@
-"""Open-ended answers, written by a BERT that reads the encoder (section 6, A-OKVQA)."""
+"""Open-ended answers from a BERT decoder on top of the encoder (A-OKVQA, the paper's section 6)."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -9,6 +9,7 @@ from mmpretrain.registry import MODELS
 from mmpretrain.structures import DataSample
 from torch import Tensor
 from torch.nn import functional as F
+from torch.nn.utils.rnn import pad_sequence
 
 from vlc_mm.checkpoints.metadata import CheckpointMetadata
 from vlc_mm.errors import require_fraction
@@ -21,12 +22,15 @@ from vlc_mm.models.tasks.spec import TaskSpec
 
 @MODELS.register_module()
 class VLCAnswerGeneration(VLCTask):
-    """Learns the annotators' answers in proportion. It writes greedily, and picks among choices
-    by their likelihood.
+    """Generates an answer greedily, and picks the likeliest of a question's choices.
+
+    Training maximises the likelihood of the annotators' answers, each weighted by its frequency.
 
     Args:
+        backbone: The config of a `VLCEncoder`. See `VLCTask` for the other keyword arguments.
         decoder: The config of a `VLCAnswerDecoder`.
-        choice_share: The share of a question's loss that goes to its right choice, if it has one.
+        choice_share: The fraction of a question's loss that goes to its correct choice, if it has
+            both that and annotators' answers.
     """
 
     spec = TaskSpec('ask')
@@ -54,77 +58,101 @@ class VLCAnswerGeneration(VLCTask):
                     'model.decoder.arch to the checkpoint.'
                 )
 
-    def _remember(self, images: Images, samples: Sequence[DataSample]) -> CrossAttentionCache:
-        tokens, patch_mask = self.tokenize(self.texts_of(samples)), self.patch_mask(images, samples)
-        ids, token_mask = self.text_inputs(tokens.ids, tokens.mask)
-        encoding = self.encode(images, ids, token_mask, patch_mask)
-        states = torch.cat([encoding.text, encoding.class_token, encoding.patches], dim=1)
-        real = states.new_ones(states.shape[:2], dtype=torch.bool)
-        if token_mask is not None:
-            real[:, : ids.shape[1]] = token_mask
-        if patch_mask is not None:
-            real[:, -encoding.patches.shape[1] :] = patch_mask.flatten(1)
-        return self.decoder.remember(states, real)
+    def loss(self, images: Images, data_samples: Sequence[DataSample]) -> dict[str, Tensor]:
+        """Compute `loss_answer`, the weighted negative log-likelihood of the reference answers."""
+        answers = [self._weigh_answers(sample) for sample in data_samples]
+        memory = self._encode_memory(images, data_samples)
+        scores = self.log_likelihoods(memory, [list(weighted) for weighted in answers])
+        rows = [torch.tensor(list(weighted.values())) for weighted in answers]
+        weights = self.on_device(pad_sequence(rows, batch_first=True))
+        return {'loss_answer': -(scores * weights).sum() / len(scores)}
+
+    def predict(self, images: Images, data_samples: Sequence[DataSample]) -> list[DataSample]:
+        """Set `pred_answer` and its probability `pred_score` `(1,)`.
+
+        A sample that has `choices` also gets `pred_choice`, the index of the likeliest.
+        """
+        memory = self._encode_memory(images, data_samples)
+        answers, scores = self._generate(memory, len(images))
+        for sample, answer, score in zip(data_samples, answers, scores.cpu(), strict=True):
+            sample.pred_answer = answer
+            sample.pred_score = score[None]
+        choices = [sample.get('choices') or () for sample in data_samples]
+        if any(choices):
+            likelihoods = self.log_likelihoods(memory, choices).cpu()
+            for sample, row in zip(data_samples, likelihoods, strict=True):
+                if sample.get('choices'):
+                    sample.pred_choice = int(row[: len(sample.choices)].argmax())
+        return list(data_samples)
 
     def log_likelihoods(
         self, memory: CrossAttentionCache, answers: Sequence[Sequence[str]]
     ) -> Tensor:
-        """`(B, most answers)`, the end token included. A sample with fewer has zeros after them."""
-        most = max(map(len, answers))
-        padded = [answer for own in answers for answer in [*own, *[''] * (most - len(own))]]
-        tokens = self.tokenizer(padded, self.decoder.max_length)
-        ids = tokens.ids.unflatten(0, (-1, most))
-        real = torch.arange(most) < torch.tensor([[len(own)] for own in answers])
-        read = (tokens.mask[:, 1:] & real.view(-1, 1)).flatten().nonzero()[:, 0]
-        states = self.decoder(self.on_device(ids[..., :-1]), memory).flatten(0, 2)
-        targets, read = self.on_device(ids[..., 1:].flatten()[read]), self.on_device(read)
-        losses = F.cross_entropy(self._next_logits(states[read]), targets, reduction='none')
-        spread = losses.new_zeros(len(states)).index_copy(0, read, losses)
-        return -spread.view(len(answers), most, -1).sum(dim=2)
+        """Compute the log-likelihood of candidate answers, each with its end token.
 
-    def _next_logits(self, states: Tensor) -> Tensor:
+        Args:
+            memory: The encoder's hidden states for B samples, from the decoder's `remember`.
+            answers: Each sample's candidates, of which the longest list has A.
+
+        Returns:
+            Log-likelihoods `(B, A)`. A sample with fewer than A candidates has zeros after them.
+        """
+        max_count = max(map(len, answers))
+        padded = [text for row in answers for text in [*row, *[''] * (max_count - len(row))]]
+        tokens = self.tokenizer(padded, self.decoder.max_length)
+        ids = tokens.ids.unflatten(0, (-1, max_count))
+        states = self.decoder(self.on_device(ids[..., :-1]), memory).flatten(0, 2)
+
+        # Logits over the vocabulary are large, so compute them only where there is a target.
+        is_answer = torch.arange(max_count) < torch.tensor([[len(row)] for row in answers])
+        index = (tokens.mask[:, 1:] & is_answer.view(-1, 1)).flatten().nonzero()[:, 0]
+        targets, index = self.on_device(ids[..., 1:].flatten()[index]), self.on_device(index)
+        losses = F.cross_entropy(self._compute_logits(states[index]), targets, reduction='none')
+        losses = losses.new_zeros(len(states)).index_copy(0, index, losses)
+        return -losses.view(len(answers), max_count, -1).sum(dim=2)
+
+    def _encode_memory(self, images: Images, samples: Sequence[DataSample]) -> CrossAttentionCache:
+        """Encode each question with its image, for the decoder to attend to."""
+        tokens = self.tokenize(self.texts_of(samples))
+        ids, token_mask = self.text_inputs(tokens.ids, tokens.mask)
+        patch_mask = self.patch_mask(images, samples)
+        encoding = self.encode(images, ids, token_mask, patch_mask)
+        states = torch.cat([encoding.text, encoding.class_token, encoding.patches], dim=1)
+        mask = states.new_ones(states.shape[:2], dtype=torch.bool)
+        mask[:, : ids.shape[1]] = self.on_device(tokens.mask)
+        if patch_mask is not None:
+            mask[:, -encoding.patches.shape[1] :] = patch_mask.flatten(1)
+        return self.decoder.remember(states, mask)
+
+    def _compute_logits(self, states: Tensor) -> Tensor:
+        """Compute the next token's logits, over the ids that the tokenizer can decode."""
         return self.decoder.next_logits(states)[:, : len(self.tokenizer.vocabulary)].float()
 
-    def _weighted_answers(self, sample: DataSample) -> Counter[str]:
-        direct, weights = sample.get('gt_answer') or (), Counter[str]()
-        share = (self.choice_share if direct else 1.0) if 'gt_choice' in sample else 0.0
-        weights.update({a: (1 - share) * n / len(direct) for a, n in Counter(direct).items()})
-        if share:
-            weights.update({sample.choices[sample.gt_choice]: share})
+    def _weigh_answers(self, sample: DataSample) -> dict[str, float]:
+        """Return a sample's reference answers with their weights in the loss, which sum to 1."""
+        references = sample.get('gt_answer') or ()
+        choice_weight = 0.0
+        if 'gt_choice' in sample:
+            choice_weight = self.choice_share if references else 1.0
+        weights = defaultdict[str, float](float)
+        for text, count in Counter(references).items():
+            weights[text] = (1 - choice_weight) * count / len(references)
+        if choice_weight:
+            weights[sample.choices[sample.gt_choice]] += choice_weight
         return weights
 
-    def loss(self, images: Images, data_samples: Sequence[DataSample]) -> dict[str, Tensor]:
-        answers = [self._weighted_answers(sample) for sample in data_samples]
-        scores = self.log_likelihoods(self._remember(images, data_samples), [*map(list, answers)])
-        most = scores.shape[1]
-        weights = torch.tensor([[*own.values(), *[0.0] * (most - len(own))] for own in answers])
-        return {'loss_answer': -(scores * self.on_device(weights)).sum() / len(scores)}
-
-    def _write(self, memory: CrossAttentionCache, batch: int) -> tuple[list[str], Tensor]:
-        """Each sample's greedy answer, of at least one token, and its probability `(B,)`."""
-        start, end, *banned = self.tokenizer.ids_of('[CLS]', '[SEP]', '[PAD]', '[MASK]', '[UNK]')
-        ids = self.on_device(torch.full((batch, 1), start))
-        ended, total = ids[:, 0] == end, self.on_device(torch.zeros(batch))
-        while ids.shape[1] < self.decoder.max_length and not ended.all():
-            scores = self._next_logits(self.decoder(ids[:, None], memory)[:, 0, -1]).log_softmax(1)
-            scores[:, [start, *banned, *[end] * (ids.shape[1] == 1)]] = -torch.inf
+    def _generate(self, memory: CrossAttentionCache, batch_size: int) -> tuple[list[str], Tensor]:
+        """Return each sample's greedy answer, of at least one token, and its probability `(B,)`."""
+        start, end, *special = self.tokenizer.ids_of('[CLS]', '[SEP]', '[PAD]', '[MASK]', '[UNK]')
+        ids = self.on_device(torch.full((batch_size, 1), start))
+        log_prob = self.on_device(torch.zeros(batch_size))
+        while ids.shape[1] < self.decoder.max_length and not (ended := ids[:, -1] == end).all():
+            states = self.decoder(ids[:, None], memory)[:, 0, -1]
+            scores = self._compute_logits(states).log_softmax(dim=1)
+            scores[:, [start, *special]] = -torch.inf
+            if ids.shape[1] == 1:
+                scores[:, end] = -torch.inf
             score, token = scores.max(dim=1)
-            total = total + score.masked_fill(ended, 0)
+            log_prob += score.masked_fill(ended, 0)
             ids = torch.cat([ids, token.masked_fill(ended, end)[:, None]], dim=1)
-            ended = ids[:, -1] == end
-        return [self.tokenizer.decode(row) for row in ids.tolist()], total.exp()
-
-    def predict(self, images: Images, data_samples: Sequence[DataSample]) -> list[DataSample]:
-        """Sets `pred_answer`, its probability `pred_score` `(1,)`, and where the sample has
-        `choices`, the index `pred_choice`."""
-        memory = self._remember(images, data_samples)
-        answers, scores = self._write(memory, len(images))
-        for sample, answer, score in zip(data_samples, answers, scores.cpu(), strict=True):
-            sample.pred_answer, sample.pred_score = answer, score[None]
-        choices = [sample.get('choices') or () for sample in data_samples]
-        if any(choices):
-            likelihoods = self.log_likelihoods(memory, choices).cpu()
-            for sample, own, row in zip(data_samples, choices, likelihoods, strict=True):
-                if own:
-                    sample.pred_choice = int(row[: len(own)].argmax())
-        return list(data_samples)
+        return [self.tokenizer.decode(row) for row in ids.tolist()], log_prob.exp()

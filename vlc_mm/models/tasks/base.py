@@ -1,13 +1,12 @@
-"""What all tasks share: the encoder, the tokenizer and a self-describing state dict."""
+"""`VLCTask`, the base class of every task: a backbone, its tokenizer and checkpoint metadata."""
 
 import inspect
-import logging
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 import torch
-from mmengine.logging import print_log
+from mmengine.logging import MMLogger
 from mmengine.model import BaseModel
 from mmpretrain.registry import MODELS
 from mmpretrain.structures import DataSample
@@ -17,24 +16,24 @@ from vlc_mm.checkpoints import Checkpoint, CheckpointLoadingMixin, metadata
 from vlc_mm.checkpoints.checkpoint import IMAGENET_PIXELS
 from vlc_mm.checkpoints.converters import siglip
 from vlc_mm.errors import InputError
-from vlc_mm.models.backbones.staged import (
-    Encoding,
-    Images,
-    ImageTokens,
-    StagedBackbone,
-    TextTokens,
-)
+from vlc_mm.models.backbones.staged import Encoding, Images, ImageTokens, StagedBackbone, TextTokens
 from vlc_mm.models.preprocessor import VLCDataPreprocessor
 from vlc_mm.models.tasks.spec import TaskSpec
-from vlc_mm.models.tasks.stem_memory import StemMemory
+from vlc_mm.models.tasks.stem_lru import StemLRUCache
 from vlc_mm.text import Tokens
 
-# About 400 photos of 224 pixels, or 280 of 384.
-_STEM_MEMORY_BYTES = 2**29
+_STEM_CACHE_BYTES = 2**29  # About 400 images of 224 pixels, or 280 of 384.
 
 
 class SharedMetadata:
-    """What a model learns of after it is built. Its copies share it, since EMA copies it first."""
+    """State that is set after a model is built, and that deep copies of the model share.
+
+    EMA copies the model before a checkpoint or a hook supplies these, and its copy needs them too.
+
+    Attributes:
+        tokenizer: The tokenizer, or None until it is loaded.
+        facts: Further entries of the checkpoint metadata, such as VQA's answer list.
+    """
 
     def __init__(self) -> None:
         self.tokenizer: Any = None
@@ -46,13 +45,44 @@ class SharedMetadata:
 
 @MODELS.register_module()
 class VLCTask(CheckpointLoadingMixin, BaseModel):
-    """The encoder and its tokenizer. A task adds heads, `loss` and `predict`.
+    """A backbone with its tokenizer. Subclass it to add a task; on its own it only encodes.
+
+    A subclass builds its heads in `__init__`, passes the arguments below on to this class, and
+    implements either or both of these, which `forward` calls:
+
+    - `loss(images, data_samples)` returns a dict of scalar tensors. Those with 'loss' in their
+      name are summed and optimised, and the others are only logged.
+    - `predict(images, data_samples)` sets `pred_*` fields on the samples, and returns them.
+
+    `images` is normalised RGB `(B, 3, H, W)` on the model's device. To classify each image with
+    its text, pass `self.fuse_cls_states(*self.run_stems(images, data_samples))` to a head. (The
+    stems are the parts of the backbone that see only the image, or only the text.) Everything
+    else is optional: see the class attributes, and the methods marked as hooks.
 
     Args:
         backbone: The config of a `VLCEncoder`, a `SigLIPEncoder` or a `FrozenViTEncoder`.
         tokenizer: A Hugging Face name or folder, or a `vocab.txt`. It is read at first use, and
-            not at all after loading a checkpoint that brings its own vocabulary.
-        data_preprocessor: Unless it gives a `mean` and `std`, a checkpoint's are taken.
+            not at all after loading a checkpoint that stores its vocabulary.
+        data_preprocessor: The config of a `VLCDataPreprocessor`. Unless it sets `mean` or `std`,
+            they are taken from the loaded checkpoint.
+        init_cfg: MMEngine's initialisation config.
+
+    Attributes:
+        spec: How inference, export and the command line should treat this task.
+        text_field: The field of a `DataSample` that holds its text.
+        takes_padding: Whether a batch's images may differ in size. The task must then pass
+            `patch_mask` to the image stem, as `run_stems` does.
+        takes_image_tokens: Whether `loss` and `predict` accept the image stem's output in place
+            of pixels, which lets it be cached. Set it if they pass `images` only to the methods of
+            this class.
+        has_head_weights: Whether the task has weights besides the backbone's. If not, only a
+            checkpoint's task name can show that it was trained for this task.
+        has_optional_heads: Whether a config may leave heads out, as in pretraining.
+        arguments: The arguments that were passed to the constructor. Checkpoints store them, so
+            that `load_model` can rebuild the model.
+        targets_per_batch: Set by the training loop; see `count_targets`.
+        cached_text_states: Set by `StemCacheHook`. It maps CPU token ids and masks `(B, T)` to a
+            frozen text stem's hidden states, or to None if any of the texts is not cached.
     """
 
     spec = TaskSpec()
@@ -64,9 +94,9 @@ class VLCTask(CheckpointLoadingMixin, BaseModel):
     arguments: dict[str, Any]
 
     def __new__(cls, *args: Any, **kwargs: Any) -> 'VLCTask':
-        # Whatever a subclass takes is noted here, so that a checkpoint can rebuild its model.
+        """Record `arguments`. Only here are all of a subclass's arguments visible."""
         model = super().__new__(cls)
-        names = [*inspect.signature(cls.__init__).parameters][1:]
+        _, *names = inspect.signature(cls.__init__).parameters
         vars(model)['arguments'] = metadata.storable(dict(zip(names, args, strict=False)) | kwargs)
         return model
 
@@ -82,185 +112,20 @@ class VLCTask(CheckpointLoadingMixin, BaseModel):
         self.backbone: StagedBackbone = MODELS.build(backbone)
         self.data_preprocessor.identifies_images = self.backbone.has_deep_stems
         self.tokenizer_source = tokenizer
-        self._shared = SharedMetadata()
-        self._pixels_are_set = bool({'mean', 'std'} & set(preprocessor))
-        if self._pixels_are_set:
-            pixels = {key: preprocessor.get(key, usual) for key, usual in IMAGENET_PIXELS.items()}
-            self._shared.facts['pixels'] = metadata.storable(pixels)
-        self._spare_room = 4096 + self.backbone.tokenizer_class.room(self.backbone.vocab_size)
-        self._truncated = 0
         self.targets_per_batch: float | None = None
-        # From host token ids and masks to the frozen text stem's states, or None if it lacks any.
         self.cached_text_states: Callable[[Tensor, Tensor], Tensor | None] | None = None
-        self._stem_memory: StemMemory | None = None
-
-    @classmethod
-    def infer_arguments(cls, checkpoint: Checkpoint) -> dict[str, Any]:
-        """Return the constructor arguments that the weights show, beside the backbone.
-
-        They are used only where the checkpoint stores no config for this class.
-        """
-        return {}
-
-    @classmethod
-    def inference_task(cls, checkpoint: Checkpoint) -> str | None:
-        """Name the class that predicts with this task's checkpoints, or None for this one."""
-        return None
+        self._stem_cache: StemLRUCache | None = None
+        self._num_truncated = 0
+        self._metadata_bytes = 4096 + self.backbone.tokenizer_class.room(self.backbone.vocab_size)
+        self._shared = SharedMetadata()
+        self._has_pixel_config = 'mean' in preprocessor or 'std' in preprocessor
+        if self._has_pixel_config:
+            pixels = {key: preprocessor.get(key, value) for key, value in IMAGENET_PIXELS.items()}
+            self._shared.facts['pixels'] = metadata.storable(pixels)
 
     def build_head(self, config: dict | None, **defaults: Any) -> Any:
+        """Build a head from `config` laid over `defaults`, with the backbone's width as input."""
         return MODELS.build({'in_channels': self.backbone.width, **defaults, **(config or {})})
-
-    @property
-    def tokenizer(self) -> Any:
-        if self._shared.tokenizer is None:
-            tokenizer = self.backbone.tokenizer_class.load(self.tokenizer_source)
-            if len(tokenizer.vocabulary) > self.backbone.vocab_size:
-                raise InputError(
-                    f'The tokenizer {self.tokenizer_source} has {len(tokenizer.vocabulary)} '
-                    f'tokens, and the encoder {self.backbone.vocab_size}. '
-                    'Raise model.backbone.vocab_size.'
-                )
-            self._shared.tokenizer = tokenizer
-        return self._shared.tokenizer
-
-    def texts_of(self, samples: Sequence[DataSample]) -> list[str]:
-        for sample in samples:
-            if not sample.get(self.text_field, '').strip():
-                raise InputError(
-                    f'The sample of {sample.get("img_path", "an image")} has no {self.text_field}. '
-                    'Give one, and name it among the algorithm_keys of PackInputs.'
-                )
-        return [sample.get(self.text_field) for sample in samples]
-
-    def tokenize(self, texts: str | Sequence[str]) -> Tokens:
-        texts = [texts] if isinstance(texts, str) else texts
-        tokens = self.tokenizer(texts, self.backbone.max_text_length)
-        for index in tokens.truncated:
-            self._truncated += 1
-            if str(self._truncated).rstrip('0') == '1':  # The 1st, 10th, 100th, ...
-                print_log(
-                    f'{self._truncated} text(s) so far were cut to max_text_length='
-                    f'{self.backbone.max_text_length} tokens, such as {texts[index][:80]!r}.',
-                    logger='current',
-                    level=logging.WARNING,
-                )
-        return tokens
-
-    def count_targets(self, samples: Sequence[DataSample]) -> int:
-        """The number of terms in a loss whose terms vary from sample to sample.
-
-        The loop sets `targets_per_batch` to a batch's even share of an update's. Dividing by that
-        weighs all terms alike, however the update is split.
-        """
-        return len(samples)
-
-    def before_update(self, batches: Sequence[tuple[dict, int]]) -> None:
-        """Look over a whole optimiser update before any of its losses is computed.
-
-        Args:
-            batches: This rank's micro-batches, each with the position of its first sample in the
-                stream of training samples.
-        """
-
-    def on_device(self, tensor: Tensor) -> Tensor:
-        device = self.data_preprocessor.device
-        if tensor.is_cpu and torch.device(device).type == 'cuda':
-            tensor = tensor.contiguous().pin_memory()  # Any other copy may wait for the device.
-        return tensor.to(device, non_blocking=True)
-
-    def text_inputs(self, ids: Tensor, mask: Tensor) -> tuple[Tensor, Tensor | None]:
-        """Host tensors, trimmed to the longest text and moved. No padding means no mask."""
-        length = int(mask.sum(dim=1).max())
-        ids, mask = ids[:, :length], mask[:, :length]
-        return self.on_device(ids), None if mask.all() else self.on_device(mask)
-
-    def patch_mask(self, images: Any, samples: Sequence[DataSample]) -> Tensor | None:
-        """`(images, rows, columns)`, false where the preprocessor padded, or None if it did not."""
-        if 'unpadded_shapes' not in samples[0]:
-            return None
-        shapes = [shape for sample in samples for shape in sample.unpadded_shapes]
-        mask = torch.zeros(len(shapes), *self.backbone.grid_of(images.shape[-2:]), dtype=torch.bool)
-        for real, (rows, columns) in zip(mask, map(self.backbone.grid_of, shapes), strict=True):
-            real[:rows, :columns] = True
-        return self.on_device(mask)
-
-    def needs_pixels(self, mode: str) -> bool:
-        """Whether `loss` or `predict`, as `mode` says, must be given pixels.
-
-        If not, it may get `ImageTokens` instead: from the cache on disk, or computed once for a
-        photo that occurs several times. The methods here take either.
-        """
-        return not self.takes_image_tokens
-
-    @contextmanager
-    def remembering_stems(self) -> Iterator[None]:
-        """Keep recent photos' stems from batch to batch. The weights must not change meanwhile."""
-        outer, self._stem_memory = self._stem_memory, StemMemory(_STEM_MEMORY_BYTES)
-        try:
-            yield
-        finally:
-            self._stem_memory = outer
-
-    def grid_of(self, images: Images) -> tuple[int, int]:
-        """The (rows, columns) of patches."""
-        if isinstance(images, ImageTokens):
-            return images.grid
-        return self.backbone.grid_of(images.shape[-2:])
-
-    def image_tokens(self, images: Images, **options: Any) -> ImageTokens:
-        """Run the image stem, with its `options`, unless that has been done."""
-        if isinstance(images, ImageTokens):
-            return images
-        return self.backbone.image_stem(images, **options)
-
-    def text_tokens(self, ids: Tensor, mask: Tensor) -> TextTokens:
-        """Run the text stem on host tokens `(B, T)`, once for each distinct text."""
-        if self.cached_text_states and (states := self.cached_text_states(ids, mask)) is not None:
-            token_ids, token_mask = self.text_inputs(ids, mask)
-            return TextTokens(self.on_device(states).float(), token_mask, token_ids)
-        if self.backbone.has_deep_stems:
-            distinct, index = torch.stack([ids, mask], dim=1).unique(dim=0, return_inverse=True)
-            if len(distinct) < len(ids):
-                inputs = self.text_inputs(distinct[:, 0], distinct[:, 1].bool())
-                return self.backbone.text_stem(*inputs).select(self.on_device(index))
-        return self.backbone.text_stem(*self.text_inputs(ids, mask))
-
-    def fused_cls_states(self, image: ImageTokens, text: TextTokens) -> Tensor:
-        """`(B, D)`, with nothing else computed in the last block."""
-        rows = text.states.new_zeros(text.states.shape[0], 1, dtype=torch.long)
-        return self.backbone.fuse(image, text, rows, read_patches=False).text[:, 0]
-
-    def cls_states(
-        self,
-        images: Images,
-        ids: Tensor,
-        mask: Tensor,
-        image_index: Tensor | None = None,
-        **options: Any,
-    ) -> Tensor:
-        """`(B, D)` from host tokens. Text i meets image i, or else image `image_index[i]`."""
-        image = self.image_tokens(images, **options)
-        image = image if image_index is None else image.select(image_index)
-        return self.fused_cls_states(image, self.text_tokens(ids, mask))
-
-    def in_full_precision(self, head: nn.Module, states: Tensor) -> Tensor:
-        with torch.autocast(states.device.type, enabled=False):
-            return head(states.to(next(head.parameters()).dtype))
-
-    def encode(
-        self,
-        images: Images,
-        token_ids: Tensor | None = None,
-        token_mask: Tensor | None = None,
-        patch_mask: Tensor | None = None,
-    ) -> Encoding:
-        """The states of normalised RGB `images` `(B, 3, H, W)` and their tokens `(B, T)`.
-
-        Masks are false on padding; `patch_mask` is `(B, rows, columns)`.
-        """
-        image = self.image_tokens(images, patch_mask=patch_mask)
-        text = None if token_ids is None else self.backbone.text_stem(token_ids, token_mask)
-        return self.backbone.fuse(image, text)
 
     def forward(
         self,
@@ -269,11 +134,20 @@ class VLCTask(CheckpointLoadingMixin, BaseModel):
         mode: str = 'tensor',
         image_keys: Sequence[Hashable] | None = None,
     ) -> Any:
+        """Run the model on a batch from the data preprocessor.
+
+        Args:
+            images: Normalised RGB `(B, 3, H, W)`, or the image stem's output from a cache.
+            data_samples: One sample for each image. Mode 'tensor' also works without them.
+            mode: 'loss' and 'predict' return the result of the method of that name. 'tensor'
+                returns the backbone's `Encoding`.
+            image_keys: A hash of each image, so that the image stem runs once for equal images.
+        """
         padded = data_samples and 'unpadded_shapes' in data_samples[0]
         if padded and not (self.takes_padding and self.backbone.takes_padding):
             raise InputError(
-                "A batch's images differ in size, which this model cannot take. Give the pipeline "
-                'a StretchImage or a crop.'
+                "A batch's images differ in size, which this model does not support. Add a "
+                'StretchImage or a crop to the pipeline.'
             )
         if mode == 'tensor':
             if data_samples is None:
@@ -288,9 +162,208 @@ class VLCTask(CheckpointLoadingMixin, BaseModel):
         if not hasattr(self, mode):
             raise InputError(f'A {type(self).__name__} has no {mode}. Use a model for your task.')
         if image_keys and not padded and not self.needs_pixels(mode):
-            memory = (mode == 'predict' and self._stem_memory) or StemMemory()
-            images = memory.image_stem(self.backbone, images, image_keys)
+            cache = self._stem_cache if mode == 'predict' else None
+            images = (cache or StemLRUCache()).run(self.backbone, images, image_keys)
         return getattr(self, mode)(images, data_samples)
+
+    # From samples to tensors.
+
+    @property
+    def tokenizer(self) -> Any:
+        """The checkpoint's tokenizer, or else the configured one, which is loaded on first use."""
+        if self._shared.tokenizer is None:
+            tokenizer = self.backbone.tokenizer_class.load(self.tokenizer_source)
+            if (size := len(tokenizer.vocabulary)) > self.backbone.vocab_size:
+                raise InputError(
+                    f'The tokenizer {self.tokenizer_source} has {size} tokens, and the encoder '
+                    f'{self.backbone.vocab_size}. Raise model.backbone.vocab_size.'
+                )
+            self._shared.tokenizer = tokenizer
+        return self._shared.tokenizer
+
+    def texts_of(self, samples: Sequence[DataSample]) -> list[str]:
+        """Return each sample's `text_field`, and raise `InputError` if one is missing or blank."""
+        for sample in samples:
+            if not sample.get(self.text_field, '').strip():
+                raise InputError(
+                    f'The sample of {sample.get("img_path", "an image")} has no {self.text_field}. '
+                    'Give one, and name it among the algorithm_keys of PackInputs.'
+                )
+        return [sample.get(self.text_field) for sample in samples]
+
+    def tokenize(self, texts: str | Sequence[str]) -> Tokens:
+        """Tokenize on the CPU. Log the 1st, 10th, 100th, ... text that has to be truncated."""
+        texts = [texts] if isinstance(texts, str) else texts
+        tokens = self.tokenizer(texts, self.backbone.max_text_length)
+        for index in tokens.truncated:
+            self._num_truncated += 1
+            if str(self._num_truncated).rstrip('0') == '1':
+                MMLogger.get_current_instance().warning(
+                    f'{self._num_truncated} text(s) so far were cut to max_text_length='
+                    f'{self.backbone.max_text_length} tokens, such as {texts[index][:80]!r}.'
+                )
+        return tokens
+
+    def on_device(self, tensor: Tensor) -> Tensor:
+        """Move a tensor to the model's device, without waiting for the device's queued work."""
+        device = self.data_preprocessor.device
+        if tensor.is_cpu and torch.device(device).type == 'cuda':
+            tensor = tensor.contiguous().pin_memory()  # Only then is the copy asynchronous.
+        return tensor.to(device, non_blocking=True)
+
+    def text_inputs(self, ids: Tensor, mask: Tensor) -> tuple[Tensor, Tensor | None]:
+        """Trim CPU token ids and their mask `(B, T)` to the longest text, and move them.
+
+        Returns:
+            The ids and the mask on the model's device. The mask is None if nothing is padded.
+        """
+        length = int(mask.sum(dim=1).max())
+        ids, mask = ids[:, :length], mask[:, :length]
+        return self.on_device(ids), None if mask.all() else self.on_device(mask)
+
+    def grid_of(self, images: Images) -> tuple[int, int]:
+        """Return the (rows, columns) of patches in each image of a batch."""
+        if isinstance(images, ImageTokens):
+            return images.grid
+        return self.backbone.grid_of(images.shape[-2:])
+
+    def patch_mask(self, images: Images, samples: Sequence[DataSample]) -> Tensor | None:
+        """Mark the patches that are not the data preprocessor's padding.
+
+        Returns:
+            Booleans `(images, rows, columns)`, or None if the batch was not padded.
+        """
+        if 'unpadded_shapes' not in samples[0]:
+            return None
+        shapes = [shape for sample in samples for shape in sample.unpadded_shapes]
+        masks = torch.zeros(len(shapes), *self.grid_of(images), dtype=torch.bool)
+        for mask, (rows, columns) in zip(masks, map(self.backbone.grid_of, shapes), strict=True):
+            mask[:rows, :columns] = True
+        return self.on_device(masks)
+
+    # Running the backbone.
+
+    def image_tokens(self, images: Images, **options: Any) -> ImageTokens:
+        """Run the backbone's `image_stem` with `options`, unless `images` is already its output."""
+        if isinstance(images, ImageTokens):
+            return images
+        return self.backbone.image_stem(images, **options)
+
+    def text_tokens(self, ids: Tensor, mask: Tensor) -> TextTokens:
+        """Run the backbone's `text_stem` on CPU token ids and their mask `(B, T)`.
+
+        Cached states are used if there are any, and a deep stem runs once for equal texts.
+        """
+        if self.cached_text_states and (states := self.cached_text_states(ids, mask)) is not None:
+            token_ids, token_mask = self.text_inputs(ids, mask)
+            return TextTokens(self.on_device(states).float(), token_mask, token_ids)
+        if self.backbone.has_deep_stems:
+            distinct, index = torch.stack([ids, mask], dim=1).unique(dim=0, return_inverse=True)
+            if len(distinct) < len(ids):
+                inputs = self.text_inputs(distinct[:, 0], distinct[:, 1].bool())
+                return self.backbone.text_stem(*inputs).select(self.on_device(index))
+        return self.backbone.text_stem(*self.text_inputs(ids, mask))
+
+    def run_stems(
+        self, images: Images, samples: Sequence[DataSample]
+    ) -> tuple[ImageTokens, TextTokens]:
+        """Run both stems on a batch as `loss` and `predict` receive it, padded or not."""
+        tokens = self.tokenize(self.texts_of(samples))
+        image = self.image_tokens(images, patch_mask=self.patch_mask(images, samples))
+        return image, self.text_tokens(tokens.ids, tokens.mask)
+
+    def fuse_cls_states(self, image: ImageTokens, text: TextTokens) -> Tensor:
+        """Fuse image i with text i, and return the hidden states `(B, D)` of [CLS].
+
+        The last block skips all other tokens.
+        """
+        rows = text.states.new_zeros(text.states.shape[0], 1, dtype=torch.long)
+        return self.backbone.fuse(image, text, rows, read_patches=False).text[:, 0]
+
+    def cls_states(self, images: Images, ids: Tensor, mask: Tensor, **options: Any) -> Tensor:
+        """Run both stems and the fusion, and return the hidden states `(B, D)` of [CLS].
+
+        Args:
+            images: Normalised RGB `(N, 3, H, W)`, or the image stem's output.
+            ids: Token ids `(B, T)` on the CPU.
+            mask: Booleans `(B, T)` on the CPU, false on padding.
+            **options: Arguments of the backbone's `image_stem`, and `image_index` `(B,)`, the index
+                of each text's image. Without it, text i goes with image i.
+        """
+        image_index = options.pop('image_index', None)
+        image = self.image_tokens(images, **options)
+        if image_index is not None:
+            image = image.select(image_index)
+        return self.fuse_cls_states(image, self.text_tokens(ids, mask))
+
+    def encode(
+        self,
+        images: Images,
+        token_ids: Tensor | None = None,
+        token_mask: Tensor | None = None,
+        patch_mask: Tensor | None = None,
+    ) -> Encoding:
+        """Compute the hidden states of every token and patch. All inputs are on the device.
+
+        Args:
+            images: Normalised RGB `(B, 3, H, W)`, or the image stem's output.
+            token_ids: `(B, T)`, or None to encode the images alone.
+            token_mask: `(B, T)`, false on padding.
+            patch_mask: `(B, rows, columns)`, false on padding.
+        """
+        image = self.image_tokens(images, patch_mask=patch_mask)
+        text = None if token_ids is None else self.backbone.text_stem(token_ids, token_mask)
+        return self.backbone.fuse(image, text)
+
+    def in_full_precision(self, head: nn.Module, states: Tensor) -> Tensor:
+        """Apply `head` to `states` in the dtype of its weights, with autocast off."""
+        with torch.autocast(states.device.type, enabled=False):
+            return head(states.to(next(head.parameters()).dtype))
+
+    @contextmanager
+    def remembering_stems(self) -> Iterator[None]:
+        """Let prediction reuse the image stem's output across batches, inside this context.
+
+        The weights must not change meanwhile.
+        """
+        outer_cache, self._stem_cache = self._stem_cache, StemLRUCache(_STEM_CACHE_BYTES)
+        try:
+            yield
+        finally:
+            self._stem_cache = outer_cache
+
+    # Hooks for training, inference and export.
+
+    def count_targets(self, samples: Sequence[DataSample]) -> int:
+        """Count the terms in these samples' loss. Override it if a sample can have several.
+
+        The training loop counts a whole update's terms, and sets `targets_per_batch` to each
+        micro-batch's even fraction of them. A loss that divides its sum by that weighs all terms
+        alike, however the update is split.
+        """
+        return len(samples)
+
+    def before_update(self, batches: Sequence[tuple[dict, int]]) -> None:
+        """Inspect a whole optimiser update before any of its losses is computed.
+
+        Args:
+            batches: This rank's micro-batches, each with the position of its first sample in the
+                stream of training samples.
+        """
+
+    def get_layer_depth(self, param_name: str) -> tuple[int, int]:
+        """Return a parameter's layer and the number of layers, for learning rate decay."""
+        return self.backbone.get_layer_depth(param_name, 'backbone.')
+
+    def needs_pixels(self, mode: str) -> bool:
+        """Return whether `mode`, 'loss' or 'predict', needs pixels rather than `ImageTokens`.
+
+        Override it where `takes_image_tokens` would differ between the two.
+        """
+        return not self.takes_image_tokens
+
+    def require_can_predict(self) -> None:
+        """Raise `InputError` if prediction needs something, other than weights, that is missing."""
 
     def forward_onnx(self, image: ImageTokens, text: TextTokens) -> dict[str, Tensor]:
         """Compute the outputs of an exported file, by name, from the output of both stems.
@@ -300,56 +373,72 @@ class VLCTask(CheckpointLoadingMixin, BaseModel):
         """
         raise NotImplementedError
 
-    def require_can_predict(self) -> None:
-        """Raise `InputError` if the model lacks something, other than weights, to predict."""
+    # Hooks for checkpoints, and the metadata that goes into them.
 
-    def require_trained(self) -> None:
-        """Refuse to predict with a part that the loaded checkpoint did not train."""
-        if (report := self.load_report) is None:
-            return
-        if report.kind == siglip.KIND:
-            siglip.require_nothing_new(report.source, report.new)
-        # Without weights of its own, a task has only the checkpoint's word that it was trained.
-        elif report.new or not self.has_head_weights:
-            metadata.require_task(self, report.kind, report.source)
-        report.require_trained(report.new)
+    @classmethod
+    def infer_arguments(cls, checkpoint: Checkpoint) -> dict[str, Any]:
+        """Infer constructor arguments, other than the backbone, from a checkpoint's weights.
 
-    def get_layer_depth(self, param_name: str) -> tuple[int, int]:
-        return self.backbone.get_layer_depth(param_name, 'backbone.')
+        They are used only where the checkpoint stores no config for this class.
+        """
+        return {}
 
-    def encoder_settings(self) -> dict[str, Any]:
-        return self.backbone.encoder_settings()
+    @classmethod
+    def inference_task(cls, checkpoint: Checkpoint) -> str | None:
+        """Name the class that predicts with this task's checkpoints, or None for this one."""
+        return None
 
     def resolved_arguments(self) -> dict[str, dict[str, Any]]:
-        """For each part, the arguments that a checkpoint records even if the config has none."""
+        """Return, by part, the arguments that a checkpoint records even if the config omits them.
+
+        A resumed run's config spells them out, and its checkpoints must equal an unbroken run's.
+        """
         return {'backbone': self.backbone.resolved_arguments()}
 
-    def get_extra_state(self) -> Tensor:
-        known, task = self._shared.tokenizer, type(self).__name__
-        model = {'type': task, **self.arguments}
-        # A resumed run's config states these, and its checkpoints must equal an unbroken run's.
-        for part, resolved in self.resolved_arguments().items():
-            model[part] = {**(model.get(part) or {}), **resolved}
-        if known:
-            model.pop('tokenizer', None)
-        return metadata.pack(
-            room=self._spare_room,
-            task=task,
-            encoder=self.encoder_settings(),
-            tokenizer=known and known.settings(),
-            model=metadata.storable(model),
-            **self._shared.facts,
-        )
-
-    def set_extra_state(self, state: Tensor) -> None:
-        self.adopt(metadata.unpack(state))
-
     def adopt(self, fields: metadata.CheckpointMetadata) -> None:
-        """Take from a checkpoint's description what its weights were trained with."""
+        """Take over, from a checkpoint's metadata, the settings its weights were trained with.
+
+        Here those are the tokenizer, and the pixel mean and std unless the config sets either.
+        """
         if tokenizer := fields.get('tokenizer'):
             self._shared.tokenizer = self.backbone.tokenizer_class(**tokenizer)
-        if (pixels := fields.get('pixels')) and not self._pixels_are_set:
+        if (pixels := fields.get('pixels')) and not self._has_pixel_config:
             self._shared.facts['pixels'] = pixels
             for name, values in pixels.items():
                 if (buffer := getattr(self.data_preprocessor, name, None)) is not None:
                     buffer.copy_(torch.tensor(values).view_as(buffer))
+
+    def require_trained(self) -> None:
+        """Raise `InputError` if the loaded checkpoint did not train a part of this model."""
+        if (report := self.load_report) is None:
+            return
+        if report.kind == siglip.KIND:
+            siglip.require_nothing_new(report.source, report.new)
+        elif report.new or not self.has_head_weights:
+            metadata.require_task(self, report.kind, report.source)
+        report.require_trained(report.new)
+
+    def encoder_settings(self) -> dict[str, Any]:
+        """Return the backbone's settings that a checkpoint stores, and loading compares."""
+        return self.backbone.encoder_settings()
+
+    def get_extra_state(self) -> Tensor:
+        """Pack the task, its config and its tokenizer into an entry of the state dict."""
+        tokenizer = self._shared.tokenizer
+        config = {'type': type(self).__name__, **self.arguments}
+        for part, resolved in self.resolved_arguments().items():
+            config[part] = {**(config.get(part) or {}), **resolved}
+        if tokenizer:
+            config.pop('tokenizer', None)
+        return metadata.pack(
+            room=self._metadata_bytes,
+            task=type(self).__name__,
+            encoder=self.encoder_settings(),
+            tokenizer=tokenizer and tokenizer.settings(),
+            model=metadata.storable(config),
+            **self._shared.facts,
+        )
+
+    def set_extra_state(self, state: Tensor) -> None:
+        """Pass the metadata that `get_extra_state` packed to `adopt`."""
+        self.adopt(metadata.unpack(state))

@@ -1,4 +1,8 @@
-"""Grounding by the affinities between tokens and patches (section 5.2.3)."""
+"""Visual grounding from the affinities between tokens and patches (section 5.2.3 of the paper).
+
+An affinity map holds the cosine between one token's hidden state and each patch's. Training teaches
+the map to cover the token's box, and prediction decodes a box and a mask from the map of [CLS].
+"""
 
 from collections.abc import Sequence
 from typing import Any
@@ -35,8 +39,9 @@ class VLCGrounding(VLCTask):
     """Finds what a text refers to. The input is the whole image, stretched to the input size.
 
     Args:
+        backbone: See `VLCTask`, also for the other keyword arguments.
         head: The config of an `AffinityGroundingHead`.
-        zoom: If set, predict again on a window this many times the size of the first box.
+        zoom: If set, predict a second time, on a window this many times the size of the first box.
     """
 
     spec = TaskSpec('ground', outputs=_grounding_outputs, onnx_task='grounding')
@@ -47,42 +52,28 @@ class VLCGrounding(VLCTask):
     ) -> None:
         super().__init__(backbone, **kwargs)
         if zoom is not None and (isinstance(zoom, bool) or zoom < 1):
-            raise InputError(
-                f"zoom is {zoom}. Give the window's size in boxes, such as 2, or None."
-            )
+            raise InputError(f'zoom is {zoom}. Give a factor of 1 or more, such as 2, or None.')
         self.head = MODELS.build({'type': AffinityGroundingHead, **(head or {})})
         self.zoom = zoom
-        self._activation_is_set = 'activation' in (head or {})
-
-    def resolved_arguments(self) -> dict[str, dict[str, Any]]:
-        """The decoder's activation too, so that a later default changes no checkpoint's boxes."""
-        arguments = super().resolved_arguments()
-        if isinstance(self.head, AffinityGroundingHead):
-            arguments['head'] = {'activation': self.head.activation}
-        return arguments
-
-    def adopt(self, fields: CheckpointMetadata) -> None:
-        """Unless the config names an activation, take that of a grounding checkpoint."""
-        super().adopt(fields)
-        stored = fields.get('model', {})
-        is_grounding = fields.get('task') in (None, type(self).__name__)
-        # What suits SigLIP's own map does not suit a model that is trained from it.
-        is_bare_siglip = stored.get('backbone', {}).get('depth') == 0
-        if is_grounding and not is_bare_siglip and not self._activation_is_set:
-            # Checkpoints that record none were made when 'minmax' was the default.
-            self.head.activation = (stored.get('head') or {}).get('activation', 'minmax')
-
-    def needs_pixels(self, mode: str) -> bool:
-        """Only the second pass of `zoom` does."""
-        return mode == 'predict' and self.zoom is not None
+        self._has_activation_config = 'activation' in (head or {})
 
     def affinity(self, images: Images, tokens: Tokens, rows: Tensor) -> Tensor:
-        """Cosine maps `(B, R, rows, columns)` of the tokens at `rows` `(B, R)`."""
+        """Compute the affinity maps of some of each text's tokens.
+
+        Args:
+            images: Normalised RGB `(B, 3, H, W)`, or the image stem's output.
+            tokens: Each image's text.
+            rows: The positions `(B, R)` of the tokens whose maps are wanted.
+
+        Returns:
+            Cosines `(B, R, grid rows, grid columns)`.
+        """
         image, text = self.image_tokens(images), self.text_tokens(tokens.ids, tokens.mask)
         encoding = self.backbone.fuse(image, text, self.on_device(rows))
         return cosine_affinity(encoding.text, encoding.patches).unflatten(2, encoding.grid)
 
     def loss(self, images: Images, data_samples: Sequence[DataSample]) -> dict[str, Tensor]:
+        """Compute `loss_affinity` (equation 9) over the maps of the tokens that have a box."""
         tokens = self.tokenize([sample.text for sample in data_samples])
         targets, annotated = self.head.targets(data_samples, tokens, self.grid_of(images))
         rows = true_positions(annotated)
@@ -94,6 +85,67 @@ class VLCGrounding(VLCTask):
         if self.targets_per_batch:
             loss = loss * (int(annotated.sum()) / self.targets_per_batch)
         return {'loss_affinity': loss}
+
+    def count_targets(self, samples: Sequence[DataSample]) -> int:
+        """Count the tokens that have a box."""
+        tokens = self.tokenizer([sample.text for sample in samples], self.backbone.max_text_length)
+        return int(self.head.targets(samples, tokens, (1, 1))[1].sum())
+
+    def predict(self, images: Any, data_samples: Sequence[DataSample]) -> list[DataSample]:
+        """Ground each text. Boxes are xyxy, and boxes and masks are in the pixels of `ori_shape`.
+
+        Sets these fields on each sample:
+
+        - `pred_bboxes` `(1, 4)`, and `pred_score` `(1,)`, the greatest cosine in its map.
+        - `pred_masks` `(1, H, W)`. If the sample sets `defers_mask`, it gets a `LazyMask` as
+          `mask_recipe` instead.
+        - `pred_affinity` `(rows, columns)`, the map of [CLS] over the whole image, without `zoom`.
+        - `pred_phrase_bboxes` `(K, 4)`, if the sample has K `phrase_spans`. Each comes from the
+          mean of its tokens' maps.
+        """
+        tokens = self.tokenize(self.texts_of(data_samples))
+        has_phrases = any(len(sample.get('phrase_spans', ())) for sample in data_samples)
+        rows = torch.arange(tokens.ids.shape[1] if has_phrases else 1).expand(len(images), -1)
+        token_maps = self.affinity(images, tokens, rows)
+        size = tuple(side * self.backbone.patch_size for side in self.grid_of(images))
+
+        # Boxes and windows are fractions of the image here. Each of `maps` spans its window.
+        maps = token_maps[:, 0]
+        boxes = self._decode_boxes(maps, size)
+        windows = boxes.new_tensor([0, 0, 1, 1]).expand_as(boxes)
+        if self.zoom is not None:
+            windows = windows_around(boxes, self.zoom)
+            maps = self.affinity(crop_windows(images, windows), tokens, rows[:, :1])[:, 0]
+            starts, ends = windows[:, :2].repeat(1, 2), windows[:, 2:].repeat(1, 2)
+            boxes = starts + self._decode_boxes(maps, size) * (ends - starts)
+
+        for index, sample in enumerate(data_samples):
+            height, width = sample.get('ori_shape', size)[:2]
+            to_pixels = boxes.new_tensor([width, height] * 2)
+            sample.pred_bboxes = boxes[index, None] * to_pixels
+            sample.pred_score = maps[index].max()[None]
+            sample.pred_affinity = token_maps[index, 0].clone()
+            window = (windows[index] * to_pixels).tolist()
+            lazy_mask = LazyMask(maps[index], window, (height, width), self.head.masks)
+            if sample.get('defers_mask'):
+                sample.mask_recipe = lazy_mask._replace(affinity=maps[index].cpu().clone())
+            else:
+                sample.pred_masks = lazy_mask.mask()
+            if len(spans := sample.get('phrase_spans', ())):
+                in_phrase = torch.stack([tokens_in_span(tokens, index, span) for span in spans])
+                weights = in_phrase / in_phrase.sum(dim=1, keepdim=True).clamp(min=1)
+                phrase_maps = (self.on_device(weights)[..., None, None] * token_maps[index]).sum(1)
+                sample.pred_phrase_bboxes = self._decode_boxes(phrase_maps, size) * to_pixels
+        return list(data_samples)
+
+    def _decode_boxes(self, maps: Tensor, size: tuple[int, ...]) -> Tensor:
+        """Decode maps over inputs of (height, width) `size` to xyxy boxes `(N, 4)` in 0..1."""
+        boxes = self.head.boxes(maps, size)
+        return boxes / boxes.new_tensor(size[::-1] * 2)
+
+    def needs_pixels(self, mode: str) -> bool:
+        """Ask for pixels only to crop them, for the second prediction of `zoom`."""
+        return mode == 'predict' and self.zoom is not None
 
     def forward_onnx(self, image: ImageTokens, text: TextTokens) -> dict[str, Tensor]:
         """Compute `affinity` `(B, rows, columns)` and `score` `(B,)`. Export appends the box."""
@@ -107,54 +159,20 @@ class VLCGrounding(VLCTask):
         cosines = cosine_affinity(encoding.text, encoding.patches)[:, 0]
         return dict(affinity=cosines.unflatten(1, encoding.grid), score=cosines.amax(dim=1))
 
-    def count_targets(self, samples: Sequence[DataSample]) -> int:
-        tokens = self.tokenizer([sample.text for sample in samples], self.backbone.max_text_length)
-        return int(self.head.targets(samples, tokens, (1, 1))[1].sum())
+    def resolved_arguments(self) -> dict[str, dict[str, Any]]:
+        """Record the head's activation too, so that a new default changes no checkpoint's boxes."""
+        arguments = super().resolved_arguments()
+        if isinstance(self.head, AffinityGroundingHead):
+            arguments['head'] = {'activation': self.head.activation}
+        return arguments
 
-    def predict(self, images: Any, data_samples: Sequence[DataSample]) -> list[DataSample]:
-        """Ground each text, in the pixels of `ori_shape`.
-
-        Sets `pred_bboxes` `(1, 4)`, `pred_masks` `(1, H, W)`, `pred_score` `(1,)` (the greatest
-        cosine), `pred_affinity` `(rows, columns)` of the whole image, and `pred_phrase_bboxes`
-        `(K, 4)` where the sample has K `phrase_spans`. With `defers_mask`, a `mask_recipe` stands
-        in for the mask.
-        """
-        for sample in data_samples:
-            if not sample.get('text', '').strip():
-                image = sample.get('img_path', 'an image')
-                raise InputError(f'The expression for {image} is empty. Say what to find.')
-        tokens = self.tokenize([sample.text for sample in data_samples])
-        grid, patch_size = self.grid_of(images), self.backbone.patch_size
-        size = (grid[0] * patch_size, grid[1] * patch_size)
-        extent = self.on_device(torch.tensor([size[1], size[0]] * 2, dtype=torch.float32))
-        with_phrases = any(len(sample.get('phrase_spans', ())) for sample in data_samples)
-        rows = torch.arange(tokens.ids.shape[1] if with_phrases else 1).expand(len(images), -1)
-        token_maps = self.affinity(images, tokens, rows)
-
-        maps = token_maps[:, 0]
-        boxes = self.head.boxes(maps, size) / extent
-        windows = boxes.new_tensor([0, 0, 1, 1]).expand_as(boxes)
-        if self.zoom is not None:
-            windows = windows_around(boxes, self.zoom)
-            maps = self.affinity(crop_windows(images, windows), tokens, rows[:, :1])[:, 0]
-            origins, spans = windows[:, :2], windows[:, 2:] - windows[:, :2]
-            boxes = origins.repeat(1, 2) + self.head.boxes(maps, size) / extent * spans.repeat(1, 2)
-
-        for index, sample in enumerate(data_samples):
-            height, width = sample.get('ori_shape', size)[:2]
-            original = boxes.new_tensor([width, height] * 2)
-            sample.pred_bboxes = boxes[index, None] * original
-            sample.pred_score = maps[index].max()[None]
-            sample.pred_affinity = token_maps[index, 0].clone()
-            window = (windows[index] * original).tolist()
-            recipe = LazyMask(maps[index], window, (height, width), self.head.masks)
-            if sample.get('defers_mask'):
-                sample.mask_recipe = recipe._replace(affinity=maps[index].cpu().clone())
-            else:
-                sample.pred_masks = recipe.mask()
-            if len(phrase_spans := sample.get('phrase_spans', ())):
-                members = torch.stack([tokens_in_span(tokens, index, s) for s in phrase_spans])
-                weights = self.on_device(members / members.sum(dim=1, keepdim=True).clamp(min=1))
-                pooled = (weights[..., None, None] * token_maps[index]).sum(dim=1)
-                sample.pred_phrase_bboxes = self.head.boxes(pooled, size) / extent * original
-        return list(data_samples)
+    def adopt(self, fields: CheckpointMetadata) -> None:
+        """Take a grounding checkpoint's activation too, unless the config sets one."""
+        super().adopt(fields)
+        stored = fields.get('model', {})
+        is_grounding = fields.get('task') in (None, type(self).__name__)
+        # The activation that suits SigLIP's own map does not suit a model trained from it.
+        is_bare_siglip = stored.get('backbone', {}).get('depth') == 0
+        if is_grounding and not is_bare_siglip and not self._has_activation_config:
+            # Checkpoints that record none were made when 'minmax' was the default.
+            self.head.activation = (stored.get('head') or {}).get('activation', 'minmax')

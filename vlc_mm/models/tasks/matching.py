@@ -18,7 +18,12 @@ class VLCMatching(VLCTask):
     """Says how well a text fits an image. It takes a pretraining or a retrieval checkpoint.
 
     Args:
+        backbone: See `VLCTask`, also for the other keyword arguments.
         itm_head: The config of a `VLCITMHead`.
+
+    Attributes:
+        contrastive_head: None. Only a `VLCRetrieval` can have one.
+        add_similarity: False, likewise.
     """
 
     spec = TaskSpec('search', onnx_task='matching')
@@ -28,7 +33,6 @@ class VLCMatching(VLCTask):
     def __init__(self, backbone: dict, itm_head: dict | None = None, **kwargs: Any) -> None:
         super().__init__(backbone, **kwargs)
         self.itm_head = self.build_head(itm_head, type=VLCITMHead)
-        # `VLCRetrieval` may have these.
         self.contrastive_head: Any = None
         self.add_similarity = False
 
@@ -53,7 +57,7 @@ class VLCMatching(VLCTask):
         Returns:
             Scores `(B,)`, in full precision: half precision would tie many in a large gallery.
         """
-        return self.score(self.in_full_precision(self.itm_head, self.fused_cls_states(image, text)))
+        return self.score(self.in_full_precision(self.itm_head, self.fuse_cls_states(image, text)))
 
     def forward_onnx(self, image: ImageTokens, text: TextTokens) -> dict[str, Tensor]:
         """Compute each pair's `score` `(B,)`."""
@@ -61,9 +65,7 @@ class VLCMatching(VLCTask):
 
     def predict(self, images: Images, data_samples: Sequence[DataSample]) -> list[DataSample]:
         """Set each sample's `pred_score` `(1,)` to the score of its image and text."""
-        image = self.image_tokens(images, patch_mask=self.patch_mask(images, data_samples))
-        tokens = self.tokenize(self.texts_of(data_samples))
-        scores = self.score_pairs(image, self.text_tokens(tokens.ids, tokens.mask)).cpu()
+        scores = self.score_pairs(*self.run_stems(images, data_samples)).cpu()
         for sample, score in zip(data_samples, scores, strict=True):
             sample.pred_score = score[None]
         return list(data_samples)

@@ -1,4 +1,4 @@
-"""Is a sentence true of two images? The pair method (appendix B)."""
+"""NLVR2: is a sentence true of two images? This is the "pair" method of the paper's appendix B."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -25,10 +25,11 @@ class VLCNLVR(VLCTask):
     """Encodes the sentence with each image, and classifies the two [CLS] states together.
 
     Args:
+        backbone: See `VLCTask`, also for the other keyword arguments.
         nlvr2_head: The config of a `VLCNLVRHead`.
-        pooler: Put BERT's dense layer and tanh first, as the authors' release does.
-        second_type: Give the right image a modality type of its own, which starts as the left's,
-            as the authors' release does.
+        pooler: Put BERT's dense layer and tanh before the head, as the authors' release does.
+        second_type: Give the right image its own modality embedding, as the authors' release does.
+            It is learned as an offset from the left image's, and starts at zero.
     """
 
     spec = TaskSpec('compare', num_images=2, outputs=_nlvr_outputs)
@@ -49,14 +50,16 @@ class VLCNLVR(VLCTask):
         self.nlvr2_head = self.build_head(nlvr2_head, type=VLCNLVRHead)
 
     def get_layer_depth(self, param_name: str) -> tuple[int, int]:
+        """Return a parameter's layer. `second_type_shift` counts as an embedding."""
         is_embedding = param_name == 'second_type_shift'
         return super().get_layer_depth('backbone.patch_embed.' if is_embedding else param_name)
 
     def logits(self, images: Tensor, samples: Sequence[DataSample]) -> Tensor:
+        """Compute the logits `(B, 2)` of false and true from pairs `(B, 2, 3, H, W)`."""
         if images.ndim != 5 or images.shape[1] != 2:
             raise InputError(
-                f'VLCNLVR takes two images a sample, and got {[*images.shape]}. Use NLVRDataset, '
-                'with ApplyToList in its pipeline.'
+                f'VLCNLVR takes two images a sample, and got {list(images.shape)}. Use '
+                'NLVRDataset, with ApplyToList in its pipeline.'
             )
         tokens = self.tokenize(self.texts_of(samples))
         return self.pair_logits(images, tokens.ids, tokens.mask, self.patch_mask(images, samples))
@@ -64,27 +67,31 @@ class VLCNLVR(VLCTask):
     def pair_logits(
         self, images: Tensor, ids: Tensor, mask: Tensor, patch_mask: Tensor | None = None
     ) -> Tensor:
-        """`(B, 2)` from `images` `(B, 2, 3, H, W)`, the left one first, and host tokens."""
+        """Compute logits `(B, 2)`, for false and true, from tensors alone.
+
+        Args:
+            images: Normalised RGB `(B, 2, 3, H, W)`, with the left image first.
+            ids: Token ids `(B, T)` on the CPU.
+            mask: Booleans `(B, T)` on the CPU, false on padding.
+            patch_mask: `(2 * B, rows, columns)`, false on padding.
+        """
         shifts = None
         if (shift := self.second_type_shift) is not None:
             shifts = torch.stack([torch.zeros_like(shift), shift]).repeat(len(images), 1)
-        states = self.cls_states(
-            images.flatten(0, 1),
-            ids.repeat_interleave(2, dim=0),
-            mask.repeat_interleave(2, dim=0),
-            patch_mask=patch_mask,
-            type_shift=shifts,
-        )
+        image = self.image_tokens(images.flatten(0, 1), patch_mask=patch_mask, type_shift=shifts)
+        text = self.text_tokens(ids.repeat_interleave(2, dim=0), mask.repeat_interleave(2, dim=0))
+        states = self.fuse_cls_states(image, text)
         return self.nlvr2_head(self.pooler(states).reshape(len(images), -1)).float()
 
     def loss(self, images: Tensor, data_samples: Sequence[DataSample]) -> dict[str, Tensor]:
+        """Compute `loss_nlvr`, the cross-entropy against each `gt_label`, and `acc_nlvr`."""
         logits = self.logits(images, data_samples)
         labels = self.on_device(torch.cat([sample.gt_label for sample in data_samples]))
         accuracy = (logits.argmax(dim=1) == labels).float().mean()
         return {'loss_nlvr': F.cross_entropy(logits, labels), 'acc_nlvr': accuracy}
 
     def predict(self, images: Tensor, data_samples: Sequence[DataSample]) -> list[DataSample]:
-        """Sets `pred_label` `(1,)`, 1 for true, and the probabilities `pred_score` `(2,)`."""
+        """Set `pred_label` `(1,)`, 1 for true, and the probabilities `pred_score` `(2,)`."""
         scores = self.logits(images, data_samples).softmax(dim=1).cpu()
         for sample, score in zip(data_samples, scores, strict=True):
             sample.set_pred_score(score).set_pred_label(score.argmax()[None])

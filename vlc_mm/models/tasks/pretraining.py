@@ -1,4 +1,8 @@
-"""Pretraining with MLM, MIM and ITM (section 3.4)."""
+"""Pretraining (section 3.4 of the paper).
+
+The objectives are masked language modelling (MLM), masked image modelling (MIM) and image-text
+matching (ITM). Their heads compute the losses; this module masks the inputs and runs the backbone.
+"""
 
 import math
 from collections.abc import Sequence
@@ -12,17 +16,17 @@ from torch import Tensor
 from vlc_mm.checkpoints import Checkpoint
 from vlc_mm.errors import InputError
 from vlc_mm.models.backbones.encoder import require_vlc_encoder
-from vlc_mm.models.backbones.staged import Encoding, ImageTokens, TextTokens
+from vlc_mm.models.backbones.staged import ImageTokens, TextTokens
 from vlc_mm.models.heads.contrastive import IMAGE, TEXT, VLCContrastiveHead
 from vlc_mm.models.heads.output import HeadOutput
 from vlc_mm.models.tasks.base import VLCTask
-from vlc_mm.models.tasks.corruption import Noise, rows_of_false_texts, swap_texts
+from vlc_mm.models.tasks.corruption import Noise, identify_pairs, pair_with_negatives, swap_texts
 from vlc_mm.ops.masking import choose_tokens, corrupt_tokens, split_patches, true_positions
 from vlc_mm.text import Tokens
 
 
 class _MaskedPass(NamedTuple):
-    """What ITM may reuse of the pass over masked pairs."""
+    """What ITM can reuse from the first pass: both stems' outputs, and [CLS] `(B, D)`."""
 
     image: ImageTokens
     text: TextTokens
@@ -31,21 +35,29 @@ class _MaskedPass(NamedTuple):
 
 @MODELS.register_module()
 class VLCPretraining(VLCTask):
-    """The encoder with up to three heads. A head set to None drops its objective and its masking.
+    """A `VLCEncoder` with a head for each objective. The loss is their sum (equation 6).
 
-    One pass over matched, masked pairs serves MLM and MIM. A second, over whole texts of which
-    some are swapped, serves ITM. Both hide patches. Where the encoder fuses late they hide the
-    same ones, so that the image stem runs once.
+    A batch takes two passes through the backbone, and with MIM both hide patches:
+
+    1. The masked pass, over matching pairs with some tokens masked, serves MLM and MIM.
+    2. The ITM pass is over unmasked captions, some of which are swapped for negatives.
+
+    With late fusion, both passes hide the same patches, so that the image stem runs once.
 
     Args:
-        shared_pass: Let ITM read its matched pairs from the first pass, so that the second holds
-            only the mismatched ones. Those are then masked too, or [MASK] would reveal the label.
-        wpa_head: The config of a `VLCWPAHead`, which reads the ITM pass.
-        negatives: In training, pair every image with its own caption and with this many others
-            from its batch. The paper's 0 gives an image one caption, which may be swapped.
+        backbone: The config of a `VLCEncoder`.
+        mlm_head: The config of a `VLCMLMHead`, or None to mask no tokens.
+        mim_head: The config of a `VLCMIMHead`, or None to hide no patches.
+        itm_head: The config of a `VLCITMHead`, or None to skip the second pass.
+        shared_pass: Let ITM take its matching pairs from the masked pass, so that the second pass
+            holds only negatives. Those are then masked too, or [MASK] would reveal the label.
+        wpa_head: The config of a `VLCWPAHead`, which adds word-patch alignment to the ITM pass.
+        negatives: In training, pair every image with its caption and with this many negatives from
+            its batch. With 0, as in the paper, an image gets one caption, which may be swapped.
             Validation always follows the paper, so that its scores can be compared.
         stem_contrastive_head: The config of a `VLCContrastiveHead` on the output of the two stems,
             used in training only. Aligned stems let ITM start learning much sooner.
+        **kwargs: See `VLCTask`.
     """
 
     has_optional_heads = True
@@ -80,12 +92,12 @@ class VLCPretraining(VLCTask):
         self.itm_head = build(itm_head)
         self.shared_pass = shared_pass and bool(mlm_head or mim_head)
         if wpa_head and (self.shared_pass or not itm_head):
-            raise InputError('wpa_head needs a whole ITM pass. Set itm_head, and no shared_pass.')
+            raise InputError('wpa_head needs a separate ITM pass. Set itm_head, not shared_pass.')
         self.wpa_head: Any = MODELS.build(wpa_head) if wpa_head else None
         if type(negatives) is not int or negatives < 0:
             raise InputError(f'model.negatives is {negatives!r}. Give a whole number, 0 or more.')
         if negatives and (wpa_head or not itm_head):
-            raise InputError('model.negatives serves ITM alone. Set itm_head, and no wpa_head.')
+            raise InputError('model.negatives applies only to ITM. Set itm_head, and no wpa_head.')
         if stem_contrastive_head and not (negatives and encoder.has_deep_stems):
             raise InputError(
                 'stem_contrastive_head needs late fusion and in-batch negatives. Set '
@@ -118,164 +130,152 @@ class VLCPretraining(VLCTask):
         return 'VLCMatching' if checkpoint.has('itm_head.') else 'VLCTask'
 
     def loss(self, images: Tensor, data_samples: Sequence[DataSample]) -> dict[str, Tensor]:
-        outcomes, _ = self._score(images, data_samples, fixed=False)
+        """Compute each objective's weighted `loss_NAME` and, if it classifies, its `acc_NAME`."""
         logs = {}
-        for name, outcome in outcomes.items():
-            # A batch may have no masked token.
-            count = (name == 'mlm' and self.targets_per_batch) or max(1, len(outcome.losses))
+        for name, output in self._run_objectives(images, data_samples, fixed=False).items():
+            num_targets = self.targets_per_batch if name == 'mlm' else None
+            count = num_targets or max(1, len(output.losses))  # MLM may have chosen no token.
             weight = getattr(self, f'{name}_head').loss_weight
-            logs[f'loss_{name}'] = weight * outcome.losses.sum() / count
-            if outcome.correct is not None:
-                logs[f'acc_{name}'] = outcome.correct.sum() / count
+            logs[f'loss_{name}'] = weight * output.losses.sum() / count
+            if output.correct is not None:
+                logs[f'acc_{name}'] = output.correct.sum() / count
         return logs
 
-    def count_targets(self, samples: Sequence[DataSample]) -> int:
-        length = self.backbone.max_text_length
-        tokens = self.tokenizer([sample.text for sample in samples], length)
-        return int(self._mask_text(tokens, Noise.draw(samples, length, 0, fixed=False))[1].sum())
-
     def predict(self, images: Tensor, data_samples: Sequence[DataSample]) -> list[DataSample]:
-        """Score each pair under masks fixed by its index.
+        """Score each pair for validation, with masks that depend only on its `sample_idx`.
 
-        Sets `objectives`: for each, the `losses` of the pair's predictions and, for 'mlm' and
-        'itm', which were `correct`.
+        Sets `objectives`, a dict by objective. Each entry lists the `losses` of the pair's
+        predictions and, for 'mlm' and 'itm', whether each was `correct`.
         """
-        outcomes, masked_counts = self._score(images, data_samples, fixed=True)
+        outputs = self._run_objectives(images, data_samples, fixed=True)
+        num_masked = self._count_masked_tokens(data_samples, fixed=True)
         for sample in data_samples:
-            sample.objectives = {name: {} for name in outcomes}
-        for name, outcome in outcomes.items():
-            for field, values in vars(outcome).items():
+            sample.objectives = {name: {} for name in outputs}
+        for name, output in outputs.items():
+            for field, values in vars(output).items():
                 if values is not None:
-                    parts = values.cpu().split(masked_counts if name == 'mlm' else 1)
+                    parts = values.cpu().split(num_masked if name == 'mlm' else 1)
                     for sample, part in zip(data_samples, parts, strict=True):
                         sample.objectives[name][field] = part.tolist()
         return list(data_samples)
 
-    def _score(
-        self, images: Tensor, samples: Sequence[DataSample], fixed: bool
-    ) -> tuple[dict[str, HeadOutput], list[int]]:
-        """Each objective's outcome, and the number of masked tokens in each text."""
-        rows, columns = self.backbone.grid_of(images.shape[-2:])
-        noise = Noise.draw(samples, self.backbone.max_text_length, rows * columns, fixed)
-        outcomes: dict[str, HeadOutput] = {}
-        masked_counts, first = [], None
-        if self.mlm_head or self.mim_head:
-            tokens = self.tokenize([sample.text for sample in samples])
-            visible, hidden = self._hide_patches(noise.patches)
-            ids, chosen = self._mask_text(tokens, noise)
-            image = self.image_tokens(images, visible=visible)
-            text = self.text_tokens(ids, tokens.mask)
-            encoding, outcomes = self._predict_tokens(image, text, tokens.ids, chosen)
-            if self.mim_head:
-                outcomes['mim'] = self.mim_head.score(encoding, images, visible, hidden)
-            masked_counts = chosen.sum(dim=1).tolist()
-            first = _MaskedPass(image, text, encoding.text[:, 0])
+    def count_targets(self, samples: Sequence[DataSample]) -> int:
+        """Count the tokens that MLM will predict."""
+        return sum(self._count_masked_tokens(samples, fixed=False))
 
-        if self.wpa_head:
-            outcomes.update(self._match_and_align(images, samples, noise, first))
-        elif self.negatives and not fixed:
-            outcomes.update(self._match_in_batch(images, samples, noise, first))
+    def _count_masked_tokens(self, samples: Sequence[DataSample], fixed: bool) -> list[int]:
+        length = self.backbone.max_text_length
+        tokens = self.tokenizer([sample.text for sample in samples], length)
+        _, chosen = self._mask_text(tokens, Noise.draw(samples, length, 0, fixed))
+        return chosen.sum(dim=1).tolist()
+
+    def _run_objectives(
+        self, images: Tensor, samples: Sequence[DataSample], fixed: bool
+    ) -> dict[str, HeadOutput]:
+        """Run both passes, and return each head's output by name. `fixed` is for validation."""
+        num_patches = math.prod(self.grid_of(images))
+        noise = Noise.draw(samples, self.backbone.max_text_length, num_patches, fixed)
+        outputs, first = self._run_masked_pass(images, samples, noise)
+        if self.negatives and not fixed:
+            outputs |= self._run_itm_with_negatives(images, samples, noise, first)
         elif self.itm_head:
-            outcomes['itm'] = self._match(images, samples, noise, first)
-        return outcomes, masked_counts
+            outputs |= self._run_itm(images, samples, noise, first)
+        return outputs
 
     def _mask_text(self, tokens: Tokens, noise: Noise) -> tuple[Tensor, Tensor]:
-        head, tokenizer = self.mlm_head, self.tokenizer
-        if head is None:
+        """Return the masked token ids `(B, T)`, and booleans that mark the tokens to predict."""
+        if (head := self.mlm_head) is None:
             return tokens.ids, torch.zeros_like(tokens.mask)
         chosen = choose_tokens(noise.choice, tokens.word_ids, head.mask_ratio, head.whole_word)
-        ids = corrupt_tokens(
-            tokens.ids,
-            chosen,
-            noise.replacement,
-            tokenizer.mask_id,
-            len(tokenizer.vocabulary),
-            head.mask_share,
-        )
+        mask_id, size = self.tokenizer.mask_id, len(self.tokenizer.vocabulary)
+        ids = corrupt_tokens(tokens.ids, chosen, noise.replacement, mask_id, size, head.mask_share)
         return ids, chosen
 
-    def _hide_patches(self, draws: Tensor) -> tuple[Tensor | None, Tensor | None]:
+    def _mask_patches(self, noise: Tensor) -> tuple[Tensor | None, Tensor | None]:
+        """Return the indices of the visible patches and of the hidden ones. Both need MIM."""
         if self.mim_head is None:
             return None, None
-        visible, hidden = split_patches(self.on_device(draws), self.mim_head.mask_ratio)
-        return visible, hidden
+        return split_patches(self.on_device(noise), self.mim_head.mask_ratio)
 
-    def _predict_tokens(
-        self, image: ImageTokens, text: TextTokens, true_ids: Tensor, chosen: Tensor
-    ) -> tuple[Encoding, dict[str, HeadOutput]]:
-        """The pass over masked pairs, and MLM's outcome at the `chosen` tokens `(B, T)`."""
-        read = chosen.clone()
-        read[:, 0] = True
-        rows = true_positions(read)
+    def _run_masked_pass(
+        self, images: Tensor, samples: Sequence[DataSample], noise: Noise
+    ) -> tuple[dict[str, HeadOutput], _MaskedPass | None]:
+        """Run MLM and MIM (equations 3 and 4), if the model has either head."""
+        if not (self.mlm_head or self.mim_head):
+            return {}, None
+        tokens = self.tokenize([sample.text for sample in samples])
+        ids, chosen = self._mask_text(tokens, noise)
+        visible, hidden = self._mask_patches(noise.patches)
+        image = self.image_tokens(images, visible=visible)
+        text = self.text_tokens(ids, tokens.mask)
+
+        # Of the text, the last block computes only [CLS] and the tokens to predict.
+        rows = true_positions(chosen.index_fill(1, torch.tensor(0), True))
         encoding = self.backbone.fuse(image, text, self.on_device(rows), bool(self.mim_head))
-        outcomes = {}
+        outputs = {}
         if self.mlm_head:
-            masked = self.on_device(chosen.gather(1, rows).flatten().nonzero()[:, 0])
-            states = encoding.text.flatten(0, 1).index_select(0, masked)
-            outcomes['mlm'] = self.mlm_head.score(states, self.on_device(true_ids[chosen]))
-        return encoding, outcomes
+            index = self.on_device(chosen.gather(1, rows).flatten().nonzero()[:, 0])
+            states = encoding.text.flatten(0, 1).index_select(0, index)
+            outputs['mlm'] = self.mlm_head.score(states, self.on_device(tokens.ids[chosen]))
+        if self.mim_head:
+            outputs['mim'] = self.mim_head.score(encoding, images, visible, hidden)
+        return outputs, _MaskedPass(image, text, encoding.text[:, 0])
 
-    def _matching_image(
+    def _run_itm_image_stem(
         self, images: Tensor, noise: Noise, first: _MaskedPass | None, rows: Tensor | None = None
     ) -> ImageTokens:
-        """The image stem's output for the ITM pass, of all images or of those at `rows`."""
-        if first is not None and self.backbone.has_deep_stems:
+        """Return the image stem's output for the ITM pass, of all images or of those at `rows`."""
+        if first and self.backbone.has_deep_stems:
             return first.image if rows is None else first.image.select(self.on_device(rows))
-        draws = noise.matching_patches
+        patch_noise = noise.matching_patches
         if rows is not None:
-            images, draws = images[self.on_device(rows)], draws[rows]
-        return self.image_tokens(images, visible=self._hide_patches(draws)[0])
+            images, patch_noise = images[self.on_device(rows)], patch_noise[rows]
+        return self.image_tokens(images, visible=self._mask_patches(patch_noise)[0])
 
-    def _match(
-        self, images: Tensor, samples: Sequence[DataSample], noise: Noise, first: _MaskedPass | None
-    ) -> HeadOutput:
-        """The paper's ITM pass, in which some images get a false caption."""
-        texts, matched = swap_texts(samples, noise, self.itm_head.swap_ratio)
-        tokens = self.tokenize(texts)
-        if first is None or not self.shared_pass:
-            image = self._matching_image(images, noise, first)
-            states = self.cls_states(image, tokens.ids, tokens.mask)
-        elif matched.all():
-            states = first.cls_states
-        else:
-            ids, _ = self._mask_text(tokens, noise)
-            swapped = (~matched).nonzero()[:, 0]
-            image = self._matching_image(images, noise, first, swapped)
-            false = self.cls_states(image, ids[swapped], tokens.mask[swapped])
-            states = first.cls_states.index_copy(0, self.on_device(swapped), false)
-        return self.itm_head.score(states, self.on_device(matched))
-
-    def _match_in_batch(
+    def _run_itm(
         self, images: Tensor, samples: Sequence[DataSample], noise: Noise, first: _MaskedPass | None
     ) -> dict[str, HeadOutput]:
-        """The ITM pass over each image's own caption and `negatives` others. Stems run once."""
-        if first is not None and self.shared_pass:
-            image, text, own_states = first
+        """Run the paper's ITM (equation 5), in which some captions are swapped, and any WPA."""
+        texts, matched = swap_texts(samples, noise, self.itm_head.swap_ratio)
+        tokens, labels = self.tokenize(texts), self.on_device(matched)
+        if first and self.shared_pass:
+            states = first.cls_states
+            if len(swapped := (~matched).nonzero()[:, 0]):
+                ids, _ = self._mask_text(tokens, noise)
+                image = self._run_itm_image_stem(images, noise, first, swapped)
+                negative_states = self.cls_states(image, ids[swapped], tokens.mask[swapped])
+                states = states.index_copy(0, self.on_device(swapped), negative_states)
+            return {'itm': self.itm_head.score(states, labels)}
+
+        image = self._run_itm_image_stem(images, noise, first)
+        text = self.text_tokens(tokens.ids, tokens.mask)
+        if not self.wpa_head:
+            return {'itm': self.itm_head.score(self.fuse_cls_states(image, text), labels)}
+        encoding = self.backbone.fuse(image, text)
+        return {
+            'itm': self.itm_head.score(encoding.text[:, 0], labels),
+            'wpa': self.wpa_head.score(encoding, self.on_device(tokens.word_ids >= 0), labels),
+        }
+
+    def _run_itm_with_negatives(
+        self, images: Tensor, samples: Sequence[DataSample], noise: Noise, first: _MaskedPass | None
+    ) -> dict[str, HeadOutput]:
+        """Run ITM on each image with its caption and its in-batch negatives. Stems run once."""
+        if first and self.shared_pass:
+            image, text, positives = first
         else:
             tokens = self.tokenize([sample.text for sample in samples])
-            image = self._matching_image(images, noise, first)
+            image = self._run_itm_image_stem(images, noise, first)
             text = self.text_tokens(tokens.ids, tokens.mask)
-            own_states = self.fused_cls_states(image, text)
-        image_rows, text_rows = map(self.on_device, rows_of_false_texts(samples, self.negatives))
-        false_states = own_states[:0]
+            positives = self.fuse_cls_states(image, text)
+        image_rows, text_rows = self.on_device(pair_with_negatives(samples, self.negatives))
+        negatives = positives[:0]
         if len(image_rows):
-            false_states = self.fused_cls_states(image.select(image_rows), text.select(text_rows))
-        outcomes = {'itm': self.itm_head.score_against(own_states, false_states, image_rows)}
+            negatives = self.fuse_cls_states(image.select(image_rows), text.select(text_rows))
+        outputs = {'itm': self.itm_head.score_against(positives, negatives, image_rows)}
         if head := self.stem_contrastive_head:
-            pairs = [(sample.get('img_path', sample.text), sample.text) for sample in samples]
-            seen = head.project(IMAGE, image.states, image.mask)
-            read = head.project(TEXT, text.states, text.mask)
-            outcomes['stem_contrastive'] = HeadOutput(head.loss(seen, read, pairs)[None])
-        return outcomes
-
-    def _match_and_align(
-        self, images: Tensor, samples: Sequence[DataSample], noise: Noise, first: _MaskedPass | None
-    ) -> dict[str, HeadOutput]:
-        image = self._matching_image(images, noise, first)
-        texts, matched = swap_texts(samples, noise, self.itm_head.swap_ratio)
-        tokens, matched = self.tokenize(texts), self.on_device(matched)
-        encoding = self.backbone.fuse(image, self.text_tokens(tokens.ids, tokens.mask))
-        return {
-            'itm': self.itm_head.score(encoding.text[:, 0], matched),
-            'wpa': self.wpa_head.score(encoding, self.on_device(tokens.word_ids >= 0), matched),
-        }
+            image_features = head.project(IMAGE, image.states, image.mask)
+            text_features = head.project(TEXT, text.states, text.mask)
+            loss = head.loss(image_features, text_features, identify_pairs(samples))
+            outputs['stem_contrastive'] = HeadOutput(loss[None])
+        return outputs

@@ -1,4 +1,4 @@
-"""Visual question answering as a choice among known answers (appendix B)."""
+"""Visual question answering as a choice among known answers (appendix B of the paper)."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -22,13 +22,19 @@ from vlc_mm.text.answers import normalise_answer, soft_targets
 
 @MODELS.register_module()
 class VLCVQA(VLCTask):
-    """Scores every answer of a list from [CLS].
+    """Classifies [CLS] into a fixed list of answers, with one sigmoid for each.
+
+    Checkpoints store the list, since the head's weights mean nothing without it.
 
     Args:
+        backbone: See `VLCTask`, also for the other keyword arguments.
         vqa_head: The config of a `VLCVQAHead`.
         answers: The list, or a file that holds it. With None it comes from the checkpoint or, for
             a new head, through `AnswerListHook` from the training data.
-        pooler: Put BERT's dense layer and tanh first, as the authors' release does.
+        pooler: Put BERT's dense layer and tanh before the head, as the authors' release does.
+
+    Attributes:
+        configured_answers: The list that `answers` gave, or None.
     """
 
     spec = TaskSpec('ask', onnx_task='vqa')
@@ -45,36 +51,39 @@ class VLCVQA(VLCTask):
         **kwargs: Any,
     ) -> None:
         super().__init__(backbone, **kwargs)
-        self.configured_answers = listed = None if answers is None else checked_answers(answers)
-        size = {'num_answers': len(listed)} if listed else {}
+        answer_list = None if answers is None else checked_answers(answers)
+        self.configured_answers = answer_list
+        defaults = {'num_answers': len(answer_list)} if answer_list else {}
         self.pooler = build_pooler(self.backbone.width, pooler)
-        self.vqa_head = self.build_head(vqa_head, type=VLCVQAHead, **size)
-        rows = self.vqa_head.num_answers
-        if listed and len(listed) != rows:
+        self.vqa_head = self.build_head(vqa_head, type=VLCVQAHead, **defaults)
+        size = self.vqa_head.num_answers
+        if answer_list and len(answer_list) != size:
             raise InputError(
-                f'{answers if isinstance(answers, str) else "model.answers"} lists {len(listed)} '
-                f'answers, and the head has {rows}. Give the list that the head was trained with, '
-                'or for a new head remove model.vqa_head.num_answers.'
+                f'{answers if isinstance(answers, str) else "model.answers"} lists '
+                f'{len(answer_list)} answers, and the head has {size}. Give the list that the head '
+                'was trained with, or for a new head remove model.vqa_head.num_answers.'
             )
-        self.arguments.update(vqa_head={**(vqa_head or {}), 'num_answers': rows}, answers=None)
-        self._spare_room += 256 * rows
-        self._hold(listed)
+        # A checkpoint holds the list itself, so its config must not depend on the file.
+        self.arguments.update(vqa_head={**(vqa_head or {}), 'num_answers': size}, answers=None)
+        self._metadata_bytes += 256 * size
+        self._set_answers(answer_list)
 
-    def _hold(self, answers: Sequence[str] | None) -> None:
+    def _set_answers(self, answers: Sequence[str] | None) -> None:
         self._shared.facts['answers'] = answers and list(answers)
-        rows = list(enumerate(answers or ()))
-        # Where two answers normalise alike, the one that is already normal is taught.
-        self._rows = {normalise_answer(a): row for row, a in rows} | {a: row for row, a in rows}
+        exact = {answer: row for row, answer in enumerate(answers or ())}
+        # If two answers normalise alike, the one that is already in normal form gets the label.
+        self._rows = {normalise_answer(answer): row for answer, row in exact.items()} | exact
 
     @property
     def has_answers(self) -> bool:
+        """Whether the model has an answer list."""
         return bool(self._shared.facts['answers'])
 
     @property
     def has_trained_head(self) -> bool:
-        return (
-            self.load_report is not None and 'vqa_head.layers.3.weight' not in self.load_report.new
-        )
+        """Whether a checkpoint supplied the weights of the head's last layer."""
+        report = self.load_report
+        return report is not None and 'vqa_head.layers.3.weight' not in report.new
 
     @property
     def answers(self) -> list[str]:
@@ -93,26 +102,26 @@ class VLCVQA(VLCTask):
 
     @torch.no_grad()
     def replace_answers(self, answers: Sequence[str]) -> None:
-        """Answers that were known keep their weights, and the others start afresh."""
-        known = self._rows
-        if known or self.has_trained_head:
-            last = self.vqa_head.layers[-1]
-            rows = torch.tensor([known.get(answer, -1) for answer in answers])
-            weight, bias, new = last.weight[rows], last.bias[rows], (rows < 0).to(last.bias.device)
-            last.weight[: len(rows)] = weight.masked_fill(new[:, None], 0)
-            last.bias[: len(rows)] = bias.masked_fill(new, self.vqa_head.prior)
-        self._hold(answers)
+        """Switch to a new answer list. Known answers keep their weights, and the others are reset.
+
+        Args:
+            answers: The new list, with at most as many answers as the head has rows.
+        """
+        if self._rows or self.has_trained_head:
+            layer = self.vqa_head.layers[-1]
+            rows = self.on_device(torch.tensor([self._rows.get(a, -1) for a in answers]))
+            is_new = rows < 0
+            layer.weight[: len(answers)] = layer.weight[rows].masked_fill(is_new[:, None], 0)
+            layer.bias[: len(answers)] = layer.bias[rows].masked_fill(is_new, self.vqa_head.prior)
+        self._set_answers(answers)
         self._shared.facts['answers_replaced'] = self.configured_answers is not None
 
     def metadata_mismatches(self, fields: CheckpointMetadata) -> Iterator[str]:
         """Compare the stored answer list with the config's."""
         stored = fields.get('answers')
         # A run that replaced its config's list must be able to resume with that same config.
-        if (
-            stored
-            and self.configured_answers not in (None, stored)
-            and not fields.get('answers_replaced')
-        ):
+        was_replaced = fields.get('answers_replaced')
+        if stored and not was_replaced and self.configured_answers not in (None, stored):
             yield (
                 'has its own answers, and model.answers is not the list that it was trained with. '
                 "Remove that; to train on your data's, set default_hooks.answers.rebuild=True."
@@ -123,38 +132,43 @@ class VLCVQA(VLCTask):
         super().adopt(fields)
         if stored := fields.get('answers'):
             self._shared.facts['answers_replaced'] = bool(fields.get('answers_replaced'))
-            self._hold(stored)
+            self._set_answers(stored)
 
-    def forward_onnx(self, image: ImageTokens, text: TextTokens) -> dict[str, Tensor]:
-        """Compute `logits` `(B, answers)`, and the best `answer`'s index and `score`, each `(B,)`."""
-        logits = self._answer_logits(self.fused_cls_states(image, text))
-        return dict(logits=logits, answer=logits.argmax(dim=1), score=logits.amax(dim=1).sigmoid())
-
-    def _answer_logits(self, cls_states: Tensor) -> Tensor:
-        return self.vqa_head(self.pooler(cls_states))[:, : len(self.answers)].float()
+    def _classify(self, image: ImageTokens, text: TextTokens) -> Tensor:
+        states = self.pooler(self.fuse_cls_states(image, text))
+        return self.vqa_head(states)[:, : len(self.answers)].float()
 
     def logits(self, images: Images, samples: Sequence[DataSample]) -> Tensor:
-        tokens = self.tokenize(self.texts_of(samples))
-        patch_mask = self.patch_mask(images, samples)
-        states = self.cls_states(images, tokens.ids, tokens.mask, patch_mask=patch_mask)
-        return self._answer_logits(states)
+        """Compute float32 logits `(B, answers)` for each sample's `question`."""
+        return self._classify(*self.run_stems(images, samples))
 
     def loss(self, images: Images, data_samples: Sequence[DataSample]) -> dict[str, Tensor]:
+        """Compute `loss_vqa`, and `acc_vqa`, the mean target of the predicted answers.
+
+        The loss is the binary cross-entropy against soft targets, which grow with the number of
+        annotators in `gt_answer` who gave an answer. A sample without any uses its `gt_choice`.
+        """
         logits = self.logits(images, data_samples)
         targets = torch.zeros(logits.shape)
-        for row, sample in zip(targets, data_samples, strict=True):
-            given = sample.get('gt_answer') or [sample.choices[sample.gt_choice]]
-            for answer, credit in soft_targets(given).items():
+        for target, sample in zip(targets, data_samples, strict=True):
+            references = sample.get('gt_answer') or [sample.choices[sample.gt_choice]]
+            for answer, score in soft_targets(references).items():
                 if answer in self._rows:
-                    row[self._rows[answer]] = credit
+                    target[self._rows[answer]] = score
         targets = self.on_device(targets)
         loss = F.binary_cross_entropy_with_logits(logits, targets, reduction='sum') / len(logits)
-        earned = targets.gather(1, logits.argmax(dim=1, keepdim=True))
-        return {'loss_vqa': loss, 'acc_vqa': earned.mean()}
+        accuracy = targets.gather(1, logits.argmax(dim=1, keepdim=True)).mean()
+        return {'loss_vqa': loss, 'acc_vqa': accuracy}
 
     def predict(self, images: Images, data_samples: Sequence[DataSample]) -> list[DataSample]:
-        """Sets `pred_answer`, and `pred_score` `(1,)`: the accuracy that it expects to earn."""
+        """Set `pred_answer`, and `pred_score` `(1,)`, the model's estimate of its VQA accuracy."""
         logits, rows = self.logits(images, data_samples).cpu().max(dim=1)
         for sample, logit, row in zip(data_samples, logits, rows.tolist(), strict=True):
-            sample.pred_answer, sample.pred_score = self.answers[row], logit.sigmoid()[None]
+            sample.pred_answer = self.answers[row]
+            sample.pred_score = logit.sigmoid()[None]
         return list(data_samples)
+
+    def forward_onnx(self, image: ImageTokens, text: TextTokens) -> dict[str, Tensor]:
+        """Compute `logits` `(B, answers)`, and the best `answer`'s index and `score` `(B,)`."""
+        logits = self._classify(image, text)
+        return dict(logits=logits, answer=logits.argmax(dim=1), score=logits.amax(dim=1).sigmoid())
