@@ -41,21 +41,21 @@ def test_rankings_equal_scoring_each_pair_alone(
     evaluate(config, trained[0], str(tmp_path / 'a.json'))
     if fusion_depth < 4:
         assert stems['image_stem'] == 23 and stems['text_stem'] <= 23 * 3
-    found = json.loads((tmp_path / 'a.json').read_text())
-    assert (found != trained[1]) == added
+    results = json.loads((tmp_path / 'a.json').read_text())
+    assert (results != trained[1]) == added
     model = vlc_mm.load_model(
         trained[0], add_similarity=added, backbone=dict(fusion_depth=fusion_depth)
     )
     gallery = DATASETS.build(config.test_dataloader.dataset)
-    texts, rows = [text for image in found for text in image['texts']], []
+    texts, rows = [text for image in results for text in image['texts']], []
     for index in range(23):
         samples = [gallery[index] for _ in texts]
         for sample, text in zip(samples, texts, strict=True):
             sample['data_samples'].text = text
         rows.append(torch.cat([s.pred_score for s in model.test_step(default_collate(samples))]))
     scores = torch.stack(rows)
-    ranked_texts = torch.tensor([image['pred_texts'] for image in found])
-    ranked_images = torch.tensor([top for image in found for top in image['pred_images']])
+    ranked_texts = torch.tensor([image['pred_texts'] for image in results])
+    ranked_images = torch.tensor([top for image in results for top in image['pred_images']])
     torch.testing.assert_close(scores.gather(1, ranked_texts), scores.topk(10).values)
     torch.testing.assert_close(scores.T.gather(1, ranked_images), scores.T.topk(10).values)
 
@@ -83,9 +83,11 @@ def test_progress_is_not_taken_for_other_weights_or_when_damaged(trained, scenes
     stopped = configure(tmp_path, scenes, [dict(type='SignalWhileScoring', count=3)])
     Job('test', stopped, checkpoint).ends_with(75)
     [progress], config = tmp_path.glob('*.progress'), configure(tmp_path, scenes)
-    assert 'Going on' not in Job('test', config, checkpoint.with_name('iter_4.pth')).ends_with()
+    assert (
+        'images are done' not in Job('test', config, checkpoint.with_name('iter_4.pth')).ends_with()
+    )
     late = as_flags({'model.backbone.fusion_depth': 2})
-    assert 'Going on' not in Job('test', config, checkpoint, *late).ends_with()
+    assert 'images are done' not in Job('test', config, checkpoint, *late).ends_with()
     config = configure(tmp_path, scenes)  # That run dumped its own settings over the file.
     progress.write_bytes(progress.read_bytes()[:-100])
     assert 'is damaged' in Job('test', config, checkpoint, '--out', tmp_path / 'a.json').ends_with()
@@ -101,13 +103,13 @@ def test_a_signal_in_validation(scenes, tmp_path):
 
 def test_a_shortlist_keeps_scores_and_drops_pairs(trained, scenes, tmp_path):
     checkpoint, whole = trained
-    config, found = configure(tmp_path, scenes), {}
+    config, results = configure(tmp_path, scenes), {}
     for size, ranks in ((69, 1), (10, 1), (10, 2)):
         flags = '--out', tmp_path / 'a.json', *as_flags({'test_cfg.shortlist': size})
         log = Job('test', config, checkpoint, *flags, ranks=ranks).ends_with()
-        found[size, ranks] = json.loads((tmp_path / 'a.json').read_text())
+        results[size, ranks] = json.loads((tmp_path / 'a.json').read_text())
         assert ('Scored 1587 of 1587' in log) == (size == 69)
-    assert found[69, 1] == whole and found[10, 1] == found[10, 2] != whole
+    assert results[69, 1] == whole and results[10, 1] == results[10, 2] != whole
 
 
 def test_the_contrastive_loss_is_the_same_on_two_ranks(scenes, tmp_path):

@@ -1,103 +1,125 @@
-"""Scores one image against a gallery's texts."""
+"""Scoring one image at a time against all the texts of a gallery, for `RetrievalLoop`."""
 
+from collections import ChainMap
 from collections.abc import Iterable, Sequence
-from itertools import count
+from functools import cached_property
 from typing import Any
 
 import torch
-from mmengine.dist import all_gather_object, get_rank, get_world_size
+from mmengine.dist import all_gather_object
 from torch import Tensor
 
 from vlc_mm.models.backbones.staged import ImageTokens, TextTokens
 from vlc_mm.ops.ranking import Shortlist
 
-# Stems that are kept from the pass that embeds the images to the pass that scores them.
-_KEPT_IMAGE_BYTES = 2**32
+# The most image stem output that `embed` keeps on the device for `row` to reuse.
+_MAX_IMAGE_BYTES = 2**32
 
 
-class _TextStems:
-    """The text stem's output for a whole gallery, kept on the device without its padding."""
-
-    def __init__(self, model: Any, ids: Tensor, mask: Tensor, batches: Sequence[Tensor]) -> None:
-        self._model, self._ids, self._lengths, states = model, ids, mask.sum(dim=1), []
-        for rows in batches:
-            text = model.text_tokens(ids[rows], mask[rows])
-            states.append(
-                text.states.flatten(0, 1) if text.mask is None else text.states[text.mask]
-            )
-        order, self._states = torch.cat([*batches]), torch.cat(states)
-        ends = self._lengths[order].cumsum(0)[order.argsort()]
-        self._starts = ends - self._lengths
-
-    def select(self, rows: Tensor) -> TextTokens:
-        lengths = self._lengths[rows, None]
-        columns = torch.arange(int(lengths.max()))
-        mask, on_device = columns < lengths, self._model.on_device
-        states = self._states[on_device(self._starts[rows, None] + columns * mask)]
-        ids = on_device(self._ids[rows, : len(columns)])
-        return TextTokens(states, None if mask.all() else on_device(mask), ids)
+def all_gather_rows(local_rows: dict[int, Tensor]) -> Tensor:
+    """Collect the CPU tensors of all ranks, keyed by image index, and stack them in that order."""
+    rows = ChainMap(*all_gather_object(local_rows))
+    return torch.stack([rows[index] for index in sorted(rows)])
 
 
 class PairScorer:
-    """An image's scores depend on nothing but itself: not on ranks, batches or restarts."""
+    """Computes the matrix of scores between a gallery's images and its T texts, row by row.
+
+    A row depends only on its image, and not on ranks, batches or restarts.
+
+    Args:
+        model: A `VLCMatching` or a `VLCRetrieval`, in eval mode.
+        texts: All the texts of the gallery.
+        pairs_at_once: The number of pairs in one forward pass.
+
+    Attributes:
+        tokens: The tokenized texts.
+    """
 
     def __init__(self, model: Any, texts: Sequence[str], pairs_at_once: int) -> None:
-        self.model, self.pairs_at_once = model, pairs_at_once
+        self.model = model
+        self.pairs_at_once = pairs_at_once
         self.tokens = model.tokenize(texts)
-        # Texts of one length go together, so that little is spent on padding.
-        self.by_length = self.tokens.mask.sum(dim=1).argsort(stable=True)
-        self.shortlist: Shortlist | None = None
-        self._text_stems: _TextStems | None = None
+        # Texts are batched in order of length, so that little is spent on padding.
+        self._order = self.tokens.mask.sum(dim=1).argsort(stable=True)
+        self._shortlist: Shortlist | None = None
         self._image_stems: dict[int, ImageTokens] = {}
 
-    def _image(self, batch: dict) -> ImageTokens:
-        return self.model.image_tokens(self.model.data_preprocessor(batch, False)['images'])
+    def embed(self, batches: Iterable[tuple[int, dict]], shortlist: int | None) -> None:
+        """Compute the contrastive embeddings that a shortlist and `add_similarity` need.
 
-    def _text(self, rows: Tensor) -> TextTokens:
-        ids, mask = self.tokens.ids, self.tokens.mask
-        if not self.model.backbone.has_deep_stems:
-            return self.model.text_tokens(ids[rows], mask[rows])
-        if self._text_stems is None:
-            batches = self.by_length.split(self.pairs_at_once)
-            self._text_stems = _TextStems(self.model, ids, mask, batches)
-        return self._text_stems.select(rows)
+        Every rank must call this, before `row`.
 
-    def _embed_image(self, index: int, batch: dict) -> Tensor:
-        image = self._image(batch)
-        has_room = len(self._image_stems) * image.states.nbytes < _KEPT_IMAGE_BYTES
-        if self.model.backbone.has_deep_stems and has_room:
-            self._image_stems[index] = image
-        return self.model.embed_images(image)
-
-    def embed(self, own_images: Iterable[dict], shortlist: int | None) -> None:
-        """Rank r gives the images r, r + ranks, and so on, each as a batch of one."""
-        order = self.by_length
-        parts = [
-            self.model.embed_text_tokens(self._text(p)) for p in order.split(self.pairs_at_once)
-        ]
-        self._texts = torch.cat(parts).cpu()[order.argsort()]
-        numbered = zip(count(get_rank(), get_world_size()), own_images, strict=False)
-        own = [self._embed_image(index, batch).cpu().numpy() for index, batch in numbered]
-        ranks = all_gather_object(own)
-        rows = [ranks[i % len(ranks)][i // len(ranks)] for i in range(sum(map(len, ranks)))]
-        self._images = torch.cat([*map(torch.from_numpy, rows)])
+        Args:
+            batches: This rank's images, each as its index and a batch of one.
+            shortlist: If set, `row` scores only the pairs in which either side is among this many
+                nearest of the other.
+        """
+        parts = self._order.split(self.pairs_at_once)
+        texts = [self.model.embed_text_tokens(self._run_text_stem(rows)) for rows in parts]
+        self._text_embeds = torch.cat(texts).cpu()[self._order.argsort()]
+        images = {}
+        for index, batch in batches:
+            image = self._run_image_stem(batch)
+            images[index] = self.model.embed_images(image)[0].cpu()
+            has_room = len(self._image_stems) * image.states.nbytes < _MAX_IMAGE_BYTES
+            if self.model.backbone.has_deep_stems and has_room:
+                self._image_stems[index] = image
+        self._image_embeds = all_gather_rows(images)
         if shortlist:
             with torch.autocast('cpu', enabled=False):
-                self.shortlist = Shortlist(self._images, self._texts, shortlist)
+                self._shortlist = Shortlist(self._image_embeds, self._text_embeds, shortlist)
 
     def row(self, index: int, batch: dict) -> Tensor:
-        """`(T,)` on the host: -inf for a text that is not shortlisted, NaN for a failed score."""
-        image, texts, scores = self._image_stems.pop(index, None), self.by_length, []
-        image = self._image(batch) if image is None else image
-        if self.shortlist is not None:
+        """Score one image against every text.
+
+        Args:
+            index: The image's index in the gallery.
+            batch: The image as a batch of one, from the data loader.
+
+        Returns:
+            Scores `(T,)` on the CPU. A text that is not on the shortlist has -inf, and one whose
+            score is not finite has NaN.
+        """
+        image = self._image_stems.pop(index, None) or self._run_image_stem(batch)
+        texts = self._order
+        if self._shortlist is not None:
             with torch.autocast('cpu', enabled=False):
-                texts = texts[self.shortlist.of_image(index)[texts]]
-        for part in texts.split(self.pairs_at_once):
-            repeated = image.select(image.states.new_zeros(len(part), dtype=torch.long))
+                texts = texts[self._shortlist.of_image(index)[texts]]
+        parts = []
+        for rows in texts.split(self.pairs_at_once):
+            repeated = image.select(image.states.new_zeros(len(rows), dtype=torch.long))
             cosines = None
             if self.model.add_similarity:
-                cosines = (self._texts[part] * self._images[index]).sum(dim=1)
-            scores.append(self.model.score_pairs(repeated, self._text(part), cosines))
-        found = torch.cat(scores).float().cpu()
-        row = torch.full((len(self.by_length),), -torch.inf)
-        return row.index_copy(0, texts, found.where(found.isfinite(), torch.nan))
+                cosines = (self._text_embeds[rows] * self._image_embeds[index]).sum(dim=1)
+            parts.append(self.model.score_pairs(repeated, self._run_text_stem(rows), cosines))
+        scores = torch.cat(parts).float().cpu()
+        row = torch.full((len(self._order),), -torch.inf)
+        return row.index_copy(0, texts, scores.where(scores.isfinite(), torch.nan))
+
+    def _run_image_stem(self, batch: dict) -> ImageTokens:
+        return self.model.image_tokens(self.model.data_preprocessor(batch, False)['images'])
+
+    def _run_text_stem(self, rows: Tensor) -> TextTokens:
+        """Return the text stem's output for the texts at `rows`. A deep stem runs only once."""
+        ids, mask = self.tokens.ids[rows], self.tokens.mask[rows]
+        if not self.model.backbone.has_deep_stems:
+            return self.model.text_tokens(ids, mask)
+        ids, mask = self.model.text_inputs(ids, mask)
+        states, positions = self._packed_text_states
+        return TextTokens(states[self.model.on_device(positions[rows, : ids.shape[1]])], mask, ids)
+
+    @cached_property
+    def _packed_text_states(self) -> tuple[Tensor, Tensor]:
+        """The text stem's output for the whole gallery, kept on the device without its padding.
+
+        It is the hidden states `(N, D)` of all N tokens, and an index into them for each entry of
+        `tokens.ids`. Padding repeats the index of its text's last token.
+        """
+        ids, mask = self.tokens.ids, self.tokens.mask
+        parts = []
+        for rows in self._order.split(self.pairs_at_once):
+            states = self.model.text_tokens(ids[rows], mask[rows]).states
+            parts.append(states[self.model.on_device(mask[rows, : states.shape[1]])])
+        positions = mask[self._order].flatten().cumsum(0).view_as(mask) - 1
+        return torch.cat(parts), positions[self._order.argsort()]

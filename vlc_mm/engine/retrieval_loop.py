@@ -1,14 +1,13 @@
-"""Validation and testing of retrieval: every image against every text."""
+"""The validation and test loop of retrieval, which scores every image against every text."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import nullcontext
 from datetime import timedelta
-from itertools import accumulate, islice
+from itertools import accumulate, chain, islice
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 from mmengine.dist import all_gather_object, barrier, broadcast_object_list
 from mmengine.runner import Runner, ValLoop, autocast
@@ -18,7 +17,7 @@ from torch.utils.data import DataLoader
 from vlc_mm.compat.checkpoint_loading import load_safely
 from vlc_mm.datasets import RetrievalDataset
 from vlc_mm.engine.digests import digest_of, digest_of_images
-from vlc_mm.engine.pair_scoring import PairScorer
+from vlc_mm.engine.pair_scoring import PairScorer, all_gather_rows
 from vlc_mm.engine.preemption import PreemptionHook, surviving_signals
 from vlc_mm.engine.wrappers import unwrap_model
 from vlc_mm.errors import InputError
@@ -31,22 +30,28 @@ from vlc_mm.ops.ranking import Rankings
 _FORMAT_VERSION = 1
 
 
-def _filled(indices: torch.Tensor, scores: torch.Tensor) -> list[int]:
+def _to_list(indices: torch.Tensor, scores: torch.Tensor) -> list[int]:
+    """List a row of `Rankings` without its empty entries."""
     return indices[scores > -torch.inf].tolist()
 
 
 @LOOPS.register_module()
 class RetrievalLoop(ValLoop):
-    """Serves as `val_cfg` and as `test_cfg`. It keeps the ten best of each image and each text.
+    """Ranks a gallery's texts for each image, and its images for each text, keeping the best ten.
 
-    In a round, each rank scores the loader's `batch_size` images. Progress is saved between rounds,
-    and the same command goes on from there, on any number of ranks.
+    Use it as `val_cfg` or as `test_cfg`. It works in rounds, in each of which every rank scores the
+    data loader's `batch_size` images. Between rounds it saves its progress in the work directory,
+    and the same command resumes from there, on any number of ranks.
 
     Args:
-        shortlist: Score only each image's and each text's this many nearest, by the model's
-            contrastive head. None scores all pairs.
-        pairs_at_once: The pairs in one forward pass.
-        save_interval: Seconds between two saves, each with a log of the time left.
+        runner: The runner, whose model is a `VLCRetrieval` or a `VLCMatching`.
+        dataloader: A data loader over a `RetrievalDataset`, or its config.
+        evaluator: The evaluator, or its config.
+        shortlist: Score only the pairs in which either side is among this many nearest of the
+            other, by the model's contrastive head. None scores all pairs.
+        pairs_at_once: The number of pairs in one forward pass.
+        save_interval: The seconds between two saves. Each also logs the time left.
+        fp16: Score under autocast.
     """
 
     def __init__(
@@ -60,7 +65,8 @@ class RetrievalLoop(ValLoop):
         fp16: bool = False,
     ) -> None:
         super().__init__(runner, dataloader, evaluator, fp16)
-        self.gallery, model = self.dataloader.dataset, unwrap_model(runner.model)
+        self.gallery = self.dataloader.dataset
+        model = unwrap_model(runner.model)
         if not isinstance(self.gallery, RetrievalDataset) or not isinstance(model, VLCMatching):
             raise InputError('RetrievalLoop takes a RetrievalDataset and a VLCRetrieval. Set both.')
         if shortlist is not None and shortlist < max(DEPTHS):
@@ -72,28 +78,29 @@ class RetrievalLoop(ValLoop):
             )
         if pairs_at_once < 1:
             raise InputError(f'pairs_at_once is {pairs_at_once}. Give 1 or more.')
-        self.shortlist, self.pairs_at_once = shortlist, pairs_at_once
+        self.shortlist = shortlist
+        self.pairs_at_once = pairs_at_once
         self.save_interval = save_interval
 
     def run(self) -> dict:
+        """Score the gallery and return the metrics, or save and exit if the job is preempted."""
         runner = self.runner
         stage = 'val' if runner._val_loop is self else 'test'
         runner.call_hook(f'before_{stage}')
         runner.call_hook(f'before_{stage}_epoch')
         runner.model.eval()
         texts = [self.gallery.texts_of(index) for index in range(len(self.gallery))]
-        # In validation, the training loop is listening already.
-        listeners = [hook for hook in runner.hooks if isinstance(hook, PreemptionHook)]
-        in_training = stage == 'val' and bool(listeners)
-        preemption = listeners[0] if in_training else PreemptionHook()
+        # During training, the training loop's hook is already handling signals.
+        hooks = [hook for hook in runner.hooks if isinstance(hook, PreemptionHook)]
+        in_training = stage == 'val' and bool(hooks)
+        preemption = hooks[0] if in_training else PreemptionHook()
         with torch.no_grad(), nullcontext() if in_training else preemption.listening():
-            flat = [text for own in texts for text in own]
-            scorer = PairScorer(unwrap_model(runner.model), flat, self.pairs_at_once)
+            scorer = PairScorer(unwrap_model(runner.model), list(chain(*texts)), self.pairs_at_once)
             file = Path(runner.work_dir, f'retrieval_{self._fingerprint(scorer, stage)}.progress')
-            rankings = self._rank(scorer, file, preemption)
+            rankings = self._score_all(scorer, file, preemption)
             if rankings.done < len(texts):
                 preemption.leave(runner, None if in_training else 'Run the same command again.')
-        for sample in self._samples(rankings, texts):
+        for sample in self._make_samples(rankings, texts):
             self.evaluator.process(data_samples=[sample])
         metrics = self.evaluator.evaluate(len(texts))
         runner.call_hook(f'after_{stage}_epoch', metrics=metrics)
@@ -102,105 +109,106 @@ class RetrievalLoop(ValLoop):
             file.unlink(missing_ok=True)
         return metrics
 
-    def _fingerprint(self, scorer: PairScorer, stage: str) -> str:
-        if self.runner.rank:
-            return ''  # Only rank 0 touches the file.
-        records = [*map(self.gallery.get_data_info, range(len(self.gallery)))]
-        data = digest_of_images(records), scorer.tokens.ids.tolist()
-        config = self.runner.cfg
-        pipeline = config.get(f'{stage}_dataloader', {}).get('dataset', {}).get('pipeline')
-        pixels = config.get('model', {}).get('data_preprocessor'), config.get('data_preprocessor')
-        scoring = (
-            type(scorer.model).__name__,
-            scorer.model.add_similarity,
-            self.shortlist,
-            self.fp16,
-        )
-        settings = [_FORMAT_VERSION, data, pipeline, pixels, scoring]
-        # Only for late fusion, so that the files of fully fused models keep their released names.
-        if scorer.model.backbone.has_deep_stems:
-            settings.append(scorer.model.encoder_settings())
-        return digest_of(*settings, model=scorer.model)
-
-    def _images(self, indices: Sequence[int]) -> Iterator[dict]:
-        loader = self.dataloader
-        options = dict(num_workers=loader.num_workers, collate_fn=loader.collate_fn)
-        start = surviving_signals(loader.worker_init_fn)
-        return iter(DataLoader(self.gallery, sampler=indices, worker_init_fn=start, **options))
-
-    def _restore(self, file: Path, texts: int) -> Rankings:
-        rankings = [Rankings.empty(len(self.gallery), texts, max(DEPTHS))]
-        if self.runner.rank == 0 and file.is_file():
-            try:
-                rankings = [Rankings(**load_safely(file, 'cpu'))]
-                self.runner.logger.info(
-                    f'Going on from {file}: {rankings[0].done} images are done.'
-                )
-            except (InputError, TypeError):
-                self.runner.logger.warning(f'{file} is damaged, so scoring starts afresh.')
-        broadcast_object_list(rankings)
-        return rankings[0]
-
-    def _save(self, rankings: Rankings, file: Path) -> None:
-        if self.runner.rank == 0 and rankings.done:
-            with atomic_write(file) as stream:
-                torch.save(vars(rankings), stream)
-
-    def _rank(self, scorer: PairScorer, file: Path, preemption: PreemptionHook) -> Rankings:
-        """Every image, or those done when a signal came."""
-        rank, ranks, total = self.runner.rank, self.runner.world_size, len(self.gallery)
-        rankings = self._restore(file, len(scorer.by_length))
+    def _score_all(self, scorer: PairScorer, file: Path, preemption: PreemptionHook) -> Rankings:
+        """Score the images that `file` lacks, until all are done or any rank gets a signal."""
+        num_images, num_texts = len(self.gallery), len(scorer.tokens.ids)
+        rankings = self._load_progress(file, num_texts)
         if self.shortlist or scorer.model.add_similarity:
             with autocast(enabled=self.fp16):
-                scorer.embed(self._images(range(rank, total, ranks)), self.shortlist)
-        first, pairs, signalled = rankings.done, 0, False
-        own = range(first + rank, total, ranks)
-        batches = zip(own, self._images(own), strict=True)
-        start, saved = time.monotonic(), -np.inf
+                scorer.embed(self._load_images(0), self.shortlist)
+        first, scored = rankings.done, 0
+        batches = self._load_images(first)
+        start_time, save_time = time.monotonic(), -torch.inf
         try:
-            while rankings.done < total and not signalled:
-                with autocast(enabled=self.fp16):
-                    taken = islice(batches, self.dataloader.batch_size)
-                    rows = {index: scorer.row(index, batch).numpy() for index, batch in taken}
-                parts = all_gather_object((rows, preemption.requested))
-                signalled = any(requested for _, requested in parts)
-                block = self._joined([rows for rows, _ in parts])
-                rankings, pairs = rankings.with_rows(block), pairs + int(block.isfinite().sum())
-                if (now := time.monotonic()) - saved >= self.save_interval:
-                    self._save(rankings, file)
-                    left = (now - start) / (rankings.done - first) * (total - rankings.done)
-                    saved, eta = now, timedelta(seconds=round(left))
-                    self.runner.logger.info(f'Retrieval [{rankings.done}/{total}]  eta: {eta}')
+            while rankings.done < num_images:
+                rows = self._score_round(scorer, batches, rankings.done)
+                rankings = rankings.with_rows(rows)
+                scored += int(rows.isfinite().sum())
+                if (now := time.monotonic()) - save_time >= self.save_interval:
+                    self._save_progress(rankings, file)
+                    save_time = now
+                    seconds_per_image = (now - start_time) / (rankings.done - first)
+                    eta = timedelta(seconds=round(seconds_per_image * (num_images - rankings.done)))
+                    self.runner.logger.info(f'Retrieval [{rankings.done}/{num_images}]  eta: {eta}')
+                if any(all_gather_object(preemption.requested)):
+                    break
         finally:
-            self._save(rankings, file)
+            self._save_progress(rankings, file)
         barrier()  # No rank may exit, and have the job killed, before the file is written.
-        if possible := (rankings.done - first) * len(scorer.by_length):
-            self.runner.logger.info(f'Scored {pairs} of {possible} pairs ({pairs / possible:.1%}).')
+        if total := (rankings.done - first) * num_texts:
+            self.runner.logger.info(f'Scored {scored} of {total} pairs ({scored / total:.1%}).')
         return rankings
 
-    def _joined(self, parts: list[dict[int, np.ndarray]]) -> torch.Tensor:
-        rows = dict(sorted(item for part in parts for item in part.items()))
-        for index, row in rows.items():
-            if np.isnan(row).any():
+    def _score_round(self, scorer: PairScorer, batches: Iterator, first: int) -> torch.Tensor:
+        """Score each rank's next images, and return all their rows, from image `first` on."""
+        with autocast(enabled=self.fp16):
+            images = islice(batches, self.dataloader.batch_size)
+            rows = all_gather_rows({index: scorer.row(index, batch) for index, batch in images})
+        for index, row in enumerate(rows, first):
+            if row.isnan().any():
                 raise InputError(
                     f'A score of {self.gallery.get_data_info(index)["img_path"]} is not finite. '
                     'Test without --amp, or test an earlier checkpoint.'
                 )
-        return torch.from_numpy(np.stack([*rows.values()]))
+        return rows
 
-    def _samples(self, rankings: Rankings, texts: list[list[str]]) -> Iterator[dict]:
-        """This rank's share of the images, padded as MMEngine expects of a sampler."""
-        firsts, ranks = [0, *accumulate(map(len, texts))], self.runner.world_size
-        for place in range(self.runner.rank, -(-len(texts) // ranks) * ranks, ranks):
-            index = place % len(texts)
-            own = range(firsts[index], firsts[index + 1])
-            ranked = _filled(rankings.texts[index], rankings.text_scores[index])
+    def _load_images(self, first: int) -> Iterator[tuple[int, dict]]:
+        """Load this rank's images from index `first` on, each as its index and a batch of one."""
+        indices = range(first + self.runner.rank, len(self.gallery), self.runner.world_size)
+        loader = DataLoader(
+            self.gallery,
+            sampler=indices,
+            num_workers=self.dataloader.num_workers,
+            collate_fn=self.dataloader.collate_fn,
+            worker_init_fn=surviving_signals(self.dataloader.worker_init_fn),
+        )
+        return zip(indices, loader, strict=True)
+
+    def _fingerprint(self, scorer: PairScorer, stage: str) -> str:
+        """Hash everything that the scores depend on, to name the progress file."""
+        if self.runner.rank != 0:
+            return ''  # Only rank 0 touches the file.
+        model, config = scorer.model, self.runner.cfg
+        records = [self.gallery.get_data_info(index) for index in range(len(self.gallery))]
+        data = digest_of_images(records), scorer.tokens.ids.tolist()
+        pipeline = config.get(f'{stage}_dataloader', {}).get('dataset', {}).get('pipeline')
+        pixels = config.get('model', {}).get('data_preprocessor'), config.get('data_preprocessor')
+        scoring = type(model).__name__, model.add_similarity, self.shortlist, self.fp16
+        settings = [_FORMAT_VERSION, data, pipeline, pixels, scoring]
+        # Only for late fusion, so that the files of fully fused models keep their released names.
+        if model.backbone.has_deep_stems:
+            settings.append(model.encoder_settings())
+        return digest_of(*settings, model=model)
+
+    def _load_progress(self, file: Path, num_texts: int) -> Rankings:
+        """Return, on every rank, the rankings in `file`, or empty ones if it cannot be read."""
+        rankings = [Rankings.empty(len(self.gallery), num_texts, max(DEPTHS))]
+        if self.runner.rank == 0 and file.is_file():
+            try:
+                rankings = [Rankings(**load_safely(file, 'cpu'))]
+                self.runner.logger.info(f'Resuming {file}: {rankings[0].done} images are done.')
+            except (InputError, TypeError):
+                self.runner.logger.warning(f'{file} is damaged, so scoring starts over.')
+        broadcast_object_list(rankings)
+        return rankings[0]
+
+    def _save_progress(self, rankings: Rankings, file: Path) -> None:
+        if self.runner.rank == 0 and rankings.done:
+            with atomic_write(file) as stream:
+                torch.save(vars(rankings), stream)
+
+    def _make_samples(self, rankings: Rankings, texts: list[list[str]]) -> Iterator[dict]:
+        """Yield the evaluator's sample for each of this rank's images."""
+        starts = [0, *accumulate(map(len, texts))]
+        for index in range(self.runner.rank, len(texts), self.runner.world_size):
+            rows = list(range(starts[index], starts[index + 1]))
+            best_texts = _to_list(rankings.texts[index], rankings.text_scores[index])
             yield dict(
                 sample_idx=index,
                 img_path=self.gallery.get_data_info(index)['img_path'],
                 texts=texts[index],
-                text_indices=[*own],
-                pred_texts=ranked,
-                pred_text_scores=rankings.text_scores[index, : len(ranked)].tolist(),
-                pred_images=[_filled(rankings.images[t], rankings.image_scores[t]) for t in own],
+                text_indices=rows,
+                pred_texts=best_texts,
+                pred_text_scores=rankings.text_scores[index, : len(best_texts)].tolist(),
+                pred_images=[_to_list(rankings.images[t], rankings.image_scores[t]) for t in rows],
             )
