@@ -43,6 +43,12 @@ def signature(path: str | Path) -> list[int] | None:
     return [status.st_size, status.st_mtime_ns]
 
 
+def is_manifest(item: object) -> bool:
+    """Return whether `item` names a list of images, which `datasets.manifests` can read."""
+    suffixes = ('.jsonl', '.ndjson', '.json', '.csv', '.tsv', '.txt')
+    return isinstance(item, str) and item.lower().endswith(suffixes) and not os.path.isdir(item)
+
+
 def _links_to_ancestor(folder: Path) -> bool:
     if not os.path.islink(folder):
         return False

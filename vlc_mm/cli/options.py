@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from vlc_mm.errors import InputError
+from vlc_mm.files import is_manifest
 
 
 class Parser(argparse.ArgumentParser):
@@ -127,11 +128,6 @@ def add_inference_arguments(parser: Parser, inputs_usage: str, inputs_help: str)
         default='float32',
         help='lower precision is faster and changes the results slightly; int8 needs a CPU',
     )
-
-
-def is_manifest(name: str) -> bool:
-    """Return whether the file name is that of a manifest, which lists images and their texts."""
-    return name.lower().endswith(('.jsonl', '.ndjson', '.json', '.csv', '.tsv', '.txt'))
 
 
 def split_inputs(inputs: list[str], text_name: str | None) -> tuple[list[str], str | None]:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, TextIO
 from vlc_mm.cli import options
 from vlc_mm.cli.output import ImageWriter, print_line, results_stream
 from vlc_mm.errors import InputError
+from vlc_mm.files import is_manifest
 
 if TYPE_CHECKING:
     from vlc_mm.inference.model import InferenceModel
@@ -21,7 +22,7 @@ _IMAGES_HELP = 'image files, folders, or a manifest (.jsonl, .json, .csv, .tsv, 
 def _parse_request(args: argparse.Namespace, text_name: str | None, num_images: int) -> 'Request':
     """Turn the positional inputs into queries of `num_images` images each."""
     images, text = options.split_inputs(args.inputs, text_name)
-    if num_images == 2 and len(images) != (1 if options.is_manifest(images[0]) else 2):
+    if num_images == 2 and len(images) != (1 if is_manifest(images[0]) else 2):
         raise InputError('Give two images or folders and a sentence, or one manifest of pairs.')
     from vlc_mm.inference.queries import pair_request, request
 

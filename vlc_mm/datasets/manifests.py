@@ -11,7 +11,6 @@ from vlc_mm.datasets.annotations.fields import IMAGE_NAMES, expecting, get_field
 from vlc_mm.datasets.images import image_path
 from vlc_mm.errors import InputError
 
-MANIFEST_SUFFIXES = (*text_files.JSON_LINES, '.json', '.csv', '.tsv', '.txt')
 _TEXT_NAMES = ('text', 'question', 'phrase', 'expression', 'sentence', 'caption', 'query')
 _SIDES = ('left', 'right')
 

@@ -44,7 +44,7 @@ class Int8Linear(nn.Module):
         return torch.addcmul(self.bias, out, self.step, out=out).unflatten(0, x.shape[:-1])
 
 
-def _replace_linears(root: nn.Module, keep: nn.Module | None = None) -> None:
+def _replace_linears(root: nn.Module, keep: object = None) -> None:
     """Replace each `nn.Linear` under `root`, except `keep`, with an `Int8Linear`."""
     for parent in root.modules():
         for name, layer in parent.named_children():

@@ -17,9 +17,9 @@ from torch import Tensor
 
 from vlc_mm.datasets.formats import Record
 from vlc_mm.datasets.images import IMAGE_SUFFIXES, bgr_of, read_bgr
-from vlc_mm.datasets.manifests import MANIFEST_SUFFIXES, read_manifest
+from vlc_mm.datasets.manifests import read_manifest
 from vlc_mm.errors import InputError, UnreadableImageError
-from vlc_mm.files import visible_files
+from vlc_mm.files import is_manifest, visible_files
 
 ImageInput = str | os.PathLike | Image.Image | np.ndarray
 ImageInputs = ImageInput | Sequence[ImageInput]
@@ -166,11 +166,6 @@ def _is_folder(item: Any) -> bool:
     return isinstance(item, str) and os.path.isdir(item)
 
 
-def _is_manifest(item: Any) -> bool:
-    has_suffix = isinstance(item, str) and item.lower().endswith(MANIFEST_SUFFIXES)
-    return has_suffix and not _is_folder(item)
-
-
 def _list_images(folder: str) -> list[str]:
     paths = [os.path.join(parent, n) for parent, names in visible_files(folder) for n in names]
     if images := [path for path in paths if path.lower().endswith(_SUFFIXES)]:
@@ -193,7 +188,7 @@ def _expand(
     item: Any, texts: Texts, needs_text: bool, root: str | None, paired: bool = False
 ) -> list[Query]:
     """Make a query for each image of `item` (an image, a folder or a manifest) with each text."""
-    if _is_manifest(item):
+    if is_manifest(item):
         records = read_manifest(Path(item), root, needs_text and texts is None, paired)
         overrides = _check_texts(texts, required=texts is not None)
         return [Query.from_record(record, text) for record, text in product(records, overrides)]
@@ -219,7 +214,7 @@ def request(
     rows = _broadcast(images, texts) if _is_list(images) else [(images, texts)]
     queries = [query for item, text in rows for query in _expand(item, text, needs_text, root)]
     folders = [item for item, _ in rows if _is_folder(item)]
-    keeps_positions = not folders and not any(_is_manifest(item) for item, _ in rows)
+    keeps_positions = not folders and not any(is_manifest(item) for item, _ in rows)
     single = keeps_positions and not _is_list(images) and not _is_list(texts)
     return Request(queries, single, keeps_positions, folders)
 
@@ -248,7 +243,7 @@ def pair_request(
     and a folder's images are zipped, and a single image or text is used in every query.
     """
     if right is None:
-        if not _is_manifest(manifest := _check_images(left)):
+        if not is_manifest(manifest := _check_images(left)):
             raise InputError('One image is given. Give two and a sentence, or a manifest of pairs.')
         queries = _expand(manifest, texts, needs_text, root, paired=True)
         return Request(queries, single=False, keeps_positions=False, folders=[])
