@@ -86,7 +86,7 @@ def draw_words(
     labels = ['the whole text', *(f'"{caption[start:end]}"' for start, end in spans)]
     first_map = 1 if words else 0
     bgr, photo = _read(image)
-    rows_by_model = []
+    grids = []
     for title, loaded in load_models(checkpoints, needs_text=True, **options):
         maps = _compute_maps(loaded, bgr, caption, spans).numpy()
         panels = []
@@ -95,8 +95,8 @@ def draw_words(
                 panels.append(Panel(photo // 4, f'{label}: cut off'))
             else:
                 panels.append(heat_panel(photo, values, label))
-        rows_by_model.append([[Panel(photo, title), *row] for row in in_rows(panels, _COLUMNS)])
-    return sheet([row for rows in zip(*rows_by_model, strict=True) for row in rows], caption)
+        grids.append([[Panel(photo, title), *row] for row in in_rows(panels, _COLUMNS)])
+    return sheet([row for rows in zip(*grids, strict=True) for row in rows], caption)
 
 
 def draw_push(

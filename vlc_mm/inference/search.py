@@ -100,7 +100,8 @@ class ImageSearch:
 
     def _update(self, index: SearchIndex, kind: str, images: dict[str, Query]) -> dict[str, Query]:
         """Add the new and changed `images` to the index, and return all but the unreadable."""
-        signatures = {n: tuple(signature(str(q.images[0])) or (-1, -1)) for n, q in images.items()}
+        paths = {name: str(query.images[0]) for name, query in images.items()}
+        signatures = {n: tuple(signature(path) or (-1, -1)) for n, path in paths.items()}
         indexed = index.sync(signatures)
         missing = [name for name in images if name not in indexed]
         queries = [images[name] for name in missing]
