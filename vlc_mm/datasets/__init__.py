@@ -29,28 +29,5 @@ from vlc_mm.datasets.transforms import (
 )
 from vlc_mm.lazy import lazy_exports
 
-__all__ = [
-    'CropAroundTargets',
-    'FlipWithText',
-    'GroundingDataset',
-    'ImageCaptionDataset',
-    'KiloGramDataset',
-    'LoadPhoto',
-    'MMDetGrounding',
-    'NLVRDataset',
-    'PackGroundingInputs',
-    'PackQuestionInputs',
-    'QuickAutoContrast',
-    'QuickContrast',
-    'QuickEqualize',
-    'QuickResizeEdge',
-    'RefCOCOGrounding',
-    'ResizeToPatches',
-    'RetrievalDataset',
-    'StretchImage',
-    'VQADataset',
-    'WinogroundDataset',
-]
-
 # Released under this name. `vlc_mm.captioning` imports this package, so the import is lazy.
 __getattr__ = lazy_exports(__name__, CaptioningDataset='captioning.dataset')

@@ -12,19 +12,5 @@ from vlc_mm.engine.stem_cache_hook import StemCacheHook
 from vlc_mm.engine.throughput import ThroughputHook
 from vlc_mm.lazy import lazy_exports
 
-__all__ = [
-    'AnswerListHook',
-    'FusedAdamW',
-    'MixedPrecisionOptimWrapper',
-    'ProgressBarHook',
-    'RetrievalLoop',
-    'SafeCheckpointHook',
-    'StemCacheHook',
-    'ThroughputHook',
-    'UpdateTrainLoop',
-    'WarmupCosineLR',
-    'WarmupLinearLR',
-]
-
 # Released under this name. `vlc_mm.captioning` imports this package, so the import is lazy.
 __getattr__ = lazy_exports(__name__, CaptioningHook='captioning.hook')

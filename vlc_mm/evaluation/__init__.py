@@ -14,19 +14,6 @@ from vlc_mm.evaluation.questions import AOKVQAMetric, VQAMetric
 from vlc_mm.evaluation.retrieval import RetrievalMetric
 from vlc_mm.lazy import lazy_exports
 
-__all__ = [
-    'AOKVQAMetric',
-    'DumpPredictions',
-    'GatheredMetric',
-    'GroundingMetric',
-    'KiloGramMetric',
-    'NLVRMetric',
-    'PretrainingMetric',
-    'RetrievalMetric',
-    'VQAMetric',
-    'WinogroundMetric',
-]
-
 # Released under this name. `vlc_mm.captioning` imports this package, so the import is lazy.
 __getattr__ = lazy_exports(
     __name__, CaptionMetric='captioning.metrics', SelfRetrievalMetric='captioning.metrics'
