@@ -8,7 +8,10 @@ from setuptools.command.build_py import build_py
 
 
 class BuildWithConfigs(build_py):
+    """Builds a package that also holds the configs, the tools and the model index."""
+
     def run(self) -> None:
+        """Build as usual, then copy those files into `vlc_mm/.mim`."""
         super().run()
         if self.editable_mode:  # The checkout has links there.
             return

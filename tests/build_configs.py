@@ -17,7 +17,7 @@ def build(file):
     from mmengine.registry import init_default_scope
     from mmpretrain import registry
 
-    from vlc_mm.training.configs import LOADERS, nested_dicts
+    from vlc_mm.training.configs import DATALOADER_KEYS, nested_dicts
 
     init_default_scope(config.default_scope)
     # MMPretrain's ResNet reads a tensor as it is built.
@@ -25,7 +25,7 @@ def build(file):
         model = registry.MODELS.build(config.model)
     for encoder in (part for part in model.modules() if hasattr(part, 'image_stem')):
         assert encoder.grid == (config.image_size // encoder.patch_size,) * 2
-    for part in nested_dicts([config.get(name) for name in LOADERS]):
+    for part in nested_dicts([config.get(name) for name in DATALOADER_KEYS]):
         if 'pipeline' in part:
             assert Compose(part['pipeline']).transforms
             assert len(registry.DATASETS.build({**part, 'lazy_init': True}).pipeline.transforms) > 1

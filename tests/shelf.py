@@ -19,7 +19,7 @@ def write_checkpoint(file, task, scenes, **options):
     model = MODELS.build(config.model)
     if task == 'captioner':
         model.vocabulary = Vocabulary([f'word{row}' for row in range(20)])
-        model._shared.facts['stages'] = ['retrieval_frozen', 'retrieval_whole', 'mle']
+        model._shared.entries['stages'] = ['retrieval_frozen', 'retrieval_whole', 'mle']
         jitter(model.decoder, 0.5)
     else:
         jitter(model).tokenizer  # noqa: B018  (A checkpoint holds it once it has been read.)

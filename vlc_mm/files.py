@@ -28,13 +28,13 @@ def open_text(source: Path | bytes, errors: str = 'strict') -> TextIO:
     return io.TextIOWrapper(stream, json.detect_encoding(stream.peek(4)), errors, newline='')
 
 
-def cache_folder() -> Path:
+def get_cache_folder() -> Path:
     """Return the folder for indexes: `VLC_MM_CACHE`, or else `vlc_mm` in the user's cache."""
     default = Path(os.environ.get('XDG_CACHE_HOME') or '~/.cache', 'vlc_mm')
     return Path(os.environ.get('VLC_MM_CACHE') or default).expanduser().absolute()
 
 
-def signature(path: str | Path) -> list[int] | None:
+def get_file_signature(path: str | Path) -> list[int] | None:
     """Return [size, modification time in ns], by which a change is noticed; None if missing."""
     try:
         status = os.stat(path)
@@ -56,7 +56,7 @@ def _links_to_ancestor(folder: Path) -> bool:
     return any(parent.resolve().is_relative_to(target) for parent in folder.absolute().parents)
 
 
-def visible_files(root: str | Path) -> Iterator[tuple[str, list[str]]]:
+def walk_visible_files(root: str | Path) -> Iterator[tuple[str, list[str]]]:
     """Yield `(folder, file names)` for `root` and each folder below it, in sorted order.
 
     Hidden files and folders are skipped. Links are followed, unless they would loop.

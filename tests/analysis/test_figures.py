@@ -15,7 +15,12 @@ from vlc_mm.datasets.images import read_bgr
 from vlc_mm.inference.model import load_inference_model
 from vlc_mm.ops import decode_boxes
 from vlc_mm.visualization import draw_groundings, overlays
-from vlc_mm.visualization.overlays import PREDICTED, TRUE, with_heat, with_outlines
+from vlc_mm.visualization.overlays import (
+    GROUND_TRUTH_COLOUR,
+    PREDICTED_COLOUR,
+    draw_boxes,
+    draw_heat_map,
+)
 
 pytestmark = pytest.mark.usefixtures('desk', 'no_gradients')
 PHOTO = 'photos/1.jpg'
@@ -41,7 +46,7 @@ def cosines(checkpoint, text, photo=PHOTO):
 
 
 def test_a_words_map_is_the_mean_of_its_tokens_cosines(monkeypatch):
-    drawn, text = spy(monkeypatch, 'heat_panel'), 'a red circle and a Red square'
+    drawn, text = spy(monkeypatch, 'make_heat_map_panel'), 'a red circle and a Red square'
     apis.draw_words(['pretrain.pth', 'grounding.pth'], PHOTO, text, ['red', 'red square'])
     assert [label for *_, label in drawn] == ['"red"', '"Red"', '"Red square"'] * 2
     for calls, checkpoint in ((drawn[:3], 'pretrain.pth'), (drawn[3:], 'grounding.pth')):
@@ -51,7 +56,7 @@ def test_a_words_map_is_the_mean_of_its_tokens_cosines(monkeypatch):
 
 
 def test_words_beyond_the_cut_get_no_map(monkeypatch):
-    drawn = spy(monkeypatch, 'heat_panel')
+    drawn = spy(monkeypatch, 'make_heat_map_panel')
     with pytest.warns(UserWarning, match='is cut'):
         apis.draw_words('pretrain.pth', PHOTO, 'blue' + ' red' * 40 + ' circle', ['blue', 'circle'])
     assert [label for *_, label in drawn] == ['"blue"']
@@ -60,7 +65,7 @@ def test_words_beyond_the_cut_get_no_map(monkeypatch):
 @pytest.mark.filterwarnings('ignore:.*model does not know')
 def test_vilt_beside_vlc_keeps_the_photos_proportions(monkeypatch):
     small_vilt('ImageAndTextRetrieval', Path('vilt'))
-    drawn = spy(monkeypatch, 'heat_panel')
+    drawn = spy(monkeypatch, 'make_heat_map_panel')
     apis.draw_words(['./vilt', 'pretrain.pth'], PHOTO, 'a red cat', 'red')
     assert [values.shape for _, values, _ in drawn] == [(3, 6), (6, 6)]
 
@@ -143,11 +148,11 @@ def extent(picture, colour):
 def test_marks_lie_where_they_belong():
     black, mask = np.zeros((300, 640, 3), np.uint8), np.zeros((30, 64), bool)
     mask[3:9, 48:60] = True
-    marked = with_outlines(black, [[0.25, 0.5, 0.5, 0.9]], mask)
-    assert extent(marked, PREDICTED) == pytest.approx([160, 150, 320, 270], abs=4)
+    marked = draw_boxes(black, [[0.25, 0.5, 0.5, 0.9]], mask)
+    assert extent(marked, PREDICTED_COLOUR) == pytest.approx([160, 150, 320, 270], abs=4)
     assert marked[60, 540].tolist() == [102, 24, 96]
     assert not marked[60, 470].any()
-    heat = with_heat(black, mask.astype(float)).sum(axis=2)
+    heat = draw_heat_map(black, mask.astype(float)).sum(axis=2)
     assert heat[60, 540] == heat.max() > heat[200, 100] == heat.min()
 
 
@@ -156,7 +161,10 @@ def test_the_test_tools_picture_tells_the_true_box_from_the_predicted():
     sample = dict(img_path='black.png', ori_shape=(56, 96), text='x', pred_affinity=[[0.0]])
     sample.update(gt_bboxes=[[10, 10, 30, 50]], pred_bboxes=[[60, 20, 90, 30]])
     picture = draw_groundings([sample])
-    (left, top, right, bottom), predicted = extent(picture, TRUE), extent(picture, PREDICTED)
+    (left, top, right, bottom), predicted = (
+        extent(picture, GROUND_TRUTH_COLOUR),
+        extent(picture, PREDICTED_COLOUR),
+    )
     scale = (predicted[2] - left) / 80
     assert (right - left, bottom - top) == pytest.approx((20 * scale, 40 * scale), abs=7)
     assert predicted[1] - top == pytest.approx(10 * scale, abs=4)

@@ -197,7 +197,7 @@ def test_mining_in_chunks_equals_a_full_sort(monkeypatch):
     queries, pool = torch.randn(20, 8).double(), torch.randn(12_000, 8).double()
     ranks = torch.randint(100, 1001, (20, 9))
     order = (queries @ pool.T).argsort(dim=1, descending=True)
-    assert torch.equal(negatives.at_ranks(queries, pool, ranks), order.gather(1, ranks - 1))
+    assert torch.equal(negatives.pick_at_ranks(queries, pool, ranks), order.gather(1, ranks - 1))
 
 
 def test_real_resnet_weights_equal_torchvisions(no_gradients):

@@ -18,8 +18,8 @@ from pycocoevalcap.rouge.rouge import Rouge
 from pycocoevalcap.tokenizer.ptbtokenizer import PTBTokenizer
 
 from vlc_mm.captioning.scores.cider import CiderD
-from vlc_mm.captioning.scores.coco import caption_scores
-from vlc_mm.captioning.vocabulary import Vocabulary, caption_words
+from vlc_mm.captioning.scores.coco import compute_caption_scores
+from vlc_mm.captioning.vocabulary import Vocabulary, split_caption
 from vlc_mm.cli import main
 
 SENTENCE = st.lists(st.sampled_from('abcde'), min_size=1, max_size=9)
@@ -44,7 +44,7 @@ def test_every_score_equals_pycocoevalcaps(cases):
         *Bleu(4).compute_score(references, candidates)[0],
     ]
     expected.append(Rouge().compute_score(references, candidates)[0])
-    assert [*caption_scores(*zip(*cases, strict=True)).values()] == pytest.approx(
+    assert [*compute_caption_scores(*zip(*cases, strict=True)).values()] == pytest.approx(
         expected, abs=1e-7
     )
 
@@ -74,14 +74,14 @@ def test_words_equal_the_java_tokenizers_on_real_captions(real_data):
         'annotations'
     ]
     expected = PTBTokenizer().tokenize({'all': annotations})['all']
-    ours = [' '.join(caption_words(annotation['caption'])) for annotation in annotations]
+    ours = [' '.join(split_caption(annotation['caption'])) for annotation in annotations]
     differing = [(a, b) for a, b in zip(ours, expected, strict=True) if a != b]
     print(len(differing), 'of', len(annotations), *differing, sep='\n')
     assert len(differing) <= len(annotations) / 1000
 
 
 def test_accents_and_control_characters():
-    assert caption_words('Cafe\u0301\x00') == ('caf\u00e9',)
+    assert split_caption('Cafe\u0301\x00') == ('caf\u00e9',)
 
 
 def test_the_vocabulary_has_the_words_seen_more_than_five_times():

@@ -15,14 +15,14 @@ from tests.runs import NO_VALIDATION, SGD, Job, assert_identical, logged, weight
 from tests.support import ARCH, ROOT, as_flags, small_model
 from vlc_mm import InputError
 from vlc_mm.apis import convert, evaluate, load_config, train
-from vlc_mm.captioning.vocabulary import caption_words
+from vlc_mm.captioning.vocabulary import split_caption
 from vlc_mm.cli import main
 from vlc_mm.datasets import CaptioningDataset
 from vlc_mm.datasets.images import ByteRange
 from vlc_mm.datasets.scenes import write_captioned_scenes
-from vlc_mm.engine.digests import digest_of_images
+from vlc_mm.engine.digests import compute_images_digest
 from vlc_mm.evaluation import CaptionMetric, SelfRetrievalMetric
-from vlc_mm.training.stages import stage_files, train_stages
+from vlc_mm.training.stages import list_stage_files, train_stages
 
 FOLDER = ROOT / 'configs/self_retrieval'
 FROZEN, WHOLE, MLE, REINFORCE = sorted(FOLDER.glob('tiny_scenes_[1-4]*.py'))
@@ -128,7 +128,7 @@ def test_other_images_under_the_same_names_get_other_shards(tmp_path):
     (tmp_path / 'a.tar').write_bytes(b'abcd')
     ranges = [ByteRange(str(tmp_path / 'a.tar'), offset, 2) for offset in (0, 2)]
     stored = [dict(img_path='0.png', img_stored=source) for source in [*ranges, b'ef', b'ab']]
-    names = [digest_of_images([record]) for record in stored]
+    names = [compute_images_digest([record]) for record in stored]
     assert len(set(names)) == 3 and names[0] == names[3]
 
 
@@ -169,7 +169,9 @@ def test_mined_negatives_fall_in_the_stated_range(chained, data, tmp_path, capsy
     images = torch.stack([dataset.load_input(row, True) for row in range(1, 301)])
     pool = model.encode_images(model.data_preprocessor({'inputs': images})['images'])[1]
     for index, negatives in enumerate(dataset.negatives):
-        similarities = model.embed_captions([*map(caption_words, dataset.texts_of(index))]) @ pool.T
+        similarities = (
+            model.embed_captions([*map(split_caption, dataset.get_texts(index))]) @ pool.T
+        )
         for column, negative in enumerate(negatives):
             scores = similarities[column % 5]
             best, worst = ((scores > scores[negative - 1] + gap).sum() for gap in (1e-6, -1e-6))
@@ -233,7 +235,7 @@ def test_vlc_as_both_parts(data, tmp_path, vlc):
     )
     options.update(train_dataloader__dataset__ann_file='train.csv')
     options.update(train_dataloader__dataset__data_prefix='images')
-    files = stage_files(str(FOLDER / 'vlc_coco_2_reinforce.py'))
+    files = list_stage_files(str(FOLDER / 'vlc_coco_2_reinforce.py'))
     last = train_stages([make_config(f, tmp_path, data, **options) for f in files], tmp_path)
     original = torch.load(vlc['pretrained'])['backbone.patch_embed.positions']
     (tmp_path / 'vlc.pth').unlink()

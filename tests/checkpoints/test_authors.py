@@ -13,7 +13,7 @@ from tests.support import assert_near
 from vlc_mm import InputError
 from vlc_mm.apis import convert
 from vlc_mm.ops.patches import gather_rows
-from vlc_mm.ops.transport import transport_distance
+from vlc_mm.ops.transport import compute_transport_distance
 
 pytestmark = pytest.mark.usefixtures('no_gradients')
 
@@ -57,7 +57,7 @@ def test_the_pretraining_heads(load, expected):
     assert_near(model.itm_head(encoding.text[:, 0]), expected['full.itm_logits'])
     place = torch.arange(ids.shape[1])
     is_word = (place > 0) & (place < mask.sum(dim=1, keepdim=True) - 1)
-    distances = transport_distance(encoding.text, encoding.patches, is_word)
+    distances = compute_transport_distance(encoding.text, encoding.patches, is_word)
     assert_near(distances, expected['full.wpa_distance'])
 
     is_hidden = expected['masked.patch_is_hidden']

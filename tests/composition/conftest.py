@@ -23,7 +23,7 @@ def material(scenes, tmp_path_factory):
         load_config(ROOT / 'configs/self_retrieval/tiny_scenes_3_mle.py').model
     )
     captioner.vocabulary = Vocabulary([f'word{row}' for row in range(20)])
-    captioner._shared.facts['stages'] = ['retrieval_frozen', 'retrieval_whole', 'mle']
+    captioner._shared.entries['stages'] = ['retrieval_frozen', 'retrieval_whole', 'mle']
     for parameter in captioner.decoder.parameters():
         parameter.data.normal_(std=0.5)
     torch.save({'state_dict': captioner.state_dict()}, folder / 'captioner.pth')

@@ -27,7 +27,7 @@ from vlc_mm.datasets import (
 from vlc_mm.datasets.annotations.base import AnnotationSource
 from vlc_mm.datasets.annotations.reading import detect_task, list_formats, load_records
 from vlc_mm.datasets.formats import FORMATS, Record
-from vlc_mm.text.answer_lists import checked_answers
+from vlc_mm.text.answer_lists import load_answers
 
 NAMES = sorted(FORMATS.module_dict)
 BOX = [1, 2, 3, 4]
@@ -237,7 +237,7 @@ def test_every_text_file_may_be_in_any_unicode_encoding(tmp_path, encoding, mark
         [record] = load_records(AnnotationSource(write(tmp_path / name, encoded(text))), 'captions')
         assert (record.image, record.text) == ('x/a.jpg', 'café')
     for name, text in (('answers.txt', 'yes\r\ncafé\r\n'), ('answers.json', '["yes", "café"]')):
-        assert checked_answers(write(tmp_path / name, encoded(text))) == ['yes', 'café']
+        assert load_answers(write(tmp_path / name, encoded(text))) == ['yes', 'café']
 
 
 def test_indexes_keep_the_names_that_the_release_gave_them():

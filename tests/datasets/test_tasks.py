@@ -18,7 +18,7 @@ from vlc_mm.datasets import (
     VQADataset,
     WinogroundDataset,
 )
-from vlc_mm.text.tangrams import tangram_caption
+from vlc_mm.text.tangrams import make_tangram_caption
 
 
 def write_vqa(root, split, photos, labelled=True):
@@ -151,14 +151,14 @@ def test_a_kilogram_game_asks_the_targets_text_of_ten_images(real_data):
     assert {r['text'] for r in game} == {'a rolled up snake with a body, a head, and a tail'}
     assert game[1]['img_path'].endswith('images/color/page2-0_0.png')
     assert [(r['place'], r['subset']) for r in game] == [(n, 'part+color') for n in range(10)]
-    assert tangram_caption('owl#ears#feet#glass') == 'an owl with ears, feet, and a glass'
+    assert make_tangram_caption('owl#ears#feet#glass') == 'an owl with ears, feet, and a glass'
 
 
 def test_a_gallery_gathers_scattered_captions(tmp_path):
     rows = [dict(image=f'{name}.jpg', caption=f'{name}{n}') for n, name in enumerate('babca')]
     write(tmp_path / 'b.jpg', jpeg(0))
     data = RetrievalDataset(write_lines(tmp_path / 'a.jsonl', rows), indices=2)
-    assert [*map(data.texts_of, range(len(data)))] == [['b0', 'b2'], ['a1', 'a4']]
+    assert [*map(data.get_texts, range(len(data)))] == [['b0', 'b2'], ['a1', 'a4']]
 
 
 def test_false_texts_are_never_the_images_own(scenes):

@@ -3,7 +3,7 @@ import torch
 
 from tests.runs import NO_VALIDATION, Job, logged, write_config
 from tests.support import ARCH, sample, small_model
-from vlc_mm.engine.throughput import look_up_peak_tflops, training_flops
+from vlc_mm.engine.throughput import count_training_flops, look_up_peak_tflops
 
 
 def test_the_log_states_the_plan_then_the_speed_in_every_backend(scenes, tmp_path):
@@ -53,7 +53,7 @@ def test_flops_equal_a_count_by_hand(with_cp):
         return keys_and_values + rows * (2 * width**2 + 2 * length * width + 2 * width * mlp)
 
     products = patches * 192 * width + block(length) + block(1 + patches) + patches * width
-    assert training_flops(model, batch) == 3 * 2 * products
+    assert count_training_flops(model, batch) == 3 * 2 * products
 
 
 @pytest.mark.parametrize(

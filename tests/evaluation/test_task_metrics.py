@@ -20,7 +20,7 @@ from vlc_mm.evaluation import (
     WinogroundMetric,
 )
 from vlc_mm.ops.ranking import Rankings, Shortlist
-from vlc_mm.text.answers import normalise_answer, score_answer, soft_targets
+from vlc_mm.text.answers import compute_soft_targets, normalise_answer, score_answer
 
 
 def score(metric, samples):
@@ -34,7 +34,7 @@ def test_vqa_credit_is_the_mean_over_sets_of_nine(agreeing, credit):
     nines = [answers[:left] + answers[left + 1 :] for left in range(10)]
     assert fmean(min(1, nine.count('cat') / 3) for nine in nines) == pytest.approx(credit)
     assert score_answer('The Cat.', answers) == pytest.approx(credit)
-    assert soft_targets(answers).get('cat', 0) == pytest.approx(credit)
+    assert compute_soft_targets(answers).get('cat', 0) == pytest.approx(credit)
 
 
 def test_unanimous_answers_are_compared_as_they_stand():
@@ -157,7 +157,7 @@ def test_recall_equals_a_full_sort_with_ties_in_file_order(images, each, block, 
     scores = torch.randint(levels, (images, images * each)).float()
     rankings = Rankings.empty(*scores.shape, 10)
     for rows in scores.split(block):
-        rankings = rankings.with_rows(rows)
+        rankings = rankings.add_images(rows)
     owned = torch.arange(images * each).view(images, each).tolist()
     samples = [
         dict(
@@ -184,4 +184,4 @@ def test_a_shortlist_holds_the_nearest_of_both_sides():
     images, texts = torch.randn(30, 4), torch.randn(70, 4)
     similar, shortlist = images @ texts.T, Shortlist(images, texts, 5)
     by_row, by_column = (similar >= similar.topk(5, d).values.amin(d, True) for d in (1, 0))
-    assert torch.equal(torch.stack([*map(shortlist.of_image, range(30))]), by_row | by_column)
+    assert torch.equal(torch.stack([*map(shortlist.select_texts, range(30))]), by_row | by_column)

@@ -13,7 +13,7 @@ from tests.runs import NO_VALIDATION, SGD, weights, write_config
 from tests.support import ROOT, sample, small_model
 from vlc_mm import Predictor
 from vlc_mm.apis import load_config, train
-from vlc_mm.engine.accumulation import accumulate
+from vlc_mm.engine.accumulation import accumulate_gradients
 from vlc_mm.engine.compiling import compile_blocks
 from vlc_mm.ops import decode_boxes, decode_masks
 
@@ -78,11 +78,11 @@ def test_a_step_never_waits_for_the_device(monkeypatch, device, task, options):
     model = small_model(task, **options).to(device)
     model.data_preprocessor._device = torch.device(device)
     wrapper = wrapped(model, 'float32', 'cpu' if device == 'meta' else device)
-    accumulate(model, wrapper, [(batch(0), 1.0)])
+    accumulate_gradients(model, wrapper, [(batch(0), 1.0)])
     if device == 'cuda':
         torch.cuda.set_sync_debug_mode('error')
     try:
-        logs = accumulate(model, wrapper, [(batch(1), 1.0)])
+        logs = accumulate_gradients(model, wrapper, [(batch(1), 1.0)])
     finally:
         if device == 'cuda':
             torch.cuda.set_sync_debug_mode('default')

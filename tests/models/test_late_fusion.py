@@ -113,10 +113,10 @@ def test_stems_are_remembered_between_batches_as_far_as_there_is_room(monkeypatc
         predicted = [model.test_step(batch_of(photos, order)) for order in orders]
         return [item.pred_affinity for batch in predicted for item in batch]
 
-    with counting_photos(model) as counts, model.remembering_stems():
+    with counting_photos(model) as counts, model.reuse_image_stems():
         remembered = maps()
     assert counts == stems
-    model.data_preprocessor.identifies_images = False
+    model.data_preprocessor.hash_images = False
     torch.testing.assert_close(remembered, maps())
 
 

@@ -5,7 +5,7 @@ from torch.utils.flop_counter import FlopCounterMode
 from tests.models import plain
 from tests.support import HEADS, sample, small_model
 from vlc_mm import InputError
-from vlc_mm.models.tasks.corruption import Noise, pair_with_negatives, swap_texts
+from vlc_mm.models.tasks.sampling import PretrainingNoise, pair_with_negatives, swap_texts
 
 TEXTS = ['a red cat', 'the blue dogs playing on the left mat', 'cats', 'a dog on a mat', 'red mats']
 
@@ -48,7 +48,7 @@ def test_fast_path_equals_the_equations(options):
     model = small_model(**options).double()
     images, samples = batch()
     torch.manual_seed(3)
-    noise = Noise.draw(samples, 40, 12, fixed=False)
+    noise = PretrainingNoise.draw(samples, 40, 12, fixed=False)
     assert 0 < (noise.swap < 0.5).sum() < len(samples)
     torch.manual_seed(3)
     fast = {k: v for k, v in model.loss(images.double(), samples).items() if 'loss' in k}
@@ -88,7 +88,7 @@ def test_the_fast_path_does_less_arithmetic():
     for item in samples:
         item.text = item.false_text = TEXTS[1]
     model, shared = small_model(), small_model(shared_pass=True)
-    noise = Noise.draw(samples, 40, 12, fixed=False)
+    noise = PretrainingNoise.draw(samples, 40, 12, fixed=False)
     slow = flops(lambda: plain.pretraining_losses(model, images, samples, noise))
     assert flops(lambda: shared.loss(images, samples)) < flops(lambda: model.loss(images, samples))
     assert flops(lambda: model.loss(images, samples)) < 0.75 * slow
@@ -109,7 +109,9 @@ def test_validation_masks_depend_on_the_sample_alone():
     together = [item.objectives for item in model.predict(images, samples)]
     alone = [model.predict(images[i, None], [s])[0].objectives for i, s in enumerate(samples)]
     torch.testing.assert_close(together, alone, atol=1e-5, rtol=0)
-    expected = plain.pretraining_losses(model, images, samples, Noise.draw(samples, 40, 12, True))
+    expected = plain.pretraining_losses(
+        model, images, samples, PretrainingNoise.draw(samples, 40, 12, True)
+    )
     for name in ('mlm', 'mim', 'itm'):
         losses = torch.tensor([loss for item in together for loss in item[name]['losses']])
         torch.testing.assert_close(losses.mean(), expected[f'loss_{name}'])
@@ -117,12 +119,12 @@ def test_validation_masks_depend_on_the_sample_alone():
 
 def test_negatives_from_the_batch_are_never_of_the_same_image():
     samples = [sample(f'{index % 3} caption {index}', index % 3) for index in range(1500)]
-    texts, matched = swap_texts(samples, Noise.draw(samples, 1, 1, False), 0.5)
+    texts, matched = swap_texts(samples, PretrainingNoise.draw(samples, 1, 1, False), 0.5)
     assert matched.float().mean() == pytest.approx(0.5, abs=0.04)
     assert [t[0] == s.text[0] for t, s in zip(texts, samples, strict=True)] == matched.tolist()
     one_image = samples[::3]
     with pytest.warns(UserWarning, match='no other image'):
-        assert swap_texts(one_image, Noise.draw(one_image, 1, 1, False), 0.5)[1].all()
+        assert swap_texts(one_image, PretrainingNoise.draw(one_image, 1, 1, False), 0.5)[1].all()
 
 
 def test_in_batch_negatives_skip_an_images_other_captions_and_copies_of_its_own():

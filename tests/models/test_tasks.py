@@ -149,7 +149,7 @@ def test_greedy_answers(generator):
 
 def test_word_patch_alignment_is_signed_by_the_match(monkeypatch):
     from vlc_mm.models.tasks import pretraining
-    from vlc_mm.ops.transport import transport_distance
+    from vlc_mm.ops.transport import compute_transport_distance
 
     heads = dict(mlm_head=None, mim_head=None, wpa_head=dict(type='VLCWPAHead'))
     model, images = small_model(**heads), torch.randn(3, 3, 24, 32)
@@ -158,6 +158,8 @@ def test_word_patch_alignment_is_signed_by_the_match(monkeypatch):
     for image, text, sign in zip(images, TEXTS, [1, -1, 1], strict=True):
         encoding = model.encode(image[None], model.tokenize([text]).ids)
         words = encoding.text[:, 1:-1]
-        plain += sign * transport_distance(words, encoding.patches, words[..., 0].isfinite())[0]
+        plain += (
+            sign * compute_transport_distance(words, encoding.patches, words[..., 0].isfinite())[0]
+        )
     loss = model(images, [sample(text) for text in TEXTS], 'loss')['loss_wpa']
     torch.testing.assert_close(loss, 0.1 * plain / 3)

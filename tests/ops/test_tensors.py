@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from vlc_mm.ops import cosine_affinity, overlap_targets
 from vlc_mm.ops.masking import choose_tokens, corrupt_tokens, split_patches
 from vlc_mm.ops.patches import resize_positions
-from vlc_mm.ops.zoom import crop_windows, windows_around
+from vlc_mm.ops.zoom import compute_zoom_windows, crop_windows
 
 
 def edges(limit):
@@ -69,7 +69,7 @@ def test_resized_positions_keep_their_axes():
 def test_zoom_windows_stay_inside_and_crop_what_they_name():
     boxes = torch.tensor([[0.0, 0.8, 0.1, 1.0], [0.1, 0.1, 0.9, 0.3]])
     expected = torch.tensor([[0.0, 0.6, 0.4, 1.0], [0, 0, 1, 1]])
-    torch.testing.assert_close(windows_around(boxes, 2), expected)
+    torch.testing.assert_close(compute_zoom_windows(boxes, 2), expected)
     image = torch.rand(1, 3, 16, 24)
     crop = crop_windows(image, torch.tensor([[0.5, 0.25, 1.0, 0.75]]))
     plain = torch.nn.functional.interpolate(image[..., 4:12, 12:], scale_factor=2, mode='bilinear')

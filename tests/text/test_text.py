@@ -4,7 +4,7 @@ from transformers import AutoTokenizer
 from tests.support import VOCABULARY, from_hub
 from vlc_mm import InputError
 from vlc_mm.text import WordPieceTokenizer
-from vlc_mm.text.directions import can_mirror, mirror
+from vlc_mm.text.directions import can_mirror, swap_left_right
 
 BERT = 'google-bert/bert-base-uncased'
 
@@ -49,7 +49,7 @@ def test_unusable_tokenizers(tmp_path):
 )
 def test_mirroring(text, mirrored):
     assert can_mirror(text)
-    assert (mirror(text), mirror(mirrored)) == (mirrored, text)
+    assert (swap_left_right(text), swap_left_right(mirrored)) == (mirrored, text)
 
 
 @pytest.mark.parametrize(

@@ -6,8 +6,8 @@ A captioner that does not beat this baseline may be ignoring the image.
 import argparse
 
 from vlc_mm.captioning.scores.cider import CiderD
-from vlc_mm.captioning.scores.coco import caption_scores
-from vlc_mm.captioning.vocabulary import Words, caption_words
+from vlc_mm.captioning.scores.coco import compute_caption_scores
+from vlc_mm.captioning.vocabulary import Words, split_caption
 from vlc_mm.datasets import RetrievalDataset
 
 
@@ -16,7 +16,7 @@ def load_captions(file: str, split: list[str] | None) -> list[list[Words]]:
     data = RetrievalDataset(file, split=split, lazy_init=True)
     data.index = data.open_index()
     data.select_rows()
-    return [[*map(caption_words, data.texts_of(index))] for index in range(len(data))]
+    return [[*map(split_caption, data.get_texts(index))] for index in range(len(data))]
 
 
 def main() -> None:
@@ -34,7 +34,7 @@ def main() -> None:
         sorted(candidates), key=lambda words: cider.score([words] * num_images, references).sum()
     )
     print(' '.join(best))
-    for name, score in caption_scores([best] * num_images, references).items():
+    for name, score in compute_caption_scores([best] * num_images, references).items():
         print(f'{name:<8}{score:.4f}')
 
 

@@ -38,7 +38,7 @@ def main() -> int:
     data = RetrievalDataset(args.captions, split='all', lazy_init=True)
     data.index = data.open_index()
     data.select_rows()
-    corpus = [split_with_end(data.texts_of(i)) for i in range(len(data))]
+    corpus = [split_with_end(data.get_texts(i)) for i in range(len(data))]
     texts = [[' '.join(words) for words in captions] for captions in corpus]
     frequencies: Counter[tuple] = Counter()
     for image_texts in texts:

@@ -15,7 +15,7 @@ from speed_cases.inputs import Setup
 from speed_cases.pretraining import make_batch
 
 from vlc_mm.engine.batch_plan import split_batch
-from vlc_mm.engine.throughput import training_flops
+from vlc_mm.engine.throughput import count_training_flops
 
 _GPUS_PER_NODE = 8
 # Fused AdamW reads a weight, its gradient and two moments and writes three; the norm reads one.
@@ -45,7 +45,7 @@ def main() -> None:
             config = setup.load_config(f'vlc_{arch}_pretrain')
             model = MODELS.build(config.model).to('meta')
             model.data_preprocessor._device = torch.device('meta')
-            flops = training_flops(model, make_batch(setup, 0)) / setup.batch
+            flops = count_training_flops(model, make_batch(setup, 0)) / setup.batch
         gradient_bytes = sum(4 * weight.numel() for weight in model.parameters())
         batch, updates = config.train_cfg.global_batch_size, config.train_cfg.max_iters
         print(f'{arch}: {flops / 1e9:.0f} GFLOP a pair, {gradient_bytes / 1e6:.0f} MB of gradients')

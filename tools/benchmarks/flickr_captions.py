@@ -13,7 +13,7 @@ from common import disable_validation
 from mmengine.config import Config
 
 from vlc_mm.apis import evaluate, load_config
-from vlc_mm.training.stages import stage_files, train_stages
+from vlc_mm.training.stages import list_stage_files, train_stages
 
 COLUMNS = ('CIDEr', 'Bleu_4', 'ROUGE_L', 'uniqueness', 'recall_1', 'recall_10')
 # REINFORCE's baseline, its samples for each image, its epochs and its learning rate.
@@ -24,7 +24,7 @@ ALPHAS = (0.0, 1.0)
 def load_stages(data: Path, **options: Any) -> list[Config]:
     """Load the small data set's four stages, shortened to suit 13 times as many photos."""
     options.update(data_root=str(data), image_size=192)
-    files = stage_files('vlc_mm::self_retrieval/resnet18_small_4_reinforce.py')
+    files = list_stage_files('vlc_mm::self_retrieval/resnet18_small_4_reinforce.py')
     frozen, end_to_end, mle, reinforce = configs = [load_config(file, options) for file in files]
     for config in configs:
         disable_validation(config)

@@ -7,7 +7,7 @@ import time
 
 import torch
 
-from vlc_mm.captioning.negatives import at_ranks
+from vlc_mm.captioning.negatives import pick_at_ranks
 
 
 def main() -> int:
@@ -20,7 +20,7 @@ def main() -> int:
     args = parser.parse_args()
     pool, queries = torch.randn(args.pool, 1024), torch.randn(args.captions, 1024)
     start = time.monotonic()
-    at_ranks(queries, pool, torch.randint(100, 1001, (args.captions, 32)))
+    pick_at_ranks(queries, pool, torch.randint(100, 1001, (args.captions, 32)))
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
     print(f'{time.monotonic() - start:.1f} s, and {peak:.2f} GB for the whole process')
     return int(peak >= 2)

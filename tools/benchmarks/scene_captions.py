@@ -17,10 +17,10 @@ from mmengine.config import Config
 from mmpretrain.registry import DATASETS
 
 from vlc_mm.apis import evaluate, load_config, load_model
-from vlc_mm.captioning.vocabulary import caption_words
+from vlc_mm.captioning.vocabulary import split_caption
 from vlc_mm.datasets.scenes import write_captioned_scenes
 from vlc_mm.evaluation import SelfRetrievalMetric
-from vlc_mm.training.stages import stage_files, train_stages
+from vlc_mm.training.stages import list_stage_files, train_stages
 
 COUNTS = dict(train=2000, val=200, test=500, unlabelled=4000)
 COLUMNS = ('CIDEr', 'uniqueness', 'novelty', 'recall_1', 'recall_5', 'recall_10')
@@ -36,7 +36,7 @@ VARIANTS: dict[str, dict] = {
 def load_stages(last_stage: str, data: Path, seed: int, **options: Any) -> list[Config]:
     """Load the configs of all the stages up to and including `last_stage`."""
     options.update({'data_root': str(data), 'randomness.seed': seed, 'log_level': 'WARNING'})
-    configs = [load_config(file, options) for file in stage_files(f'vlc_mm::{last_stage}')]
+    configs = [load_config(file, options) for file in list_stage_files(f'vlc_mm::{last_stage}')]
     for config in configs:
         disable_validation(config)
     return configs
@@ -74,7 +74,7 @@ class Judge:
         out = Path(checkpoint).with_name('captions.json')
         config.work_dir = str(out.parent)
         scores = evaluate(config, checkpoint, str(out))
-        captions = [caption_words(row['pred_caption']) for row in json.loads(out.read_text())]
+        captions = [split_caption(row['pred_caption']) for row in json.loads(out.read_text())]
         with torch.no_grad():
             pairs = zip(self.images, self.model.embed_captions(captions)[:, None], strict=True)
         metric = SelfRetrievalMetric()

@@ -15,7 +15,7 @@ from mmengine.dataset import default_collate
 from mmengine.registry import init_default_scope
 from mmpretrain.registry import DATASETS, MODELS
 
-from vlc_mm.engine.throughput import training_flops
+from vlc_mm.engine.throughput import count_training_flops
 
 TUNING_UPDATES = {'grounding': 1000, 'retrieval': 800}
 SCORES = ('itm_accuracy', 'box_accuracy', 'mask_miou', 'text_recall_1', 'image_recall_1')
@@ -26,7 +26,7 @@ def count_update_flops(config: Config, batches: int = 20) -> float:
     model, data = MODELS.build(config.model), DATASETS.build(config.val_dataloader.dataset)
     size = config.train_cfg.global_batch_size
     rows = ([data[start * size + row] for row in range(size)] for start in range(batches))
-    return fmean(training_flops(model, default_collate(batch)) for batch in rows)
+    return fmean(count_training_flops(model, default_collate(batch)) for batch in rows)
 
 
 def main() -> None:

@@ -11,7 +11,7 @@ from vlc_mm.errors import InputError
 from vlc_mm.inference.model import InferenceModel, load_inference_model
 from vlc_mm.inference.queries import PreprocessedQuery
 from vlc_mm.models import VLCTask
-from vlc_mm.models.heads.grounding import tokens_in_span
+from vlc_mm.models.heads.grounding import find_span_tokens
 from vlc_mm.ops import cosine_affinity
 
 Checkpoints = str | os.PathLike | Sequence[str | os.PathLike]
@@ -64,6 +64,6 @@ def compute_span_maps(
         rows, columns = model.backbone.grid_of(item.pixels[0].shape[1:])
         maps = cosines[index, :, :rows, :columns]  # Without the batch's padding.
         loaded.require_finite(maps[0])
-        means = [maps[tokens_in_span(tokens, index, span)].mean(dim=0) for span in spans[index]]
+        means = [maps[find_span_tokens(tokens, index, span)].mean(dim=0) for span in spans[index]]
         span_maps.append(torch.stack([maps[0], *means]))
     return span_maps

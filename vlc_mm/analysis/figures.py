@@ -23,13 +23,13 @@ from vlc_mm.inference.queries import ImageInput, PreprocessedQuery, Query, check
 from vlc_mm.inference.truncation import truncate_texts
 from vlc_mm.models import VLCPretraining
 from vlc_mm.models.backbones.staged import StagedBackbone
-from vlc_mm.ops.box_search import push_rounds
 from vlc_mm.ops.exact_search import search_exact
 from vlc_mm.ops.masking import split_patches
 from vlc_mm.ops.patches import gather_rows, patchify, unpatchify
+from vlc_mm.ops.push_search import iter_push_rounds
 from vlc_mm.visualization import overlays
-from vlc_mm.visualization.grounding import heat_panel
-from vlc_mm.visualization.sheets import Panel, in_rows, sheet
+from vlc_mm.visualization.grounding import make_heat_map_panel
+from vlc_mm.visualization.sheets import Panel, render_sheet, split_into_rows
 
 _COLUMNS = 4
 _MAX_CLUSTERS = 20
@@ -38,7 +38,7 @@ _MAX_CLUSTERS = 20
 def _read(image: ImageInput) -> tuple[np.ndarray, np.ndarray]:
     """Return the image as BGR for the model, and as RGB at the size for display."""
     bgr = read_image(check_image(image))
-    return bgr, overlays.fitted(bgr[..., ::-1])
+    return bgr, overlays.resize_for_display(bgr[..., ::-1])
 
 
 def _preprocess(loaded: InferenceModel, bgr: np.ndarray) -> Tensor:
@@ -94,9 +94,9 @@ def draw_words(
             if np.isnan(values).any():
                 panels.append(Panel(photo // 4, f'{label}: cut off'))
             else:
-                panels.append(heat_panel(photo, values, label))
-        grids.append([[Panel(photo, title), *row] for row in in_rows(panels, _COLUMNS)])
-    return sheet([row for rows in zip(*grids, strict=True) for row in rows], caption)
+                panels.append(make_heat_map_panel(photo, values, label))
+        grids.append([[Panel(photo, title), *row] for row in split_into_rows(panels, _COLUMNS)])
+    return render_sheet([row for rows in zip(*grids, strict=True) for row in rows], caption)
 
 
 def draw_push(
@@ -113,20 +113,20 @@ def draw_push(
     head = loaded.model.head
     values = head.search_grid(_compute_maps(loaded, bgr, phrase, []), loaded.resize(bgr).shape[1:])
     tightness = head.search['tightness']
-    path = np.concatenate(list(push_rounds(values, head.search['order'], tightness)))
+    path = np.concatenate(list(iter_push_rounds(values, head.search['order'], tightness)))
     rounds = np.unique(np.linspace(0, len(path) - 1, 7).round().astype(int))
     boxes = {f'round {number}': path[number] for number in rounds}
     boxes['exact search'] = search_exact(values, tightness)[0].numpy()
-    heat_map = overlays.with_heat(photo, values[0].numpy())
+    heat_map = overlays.draw_heat_map(photo, values[0].numpy())
     rows, columns = values.shape[1:]
     panels = []
     for label, box in boxes.items():
         left, top, right, bottom = box.tolist()
         inside = values[0, top:bottom, left:right].sum()
         criterion = inside / (tightness * (right - left) * (bottom - top) + values.sum() - inside)
-        picture = overlays.with_outlines(heat_map, [box / [columns, rows, columns, rows]], width=6)
+        picture = overlays.draw_boxes(heat_map, [box / [columns, rows, columns, rows]], width=6)
         panels.append(Panel(picture, f'{label}, criterion {criterion:.3f}'))
-    return sheet(in_rows(panels, _COLUMNS), phrase)
+    return render_sheet(split_into_rows(panels, _COLUMNS), phrase)
 
 
 @torch.no_grad()
@@ -198,7 +198,7 @@ def draw_reconstruction(
         note = ", with each patch's true mean and spread" if loaded.model.mim_head.norm_pix else ''
         label = f'filled in{note}; loss {loss:.3f}'
         rows.append([Panel(photo, title), Panel(masked, 'visible'), Panel(filled, label)])
-    return sheet(rows, caption or '')
+    return render_sheet(rows, caption or '')
 
 
 @torch.no_grad()
@@ -230,5 +230,5 @@ def draw_clusters(
     panels = [Panel(photo)]
     for title, loaded in load_models(checkpoints, **options):
         labels = cluster_patches(loaded, bgr, clusters)
-        panels.append(Panel(overlays.with_labels(photo, labels), title))
-    return sheet(in_rows(panels, _COLUMNS))
+        panels.append(Panel(overlays.draw_label_map(photo, labels), title))
+    return render_sheet(split_into_rows(panels, _COLUMNS))

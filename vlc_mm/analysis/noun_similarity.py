@@ -16,7 +16,7 @@ from vlc_mm.inference.batching import InferenceBatcher
 from vlc_mm.inference.queries import Query
 from vlc_mm.inference.truncation import truncate_texts
 from vlc_mm.text.nouns import load_parser
-from vlc_mm.visualization.similarities import EDGES, MEASURES, plot_similarities
+from vlc_mm.visualization.similarities import BIN_EDGES, MEASURES, plot_similarities
 
 _NOCAPS_ORDER = {'in-domain': 0, 'near-domain': 1, 'out-domain': 2}
 _MAX_DOMAINS = 8
@@ -59,7 +59,7 @@ def _measure_similarities(
             for cosines in maps[1:].numpy():
                 if np.isfinite(cosines).all():  # A noun that was cut off has a map of NaN.
                     for measure, values in zip(MEASURES, (cosines, cosines.max()), strict=True):
-                        counts[domain][measure] += np.histogram(values.clip(-1, 1), EDGES)[0]
+                        counts[domain][measure] += np.histogram(values.clip(-1, 1), BIN_EDGES)[0]
                         sums[domain, measure] += float(values.sum(dtype=np.float64))
     means = {}
     for domain, histograms in counts.items():

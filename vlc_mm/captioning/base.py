@@ -125,19 +125,19 @@ class BaseCaptioner(BaseModel):
     @property
     def trained_stages(self) -> list[str]:
         """The stages that these weights have been trained in, including one in progress."""
-        return self._shared.facts.get('stages', [])
+        return self._shared.entries.get('stages', [])
 
     @property
     def has_vocabulary(self) -> bool:
         """Whether a vocabulary has been set, by a checkpoint or by `CaptioningHook`."""
-        return 'vocabulary' in self._shared.facts
+        return 'vocabulary' in self._shared.entries
 
     @property
     def vocabulary(self) -> Vocabulary:
         """The decoder's vocabulary. Reading it before it is set raises an `InputError`."""
         if not self.has_vocabulary:
             raise InputError('No vocabulary is set. Load a checkpoint, or add CaptioningHook.')
-        return self._shared.facts['vocabulary']
+        return self._shared.entries['vocabulary']
 
     @vocabulary.setter
     def vocabulary(self, vocabulary: Vocabulary) -> None:
@@ -146,7 +146,7 @@ class BaseCaptioner(BaseModel):
                 f'The vocabulary has {len(vocabulary)} tokens, but the model has room for only '
                 f'{self.vocab_size}. Raise model.vocab_size in every stage.'
             )
-        self._shared.facts['vocabulary'] = vocabulary
+        self._shared.entries['vocabulary'] = vocabulary
 
     def require_stage(self, stage: str) -> None:
         """Raise an `InputError` unless the weights have been trained in `stage`."""
@@ -168,7 +168,7 @@ class BaseCaptioner(BaseModel):
             raise InputError('The retriever is untrained. Set model.retriever.pretrained.')
         earlier = list(STAGES)[: list(STAGES).index(self.stage)]
         kept = [stage for stage in self.trained_stages if stage in earlier]
-        self._shared.facts['stages'] = [*kept, self.stage]
+        self._shared.entries['stages'] = [*kept, self.stage]
 
     def get_extra_state(self) -> Tensor:
         """Pack the config, the trained stages and the vocabulary for the state dict."""
@@ -183,7 +183,7 @@ class BaseCaptioner(BaseModel):
     def set_extra_state(self, state: Tensor) -> None:
         """Restore the trained stages and the vocabulary that `get_extra_state` packed."""
         fields = metadata.unpack(state, self._source)
-        self._shared.facts['stages'] = fields['stages']
+        self._shared.entries['stages'] = fields['stages']
         if fields['words'] is not None:
             self.vocabulary = Vocabulary(fields['words'])
 

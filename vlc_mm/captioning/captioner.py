@@ -20,7 +20,7 @@ from vlc_mm.captioning.base import BaseCaptioner
 from vlc_mm.captioning.negatives import ImagePools
 from vlc_mm.captioning.reward import Reward
 from vlc_mm.captioning.scores.cider import CiderD
-from vlc_mm.captioning.vocabulary import END, END_ID, caption_words, ends_badly, split_with_end
+from vlc_mm.captioning.vocabulary import END, END_ID, ends_badly, split_caption, split_with_end
 from vlc_mm.errors import InputError, require_fraction
 from vlc_mm.models import TaskSpec
 from vlc_mm.models.gathering import all_gather_with_grad
@@ -157,7 +157,7 @@ class SelfRetrievalCaptioner(BaseCaptioner):
 
     def _compute_retrieval_loss(self, embeddings: Tensor, samples: _Samples) -> dict[str, Tensor]:
         """Compute each reference's hinge loss against the other images of all ranks."""
-        references = [caption_words(text) for sample in samples for text in sample.gt_caption]
+        references = [split_caption(text) for sample in samples for text in sample.gt_caption]
         names = _list_image_names(samples)
         records = [(name, len(s.gt_caption)) for name, s in zip(names, samples, strict=True)]
         tensors = [embeddings, self.embed_captions(references)]
@@ -343,7 +343,7 @@ class SelfRetrievalCaptioner(BaseCaptioner):
             for sample, [words], log_prob in zip(samples, captions, log_probs.cpu(), strict=True):
                 sample.pred_caption, sample.pred_score = ' '.join(words), log_prob[:1].exp()
         else:
-            captions = [[caption_words(text) for text in sample.gt_caption] for sample in samples]
+            captions = [[split_caption(text) for text in sample.gt_caption] for sample in samples]
         queries = self.embed_captions([words for row in captions for words in row]).cpu()
         queries_by_image = queries.split([len(row) for row in captions])
         for sample, image, texts in zip(samples, embeddings.cpu(), queries_by_image, strict=True):

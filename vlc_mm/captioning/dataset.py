@@ -9,14 +9,14 @@ from mmpretrain.registry import DATASETS
 from mmpretrain.structures import DataSample
 from torch import Tensor
 
-from vlc_mm.captioning.vocabulary import caption_words
+from vlc_mm.captioning.vocabulary import split_caption
 from vlc_mm.datasets.captions import ImageCaptionDataset
 from vlc_mm.datasets.feature_store import FeatureStore
 from vlc_mm.datasets.identity import digest
 from vlc_mm.datasets.images import IMAGE_SUFFIXES, image_path
 from vlc_mm.datasets.retrieval import ByImageDataset
 from vlc_mm.errors import InputError
-from vlc_mm.files import visible_files
+from vlc_mm.files import walk_visible_files
 
 
 def _exclude_files(paths: list[str], excluded: list[str]) -> list[str]:
@@ -71,14 +71,16 @@ class CaptioningDataset(ByImageDataset):
                 self.train_file, self.data_root, format=self.format, lazy_init=True
             )
             train.index = train.open_index()
-            texts = (train.index[int(row)].text for row in np.flatnonzero(train.rows_of_split()))
-            digests = {digest(' '.join(caption_words(text))) for text in texts}
+            texts = (train.index[int(row)].text for row in np.flatnonzero(train.mask_split_rows()))
+            digests = {digest(' '.join(split_caption(text))) for text in texts}
             self._metainfo['training_captions'] = np.array(sorted(digests), dtype=np.uint64)
 
     def scan_unlabelled(self) -> None:
         """Fill `unlabelled_paths` with the images under `unlabelled` that have no annotation."""
         root = os.path.join(self.data_root, os.path.expanduser(self.unlabelled or ''))
-        paths = [os.path.join(folder, n) for folder, names in visible_files(root) for n in names]
+        paths = [
+            os.path.join(folder, n) for folder, names in walk_visible_files(root) for n in names
+        ]
         paths = [os.path.normpath(path) for path in paths if path.lower().endswith(IMAGE_SUFFIXES)]
         labelled = {self.index[row].image for row in range(len(self.index))}
         paths = _exclude_files(paths, [image_path(self.image_root, name) for name in labelled])
@@ -125,7 +127,7 @@ class CaptioningDataset(ByImageDataset):
             negative = int(np.random.choice(self.negatives[idx]))
             inputs.append(self.load_input(negative, unlabelled=True))
             metainfo['unlabelled_path'] = self.get_info(negative, unlabelled=True)['img_path']
-        sample = DataSample(metainfo=metainfo, gt_caption=self.texts_of(idx))
+        sample = DataSample(metainfo=metainfo, gt_caption=self.get_texts(idx))
         if self.feature_stores:
             return dict(features=torch.stack(inputs), data_samples=sample)
         return dict(inputs=inputs if len(inputs) > 1 else inputs[0], data_samples=sample)

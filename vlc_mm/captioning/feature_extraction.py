@@ -16,7 +16,7 @@ from mmengine.runner import Runner
 from torch import Tensor
 
 from vlc_mm.datasets.feature_store import FORMAT_VERSION, FeatureStore
-from vlc_mm.engine.digests import digest_of, digest_of_images
+from vlc_mm.engine.digests import compute_digest, compute_images_digest
 from vlc_mm.engine.feature_cache import encode_images, fill_feature_store
 from vlc_mm.engine.preemption import exit_if_preempted
 from vlc_mm.engine.wrappers import unwrap_model
@@ -58,8 +58,12 @@ def cache_features(runner: Runner, folder: Path, unlabelled: bool) -> FeatureSto
         dataset.count_images(unlabelled),
         items='images',
         setting='default_hooks.captioning.feature_cache',
-        encoder_digest=lambda: digest_of(FORMAT_VERSION, *settings, model=model.feature_extractor),
-        shard_digest=lambda rows: digest_of_images([dataset.get_info(i, unlabelled) for i in rows]),
+        encoder_digest=lambda: compute_digest(
+            FORMAT_VERSION, *settings, model=model.feature_extractor
+        ),
+        shard_digest=lambda rows: compute_images_digest(
+            [dataset.get_info(i, unlabelled) for i in rows]
+        ),
         compute=lambda rows: _encode_rows(runner, rows, unlabelled),
     )
 

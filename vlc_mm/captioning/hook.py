@@ -13,9 +13,9 @@ from mmpretrain.registry import HOOKS
 
 from vlc_mm.captioning.dataset import CaptioningDataset
 from vlc_mm.captioning.feature_extraction import cache_features, embed_unlabelled, sample_features
-from vlc_mm.captioning.negatives import at_ranks, scale_rank_range
+from vlc_mm.captioning.negatives import pick_at_ranks, scale_rank_range
 from vlc_mm.captioning.scores.cider import CiderD
-from vlc_mm.captioning.vocabulary import Vocabulary, caption_words, split_with_end
+from vlc_mm.captioning.vocabulary import Vocabulary, split_caption, split_with_end
 from vlc_mm.engine.loop import UpdateTrainLoop
 from vlc_mm.engine.preemption import exit_if_preempted
 from vlc_mm.engine.wrappers import unwrap_model
@@ -93,7 +93,7 @@ class CaptioningHook(Hook):
         if not model.has_vocabulary:
             model.vocabulary = self._build_vocabulary(runner, dataset)
         if model.stage == 'reinforce':
-            references = (split_with_end(dataset.texts_of(i)) for i in range(len(dataset)))
+            references = (split_with_end(dataset.get_texts(i)) for i in range(len(dataset)))
             model.cider = CiderD(references)
         if self.feature_cache and model.stage != 'retrieval_whole' and model.shares_features:
             folder = Path(runner.work_dir, Path(self.feature_cache).expanduser()).resolve()
@@ -109,7 +109,7 @@ class CaptioningHook(Hook):
         unwrap_model(runner.model).progress = runner.iter / runner.max_iters
 
     def _build_vocabulary(self, runner: Runner, dataset: CaptioningDataset) -> Vocabulary:
-        texts = (text for index in range(len(dataset)) for text in dataset.texts_of(index))
+        texts = (text for index in range(len(dataset)) for text in dataset.get_texts(index))
         vocabulary = Vocabulary.from_captions(texts, self.rare_count)
         if not vocabulary.words:
             raise InputError(
@@ -141,7 +141,7 @@ class CaptioningHook(Hook):
             exit_if_preempted(runner)
             start = round_start + _MINING_CHUNK * runner.rank
             stop = min(start + _MINING_CHUNK, len(dataset))
-            if texts := [dataset.texts_of(index) for index in range(start, stop)]:
+            if texts := [dataset.get_texts(index) for index in range(start, stop)]:
                 chunks[start] = _mine_chunk(model, texts, embeddings, (first, last), seed=start)
         chunks = {start: rows for part in all_gather_object(chunks) for start, rows in part.items()}
         return readable[np.concatenate([chunks[key] for key in sorted(chunks)])].astype(np.int32)
@@ -162,10 +162,10 @@ def _mine_chunk(
     Returns:
         Indices `(B, _NEGATIVES_PER_IMAGE)` into `images`.
     """
-    queries = model.embed_captions([caption_words(text) for row in texts for text in row])
+    queries = model.embed_captions([split_caption(text) for row in texts for text in row])
     shape = (len(queries), _NEGATIVES_PER_IMAGE)
     ranks = np.random.RandomState(seed).randint(rank_range[0], rank_range[1] + 1, shape)
-    mined = at_ranks(queries, images, torch.from_numpy(ranks).to(images.device)).cpu().numpy()
+    mined = pick_at_ranks(queries, images, torch.from_numpy(ranks).to(images.device)).cpu().numpy()
     counts = np.array([[len(row)] for row in texts])
     first_captions, columns = counts.cumsum(axis=0) - counts, np.arange(_NEGATIVES_PER_IMAGE)
     return mined[first_captions + columns % counts, columns]

@@ -11,13 +11,13 @@ import torch
 from mmengine.logging import print_log
 from mmpretrain.registry import METRICS
 
-from vlc_mm.captioning.scores.coco import caption_scores
-from vlc_mm.captioning.scores.java import JAVA_SCORES, java_score
-from vlc_mm.captioning.vocabulary import caption_words, ends_badly
+from vlc_mm.captioning.scores.coco import compute_caption_scores
+from vlc_mm.captioning.scores.java import JAVA_SCORES, compute_java_score
+from vlc_mm.captioning.vocabulary import ends_badly, split_caption
 from vlc_mm.datasets.identity import digest
 from vlc_mm.errors import InputError
 from vlc_mm.evaluation.base import GatheredMetric
-from vlc_mm.evaluation.retrieval import DEPTHS
+from vlc_mm.evaluation.retrieval import RECALL_KS
 from vlc_mm.evaluation.submissions import SubmissionMetric
 
 _CAPTIONS_PER_CHUNK = 1024
@@ -51,12 +51,12 @@ class CaptionMetric(SubmissionMetric):
 
     def score(self, results: list[dict]) -> dict[str, float]:
         """Compute all the scores over the labelled results."""
-        captions = [caption_words(result['pred_caption']) for result in results]
-        references = [[caption_words(text) for text in result['gt_caption']] for result in results]
-        scores = caption_scores(captions, references)
+        captions = [split_caption(result['pred_caption']) for result in results]
+        references = [[split_caption(text) for text in result['gt_caption']] for result in results]
+        scores = compute_caption_scores(captions, references)
         for name in self.java_scores:
             try:
-                scores[name] = java_score(name, captions, references)
+                scores[name] = compute_java_score(name, captions, references)
             except InputError as error:
                 print_log(f'Skipping a score. {error}', logger='current', level=logging.WARNING)
         scores['uniqueness'] = len(set(captions)) / len(captions)
@@ -97,4 +97,4 @@ class SelfRetrievalMetric(GatheredMetric):
             target = scores.gather(1, positives[rows, None])
             is_earlier = torch.arange(len(images)) < positives[rows, None]
             ranks[rows] = ((scores > target) | ((scores == target) & is_earlier)).sum(dim=1)
-        return {f'recall_{k}': float((ranks < k).double().mean()) for k in DEPTHS}
+        return {f'recall_{k}': float((ranks < k).double().mean()) for k in RECALL_KS}

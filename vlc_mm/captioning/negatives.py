@@ -54,7 +54,7 @@ def scale_rank_range(ranks: tuple[int, int], num_images: int) -> tuple[int, int]
     return first, min(num_images, max(round(ranks[1] * factor), first))
 
 
-def at_ranks(queries: Tensor, images: Tensor, ranks: Tensor) -> Tensor:
+def pick_at_ranks(queries: Tensor, images: Tensor, ranks: Tensor) -> Tensor:
     """Sort the images by similarity to each query, and pick those at the given ranks.
 
     Args:

@@ -35,7 +35,7 @@ _DANGLING_WORDS = frozenset(
 
 
 @lru_cache(1 << 16)
-def caption_words(text: str) -> tuple[str, ...]:
+def split_caption(text: str) -> tuple[str, ...]:
     """Split a caption into lower-case words without punctuation, like Stanford's PTB tokenizer."""
     tokens = _TOKEN.findall(unicodedata.normalize('NFC', text).lower().translate(_TO_ASCII))
     return tuple(_BRACKETS.get(token, token) for token in tokens if token.isprintable())
@@ -43,7 +43,7 @@ def caption_words(text: str) -> tuple[str, ...]:
 
 def split_with_end(texts: Iterable[str]) -> list[Words]:
     """Split each reference caption into words, and append `END`."""
-    return [(*caption_words(text), END) for text in texts]
+    return [(*split_caption(text), END) for text in texts]
 
 
 def ends_badly(words: Words) -> bool:
@@ -71,7 +71,7 @@ class Vocabulary:
     @classmethod
     def from_captions(cls, captions: Iterable[str], rare_count: int) -> 'Vocabulary':
         """Collect the words that occur more than `rare_count` times, most frequent first."""
-        counts = Counter(word for caption in captions for word in caption_words(caption))
+        counts = Counter(word for caption in captions for word in split_caption(caption))
         return cls(word for word, count in counts.most_common() if count > rare_count)
 
     def __len__(self) -> int:

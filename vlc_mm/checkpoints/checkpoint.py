@@ -10,7 +10,7 @@ from torch import Tensor
 from vlc_mm.checkpoints.converters import StateDict, mae, siglip, vilt
 from vlc_mm.checkpoints.io import read_checkpoint
 from vlc_mm.checkpoints.metadata import KEY, UNDESCRIBED, CheckpointMetadata, unpack
-from vlc_mm.checkpoints.saved_config import saved_model, saved_steps
+from vlc_mm.checkpoints.saved_config import read_saved_model, read_saved_transforms
 from vlc_mm.errors import InputError
 
 IMAGENET_PIXELS = dict(mean=[123.675, 116.28, 103.53], std=[58.395, 57.12, 57.375])
@@ -186,7 +186,7 @@ def interpret(state_dict: dict, local_metadata: dict) -> Checkpoint:
         return _from_siglip(weights, source, config)
     if KEY not in weights:
         _require_supported(weights, source, config)
-    if layout := mae.recognise(weights):
+    if layout := mae.find_layout(weights):
         return _from_vit(weights, layout, source, config)
     return _from_vlc_mm(weights, source)
 
@@ -202,12 +202,12 @@ def load_checkpoint(source: str | PathLike) -> Checkpoint:
     checkpoint = interpret(state_dict, getattr(state_dict, '_metadata', {}).get('', {}))
     # Classifiers, and our earliest files, have these only in the config that MMEngine saved.
     metadata = checkpoint.metadata
-    model_config = saved_model(content) or {}
+    model_config = read_saved_model(content) or {}
     if model_config and checkpoint.kind in (metadata.get('task'), UNDESCRIBED):
         metadata.setdefault('model', model_config)
     preprocessor = model_config.get('data_preprocessor') or {}
     if preprocessor.get('mean') and preprocessor.get('std'):
         metadata.setdefault('pixels', {key: preprocessor[key] for key in ('mean', 'std')})
-    if transforms := saved_steps(content):
+    if transforms := read_saved_transforms(content):
         metadata['steps'] = transforms
     return replace(checkpoint, raw_state_dict=state_dict)

@@ -32,7 +32,7 @@ def _read_variables(checkpoint: dict, *names: str) -> dict[str, Any]:
     return {name: _evaluate(values[name]) for name in names if name in values}
 
 
-def saved_model(checkpoint: dict) -> dict | None:
+def read_saved_model(checkpoint: dict) -> dict | None:
     """Return the model's config from the content of a checkpoint file, or None if unreadable.
 
     A top-level `data_preprocessor` is added to it unless it has its own, as `Runner` does.
@@ -54,7 +54,7 @@ def _iter_image_transforms(pipeline: list[dict]) -> Iterator[dict]:
             yield {**{k: v for k, v in transform.items() if k != '_scope_'}, 'type': name}
 
 
-def saved_steps(checkpoint: dict) -> list[dict] | None:
+def read_saved_transforms(checkpoint: dict) -> list[dict] | None:
     """Return the configs of the transforms between loading a test image and packing it.
 
     The validation pipeline stands in for a missing test pipeline. Without either, this is None.

@@ -24,12 +24,12 @@ def _parse_request(args: argparse.Namespace, text_name: str | None, num_images: 
     images, text = options.split_inputs(args.inputs, text_name)
     if num_images == 2 and len(images) != (1 if is_manifest(images[0]) else 2):
         raise InputError('Give two images or folders and a sentence, or one manifest of pairs.')
-    from vlc_mm.inference.queries import pair_request, request
+    from vlc_mm.inference.queries import to_pair_request, to_request
 
     if num_images == 1:
-        return request(images, text, bool(text_name), args.image_root)
+        return to_request(images, text, bool(text_name), args.image_root)
     right = images[1] if len(images) == 2 else None
-    return pair_request(images[0], right, text, args.image_root, bool(text_name))
+    return to_pair_request(images[0], right, text, args.image_root, bool(text_name))
 
 
 def _load_model(args: argparse.Namespace) -> 'InferenceModel':

@@ -28,14 +28,14 @@ def add_run_arguments(parser: argparse.ArgumentParser) -> None:
 def load_run_config(args: argparse.Namespace, file: str) -> 'Config':
     """Load a config file, and apply `--cfg-options` and the launcher, folder and loader flags."""
     from vlc_mm.apis import load_config
-    from vlc_mm.training.configs import LOADERS
+    from vlc_mm.training.configs import DATALOADER_KEYS
 
     os.environ.setdefault('LOCAL_RANK', str(args.local_rank))
     config = load_config(file, parse_cfg_options(args))
     config.launcher = args.launcher
     if args.work_dir is not None:
         config.work_dir = args.work_dir
-    for loader in filter(None, map(config.get, LOADERS)):
+    for loader in filter(None, map(config.get, DATALOADER_KEYS)):
         if args.no_pin_memory:
             loader['pin_memory'] = False
         if getattr(args, 'no_persistent_workers', False):  # Only `train` has this flag.

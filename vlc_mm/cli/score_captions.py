@@ -20,8 +20,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     """Print the scores, as a table or as JSON."""
-    from vlc_mm.captioning.scores.coco import caption_scores
-    from vlc_mm.captioning.scores.java import java_score
+    from vlc_mm.captioning.scores.coco import compute_caption_scores
+    from vlc_mm.captioning.scores.java import compute_java_score
     from vlc_mm.captioning.scores.result_files import read_results
 
     captions, references, unscored = read_results(args.predictions, args.references)
@@ -29,9 +29,9 @@ def run(args: argparse.Namespace) -> None:
         print(f'note: {unscored} image(s) have no prediction, and are left out.', file=sys.stderr)
     if len(captions) == 1:
         print('note: CIDEr weighs words by their rarity, so one image scores 0.', file=sys.stderr)
-    scores = caption_scores(captions, references)
+    scores = compute_caption_scores(captions, references)
     for name in _JAVA_SCORES:
         if getattr(args, name.lower()):
-            scores[name] = java_score(name, captions, references)
+            scores[name] = compute_java_score(name, captions, references)
     lines = (f'{name:<8}{score:.4f}' for name, score in scores.items())
     print(json.dumps(scores, indent=2) if args.json else '\n'.join(lines))

@@ -30,11 +30,11 @@ def run(args: argparse.Namespace) -> None:
         raise InputError('No text is given. Put one after the manifest, in quotes.')
     with results_stream() as stream:
         from vlc_mm.inference.predictor import Predictor
-        from vlc_mm.inference.queries import request
+        from vlc_mm.inference.queries import to_request
         from vlc_mm.inference.results import draw_matches
 
         if args.out:
-            writer = ImageWriter(args.out, 1, request(paths, None, False, args.image_root).paths)
+            writer = ImageWriter(args.out, 1, to_request(paths, None, False, args.image_root).paths)
         flags = {name: getattr(args, name) for name in ('batch_size', 'image_root', 'precision')}
         predictor = Predictor(args.checkpoint, **flags, **parse_model_options(args))
         images = paths[0] if len(paths) == 1 else paths  # A list would get no index.

@@ -55,11 +55,11 @@ def run(args: argparse.Namespace) -> None:
         raise InputError('--chain resumes each stage from its own folder. Drop --resume.')
     config = _load_train_config(args, args.config)
     from vlc_mm.apis import train
-    from vlc_mm.training.stages import stage_files, train_stages
+    from vlc_mm.training.stages import list_stage_files, train_stages
 
     with closing_process_group():
         if args.chain:
-            stages = [_load_train_config(args, file) for file in stage_files(args.config)]
+            stages = [_load_train_config(args, file) for file in list_stage_files(args.config)]
             train_stages(stages, config.work_dir)
         else:
             train(config, args.resume)

@@ -11,13 +11,13 @@ from vlc_mm.errors import InputError
 FUSED_ADAMW_DEVICES = {'cuda', 'cpu'} if torch.__version__ >= '2.4' else {'cuda'}
 
 
-def uncompiled() -> AbstractContextManager:
+def force_eager() -> AbstractContextManager:
     """Return a context in which compiled code runs eagerly. Before torch 2.6 it does nothing."""
     stance = getattr(torch.compiler, 'set_stance', None)
     return stance('force_eager') if stance else nullcontext()
 
 
-def unfused_attention() -> AbstractContextManager:
+def force_math_attention() -> AbstractContextManager:
     """Return a context in which `scaled_dot_product_attention` uses its plain math kernel."""
     if torch.__version__ < '2.3':
         return torch.backends.cuda.sdp_kernel(enable_flash=False, enable_mem_efficient=False)
@@ -26,7 +26,7 @@ def unfused_attention() -> AbstractContextManager:
     return sdpa_kernel(SDPBackend.MATH)
 
 
-def grad_scaler(device: str, **options: Any) -> Any:
+def make_grad_scaler(device: str, **options: Any) -> Any:
     """Create a `GradScaler` for a device type. `options` must include `enabled`."""
     if hasattr(torch.amp, 'GradScaler'):
         return torch.amp.GradScaler(device, **options)

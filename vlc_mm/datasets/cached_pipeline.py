@@ -14,7 +14,7 @@ from vlc_mm.datasets.transforms import FlipWithText, LoadPhoto, StretchImage, mi
 _DETERMINISTIC = (LoadPhoto, LoadImageFromFile, StretchImage, Resize, ResizeEdge, CenterCrop)
 
 
-def uncacheable_step(transforms: Sequence[Callable]) -> str | None:
+def find_uncacheable_transform(transforms: Sequence[Callable]) -> str | None:
     """Return the name of a transform that prevents caching a pipeline's images, or else None.
 
     A pipeline can be cached if it has only deterministic transforms and at most one `FlipWithText`,
@@ -47,7 +47,7 @@ class CachedPipeline:
         self.image_size, self.patch_grid = image_size, patch_grid
         self._stores: dict[bool, tuple[FeatureStore, dict[str, int]]] = {}
 
-    def pixels(self, record: dict, flipped: bool) -> Tensor:
+    def load_pixels(self, record: dict, flipped: bool) -> Tensor:
         """Run the real pipeline, with or without the flip, and return the (3, H, W) image."""
         transforms = [t for t in self.steps if flipped or t is not self.flip]
         transforms = [mirror_pixels if t is self.flip else t for t in transforms]

@@ -131,7 +131,7 @@ class ImageCaptionDataset(FileDataset):
         if truncated:
             self._note(f'cut {truncated} caption(s) to {MAX_TEXT_CHARACTERS} characters.')
 
-    def rows_of_split(self) -> np.ndarray:
+    def mask_split_rows(self) -> np.ndarray:
         """Return a boolean mask over the index's rows, true for those in the requested splits."""
         available = self.index.metadata['splits']
         wanted = self.splits or (['val'] if self.test_mode else ['', *TRAINING_SPLITS])
@@ -190,7 +190,7 @@ class ImageCaptionDataset(FileDataset):
 
     def select_rows(self) -> None:
         """Set `rows` from the split, the held-out photos and `indices`. `index` must be open."""
-        selected = self.rows_of_split()
+        selected = self.mask_split_rows()
         if self.exclude_held_out and not self.test_mode:
             selected = self._drop_held_out(selected)
         self.rows = self._choose_sample_rows(selected)

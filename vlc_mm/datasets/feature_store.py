@@ -29,7 +29,7 @@ class FeatureStore:
 
     shards: list[Path]
 
-    def has(self, shard: int) -> bool:
+    def has_shard(self, shard: int) -> bool:
         """Return whether the shard of this number exists and is intact."""
         try:
             np.load(self.shards[shard], mmap_mode='r')

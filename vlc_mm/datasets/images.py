@@ -133,7 +133,7 @@ def _to_upright_bgr(
     return pixels.reshape(image.height, image.width, 3)
 
 
-def bgr_of(image: Image.Image, name: str) -> np.ndarray:
+def convert_to_bgr(image: Image.Image, name: str) -> np.ndarray:
     """Convert an open Pillow image to the array that `read_bgr` would return for its file.
 
     Args:

@@ -32,7 +32,7 @@ from vlc_mm.datasets.annotations.fields import MAX_TEXT_CHARACTERS
 from vlc_mm.datasets.identity import compute_photo_keys, digest
 from vlc_mm.datasets.images import ByteRange
 from vlc_mm.errors import InputError
-from vlc_mm.files import atomic_write, cache_folder, remove_partials, signature
+from vlc_mm.files import atomic_write, get_cache_folder, get_file_signature, remove_partials
 
 FORMAT_VERSION = 1
 # The lengths of the name and the text; then the container, offset and size of a stored image.
@@ -200,7 +200,9 @@ def _open_if_current(path: Path, source: AnnotationSource) -> CaptionIndex | Non
         index = CaptionIndex(path)
         watched = index.metadata['watched']
         complete = watched.keys() >= set(map(os.path.abspath, reading.expand_pattern(source.path)))
-        if complete and all(signature(file) == recorded for file, recorded in watched.items()):
+        if complete and all(
+            get_file_signature(file) == recorded for file, recorded in watched.items()
+        ):
             return index
     return None
 
@@ -238,7 +240,7 @@ def open_index(
     # A named or a user's format may read the same file differently, so it gets its own index.
     formats = [source.format] if source.format else reading.detect_custom_formats(source)
     key = digest(repr((paths, source.image_name, texts_per_image, cache_tag, *formats)))
-    path = cache_folder() / f'{key:016x}.v{FORMAT_VERSION}.index'
+    path = get_cache_folder() / f'{key:016x}.v{FORMAT_VERSION}.index'
     if (index := _open_if_current(path, source)) is not None:
         return index
     try:

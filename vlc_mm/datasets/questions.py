@@ -16,14 +16,14 @@ from vlc_mm.datasets.annotations.text_files import read_json
 from vlc_mm.datasets.identity import digest
 from vlc_mm.datasets.records import RecordDataset
 from vlc_mm.errors import InputError
-from vlc_mm.text.answer_lists import STANDARD_COUNT, commonest_answers
+from vlc_mm.text.answer_lists import STANDARD_COUNT, select_common_answers
 from vlc_mm.text.answers import normalise_answer
 
 
 def _pop_consensus(record: dict) -> str:
     """Return a question's most common answer, and remove VQA's own note of it from the record."""
     answers = record.get('gt_answer') or [record['choices'][record['gt_choice']]]
-    return record.pop('consensus', None) or commonest_answers(Counter(answers), 1)[0]
+    return record.pop('consensus', None) or select_common_answers(Counter(answers), 1)[0]
 
 
 @DATASETS.register_module()
@@ -85,7 +85,9 @@ class VQADataset(RecordDataset):
             raise InputError(f"{path} needs Visual Genome's image_data.json. Put it beside it.")
         coco_ids = {name: info.coco_id for name, info in read_image_info(table).items()}
         photos = {record.get('coco_id'): record['img_path'] for record in training}
-        answers = set(map(normalise_answer, commonest_answers(self.answer_counts, STANDARD_COUNT)))
+        answers = set(
+            map(normalise_answer, select_common_answers(self.answer_counts, STANDARD_COUNT))
+        )
         for index, entry in enumerate(read_json(path)):
             where = f'{path}, entry {index}'
             with expecting(where, 'an "id" with "qas", as in Visual Genome'):

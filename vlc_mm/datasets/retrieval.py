@@ -14,7 +14,7 @@ class ByImageDataset(ImageCaptionDataset):
     """One sample for each image, in the file's order, so `indices=N` keeps the first N images."""
 
     def _choose_sample_rows(self, selected: np.ndarray) -> np.ndarray:
-        """Return the first selected row of each image, and remember the others for `texts_of`."""
+        """Return the first selected row of each image, and remember the others for `get_texts`."""
         rows_by_image = defaultdict(list)
         for row in np.flatnonzero(selected).tolist():
             rows_by_image[self.index[row].image].append(row)
@@ -22,7 +22,7 @@ class ByImageDataset(ImageCaptionDataset):
         return np.array(list(self._caption_rows), dtype=np.uint32)
 
     @force_full_init
-    def texts_of(self, idx: int) -> list[str]:
+    def get_texts(self, idx: int) -> list[str]:
         """Return all the captions of image `idx`."""
         return [self.index[row].text for row in self._caption_rows[int(self.rows[idx])]]
 

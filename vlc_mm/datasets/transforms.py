@@ -16,7 +16,7 @@ from PIL import Image
 
 from vlc_mm.datasets.images import read_bgr
 from vlc_mm.errors import InputError, UnreadableImageError, require_fraction
-from vlc_mm.text.directions import can_mirror, mirror
+from vlc_mm.text.directions import can_mirror, swap_left_right
 
 _BOX_KEYS = ('gt_bboxes', 'phrase_bboxes')
 # Annotations that are measured in pixels, so that the image must be decoded at its full size.
@@ -158,10 +158,12 @@ class FlipWithText(BaseTransform):
             width: The original image's width in pixels.
         """
         text = results['text']
-        results['text'] = mirror(text)
+        results['text'] = swap_left_right(text)
         if 'phrase_spans' in results:
             spans = results['phrase_spans']
-            results['phrase_spans'] = [[len(mirror(text[:at])) for at in span] for span in spans]
+            results['phrase_spans'] = [
+                [len(swap_left_right(text[:at])) for at in span] for span in spans
+            ]
         for key in _BOX_KEYS:
             if key in results:
                 boxes = results[key].copy()

@@ -20,7 +20,7 @@ def set_accumulation_steps(runner: Runner, steps: int) -> None:
     wrapper.initialize_count_status(runner.model, runner.iter * steps, runner.max_iters * steps)
 
 
-def accumulate(
+def accumulate_gradients(
     model: Any, optim_wrapper: OptimWrapper, batches: Iterable[tuple[Any, float]]
 ) -> dict[str, Any]:
     """Compute the gradients of one update, without stepping the optimizer.

@@ -9,7 +9,7 @@ from mmpretrain.registry import HOOKS
 
 from vlc_mm.engine.wrappers import iter_leaf_datasets, unwrap_model
 from vlc_mm.errors import InputError
-from vlc_mm.text.answer_lists import commonest_answers, spellings
+from vlc_mm.text.answer_lists import group_spellings, select_common_answers
 from vlc_mm.text.answers import normalise_answer
 
 
@@ -44,11 +44,11 @@ class AnswerListHook(Hook):
                     'The training data offers no answers to list. Use VQADataset, or set '
                     'model.answers.'
                 )
-            model.replace_answers(commonest_answers(counts, model.vqa_head.num_answers))
+            model.replace_answers(select_common_answers(counts, model.vqa_head.num_answers))
         listed = {normalise_answer(answer) for answer in model.answers}
         if not counts:
             return
-        groups = spellings(counts)
+        groups = group_spellings(counts)
         coverage = sum(groups[key].total() for key in listed & groups.keys()) / counts.total()
         message = f'{len(model.answers)} answers cover {coverage:.1%} of the training questions.'
         if coverage < 0.8 and trained and not self.rebuild:

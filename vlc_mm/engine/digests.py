@@ -15,7 +15,7 @@ from vlc_mm.checkpoints import metadata
 from vlc_mm.datasets.images import ByteRange
 
 
-def digest_of(*settings: object, model: nn.Module | None = None) -> str:
+def compute_digest(*settings: object, model: nn.Module | None = None) -> str:
     """Hash the `repr` of `settings`, and the weights of `model` if given, into 16 hex digits."""
     digest = hashlib.blake2b(repr(settings).encode(), digest_size=8)
     state_dict = model.state_dict() if model else {}
@@ -41,10 +41,10 @@ def _read_image_bytes(record: dict) -> bytes:
         return b''
 
 
-def digest_of_images(records: Sequence[dict]) -> str:
+def compute_images_digest(records: Sequence[dict]) -> str:
     """Hash the file names and sizes of the records' images, and the first image's bytes.
 
     Folders and modification times are left out, because they change when data is copied.
     """
     files = [(Path(record['img_path']).name, _count_image_bytes(record)) for record in records]
-    return digest_of(files, _read_image_bytes(records[0]))
+    return compute_digest(files, _read_image_bytes(records[0]))

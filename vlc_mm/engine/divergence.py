@@ -9,7 +9,7 @@ from mmengine.runner import Runner
 from torch import Tensor
 
 
-def gradient_norm(model: torch.nn.Module) -> Tensor:
+def compute_gradient_norm(model: torch.nn.Module) -> Tensor:
     """Return the L2 norm of all gradients. It is not finite if any gradient is not."""
     gradients = [parameter.grad for parameter in model.parameters() if parameter.grad is not None]
     return torch.stack(torch._foreach_norm(gradients)).norm() if gradients else torch.zeros(())

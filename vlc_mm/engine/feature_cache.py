@@ -16,7 +16,7 @@ from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
 from vlc_mm.datasets.feature_store import SHARD_SIZE, FeatureStore
-from vlc_mm.engine.preemption import exit_if_preempted, surviving_signals
+from vlc_mm.engine.preemption import exit_if_preempted, make_signal_proof
 from vlc_mm.engine.progress import make_progress_bar
 from vlc_mm.engine.wrappers import unwrap_model
 from vlc_mm.errors import InputError, UnreadableImageError
@@ -54,7 +54,7 @@ def encode_images(
         batch_size: How many images to encode at once.
     """
     workers = runner.train_dataloader.num_workers
-    options = dict(num_workers=workers, worker_init_fn=surviving_signals(None), collate_fn=list)
+    options = dict(num_workers=workers, worker_init_fn=make_signal_proof(None), collate_fn=list)
     for batch in DataLoader(_ImageDataset(load_image), batch_size, sampler=rows, **options):
         results: Iterator = iter(())
         if readable := [item for item in batch if isinstance(item, Tensor)]:
@@ -102,7 +102,7 @@ def fill_feature_store(
         encoder_folder = folder / encoder_digest()
         store = FeatureStore([encoder_folder / f'{shard_digest(rows)}.npy' for rows in shards])
         remove_partials(encoder_folder, idle_seconds=3600)
-        plan = [store, [index for index in range(len(shards)) if not store.has(index)]]
+        plan = [store, [index for index in range(len(shards)) if not store.has_shard(index)]]
     broadcast_object_list(plan)
     store, missing = plan
     runner.logger.info(

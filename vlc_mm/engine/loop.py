@@ -18,12 +18,12 @@ from mmengine.runner.utils import calc_dynamic_intervals
 from mmpretrain.registry import LOOPS
 
 from vlc_mm.engine import divergence
-from vlc_mm.engine.accumulation import accumulate, set_accumulation_steps
+from vlc_mm.engine.accumulation import accumulate_gradients, set_accumulation_steps
 from vlc_mm.engine.batch_plan import check_plan, log_plan, split_batch
 from vlc_mm.engine.checkpoint_hook import SafeCheckpointHook
 from vlc_mm.engine.loop_state import LoopState
 from vlc_mm.engine.micro_batches import MicroBatchLoader, derive_seed, seed_cpu_generators
-from vlc_mm.engine.preemption import PreemptionHook, surviving_signals
+from vlc_mm.engine.preemption import PreemptionHook, make_signal_proof
 from vlc_mm.engine.sampler import EndlessBatchSampler
 from vlc_mm.engine.skipped_images import SkippedImages
 from vlc_mm.engine.wrappers import unwrap_model
@@ -194,8 +194,8 @@ class UpdateTrainLoop(IterBasedTrainLoop):
         self._skipped = SkippedImages(runner, self._state, self.max_skipped_images)
         if runner.val_loop is not None:
             loader = runner.val_dataloader
-            loader.worker_init_fn = surviving_signals(loader.worker_init_fn)
-        with self._preemption.listening():
+            loader.worker_init_fn = make_signal_proof(loader.worker_init_fn)
+        with self._preemption.catch_signals():
             runner.call_hook('before_train')
             self._validate_if_due()
             self._train()
@@ -217,7 +217,7 @@ class UpdateTrainLoop(IterBasedTrainLoop):
             if error:
                 raise error
             if signalled and (self.iter < self.max_iters or state.validation_due):
-                self._preemption.leave(runner)
+                self._preemption.log_and_exit(runner)
             self._validate_if_due()
         runner.call_hook('after_train_epoch')
 
@@ -246,7 +246,7 @@ class UpdateTrainLoop(IterBasedTrainLoop):
         runner.call_hook('before_train_iter', batch_idx=self.iter, data_batch=batch)
         skipped = [entry for micro_batch in loader.upcoming for entry in micro_batch.skipped]
         logs = self._accumulate(loader)
-        norm = divergence.gradient_norm(runner.model)
+        norm = divergence.compute_gradient_norm(runner.model)
         # The loop's own values share one collective with the losses.
         status: dict[str, Any] = dict(_norm=norm, _skipped=len(skipped), _wait=loader.wait_seconds)
         status['_signalled'] = self._preemption.requested
@@ -287,7 +287,7 @@ class UpdateTrainLoop(IterBasedTrainLoop):
                 task.targets_per_batch = targets * weight
                 yield batch.data, weight
 
-        logs = accumulate(runner.model, runner.optim_wrapper, prepare_batches())
+        logs = accumulate_gradients(runner.model, runner.optim_wrapper, prepare_batches())
         task.targets_per_batch = None
         return logs
 

@@ -18,7 +18,7 @@ import torch
 from mmengine.structures import BaseDataElement
 from torch.utils.data import DataLoader, Dataset
 
-from vlc_mm.engine.preemption import surviving_signals
+from vlc_mm.engine.preemption import make_signal_proof
 from vlc_mm.errors import InputError, UnreadableImageError
 
 _MAX_SUBSTITUTES = 100
@@ -108,7 +108,7 @@ class MicroBatchLoader:
                 _SeededSamples(loader.dataset, seed),
                 batch_sampler=islice(loader.batch_sampler.iter_with_positions(), steps * updates),
                 collate_fn=partial(_collate, loader.collate_fn),
-                worker_init_fn=surviving_signals(loader.worker_init_fn),
+                worker_init_fn=make_signal_proof(loader.worker_init_fn),
                 multiprocessing_context=loader.multiprocessing_context,
                 **{option: getattr(loader, option) for option in _LOADER_OPTIONS},
             )

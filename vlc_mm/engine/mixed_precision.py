@@ -12,7 +12,7 @@ from mmengine.device import get_device
 from mmengine.optim import AmpOptimWrapper, OptimWrapper
 from mmpretrain.registry import OPTIM_WRAPPERS
 
-from vlc_mm.compat.old_torch import grad_scaler
+from vlc_mm.compat.old_torch import make_grad_scaler
 from vlc_mm.errors import InputError
 
 _DTYPES = {name: getattr(torch, name) for name in ('bfloat16', 'float16', 'float32')}
@@ -63,7 +63,7 @@ class MixedPrecisionOptimWrapper(AmpOptimWrapper):
             options['init_scale'] = fixed_scale
         options['enabled'] = self.cast_dtype == torch.float16
         self._scale_update_param = fixed_scale
-        self.loss_scaler = grad_scaler(self.device_type, **options)
+        self.loss_scaler = make_grad_scaler(self.device_type, **options)
 
     @contextmanager
     def optim_context(self, model: torch.nn.Module) -> Iterator[None]:

@@ -85,7 +85,7 @@ class PairScorer:
         texts = self._order
         if self._shortlist is not None:
             with torch.autocast('cpu', enabled=False):
-                texts = texts[self._shortlist.of_image(index)[texts]]
+                texts = texts[self._shortlist.select_texts(index)[texts]]
         parts = []
         for rows in texts.split(self.pairs_at_once):
             repeated = image.select(image.states.new_zeros(len(rows), dtype=torch.long))
@@ -98,13 +98,13 @@ class PairScorer:
         return row.index_copy(0, texts, scores.where(scores.isfinite(), torch.nan))
 
     def _run_image_stem(self, batch: dict) -> ImageTokens:
-        return self.model.image_tokens(self.model.data_preprocessor(batch, False)['images'])
+        return self.model.run_image_stem(self.model.data_preprocessor(batch, False)['images'])
 
     def _run_text_stem(self, rows: Tensor) -> TextTokens:
         """Return the text stem's output for the texts at `rows`. A deep stem runs only once."""
         ids, mask = self.tokens.ids[rows], self.tokens.mask[rows]
         if not self.model.backbone.has_deep_stems:
-            return self.model.text_tokens(ids, mask)
+            return self.model.run_text_stem(ids, mask)
         ids, mask = self.model.text_inputs(ids, mask)
         states, positions = self._packed_text_states
         return TextTokens(states[self.model.on_device(positions[rows, : ids.shape[1]])], mask, ids)
@@ -119,7 +119,7 @@ class PairScorer:
         ids, mask = self.tokens.ids, self.tokens.mask
         parts = []
         for rows in self._order.split(self.pairs_at_once):
-            states = self.model.text_tokens(ids[rows], mask[rows]).states
+            states = self.model.run_text_stem(ids[rows], mask[rows]).states
             parts.append(states[self.model.on_device(mask[rows, : states.shape[1]])])
         positions = mask[self._order].flatten().cumsum(0).view_as(mask) - 1
         return torch.cat(parts), positions[self._order.argsort()]

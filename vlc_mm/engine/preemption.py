@@ -36,7 +36,7 @@ def _start_worker(worker_init_fn: Callable[[int], None] | None, worker_id: int) 
         worker_init_fn(worker_id)
 
 
-def surviving_signals(worker_init_fn: Callable[[int], None] | None) -> Callable[[int], None]:
+def make_signal_proof(worker_init_fn: Callable[[int], None] | None) -> Callable[[int], None]:
     """Extend a `worker_init_fn` so that the worker ignores these signals unless its rank sent them.
 
     Slurm signals a loader's workers too, and a worker's death would end its rank before it saves.
@@ -61,7 +61,7 @@ class PreemptionHook(Hook):
         self.requested = True
 
     @contextmanager
-    def listening(self) -> Iterator[None]:
+    def catch_signals(self) -> Iterator[None]:
         """Catch the signals inside the block. Off the main thread, Python cannot."""
         on_main_thread = threading.current_thread() is threading.main_thread()
         previous = {s: signal.signal(s, self._handle_signal) for s in _SIGNALS if on_main_thread}
@@ -75,7 +75,7 @@ class PreemptionHook(Hook):
             for number, handler in previous.items():
                 signal.signal(number, signal.SIG_DFL if handler is None else handler)
 
-    def leave(self, runner: Runner, remedy: str | None = None) -> NoReturn:
+    def log_and_exit(self, runner: Runner, remedy: str | None = None) -> NoReturn:
         """Log why the run stops, and exit. Outside training, `remedy` says how to continue."""
         when = '' if remedy else f' after update {runner.iter}'
         runner.logger.warning(
@@ -104,5 +104,5 @@ def exit_if_preempted(runner: Runner) -> None:
             requests = torch.tensor(int(hook.requested))
             all_reduce(requests)
             if requests:
-                with hook.listening():  # No loop is listening between a chain's stages.
-                    hook.leave(runner)
+                with hook.catch_signals():  # No loop is listening between a chain's stages.
+                    hook.log_and_exit(runner)

@@ -16,12 +16,12 @@ from torch.utils.data import DataLoader
 
 from vlc_mm.compat.checkpoint_loading import load_safely
 from vlc_mm.datasets import RetrievalDataset
-from vlc_mm.engine.digests import digest_of, digest_of_images
+from vlc_mm.engine.digests import compute_digest, compute_images_digest
 from vlc_mm.engine.pair_scoring import PairScorer, all_gather_rows
-from vlc_mm.engine.preemption import PreemptionHook, surviving_signals
+from vlc_mm.engine.preemption import PreemptionHook, make_signal_proof
 from vlc_mm.engine.wrappers import unwrap_model
 from vlc_mm.errors import InputError
-from vlc_mm.evaluation.retrieval import DEPTHS
+from vlc_mm.evaluation.retrieval import RECALL_KS
 from vlc_mm.files import atomic_write
 from vlc_mm.models import VLCMatching
 from vlc_mm.ops.ranking import Rankings
@@ -69,8 +69,8 @@ class RetrievalLoop(ValLoop):
         model = unwrap_model(runner.model)
         if not isinstance(self.gallery, RetrievalDataset) or not isinstance(model, VLCMatching):
             raise InputError('RetrievalLoop takes a RetrievalDataset and a VLCRetrieval. Set both.')
-        if shortlist is not None and shortlist < max(DEPTHS):
-            raise InputError(f'shortlist is {shortlist}. Give {max(DEPTHS)} or more, or None.')
+        if shortlist is not None and shortlist < max(RECALL_KS):
+            raise InputError(f'shortlist is {shortlist}. Give {max(RECALL_KS)} or more, or None.')
         if shortlist and model.contrastive_head is None:
             raise InputError(
                 'A shortlist needs a model trained with model.contrastive_head. To score all '
@@ -89,17 +89,19 @@ class RetrievalLoop(ValLoop):
         runner.call_hook(f'before_{stage}')
         runner.call_hook(f'before_{stage}_epoch')
         runner.model.eval()
-        texts = [self.gallery.texts_of(index) for index in range(len(self.gallery))]
+        texts = [self.gallery.get_texts(index) for index in range(len(self.gallery))]
         # During training, the training loop's hook is already handling signals.
         hooks = [hook for hook in runner.hooks if isinstance(hook, PreemptionHook)]
         in_training = stage == 'val' and bool(hooks)
         preemption = hooks[0] if in_training else PreemptionHook()
-        with torch.no_grad(), nullcontext() if in_training else preemption.listening():
+        with torch.no_grad(), nullcontext() if in_training else preemption.catch_signals():
             scorer = PairScorer(unwrap_model(runner.model), list(chain(*texts)), self.pairs_at_once)
             file = Path(runner.work_dir, f'retrieval_{self._fingerprint(scorer, stage)}.progress')
             rankings = self._score_all(scorer, file, preemption)
             if rankings.done < len(texts):
-                preemption.leave(runner, None if in_training else 'Run the same command again.')
+                preemption.log_and_exit(
+                    runner, None if in_training else 'Run the same command again.'
+                )
         for sample in self._make_samples(rankings, texts):
             self.evaluator.process(data_samples=[sample])
         metrics = self.evaluator.evaluate(len(texts))
@@ -122,7 +124,7 @@ class RetrievalLoop(ValLoop):
         try:
             while rankings.done < num_images:
                 rows = self._score_round(scorer, batches, rankings.done)
-                rankings = rankings.with_rows(rows)
+                rankings = rankings.add_images(rows)
                 scored += int(rows.isfinite().sum())
                 if (now := time.monotonic()) - save_time >= self.save_interval:
                     self._save_progress(rankings, file)
@@ -160,7 +162,7 @@ class RetrievalLoop(ValLoop):
             sampler=indices,
             num_workers=self.dataloader.num_workers,
             collate_fn=self.dataloader.collate_fn,
-            worker_init_fn=surviving_signals(self.dataloader.worker_init_fn),
+            worker_init_fn=make_signal_proof(self.dataloader.worker_init_fn),
         )
         return zip(indices, loader, strict=True)
 
@@ -170,7 +172,7 @@ class RetrievalLoop(ValLoop):
             return ''  # Only rank 0 touches the file.
         model, config = scorer.model, self.runner.cfg
         records = [self.gallery.get_data_info(index) for index in range(len(self.gallery))]
-        data = digest_of_images(records), scorer.tokens.ids.tolist()
+        data = compute_images_digest(records), scorer.tokens.ids.tolist()
         pipeline = config.get(f'{stage}_dataloader', {}).get('dataset', {}).get('pipeline')
         pixels = config.get('model', {}).get('data_preprocessor'), config.get('data_preprocessor')
         scoring = type(model).__name__, model.add_similarity, self.shortlist, self.fp16
@@ -178,11 +180,11 @@ class RetrievalLoop(ValLoop):
         # Only for late fusion, so that the files of fully fused models keep their released names.
         if model.backbone.has_deep_stems:
             settings.append(model.encoder_settings())
-        return digest_of(*settings, model=model)
+        return compute_digest(*settings, model=model)
 
     def _load_progress(self, file: Path, num_texts: int) -> Rankings:
         """Return, on every rank, the rankings in `file`, or empty ones if it cannot be read."""
-        rankings = [Rankings.empty(len(self.gallery), num_texts, max(DEPTHS))]
+        rankings = [Rankings.empty(len(self.gallery), num_texts, max(RECALL_KS))]
         if self.runner.rank == 0 and file.is_file():
             try:
                 rankings = [Rankings(**load_safely(file, 'cpu'))]

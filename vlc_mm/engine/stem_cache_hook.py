@@ -16,14 +16,14 @@ from mmpretrain.registry import HOOKS
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from vlc_mm.datasets.cached_pipeline import CachedPipeline, uncacheable_step
+from vlc_mm.datasets.cached_pipeline import CachedPipeline, find_uncacheable_transform
 from vlc_mm.datasets.feature_store import FORMAT_VERSION, FeatureStore
-from vlc_mm.engine.digests import digest_of, digest_of_images
+from vlc_mm.engine.digests import compute_digest, compute_images_digest
 from vlc_mm.engine.feature_cache import encode_images, fill_feature_store
 from vlc_mm.engine.wrappers import iter_leaf_datasets, unwrap_model
 from vlc_mm.errors import InputError
 from vlc_mm.models import VLCTask
-from vlc_mm.text.directions import can_mirror, mirror
+from vlc_mm.text.directions import can_mirror, swap_left_right
 
 _SETTING = 'default_hooks.stem_cache.folder'
 _BATCH_SIZE = {'cpu': 8, 'cuda': 64}
@@ -35,7 +35,7 @@ def _choose_batch_size(model: Any) -> int:
 
 def _load_row(pipeline: CachedPipeline, records: Sequence[dict], flipped: bool, row: int) -> Tensor:
     """Return a row's image `(3, H, W)`, after checking that it has the backbone's size."""
-    pixels = pipeline.pixels(records[row], flipped)
+    pixels = pipeline.load_pixels(records[row], flipped)
     if pixels.shape[1:] != pipeline.image_size:
         raise InputError(
             f'The pipeline gives {records[row]["img_path"]} a size of {[*pixels.shape[1:]]}, and '
@@ -140,8 +140,8 @@ class StemCacheHook(Hook):
         if backbone.frozen_text_stem() is not None:
             field = self._model.text_field
             texts = [record[field] for record in records if field in record]
-            self._cache_texts(texts + [mirror(record['text']) for record in flippable])
-        obstacle = uncacheable_step(transforms)
+            self._cache_texts(texts + [swap_left_right(record['text']) for record in flippable])
+        obstacle = find_uncacheable_transform(transforms)
         if self._model.needs_pixels(mode) or backbone.takes_padding:
             obstacle = f'this {type(self._model).__name__}'
         if obstacle:
@@ -170,8 +170,8 @@ class StemCacheHook(Hook):
         store = self._fill(
             len(by_path),
             items='flipped images' if flipped else 'images',
-            encoder_digest=lambda: digest_of(*settings, model=backbone.frozen_image_stem()),
-            shard_digest=lambda rows: digest_of_images([photos[row] for row in rows]),
+            encoder_digest=lambda: compute_digest(*settings, model=backbone.frozen_image_stem()),
+            shard_digest=lambda rows: compute_images_digest([photos[row] for row in rows]),
             compute=partial(_run_image_stem, self._runner, load_image),
         )
         pipeline.add(flipped, store, list(by_path))
@@ -187,8 +187,8 @@ class StemCacheHook(Hook):
         store = self._fill(
             len(ids),
             items='texts',
-            encoder_digest=lambda: digest_of(*settings, model=backbone.frozen_text_stem()),
-            shard_digest=lambda rows: digest_of([ids[row] for row in rows]),
+            encoder_digest=lambda: compute_digest(*settings, model=backbone.frozen_text_stem()),
+            shard_digest=lambda rows: compute_digest([ids[row] for row in rows]),
             compute=partial(_run_text_stem, self._runner, ids),
         )
         self._texts.locations.update({text: (store, row) for row, text in enumerate(ids)})

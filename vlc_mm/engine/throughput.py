@@ -11,7 +11,7 @@ from mmengine.runner import Runner
 from mmpretrain.registry import HOOKS
 from torch.utils.flop_counter import FlopCounterMode
 
-from vlc_mm.compat.old_torch import uncompiled, unfused_attention
+from vlc_mm.compat.old_torch import force_eager, force_math_attention
 from vlc_mm.engine.loop import UpdateTrainLoop
 from vlc_mm.engine.wrappers import unwrap_model
 
@@ -32,7 +32,7 @@ def look_up_peak_tflops(device_name: str) -> float | None:
     return next((_PEAK_TFLOPS[name] for name in _PEAK_TFLOPS if set(name.split()) <= words), None)
 
 
-def training_flops(model: Any, batch: Any) -> int:
+def count_training_flops(model: Any, batch: Any) -> int:
     """Estimate the FLOPs of training on `batch`, as three times those of the forward pass.
 
     Recomputed activations therefore do not count. The model is left in training mode.
@@ -41,8 +41,8 @@ def training_flops(model: Any, batch: Any) -> int:
     # The counter does not know every fused attention kernel.
     with (
         torch.no_grad(),
-        uncompiled(),
-        unfused_attention(),
+        force_eager(),
+        force_math_attention(),
         FlopCounterMode(display=False) as counter,
     ):
         model._run_forward(model.data_preprocessor(batch, True), mode='loss')
@@ -79,7 +79,7 @@ class ThroughputHook(IterTimerHook):
             super().before_train_iter(runner, batch_idx, data_batch)
         elif self.peak_tflops and self._flops is None:
             model = unwrap_model(runner.model)
-            self._flops = loop.accumulation_steps * training_flops(model, data_batch)
+            self._flops = loop.accumulation_steps * count_training_flops(model, data_batch)
 
     def after_train_iter(
         self, runner: Runner, batch_idx: int, data_batch: Any = None, outputs: dict | None = None

@@ -9,12 +9,12 @@ from vlc_mm.errors import InputError
 from vlc_mm.evaluation.base import GatheredMetric
 
 # The values of K for which recall at K is reported.
-DEPTHS = (1, 5, 10)
+RECALL_KS = (1, 5, 10)
 
 
 def _find_hits(ranking: list[int], targets: Iterable[int]) -> dict[int, bool]:
     """Tell, for each K, whether any of `targets` is among the first K of `ranking`."""
-    return {k: not set(targets).isdisjoint(ranking[:k]) for k in DEPTHS}
+    return {k: not set(targets).isdisjoint(ranking[:k]) for k in RECALL_KS}
 
 
 @METRICS.register_module()
@@ -47,6 +47,6 @@ class RetrievalMetric(GatheredMetric):
         metrics = {
             f'{kind}_recall_{k}': fmean(hits[k] for result in results for hits in result[kind])
             for kind in ('text', 'image')
-            for k in DEPTHS
+            for k in RECALL_KS
         }
         return {**metrics, 'mean_recall': fmean(metrics.values())}

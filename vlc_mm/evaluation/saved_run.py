@@ -14,7 +14,7 @@ import yaml
 from mmdet.structures.bbox import bbox_overlaps
 
 from vlc_mm.compat.pickles import load_pickle
-from vlc_mm.datasets.annotations.text_files import read_json, text_lines
+from vlc_mm.datasets.annotations.text_files import read_json, read_lines
 from vlc_mm.datasets.images import MAX_PIXELS
 from vlc_mm.errors import InputError
 from vlc_mm.evaluation.masks import measure_convexity, measure_overlap, to_checked_rle
@@ -69,7 +69,7 @@ class SavedRun:
 
 def _read_yaml(path: Path) -> Any:
     # MMEngine's loader would build any Python object that the file names.
-    text = ''.join(text_lines(path))
+    text = ''.join(read_lines(path))
     try:
         return yaml.load(text, getattr(yaml, 'CSafeLoader', yaml.SafeLoader))
     except (yaml.YAMLError, ValueError) as error:

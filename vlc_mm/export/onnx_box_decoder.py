@@ -19,10 +19,10 @@ import onnx
 import onnx.inliner
 from onnxscript import BOOL, DOUBLE, FLOAT, INT64, UINT8, opset18, script
 
-from vlc_mm.ops.box_criterion import LEAST_GAIN
-from vlc_mm.ops.box_search import _PUSHES
-from vlc_mm.ops.decoding import _FLOOR, MOST_TRIMMED, PEAKS_FLOOR
-from vlc_mm.ops.exact_search import TIE
+from vlc_mm.ops.box_criterion import MIN_GAIN
+from vlc_mm.ops.decoding import MAX_TRIMMED_FLOOR, PEAKS_FLOOR, SIGMOID_FLOOR
+from vlc_mm.ops.exact_search import TIE_RATIO
+from vlc_mm.ops.push_search import EDGE_PUSHES
 
 op: Any = opset18
 OPSET = opset18.version
@@ -37,7 +37,10 @@ def _apply_sigmoid(cosines: FLOAT) -> FLOAT:
 
 @script(default_opset=op)
 def _rescale_sigmoid(cosines: FLOAT) -> FLOAT:
-    floor, span = op.Constant(value_float=_FLOOR), op.Constant(value_float=1 - 2 * _FLOOR)
+    floor, span = (
+        op.Constant(value_float=SIGMOID_FLOOR),
+        op.Constant(value_float=1 - 2 * SIGMOID_FLOOR),
+    )
     return op.Clip((_apply_sigmoid(cosines) - floor) / span, 0.0, 1.0)
 
 
@@ -64,7 +67,7 @@ def _trim_background(cosines: FLOAT) -> FLOAT:
     values = _stretch_min_max(cosines)
     cells = op.Reshape(values, [-1])
     lowest, _ = op.TopK(cells, op.Shape(cells) / 4 + 1, largest=0)
-    floor = op.Min(2.0 * op.ReduceMax(lowest), op.Constant(value_float=MOST_TRIMMED))
+    floor = op.Min(2.0 * op.ReduceMax(lowest), op.Constant(value_float=MAX_TRIMMED_FLOOR))
     return _subtract_floor(values, floor)
 
 
@@ -132,8 +135,8 @@ def _make_constant(values: Any, dtype: type = np.float64) -> onnx.TensorProto:
 
 def _build_search(method: str, order: str, tightness: float) -> Any:
     """Compile a function from an integral image and the box of the whole map to the best box."""
-    weight, min_gain, tie_ratio = map(_make_constant, (tightness, LEAST_GAIN, TIE))
-    moves = _make_constant([_PUSHES[edge] for edge in order], np.int64)
+    weight, min_gain, tie_ratio = map(_make_constant, (tightness, MIN_GAIN, TIE_RATIO))
+    moves = _make_constant([EDGE_PUSHES[edge] for edge in order], np.int64)
 
     @script(default_opset=op)
     def keep_better(integral: DOUBLE, box: INT64, best: DOUBLE, candidate: INT64) -> BoxAndScore:

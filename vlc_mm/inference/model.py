@@ -23,7 +23,7 @@ from vlc_mm.inference.precision import set_precision
 from vlc_mm.inference.queries import PreprocessedQuery, get_image_name
 from vlc_mm.models import ImageTokens, TaskSpec
 from vlc_mm.models.backbones.staged import StagedBackbone
-from vlc_mm.training.configs import resize_steps, sides_of
+from vlc_mm.training.configs import parse_image_size, set_transform_size
 
 # These only move pixels, so they are safe to build from a checkpoint of unknown origin.
 _RESIZE_TRANSFORMS = (
@@ -124,14 +124,16 @@ class InferenceModel:
         """Normalize and pad a batch's images, and run a `VLCTask`'s image stem on them."""
         inputs = self.model.data_preprocessor(self.collate(batch), False)
         patch_mask = self.model.patch_mask(inputs['images'], inputs['data_samples'])
-        return self.model.image_tokens(inputs['images'], patch_mask=patch_mask)
+        return self.model.run_image_stem(inputs['images'], patch_mask=patch_mask)
 
     def without_crop(self) -> 'InferenceModel':
         """Return a copy that stretches images instead of cropping them, so a map covers all."""
         crops = [t['crop_size'] for t in self.transforms if t['type'] == 'CenterCrop']
         if not crops:
             return self
-        return replace(self, transforms=[dict(type='StretchImage', size=sides_of(crops[-1])[::-1])])
+        return replace(
+            self, transforms=[dict(type='StretchImage', size=parse_image_size(crops[-1])[::-1])]
+        )
 
     def to_precision(self, precision: str) -> 'InferenceModel':
         """Convert the model's weights in place, and return a copy that runs at `precision`."""
@@ -186,7 +188,7 @@ def _test_transforms(checkpoint: Checkpoint, model: Any, image_size: Any) -> lis
                 stacklevel=1,
             )
     if image_size is not None:
-        resize_steps(transforms, image_size)
+        set_transform_size(transforms, image_size)
     return transforms
 
 

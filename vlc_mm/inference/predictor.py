@@ -12,7 +12,7 @@ from vlc_mm.errors import InputError
 from vlc_mm.inference import results
 from vlc_mm.inference.batching import InferenceBatcher
 from vlc_mm.inference.model import load_inference_model
-from vlc_mm.inference.queries import ImageInputs, Query, Request, Texts, pair_request, request
+from vlc_mm.inference.queries import ImageInputs, Query, Request, Texts, to_pair_request, to_request
 from vlc_mm.inference.search import SHORTLIST, ImageSearch
 from vlc_mm.inference.truncation import truncate_texts
 from vlc_mm.models import VLCTask
@@ -35,7 +35,7 @@ def run_queries(
     model, spec = inference_model.model, inference_model.spec
     truncated: dict[Any, str] = truncate_texts(model, queries) if spec.needs_text else {}
     inputs = [replace(query, text=truncated.get(query.text, query.text)) for query in queries]
-    with model.remembering_stems() if isinstance(model, VLCTask) else nullcontext():
+    with model.reuse_image_stems() if isinstance(model, VLCTask) else nullcontext():
         for batch in batcher.batches(inputs, command.capitalize()):
             with torch.no_grad(), inference_model.autocast():
                 samples = model.test_step(inference_model.collate(batch))
@@ -113,23 +113,23 @@ class Predictor:
         if texts is not None and not spec.needs_text:
             raise InputError(f'The task of {source} reads no text. Give only images.')
         if spec.num_images == 2:
-            pairs = pair_request(images, right, texts, self._root, spec.needs_text)
+            pairs = to_pair_request(images, right, texts, self._root, spec.needs_text)
             return self._run('predict', pairs)
         if right is not None:
             raise InputError(f'The task of {source} takes one image at a time. Leave out `right`.')
-        return self._run('predict', request(images, texts, spec.needs_text, self._root))
+        return self._run('predict', to_request(images, texts, spec.needs_text, self._root))
 
     def ground(self, images: ImageInputs, phrases: Texts = None) -> OneOrMany[results.Grounding]:
         """Find the box and the mask of what each phrase refers to."""
-        return self._run('ground', request(images, phrases, True, self._root))
+        return self._run('ground', to_request(images, phrases, True, self._root))
 
     def ask(self, images: ImageInputs, questions: Texts = None) -> OneOrMany[results.Answer]:
         """Answer questions about images."""
-        return self._run('ask', request(images, questions, True, self._root))
+        return self._run('ask', to_request(images, questions, True, self._root))
 
     def caption(self, images: ImageInputs) -> OneOrMany[results.Caption]:
         """Write a caption for each image."""
-        return self._run('caption', request(images, None, False, self._root))
+        return self._run('caption', to_request(images, None, False, self._root))
 
     def compare(
         self, left: ImageInputs, right: ImageInputs | None = None, sentences: Texts = None
@@ -138,7 +138,7 @@ class Predictor:
 
         Two folders are paired by file name. A manifest of pairs is given as `left` alone.
         """
-        return self._run('compare', pair_request(left, right, sentences, self._root))
+        return self._run('compare', to_pair_request(left, right, sentences, self._root))
 
     def search(
         self,

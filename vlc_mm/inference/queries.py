@@ -16,10 +16,10 @@ from PIL import Image
 from torch import Tensor
 
 from vlc_mm.datasets.formats import Record
-from vlc_mm.datasets.images import IMAGE_SUFFIXES, bgr_of, read_bgr
+from vlc_mm.datasets.images import IMAGE_SUFFIXES, convert_to_bgr, read_bgr
 from vlc_mm.datasets.manifests import read_manifest
 from vlc_mm.errors import InputError, UnreadableImageError
-from vlc_mm.files import is_manifest, visible_files
+from vlc_mm.files import is_manifest, walk_visible_files
 
 ImageInput = str | os.PathLike | Image.Image | np.ndarray
 ImageInputs = ImageInput | Sequence[ImageInput]
@@ -111,10 +111,10 @@ def read_image(image: ImageInput) -> np.ndarray:
     """
     try:
         if isinstance(image, np.ndarray):
-            return bgr_of(Image.fromarray(image), get_image_name(image))
+            return convert_to_bgr(Image.fromarray(image), get_image_name(image))
         if isinstance(image, Image.Image):
             with _PIL_LOCK:
-                return bgr_of(image, get_image_name(image))
+                return convert_to_bgr(image, get_image_name(image))
         return read_bgr(os.fspath(image))
     except UnreadableImageError as error:
         # The original remedy speaks of a data set's records and config, and here there are none.
@@ -167,7 +167,7 @@ def _is_folder(item: Any) -> bool:
 
 
 def _list_images(folder: str) -> list[str]:
-    paths = [os.path.join(parent, n) for parent, names in visible_files(folder) for n in names]
+    paths = [os.path.join(parent, n) for parent, names in walk_visible_files(folder) for n in names]
     if images := [path for path in paths if path.lower().endswith(_SUFFIXES)]:
         return images
     raise InputError(f'The folder {folder} holds no images. Check the path.')
@@ -196,7 +196,7 @@ def _expand(
     return [Query((image,), t) for image, t in product(images, _check_texts(texts, needs_text))]
 
 
-def request(
+def to_request(
     images: ImageInputs, texts: Texts, needs_text: bool, root: str | None = None
 ) -> Request:
     """Build the queries for a task that takes one image.
@@ -230,14 +230,14 @@ def _pair_by_name(left: str, right: str) -> list[list[str]]:
     return [[os.path.join(side, name) for name in sorted(names[0])] for side in (left, right)]
 
 
-def pair_request(
+def to_pair_request(
     left: ImageInputs,
     right: ImageInputs | None,
     texts: Texts,
     root: str | None,
     needs_text: bool = True,
 ) -> Request:
-    """Build the queries for a task that takes two images. See `request` for the arguments.
+    """Build the queries for a task that takes two images. See `to_request` for the arguments.
 
     `left` alone must be a manifest of pairs. Two folders are paired by file name. Otherwise, lists
     and a folder's images are zipped, and a single image or text is used in every query.

@@ -12,15 +12,15 @@ from PIL import Image
 from vlc_mm.evaluation.masks import encode_mask
 from vlc_mm.inference.queries import ImageInput, Query, get_image_name, read_image
 from vlc_mm.ops.zoom import LazyMask
-from vlc_mm.visualization.grounding import heat_panel
-from vlc_mm.visualization.overlays import fitted, with_outlines
-from vlc_mm.visualization.sheets import Panel, in_rows, sheet
+from vlc_mm.visualization.grounding import make_heat_map_panel
+from vlc_mm.visualization.overlays import draw_boxes, resize_for_display
+from vlc_mm.visualization.sheets import Panel, render_sheet, split_into_rows
 
 _MAX_DRAWN_MATCHES = 50
 
 
 def _read_for_display(image: ImageInput) -> np.ndarray:
-    return fitted(read_image(image)[..., ::-1])
+    return resize_for_display(read_image(image)[..., ::-1])
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -76,9 +76,11 @@ class Result:
         """Draw the image, or both of a pair, with the text and the prediction."""
         title = self.cut_to or self.text or ''
         if self.right is None:
-            return sheet([self.panels()], title)
+            return render_sheet([self.panels()], title)
         left, right = _read_for_display(self.image), _read_for_display(self.right)
-        return sheet([[Panel(left, 'left'), Panel(right, 'right')]], f'{title}\n{self.summary}')
+        return render_sheet(
+            [[Panel(left, 'left'), Panel(right, 'right')]], f'{title}\n{self.summary}'
+        )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -139,8 +141,8 @@ class Grounding(Result):
         """Return the image with its box and mask, and the heat map of `affinity`."""
         picture = _read_for_display(self.image)
         height, width = self.recipe.size
-        outlined = with_outlines(picture, [np.divide(self.box, [width, height] * 2)], self.mask)
-        return [Panel(outlined, self.summary), heat_panel(picture, self.affinity)]
+        outlined = draw_boxes(picture, [np.divide(self.box, [width, height] * 2)], self.mask)
+        return [Panel(outlined, self.summary), make_heat_map_panel(picture, self.affinity)]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -216,4 +218,4 @@ def draw_matches(matches: Sequence[Match]) -> Image.Image:
     for match in matches[:_MAX_DRAWN_MATCHES]:
         title = f'{match.rank}. {os.path.basename(get_image_name(match.image))}\n{match.summary}'
         panels.append(Panel(_read_for_display(match.image), title))
-    return sheet(in_rows(panels, 5), matches[0].text or '')
+    return render_sheet(split_into_rows(panels, 5), matches[0].text or '')

@@ -18,11 +18,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from vlc_mm.engine.digests import digest_of
+from vlc_mm.engine.digests import compute_digest
 from vlc_mm.errors import InputError
-from vlc_mm.files import cache_folder, signature
+from vlc_mm.files import get_cache_folder, get_file_signature
 from vlc_mm.inference.batching import ImageLoader, InferenceBatcher
-from vlc_mm.inference.queries import PreprocessedQuery, Query, request
+from vlc_mm.inference.queries import PreprocessedQuery, Query, to_request
 from vlc_mm.inference.results import Match
 from vlc_mm.inference.search_index import SearchIndex, open_database
 from vlc_mm.inference.truncation import truncate_texts
@@ -51,8 +51,8 @@ class ImageSearch:
         cut_to = truncate_texts(self.model, [Query((), text)]).get(text)
         self.text_fields: dict = dict(text=text, cut_to=cut_to)
         tokens = self.model.tokenize(cut_to or text)
-        self.text_stem = self.model.text_tokens(tokens.ids, tokens.mask)
-        inputs = request(images, None, False, root)
+        self.text_stem = self.model.run_text_stem(tokens.ids, tokens.mask)
+        inputs = to_request(images, None, False, root)
         # A manifest of captions names each image several times.
         unique = {q.images[0] if isinstance(q.images[0], str) else id(q): q for q in inputs.queries}
         self.queries = list(unique.values())
@@ -68,7 +68,7 @@ class ImageSearch:
             remedy = 'Give 1 or more, and 0 or more.'
             raise InputError(f'top is {top} and shortlist {shortlist}. {remedy}')
         if self.source and index is not False:
-            default_file = cache_folder() / 'search' / f'{digest_of(self.source)}.sqlite'
+            default_file = get_cache_folder() / 'search' / f'{compute_digest(self.source)}.sqlite'
             file = default_file if index is True else Path(index).expanduser()
             scored = self._score_with_index(file, shortlist and max(top, shortlist))
         elif isinstance(index, bool):
@@ -101,7 +101,7 @@ class ImageSearch:
     def _update(self, index: SearchIndex, kind: str, images: dict[str, Query]) -> dict[str, Query]:
         """Add the new and changed `images` to the index, and return all but the unreadable."""
         paths = {name: str(query.images[0]) for name, query in images.items()}
-        signatures = {n: tuple(signature(path) or (-1, -1)) for n, path in paths.items()}
+        signatures = {n: tuple(get_file_signature(path) or (-1, -1)) for n, path in paths.items()}
         indexed = index.sync(signatures)
         missing = [name for name in images if name not in indexed]
         queries = [images[name] for name in missing]
@@ -120,12 +120,12 @@ class ImageSearch:
         """Digest what the stored arrays depend on. Any change here discards users' indexes."""
         transforms = [sorted(transform.items()) for transform in self.inference_model.transforms]
         if not with_weights:
-            return digest_of(transforms)
+            return compute_digest(transforms)
         preprocessor = self.model.data_preprocessor
         settings = [transforms, (preprocessor.mean.tolist(), preprocessor.std.tolist())]
         if self.model.backbone.has_deep_stems:  # The stem's output depends on the fusion depth.
             settings.append(self.model.encoder_settings())
-        return digest_of(*settings, model=self.model)
+        return compute_digest(*settings, model=self.model)
 
     def _score(self, queries: Sequence[Query], cosines: Tensor | None = None) -> list[tuple]:
         """Return (score, query) for each readable image.

@@ -38,8 +38,8 @@ def format_config_text(text: str, **options: Any) -> Any:
     return _last_formatted[key]
 
 
-def _build_mixed_precision_wrapper(**options: Any) -> Any:
-    return resolve_name('vlc_mm.engine:MixedPrecisionOptimWrapper')(**options)
+def _build_amp_wrapper(dtype: Any = None, loss_scale: Any = 'dynamic', **options: Any) -> Any:
+    return resolve_name('vlc_mm.engine:MixedPrecisionOptimWrapper')(dtype, loss_scale, **options)
 
 
 def _mark_runner(self: Runner, *args: Any, **kwargs: Any) -> bool:
@@ -99,5 +99,5 @@ def apply() -> bool:
     replace_in_our_runs(runner, 'init_dist', 'vlc_mm.engine.launcher:init_dist')
     replace_in_our_runs(config, 'FormatCode', f'{__name__}:format_config_text')
     if get_device() == 'cpu':  # MMEngine's own wrapper refuses a CPU, whoever's run it is.
-        OPTIM_WRAPPERS.register_module('AmpOptimWrapper', True, _build_mixed_precision_wrapper)
+        OPTIM_WRAPPERS.register_module('AmpOptimWrapper', True, _build_amp_wrapper)
     return True

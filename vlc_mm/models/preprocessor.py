@@ -55,7 +55,7 @@ class VLCDataPreprocessor(MultiModalDataPreprocessor):
             for equal ones. Tasks set it if their backbone has deep stems.
     """
 
-    identifies_images = False
+    hash_images = False
 
     def __init__(
         self,
@@ -92,7 +92,7 @@ class VLCDataPreprocessor(MultiModalDataPreprocessor):
             images = _stack_images(images, samples or ())
         batch: dict = {'data_samples': samples}
         # Augmented images are seldom equal, so training hashes them only if a path repeats.
-        may_hash = self.identifies_images and not paired
+        may_hash = self.hash_images and not paired
         if may_hash and samples and (not training or _has_repeated_path(samples)):
             batch['image_keys'] = [_hash_image(image) for image in images]
         images = super().forward({'inputs': images}, training)['images']

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 # A box must beat another by this factor. Smaller gains are rounding errors of the integral image.
-LEAST_GAIN = 1 + 1e-12
+MIN_GAIN = 1 + 1e-12
 
 
 def compute_column_sums(values: Tensor) -> Tensor:

@@ -13,13 +13,13 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from vlc_mm.errors import InputError
-from vlc_mm.ops.box_search import search_push
 from vlc_mm.ops.exact_search import search_exact
+from vlc_mm.ops.push_search import search_push
 
 # The value of sigmoid(2 * cosine) at a cosine of -1.
-_FLOOR = 1 / (1 + math.exp(2))
+SIGMOID_FLOOR = 1 / (1 + math.exp(2))
 # The fraction of a map's range that counts as background: at most for 'trimmed', and for 'peaks'.
-MOST_TRIMMED = 0.3
+MAX_TRIMMED_FLOOR = 0.3
 PEAKS_FLOOR = 0.35
 
 
@@ -29,7 +29,7 @@ def _apply_sigmoid(cosines: Tensor) -> Tensor:
 
 def _rescale_sigmoid(cosines: Tensor) -> Tensor:
     """Stretch the range that the sigmoid can reach, 0.119..0.881, to 0..1."""
-    return ((_apply_sigmoid(cosines) - _FLOOR) / (1 - 2 * _FLOOR)).clamp(0, 1)
+    return ((_apply_sigmoid(cosines) - SIGMOID_FLOOR) / (1 - 2 * SIGMOID_FLOOR)).clamp(0, 1)
 
 
 def _stretch_min_max(cosines: Tensor) -> Tensor:
@@ -56,7 +56,7 @@ def _trim_background(cosines: Tensor) -> Tensor:
     values = _stretch_min_max(cosines)
     cells = values.flatten(1)
     quartile = cells.kthvalue(cells.shape[1] // 4 + 1, dim=1).values
-    return _subtract_floor(values, (2 * quartile).clamp(max=MOST_TRIMMED).view(-1, 1, 1))
+    return _subtract_floor(values, (2 * quartile).clamp(max=MAX_TRIMMED_FLOOR).view(-1, 1, 1))
 
 
 def _keep_peaks(cosines: Tensor) -> Tensor:

@@ -14,14 +14,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from vlc_mm.ops.box_criterion import LEAST_GAIN, compute_column_sums, make_full_boxes
+from vlc_mm.ops.box_criterion import MIN_GAIN, compute_column_sums, make_full_boxes
 
 _CHUNK_ELEMENTS = 2**15
 _CHUNK_MAPS = 64
 _COARSE_EDGES = 8
 _BLOCK_SIZE = 3
 # A box that reaches this fraction of the best score ties with it.
-TIE = 1 - 1e-10
+TIE_RATIO = 1 - 1e-10
 
 
 def _list_bands(count: int, edges: np.ndarray, min_gap: int) -> np.ndarray:
@@ -103,8 +103,8 @@ class _Search:
         left = (net == lowest[index, right, None]).argmax(axis=1)
         area = column_area * np.maximum(right - left, 1)
         scores = (sums[index, right] - sums[index, left]) / (area + self.total[maps])
-        kept = bands[:, scores > self.best[maps] * TIE]
-        gained = np.flatnonzero(scores > self.best[maps] * LEAST_GAIN)
+        kept = bands[:, scores > self.best[maps] * TIE_RATIO]
+        gained = np.flatnonzero(scores > self.best[maps] * MIN_GAIN)
         ranked = gained[np.argsort(-scores[gained], kind='stable')]
         winners = ranked[np.unique(maps[ranked], return_index=True)[1]]
         boxes = np.array([stride * left, top, stride * right, bottom]).T
@@ -119,7 +119,7 @@ class _Search:
         blocks are pruned, and those that remain are split.
         """
         count, num_edges, _ = self.column_sums.shape
-        costs = np.outer(self.best * TIE * self.tightness, np.arange(num_edges))
+        costs = np.outer(self.best * TIE_RATIO * self.tightness, np.arange(num_edges))
         self.column_sums[..., 1:] -= costs[..., None]
         maxima = minima = self.column_sums
         levels = [(maxima, minima)]
@@ -141,14 +141,14 @@ class _Search:
             maps, top, bottom = chunk
             net = (maxima[maps, bottom] - minima[maps, top]).cumsum(axis=1)
             bound = (net - np.minimum.accumulate(net, axis=1)).max(axis=1)
-            kept.append(chunk[:, bound > self.best[maps] * TIE * self.total[maps]])
+            kept.append(chunk[:, bound > self.best[maps] * TIE_RATIO * self.total[maps]])
         return np.hstack(kept)
 
     def break_ties(self, tied: np.ndarray) -> None:
         """Among tied boxes, take the first top, bottom and right edge, and the last left one."""
         tied = tied[:, np.lexsort(tied[::-1])]
         maps, top, bottom = tied[:, np.unique(tied[0], return_index=True)[1]]
-        min_score = self.best[maps] * TIE
+        min_score = self.best[maps] * TIE_RATIO
         xs = np.arange(self.integral.shape[2])
         net = self.integral[maps, bottom] - self.integral[maps, top]
         net -= np.outer(min_score * self.tightness * (bottom - top), xs)

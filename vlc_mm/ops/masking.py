@@ -64,7 +64,7 @@ def corrupt_tokens(
     return torch.where(chosen & (rescaled >= 0) & (rescaled < 1), random_ids, masked)
 
 
-def true_positions(mask: Tensor) -> Tensor:
+def find_true_columns(mask: Tensor) -> Tensor:
     """Return the column indices at which each row of the booleans `mask` `(B, T)` is true.
 
     Returns:

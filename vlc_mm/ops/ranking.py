@@ -44,7 +44,7 @@ class Rankings:
 
         return cls(*allocate(images, texts), *allocate(texts, images))
 
-    def with_rows(self, rows: Tensor) -> 'Rankings':
+    def add_images(self, rows: Tensor) -> 'Rankings':
         """Return new rankings that include the next B images.
 
         Args:
@@ -78,7 +78,7 @@ class Shortlist:
         nearest = [_stable_topk(chunk @ images.T, size)[1] for chunk in texts.split(_CHUNK_TEXTS)]
         self._nearest_images = torch.cat(nearest)
 
-    def of_image(self, index: int) -> Tensor:
+    def select_texts(self, index: int) -> Tensor:
         """Return booleans `(T,)` that mark the texts shortlisted with image `index`."""
         _, nearest_texts = _stable_topk(self.texts @ self.images[index], self.size)
         return (self._nearest_images == index).any(dim=1).index_fill(0, nearest_texts, True)

@@ -6,7 +6,7 @@ from torch import Tensor
 from vlc_mm.ops.affinity import cosine_affinity
 
 
-def transport_distance(
+def compute_transport_distance(
     words: Tensor, patches: Tensor, word_mask: Tensor, beta: float = 0.5, iterations: int = 50
 ) -> Tensor:
     """Compute the cost of moving each text's words onto its image's patches.

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 
-def windows_around(boxes: Tensor, factor: float) -> Tensor:
+def compute_zoom_windows(boxes: Tensor, factor: float) -> Tensor:
     """Compute a window around each box that has the image's aspect ratio and stays inside it.
 
     Args:

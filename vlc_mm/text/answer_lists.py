@@ -25,7 +25,7 @@ def _read_file(path: Path) -> object:
     return [line.strip() for line in text.strip().splitlines()]
 
 
-def checked_answers(source: str | Path | Sequence[str]) -> list[str]:
+def load_answers(source: str | Path | Sequence[str]) -> list[str]:
     """Return a checked list of distinct answers, in the order of the head's rows.
 
     Args:
@@ -55,7 +55,7 @@ def checked_answers(source: str | Path | Sequence[str]) -> list[str]:
     return list(answers)
 
 
-def spellings(counts: Counter[str]) -> dict[str, Counter[str]]:
+def group_spellings(counts: Counter[str]) -> dict[str, Counter[str]]:
     """Group the counts of raw answers by the normalised answer that each one is a spelling of."""
     groups: dict[str, Counter[str]] = defaultdict(Counter)
     for answer, count in counts.items():
@@ -63,12 +63,12 @@ def spellings(counts: Counter[str]) -> dict[str, Counter[str]]:
     return groups
 
 
-def commonest_answers(counts: Counter[str], max_answers: int) -> list[str]:
+def select_common_answers(counts: Counter[str], max_answers: int) -> list[str]:
     """Return the most common answers, counting all the spellings of one answer together.
 
     Each is given in its most common spelling, and in order of first appearance, as in VQAv2's list.
     """
-    groups = spellings(counts).values()
+    groups = group_spellings(counts).values()
     totals = Counter({group.most_common(1)[0][0]: group.total() for group in groups})
     kept = {answer for answer, _ in totals.most_common(max_answers)}
     return [answer for answer in totals if answer in kept]

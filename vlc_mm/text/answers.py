@@ -72,7 +72,7 @@ def score_answer(prediction: str, answers: Sequence[str]) -> float:
     return _score_votes(answers.count(prediction), len(answers))
 
 
-def soft_targets(answers: Sequence[str]) -> dict[str, float]:
+def compute_soft_targets(answers: Sequence[str]) -> dict[str, float]:
     """Map each of the annotators' normalised answers to the accuracy that it would earn."""
     counts = Counter(map(normalise_answer, answers))
     return {answer: _score_votes(count, len(answers)) for answer, count in counts.items()}

@@ -45,6 +45,6 @@ def can_mirror(text: str) -> bool:
     )
 
 
-def mirror(text: str) -> str:
+def swap_left_right(text: str) -> str:
     """Swap "left" and "right" in `text`, keeping their case. Call `can_mirror` first."""
     return _SIDE.sub(_swap_side, text)

@@ -57,7 +57,7 @@ class SigLIPTokenizer:
             ) from error
 
     @staticmethod
-    def room(vocab_size: int) -> int:
+    def estimate_settings_size(vocab_size: int) -> int:
         """Estimate the bytes to reserve for `settings()` as JSON in a checkpoint."""
         return 400_000 + 48 * vocab_size  # The normalizer's table alone takes 320 kB.
 

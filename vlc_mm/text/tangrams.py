@@ -12,7 +12,7 @@ def _add_article(phrase: str) -> str:
     return f'{"an" if phrase[0].lower() in "aeiou" else "a"} {phrase}'
 
 
-def tangram_caption(names: str) -> str:
+def make_tangram_caption(names: str) -> str:
     """Make a caption of '#'-separated names: 'dog#ears#tail' is 'a dog with ears, and a tail'."""
     phrases = [_add_article(name.strip()) for name in names.split('#') if name.strip()]
     shape, *parts = phrases or [names]

@@ -102,7 +102,7 @@ class WordPieceTokenizer:
         return cls(vocabulary, lowercase)
 
     @staticmethod
-    def room(vocab_size: int) -> int:
+    def estimate_settings_size(vocab_size: int) -> int:
         """Estimate the bytes to reserve for `settings()` as JSON in a checkpoint."""
         return 16 * vocab_size
 
@@ -110,7 +110,7 @@ class WordPieceTokenizer:
         """Return the constructor's arguments as plain data, which a checkpoint stores."""
         return {'vocabulary': self.vocabulary, 'lowercase': self.lowercase}
 
-    def ids_of(self, *tokens: str) -> list[int]:
+    def convert_tokens_to_ids(self, *tokens: str) -> list[int]:
         """Return the id of each token, which must be in the vocabulary."""
         return [self._backend.token_to_id(token) for token in tokens]
 

@@ -12,7 +12,7 @@ from mmengine.runner import Runner
 from vlc_mm.config_tree import nested_dicts
 from vlc_mm.errors import InputError
 
-LOADERS = ('train_dataloader', 'val_dataloader', 'test_dataloader')
+DATALOADER_KEYS = ('train_dataloader', 'val_dataloader', 'test_dataloader')
 _SIZE_ARGUMENTS = {
     'StretchImage': 'size',
     'RandomCrop': 'crop_size',
@@ -28,7 +28,7 @@ _KEYS_IN_USE = {
 
 
 def _list_loader_dicts(config: Config) -> list[dict]:
-    return list(nested_dicts([config.get(name) for name in LOADERS]))
+    return list(nested_dicts([config.get(name) for name in DATALOADER_KEYS]))
 
 
 def _set_data_root(config: Config, root: str) -> None:
@@ -46,7 +46,7 @@ def _set_data_root(config: Config, root: str) -> None:
         config.model.tokenizer = str(Path(root, Path(tokenizer).name))
 
 
-def sides_of(size: Any) -> list[int]:
+def parse_image_size(size: Any) -> list[int]:
     """Return [height, width] in pixels, from such a pair or from the side of a square."""
     sides = list(size) if isinstance(size, list | tuple) else [size, size]
     if len(sides) != 2 or not all(isinstance(side, int) and side > 0 for side in sides):
@@ -54,9 +54,9 @@ def sides_of(size: Any) -> list[int]:
     return sides
 
 
-def resize_steps(transforms: list[dict], size: Any) -> None:
+def set_transform_size(transforms: list[dict], size: Any) -> None:
     """Set the output size in the configs of resizing and cropping transforms, in place."""
-    sides = sides_of(size)
+    sides = parse_image_size(size)
     for transform in transforms:
         if transform.get('type') == 'Resize':
             transform['scale'] = tuple(sides[::-1])
@@ -73,7 +73,7 @@ def resize_steps(transforms: list[dict], size: Any) -> None:
 
 
 def _set_image_size(config: Config, size: Any) -> None:
-    resize_steps(_list_loader_dicts(config), size)
+    set_transform_size(_list_loader_dicts(config), size)
     for part in nested_dicts(config.model):
         if isinstance(part.get('backbone'), dict):
             part['backbone']['img_size'] = size

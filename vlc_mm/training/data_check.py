@@ -21,7 +21,7 @@ from vlc_mm.datasets.grounding import clip_box
 from vlc_mm.datasets.images import image_path, read_upright_size
 from vlc_mm.datasets.records import RecordDataset, get_image_paths
 from vlc_mm.errors import InputError
-from vlc_mm.training.configs import LOADERS, load_config
+from vlc_mm.training.configs import DATALOADER_KEYS, load_config
 
 _DECODE_CHUNK_SIZE = 1024
 
@@ -223,7 +223,7 @@ def check_data(
         raise InputError("A config names its data sets' formats. Set format there; drop --format.")
     config = load_config(target, options)
     reports = {}
-    for loader in filter(config.get, LOADERS):
+    for loader in filter(config.get, DATALOADER_KEYS):
         for dataset in _unwrap_datasets(config[loader]['dataset']):
             key = repr({name: value for name, value in dataset.items() if name != 'pipeline'})
             if key not in reports:

@@ -27,7 +27,7 @@ from vlc_mm.evaluation import DumpPredictions
 from vlc_mm.evaluation.submissions import SubmissionMetric
 from vlc_mm.integration.dispatch import our_run
 from vlc_mm.training.config_defaults import apply_checkpoint_defaults
-from vlc_mm.training.configs import LOADERS
+from vlc_mm.training.configs import DATALOADER_KEYS
 from vlc_mm.training.start_checks import StartChecksHook
 
 _OUT_SUFFIXES = ('.pkl', '.pickle', '.json', '.yaml', '.yml')
@@ -47,7 +47,7 @@ def _complete_config(config: Config) -> None:
         if metric.get('submission'):
             file = Path(config.work_dir, Path(metric['submission']).expanduser())
             metric['submission'] = str(file.absolute())
-    for name in LOADERS:
+    for name in DATALOADER_KEYS:
         if (loader := config.get(name)) is not None:
             loader.setdefault('collate_fn', dict(type='default_collate'))
             loader.setdefault('pin_memory', True)
@@ -122,7 +122,7 @@ def train(config: Config, resume: str | None = None) -> Runner:
     if config.get('load_from') and config.model.get('init_cfg'):
         config.model.init_cfg = None  # It would be fetched only to be overwritten.
     checks = StartChecksHook()
-    with our_run(), checks.explaining(config.filename):
+    with our_run(), checks.explain_setup_errors(config.filename):
         runner = _build_runner(config, checks)
         for path in damaged:
             runner.logger.warning(f'{path} is cut short or damaged. Resuming from {resume}.')
@@ -151,7 +151,7 @@ def evaluate(
     config.load_from = str(checkpoint)
     config.resume = False
     checks = StartChecksHook()
-    with our_run(), checks.explaining(config.filename):
+    with our_run(), checks.explain_setup_errors(config.filename):
         runner = _build_runner(config, checks)
         if out is not None:
             Path(out).parent.mkdir(parents=True, exist_ok=True)

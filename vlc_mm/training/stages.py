@@ -18,7 +18,7 @@ from vlc_mm.training.runs import find_latest_checkpoint, train
 _FINISHED_FILE = 'finished'
 
 
-def stage_files(last: str) -> list[str]:
+def list_stage_files(last: str) -> list[str]:
     """Follow `previous_stage` back from the config `last`. Return all files in training order."""
     files = [last]
     while previous := (config := load_config(files[0])).get('previous_stage'):

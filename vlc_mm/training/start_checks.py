@@ -44,7 +44,7 @@ class StartChecksHook(Hook):
         self._checkpoint_shapes: dict[str, Any] = {}
 
     @contextmanager
-    def explaining(self, config_file: str | None) -> Iterator[None]:
+    def explain_setup_errors(self, config_file: str | None) -> Iterator[None]:
         """Turn an error during the setup of a run into an `InputError` that names the config.
 
         For a mistyped key or value, MMEngine raises whatever its constructors happen to raise.

@@ -7,28 +7,36 @@ import numpy as np
 
 from vlc_mm.datasets.images import read_bgr
 from vlc_mm.evaluation.masks import decode_segmentation
-from vlc_mm.visualization.overlays import TRUE, fitted, with_heat, with_outlines
-from vlc_mm.visualization.sheets import Panel, in_rows, sheet
+from vlc_mm.visualization.overlays import (
+    GROUND_TRUTH_COLOUR,
+    draw_boxes,
+    draw_heat_map,
+    resize_for_display,
+)
+from vlc_mm.visualization.sheets import Panel, render_sheet, split_into_rows
 
 
-def heat_panel(image: np.ndarray, affinity: np.ndarray, label: str = 'affinity') -> Panel:
+def make_heat_map_panel(image: np.ndarray, affinity: np.ndarray, label: str = 'affinity') -> Panel:
     """Make a panel of a heat map over an RGB image, titled with `label` and the map's range."""
     title = f'{label}, {affinity.min():.2f} to {affinity.max():.2f}'
-    return Panel(with_heat(image, affinity), title)
+    return Panel(draw_heat_map(image, affinity), title)
 
 
 def _make_panels(sample: Mapping[str, Any]) -> list[Panel]:
     height, width = sample['ori_shape']
-    image = drawn = fitted(read_bgr(sample['img_path'], (height, width))[..., ::-1])
+    image = drawn = resize_for_display(read_bgr(sample['img_path'], (height, width))[..., ::-1])
     scale = [width, height, width, height]
     mask = next(iter(sample.get('pred_masks', ())), None)
     if isinstance(mask, dict):
         mask = decode_segmentation(mask, (height, width), sample['img_path'])
     if len(gt_boxes := sample.get('gt_bboxes', ())):
-        drawn = with_outlines(drawn, np.array(gt_boxes) / scale, colour=TRUE, width=7)
+        drawn = draw_boxes(drawn, np.array(gt_boxes) / scale, colour=GROUND_TRUTH_COLOUR, width=7)
     if len(pred_boxes := sample.get('pred_bboxes', ())):
-        drawn = with_outlines(drawn, np.array(pred_boxes) / scale, mask)
-    return [Panel(drawn, sample['text']), heat_panel(image, np.array(sample['pred_affinity']))]
+        drawn = draw_boxes(drawn, np.array(pred_boxes) / scale, mask)
+    return [
+        Panel(drawn, sample['text']),
+        make_heat_map_panel(image, np.array(sample['pred_affinity'])),
+    ]
 
 
 def draw_groundings(samples: Sequence[Mapping[str, Any]], columns: int = 3) -> np.ndarray:
@@ -45,4 +53,4 @@ def draw_groundings(samples: Sequence[Mapping[str, Any]], columns: int = 3) -> n
     """
     panels = [panel for sample in samples for panel in _make_panels(sample)]
     legend = 'Magenta: the predicted box and mask. Green: the true box.'
-    return np.array(sheet(in_rows(panels, 2 * columns), legend))
+    return np.array(render_sheet(split_into_rows(panels, 2 * columns), legend))

@@ -9,8 +9,8 @@ from mmengine.visualization import Visualizer
 from numpy.typing import ArrayLike
 from PIL import Image
 
-PREDICTED = (255, 61, 242)  # Magenta.
-TRUE = (43, 255, 136)  # Green.
+PREDICTED_COLOUR = (255, 61, 242)  # Magenta.
+GROUND_TRUTH_COLOUR = (43, 255, 136)  # Green.
 _LONGER_SIDE = 640
 
 
@@ -24,13 +24,13 @@ def _blend_over_grey(image: np.ndarray, colours: np.ndarray, opacity: float) -> 
     return ((1 - opacity) * grey[..., None] + opacity * 255 * colours[..., :3]).astype(np.uint8)
 
 
-def fitted(image: np.ndarray) -> np.ndarray:
+def resize_for_display(image: np.ndarray) -> np.ndarray:
     """Resize an image to a fixed longer side, so that lines look equally thick on every image."""
     size = [max(1, round(side * _LONGER_SIDE / max(image.shape[:2]))) for side in image.shape[:2]]
     return _resize(np.ascontiguousarray(image), tuple(size), Image.Resampling.BICUBIC)
 
 
-def with_heat(image: np.ndarray, values: np.ndarray, opacity: float = 0.6) -> np.ndarray:
+def draw_heat_map(image: np.ndarray, values: np.ndarray, opacity: float = 0.6) -> np.ndarray:
     """Draw a heat map over a grey copy of the image.
 
     Args:
@@ -44,18 +44,18 @@ def with_heat(image: np.ndarray, values: np.ndarray, opacity: float = 0.6) -> np
     return _blend_over_grey(image, colormaps['inferno'](heat), opacity)
 
 
-def with_labels(image: np.ndarray, labels: np.ndarray) -> np.ndarray:
+def draw_label_map(image: np.ndarray, labels: np.ndarray) -> np.ndarray:
     """Colour the image by a 2D map of integers from 0 to 19, which is stretched over all of it."""
     labels = _resize(labels.astype(np.uint8), image.shape, Image.Resampling.NEAREST)
     # The palette's even entries are its strong colours, so they are used first.
     return _blend_over_grey(image, colormaps['tab20'](labels % 10 * 2 + labels // 10), 0.6)
 
 
-def with_outlines(
+def draw_boxes(
     image: np.ndarray,
     boxes: ArrayLike,
     mask: np.ndarray | None = None,
-    colour: tuple[int, int, int] = PREDICTED,
+    colour: tuple[int, int, int] = PREDICTED_COLOUR,
     width: float = 4,
 ) -> np.ndarray:
     """Outline boxes on the image, and tint a mask.

@@ -37,12 +37,12 @@ def render_figure(figure: Figure) -> Image.Image:
     return Image.fromarray(np.array(canvas.buffer_rgba())[..., :3])
 
 
-def in_rows(panels: Sequence[Panel], columns: int) -> list[Sequence[Panel]]:
+def split_into_rows(panels: Sequence[Panel], columns: int) -> list[Sequence[Panel]]:
     """Split panels into rows of `columns`. The last row may be shorter."""
     return [panels[start : start + columns] for start in range(0, len(panels), columns)]
 
 
-def sheet(rows: Sequence[Sequence[Panel]], title: str = '') -> Image.Image:
+def render_sheet(rows: Sequence[Sequence[Panel]], title: str = '') -> Image.Image:
     """Render rows of panels under a title, as one RGB image.
 
     All titles are drawn as plain text: dollar signs do not start Matplotlib's math mode.

@@ -11,7 +11,7 @@ from PIL import Image
 
 from vlc_mm.visualization.sheets import render_figure, wrap_text
 
-EDGES = np.linspace(-1, 1, 101)
+BIN_EDGES = np.linspace(-1, 1, 101)
 # A noun is compared with every patch of its image, and with the most similar patch alone.
 MEASURES = {'every_patch': 'every patch', 'nearest_patch': 'nearest patch'}
 
@@ -27,20 +27,20 @@ def plot_similarities(counts: Mapping[str, Mapping[str, Mapping[str, np.ndarray]
     width = max(6.0, 4.0 * len(domains))
     figure = Figure(figsize=(width, 6), layout='constrained')
     grid = figure.subplots(len(MEASURES), len(domains), sharex=True, sharey='row', squeeze=False)
-    nonempty, handles = np.zeros(len(EDGES) - 1, bool), {}
+    nonempty, handles = np.zeros(len(BIN_EDGES) - 1, bool), {}
     for index, (model, by_domain) in enumerate(counts.items()):
         for domain, histograms in by_domain.items():
             for axes, measure in zip(grid[:, domains.index(domain)], MEASURES, strict=True):
                 nonempty |= histograms[measure] > 0
-                density = histograms[measure] / histograms[measure].sum() / np.diff(EDGES)
+                density = histograms[measure] / histograms[measure].sum() / np.diff(BIN_EDGES)
                 style = dict(fill=True, alpha=0.55, color=f'C{index}')
-                handles[model] = axes.stairs(density, EDGES, **style)
+                handles[model] = axes.stairs(density, BIN_EDGES, **style)
     for axes, label in zip(grid[:, 0], MEASURES.values(), strict=True):
         axes.set_ylabel(f'{label}, density')
     for top, bottom, domain in zip(grid[0], grid[-1], domains, strict=True):
         top.set_title(wrap_text(domain, 3.5), parse_math=False)
         bottom.set_xlabel('cosine of a noun and a patch')
-    grid[0, 0].set_xlim(EDGES[:-1][nonempty].min() - 0.05, EDGES[1:][nonempty].max() + 0.05)
+    grid[0, 0].set_xlim(BIN_EDGES[:-1][nonempty].min() - 0.05, BIN_EDGES[1:][nonempty].max() + 0.05)
     names = [wrap_text(model, width - 1) for model in handles]
     legend = figure.legend([*handles.values()], names, loc='outside lower center', frameon=False)
     for text in legend.get_texts():

@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.autograd.profiler import profile
 from torch.utils.flop_counter import FlopCounterMode
 
-from vlc_mm.compat.old_torch import uncompiled, unfused_attention
+from vlc_mm.compat.old_torch import force_eager, force_math_attention
 
 
 @dataclass
@@ -93,8 +93,8 @@ def count_flops(candidate: Candidate) -> float | None:
         return None
     with (
         torch.no_grad(),
-        uncompiled(),
-        unfused_attention(),
+        force_eager(),
+        force_math_attention(),
         FlopCounterMode(display=False) as counter,
     ):
         candidate.forward(1)

@@ -13,11 +13,11 @@ from torch import Tensor
 from speed_cases import reference_model
 from speed_cases.inputs import CAPTION_LENGTHS, Setup, make_texts
 from speed_cases.measuring import Candidate
-from vlc_mm.compat.old_torch import grad_scaler
-from vlc_mm.engine.accumulation import accumulate
+from vlc_mm.compat.old_torch import make_grad_scaler
+from vlc_mm.engine.accumulation import accumulate_gradients
 from vlc_mm.engine.compiling import compile_blocks
-from vlc_mm.engine.divergence import gradient_norm
-from vlc_mm.models.tasks.corruption import Noise, swap_texts
+from vlc_mm.engine.divergence import compute_gradient_norm
+from vlc_mm.models.tasks.sampling import PretrainingNoise, swap_texts
 from vlc_mm.ops.masking import choose_tokens
 
 _BATCHES = 8
@@ -36,7 +36,7 @@ def make_batch(setup: Setup, number: int) -> dict[str, Any]:
         sample = DataSample(
             metainfo={'seed': seed}, text=captions[row], false_text=false_captions[row]
         )
-        if bool(Noise.draw([sample], 0, 0, False).swap < 0.5) == row % 2:
+        if bool(PretrainingNoise.draw([sample], 0, 0, False).swap < 0.5) == row % 2:
             samples.append(sample)
         if len(samples) == size:
             break
@@ -47,7 +47,7 @@ def _prepare_baseline_batch(model: Any, data: dict) -> dict[str, Tensor]:
     """Normalise, tokenize and mask a batch untimed, since the authors' loader workers do that."""
     samples = data['data_samples']
     rows, columns = model.backbone.grid
-    noise = Noise.draw(samples, reference_model.TEXT_LENGTH, rows * columns, False)
+    noise = PretrainingNoise.draw(samples, reference_model.TEXT_LENGTH, rows * columns, False)
     swapped, matched = swap_texts(samples, noise, model.itm_head.swap_ratio)
     tokens = model.tokenize([sample.text for sample in samples])
     itm_tokens = model.tokenize(swapped)
@@ -83,7 +83,7 @@ def make_baseline(setup: Setup) -> Candidate:
     """Make an update with the reference model and torch's default AdamW."""
     model = setup.build_model(_load_config(setup, False))
     optimizer = torch.optim.AdamW(model.parameters(), 1e-4, (0.9, 0.98))
-    scaler = grad_scaler(setup.device.type, enabled=setup.dtype == torch.float16)
+    scaler = make_grad_scaler(setup.device.type, enabled=setup.dtype == torch.float16)
     batches = [_prepare_baseline_batch(model, make_batch(setup, n)) for n in range(_BATCHES)]
 
     def forward(number: int) -> dict[str, Tensor]:
@@ -123,8 +123,8 @@ def make_ours(setup: Setup, shared: bool = False) -> Candidate:
         return model(**model.data_preprocessor(make_batch(setup, number % _BATCHES)), mode='loss')
 
     def update(number: int) -> dict[str, float]:
-        logs = accumulate(model, wrapper, [(make_batch(setup, number % _BATCHES), 1.0)])
-        values = torch.stack([*logs.values(), gradient_norm(model)]).tolist()
+        logs = accumulate_gradients(model, wrapper, [(make_batch(setup, number % _BATCHES), 1.0)])
+        values = torch.stack([*logs.values(), compute_gradient_norm(model)]).tolist()
         wrapper.step()
         wrapper.zero_grad()
         return dict(zip(logs, values, strict=False))

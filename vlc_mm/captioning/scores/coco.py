@@ -57,7 +57,7 @@ def compute_rouge_l(caption: Words, references: Sequence[Words]) -> float:
     return (1 + _RECALL_WEIGHT) * precision * recall / (recall + _RECALL_WEIGHT * precision)
 
 
-def caption_scores(captions: Sequence[Words], references: References) -> dict[str, float]:
+def compute_caption_scores(captions: Sequence[Words], references: References) -> dict[str, float]:
     """Compute `CIDEr`, `Bleu_1` to `Bleu_4` and `ROUGE_L` over a whole test set.
 
     Args:

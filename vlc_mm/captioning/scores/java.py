@@ -12,7 +12,7 @@ from vlc_mm.errors import InputError
 JAVA_SCORES = ('METEOR', 'SPICE')
 
 
-def java_score(name: str, captions: Sequence[Words], references: References) -> float:
+def compute_java_score(name: str, captions: Sequence[Words], references: References) -> float:
     """Compute a score over a whole test set with pycocoevalcap.
 
     Args:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from vlc_mm.captioning.vocabulary import Words, caption_words
+from vlc_mm.captioning.vocabulary import Words, split_caption
 from vlc_mm.datasets.annotations.fields import expecting
 from vlc_mm.datasets.annotations.text_files import read_json
 from vlc_mm.errors import InputError
@@ -28,7 +28,7 @@ def _parse_entries(path: Path, content: Any) -> Iterator[tuple[str, str, Words]]
         where = f'{path}, record {index}'
         with expecting(where, '{"image_id": ID, "caption": TEXT}'):
             image, text = entry['image_id'], entry['caption']
-            words = () if text is None else caption_words(text)
+            words = () if text is None else split_caption(text)
         yield where, _normalise_id(image), words
 
 

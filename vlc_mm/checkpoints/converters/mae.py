@@ -68,7 +68,7 @@ LAYOUTS = (
 )
 
 
-def recognise(state: StateDict) -> Layout | None:
+def find_layout(state: StateDict) -> Layout | None:
     """Return the layout that the keys follow, or None if they are not an MAE's or a ViT's."""
     for layout in LAYOUTS:
         if any(re.fullmatch(layout.marker, key) for key in state):
@@ -92,7 +92,7 @@ def convert(state: StateDict, layout: Layout, source: str, norm_eps: float | Non
 
     Args:
         state: The weights of an encoder, with or without its decoder.
-        layout: The result of `recognise`.
+        layout: The result of `find_layout`.
         source: The checkpoint's path or name, for messages.
         norm_eps: The LayerNorm epsilon in the checkpoint's config, or None for the layout's.
     """

@@ -30,7 +30,7 @@ def is_siglip(state: StateDict) -> bool:
     return has_towers and patches is not None and patches.ndim == 4
 
 
-def tower_sizes(config: dict[str, Any] | None) -> dict[str, dict[str, Any]]:
+def resolve_tower_sizes(config: dict[str, Any] | None) -> dict[str, dict[str, Any]]:
     """Return the settings of each tower in a `SiglipConfig` dict. Missing ones are Base's."""
     sizes = {}
     for tower, defaults in _BASE.items():
@@ -52,7 +52,7 @@ def convert(state: StateDict, source: str, config: dict) -> tuple[StateDict, Che
             f'{source} holds SigLIP weights without their config.json and tokenizer.json. Give '
             'its Hugging Face name, or a folder with all three files.'
         )
-    towers = tower_sizes(config)
+    towers = resolve_tower_sizes(config)
     image_size = towers['vision_config']['image_size']
     backbone = dict(type='SigLIPEncoder', towers=towers, depth=0, img_size=image_size)
     metadata = CheckpointMetadata(task='VLCGrounding', encoder={'towers': towers})
@@ -62,7 +62,7 @@ def convert(state: StateDict, source: str, config: dict) -> tuple[StateDict, Che
     return {TOWERS + key: state[key] for key in state if 'position_ids' not in key}, metadata
 
 
-def require_nothing_new(source: str, new_weights: list[str]) -> None:
+def require_no_new_weights(source: str, new_weights: list[str]) -> None:
     """Raise `InputError` if a config adds `new_weights` to SigLIP, since nothing trained them."""
     if new_weights:
         raise InputError(

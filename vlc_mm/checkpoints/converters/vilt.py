@@ -71,7 +71,7 @@ def _convert(
             _merge_ranking_head(state)
     except KeyError as error:
         raise InputError(f'{source} lacks {error}. Give the whole checkpoint.') from None
-    if (layout := mae.recognise(vision)) is None:
+    if (layout := mae.find_layout(vision)) is None:
         raise InputError(f'{source} lacks the patch projection. Give the whole checkpoint.')
     state.update(mae.convert(vision, layout, source, norm_eps))
     has_head = {

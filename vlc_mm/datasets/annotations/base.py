@@ -15,7 +15,7 @@ from vlc_mm.datasets.annotations.fields import Box, Span
 from vlc_mm.datasets.annotations.image_info import ImageInfo, read_image_info
 from vlc_mm.datasets.images import ByteRange
 from vlc_mm.errors import InputError
-from vlc_mm.files import signature
+from vlc_mm.files import get_file_signature
 
 FORMATS = Registry('annotation format', scope='vlc_mm')
 _MAX_LISTED_PROBLEMS = 1000
@@ -91,7 +91,7 @@ class AnnotationSource:
 
     def watch(self, path: str | Path) -> Path:
         """Make the caption index depend on a file or folder, and return its path."""
-        self.watched.setdefault(os.path.abspath(path), signature(path))
+        self.watched.setdefault(os.path.abspath(path), get_file_signature(path))
         return Path(path)
 
     def report(self, problem: str) -> None:

@@ -36,7 +36,7 @@ def normalise_keys(row: dict) -> dict:
     return {_normalise_name(key): value for key, value in row.items()}
 
 
-def text_lines(path: Path) -> Iterator[str]:
+def read_lines(path: Path) -> Iterator[str]:
     """Yield every line of a UTF-8 or UTF-16 file, with its line ending."""
     try:
         # Escaping the bad bytes, and then looking for them, tells us which line they are on.
@@ -51,14 +51,14 @@ def text_lines(path: Path) -> Iterator[str]:
 
 def read_numbered_lines(path: Path) -> Iterator[tuple[str, str]]:
     """Yield `(where, line)` for each line that is not blank, without its line ending."""
-    for number, line in enumerate(text_lines(path), 1):
+    for number, line in enumerate(read_lines(path), 1):
         if line.strip():
             yield f'{path}, line {number}', line.rstrip('\r\n')
 
 
 def read_json(path: Path) -> Any:
     """Return the parsed content of a JSON file."""
-    if not (text := ''.join(text_lines(path))).strip():
+    if not (text := ''.join(read_lines(path))).strip():
         raise InputError(f'{path} is empty. Copy or export it again.')
     try:
         return json.loads(text)
@@ -104,7 +104,7 @@ def _find_header(
     path: Path, is_header: Callable[[list[str]], bool], example: str
 ) -> tuple[int, str, list[str]]:
     """Return the header's line number, its delimiter and its normalised column names."""
-    for number, line in enumerate(islice(text_lines(path), _MAX_LINES_ABOVE_HEADER), 1):
+    for number, line in enumerate(islice(read_lines(path), _MAX_LINES_ABOVE_HEADER), 1):
         for delimiter in _DELIMITERS:
             reader = csv.reader([line[:10_000]], delimiter=delimiter, skipinitialspace=True)
             if is_header(names := [_normalise_name(cell) for cell in next(reader, [])]):
@@ -138,7 +138,7 @@ def read_table(
     if repeated := [name for name in names if name and names.count(name) > 1]:
         raise InputError(f'{path} has two columns named {repeated[0]!r}. Rename or remove one.')
     reader = csv.reader(
-        islice(text_lines(path), header_line, None),
+        islice(read_lines(path), header_line, None),
         delimiter=delimiter,
         skipinitialspace=delimiter != '\t',
         strict=True,

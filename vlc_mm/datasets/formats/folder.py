@@ -6,10 +6,10 @@ from pathlib import Path
 
 from vlc_mm.datasets.annotations.base import FORMATS, AnnotationFile, AnnotationFormat, Record
 from vlc_mm.datasets.annotations.caption_rows import make_captions, read_saved_url
-from vlc_mm.datasets.annotations.text_files import text_lines
+from vlc_mm.datasets.annotations.text_files import read_lines
 from vlc_mm.datasets.images import IMAGE_SUFFIXES
 from vlc_mm.errors import InputError
-from vlc_mm.files import visible_files
+from vlc_mm.files import walk_visible_files
 
 # Checking more files for edits would slow every start. Folders and faulty files always count.
 _MAX_WATCHED_FILES = 20_000
@@ -28,7 +28,7 @@ class CaptionFolder(AnnotationFormat):
     def read(self, file: AnnotationFile) -> Iterator[Record]:
         """Yield a record for each line of each image's text file."""
         source = file.source
-        for folder, names in visible_files(file.path.absolute()):
+        for folder, names in walk_visible_files(file.path.absolute()):
             source.watch(folder)
             paths = {}
             for name in names:
@@ -42,7 +42,7 @@ class CaptionFolder(AnnotationFormat):
                     continue
                 earlier_problems = source.problem_count
                 try:
-                    texts = [line for line in text_lines(Path(text_file)) if line.strip()]
+                    texts = [line for line in read_lines(Path(text_file)) if line.strip()]
                 except InputError as error:
                     if isinstance(error.__cause__, OSError):
                         raise

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from vlc_mm.datasets.annotations.base import FORMATS, AnnotationFile, AnnotationFormat, Record
 from vlc_mm.datasets.annotations.fields import check_png_name, check_text, expecting
 from vlc_mm.errors import InputError
-from vlc_mm.text.tangrams import tangram_caption
+from vlc_mm.text.tangrams import make_tangram_caption
 
 _NUM_CHOICES = 10
 
@@ -34,7 +34,7 @@ class KiloGram(AnnotationFormat):
                     "Use KiloGram's file as it was published."
                 )
             text = check_text(texts[0], where)
-            text = tangram_caption(text) if '#' in text else text
+            text = make_tangram_caption(text) if '#' in text else text
             for position, image in enumerate(images):
                 fields = dict(subset=condition, group=f'{condition} {start}', place=position)
                 name = os.path.join(folder, check_png_name(image, where))

@@ -6,7 +6,7 @@ from pathlib import Path
 from vlc_mm.datasets.annotations.base import FORMATS, AnnotationFile, AnnotationFormat, Record
 from vlc_mm.datasets.annotations.caption_rows import IMG2DATASET_NAME, match_downloads
 from vlc_mm.datasets.annotations.fields import expecting
-from vlc_mm.datasets.annotations.text_files import TABLE_SUFFIXES, text_lines
+from vlc_mm.datasets.annotations.text_files import TABLE_SUFFIXES, read_lines
 from vlc_mm.errors import InputError
 
 
@@ -17,7 +17,7 @@ def _find_urls_file(path: Path) -> Path | None:
 
 def _read_all_lines(path: Path) -> list[str]:
     """Return the lines, blank ones too, since the two files are paired by line number."""
-    return ''.join(text_lines(path)).removesuffix('\n').split('\n')
+    return ''.join(read_lines(path)).removesuffix('\n').split('\n')
 
 
 @FORMATS.register_module('sbu')

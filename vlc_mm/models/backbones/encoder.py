@@ -29,7 +29,7 @@ ARCHITECTURES = {
 }
 
 
-def sizes_of(arch: str | dict) -> dict[str, int]:
+def resolve_arch(arch: str | dict) -> dict[str, int]:
     """Return the `width`, `depth`, `heads` and `mlp_width` of a named architecture or a dict.
 
     Raises:
@@ -112,7 +112,7 @@ class VLCEncoder(WordPieceBackbone):
         super().__init__(init_cfg)
         if embedding not in ('paper', 'release', 'vilt'):
             raise InputError(f"embedding is {embedding!r}. Use 'paper', 'release' or 'vilt'.")
-        self.arch = sizes_of(arch)
+        self.arch = resolve_arch(arch)
         self.width, depth = self.arch['width'], self.arch['depth']
         self.fusion_depth = depth if fusion_depth is None else fusion_depth
         _check_block_count('fusion_depth', self.fusion_depth, 1, depth)

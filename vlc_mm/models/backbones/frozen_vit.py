@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from vlc_mm.errors import InputError
 from vlc_mm.models.backbones.embeddings import PatchEmbedding, TextEmbedding
-from vlc_mm.models.backbones.encoder import WordPieceBackbone, sizes_of
+from vlc_mm.models.backbones.encoder import WordPieceBackbone, resolve_arch
 from vlc_mm.models.backbones.narrow_fusion import NarrowFusion
 from vlc_mm.models.backbones.staged import Encoding, ImageTokens, TextTokens
 from vlc_mm.models.backbones.transformer import Transformer
@@ -53,7 +53,7 @@ class FrozenViTEncoder(WordPieceBackbone):
         init_cfg: dict | list[dict] | None = None,
     ) -> None:
         super().__init__(init_cfg)
-        self.arch = sizes_of(arch)
+        self.arch = resolve_arch(arch)
         stem_width, blocks = self.arch['width'], self.arch['depth']
         self.image_layers = [blocks] if image_layers is None else list(image_layers)
         if not self.image_layers or not set(self.image_layers) <= set(range(1, blocks + 1)):

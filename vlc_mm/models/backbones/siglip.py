@@ -9,7 +9,7 @@ from mmpretrain.registry import MODELS
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from vlc_mm.checkpoints.converters.siglip import tower_sizes
+from vlc_mm.checkpoints.converters.siglip import resolve_tower_sizes
 from vlc_mm.errors import InputError
 from vlc_mm.models.backbones.siglip_fusion import SigLIPFusion
 from vlc_mm.models.backbones.staged import (
@@ -95,8 +95,11 @@ class SigLIPEncoder(StagedBackbone):
         init_cfg: dict | list[dict] | None = None,
     ) -> None:
         super().__init__(init_cfg)
-        self.tower_sizes = tower_sizes(towers)
-        text, vision = self.tower_sizes['text_config'], self.tower_sizes['vision_config']
+        self.resolve_tower_sizes = resolve_tower_sizes(towers)
+        text, vision = (
+            self.resolve_tower_sizes['text_config'],
+            self.resolve_tower_sizes['vision_config'],
+        )
         self.width, self.patch_size = vision['hidden_size'], vision['patch_size']
         self.vocab_size, self.max_text_length = text['vocab_size'], text['max_position_embeddings']
         self.grid = self.grid_of(img_size)
@@ -109,7 +112,7 @@ class SigLIPEncoder(StagedBackbone):
         if not all(layer in range(1, layers + 1) for layer in self.detail_layers):
             raise InputError(f'detail_layers is {detail_layers}. Give layers from 1 to {layers}.')
         self.frozen, self.heads = frozen, heads
-        self.towers = _build_towers(self.tower_sizes)
+        self.towers = _build_towers(self.resolve_tower_sizes)
         if frozen:
             self.towers.requires_grad_(False)
         self.fusion = None
@@ -129,15 +132,15 @@ class SigLIPEncoder(StagedBackbone):
     def encoder_settings(self) -> dict[str, Any]:
         """Return the settings that change what the weights compute, but not their shapes."""
         fusion = {'heads': self.heads, 'detail_layers': self.detail_layers} if self.fusion else {}
-        return {'towers': self.tower_sizes, **fusion}
+        return {'towers': self.resolve_tower_sizes, **fusion}
 
     def stem_settings(self) -> dict[str, Any]:
         """Return what the stems' output depends on, besides their weights and their input."""
-        return {'towers': self.tower_sizes, 'detail_layers': self.detail_layers}
+        return {'towers': self.resolve_tower_sizes, 'detail_layers': self.detail_layers}
 
     def resolved_arguments(self) -> dict[str, Any]:
         """Return the arguments that a checkpoint records even if the config left them out."""
-        return {'towers': self.tower_sizes}
+        return {'towers': self.resolve_tower_sizes}
 
     def frozen_image_stem(self) -> nn.Module | None:
         """Return the vision tower, if it is frozen."""
@@ -168,7 +171,7 @@ class SigLIPEncoder(StagedBackbone):
         """Concatenate each patch's joint-space embedding and its states in `detail_layers`."""
         self._reject_image_options(patch_mask, visible, type_shift)
         vision, grid = self.towers.vision_model, self.grid_of(images.shape[-2:])
-        side = self.tower_sizes['vision_config']['image_size'] // self.patch_size
+        side = self.resolve_tower_sizes['vision_config']['image_size'] // self.patch_size
         table = vision.embeddings.position_embedding.weight.unflatten(0, (side, side))
         patches = vision.embeddings.patch_embedding(images).flatten(2).mT
         embedded = patches + resize_positions(table, grid).flatten(0, 1)

@@ -13,7 +13,7 @@ from vlc_mm.checkpoints import read_checkpoint
 from vlc_mm.checkpoints.converters import bert
 from vlc_mm.errors import InputError
 from vlc_mm.models.backbones.embeddings import BERT_NORM_EPS, TextEmbedding
-from vlc_mm.models.backbones.encoder import sizes_of
+from vlc_mm.models.backbones.encoder import resolve_arch
 from vlc_mm.models.heads.layers import build_mlm_transform
 from vlc_mm.ops.attention import merge_heads, split_heads
 
@@ -103,7 +103,7 @@ class VLCAnswerDecoder(BaseModule):
         pretrained: str | None = None,
     ) -> None:
         super().__init__()
-        sizes = sizes_of(arch)
+        sizes = resolve_arch(arch)
         self.max_length, self.pretrained = max_length, pretrained
         self.embed = TextEmbedding(
             vocab_size, max_length, sizes['width'], modality_after_norm=False, drop_rate=drop_rate

@@ -21,7 +21,7 @@ from vlc_mm.text import Tokens
 _PAPER_SCALE = 2.0
 
 
-def tokens_in_span(tokens: Tokens, index: int, span: Sequence[int]) -> Tensor:
+def find_span_tokens(tokens: Tokens, index: int, span: Sequence[int]) -> Tensor:
     """Return booleans `(T,)`: which tokens of text `index` overlap the characters [start, end)."""
     start, end = tokens.offsets[index].unbind(-1)
     return (start < span[1]) & (end > span[0]) & (tokens.word_ids[index] >= 0)
@@ -108,7 +108,7 @@ class AffinityGroundingHead(nn.Module):
             annotations = [(box, [0]) for box in sample.get('gt_bboxes', ())]
             spans = sample.get('phrase_spans', ())
             for box, span in zip(sample.get('phrase_bboxes', ()), spans, strict=True):
-                positions = tokens_in_span(tokens, index, span).nonzero()[:, 0].tolist()
+                positions = find_span_tokens(tokens, index, span).nonzero()[:, 0].tolist()
                 annotations.append((box, positions))
             for box, positions in annotations:
                 assignments += [(index * length + position, len(boxes)) for position in positions]

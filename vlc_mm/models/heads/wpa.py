@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 from vlc_mm.models.backbones.staged import Encoding
 from vlc_mm.models.heads.output import HeadOutput
-from vlc_mm.ops.transport import transport_distance
+from vlc_mm.ops.transport import compute_transport_distance
 
 
 @MODELS.register_module()
@@ -31,5 +31,5 @@ class VLCWPAHead(nn.Module):
             is_word: Booleans `(B, T)`, false on [CLS], [SEP] and padding.
             matched: Booleans `(B,)`, true where the text belongs to the image.
         """
-        distances = transport_distance(encoding.text, encoding.patches, is_word)
+        distances = compute_transport_distance(encoding.text, encoding.patches, is_word)
         return HeadOutput(distances.where(matched, -distances))

@@ -13,7 +13,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from vlc_mm.checkpoints.metadata import CheckpointMetadata
 from vlc_mm.errors import require_fraction
-from vlc_mm.models.backbones.encoder import require_vlc_encoder, sizes_of
+from vlc_mm.models.backbones.encoder import require_vlc_encoder, resolve_arch
 from vlc_mm.models.backbones.staged import Images
 from vlc_mm.models.heads.decoder import CrossAttentionCache, VLCAnswerDecoder
 from vlc_mm.models.tasks.base import VLCTask
@@ -52,7 +52,7 @@ class VLCAnswerGeneration(VLCTask):
         if fields.get('task') == type(self).__name__ and 'model' in fields:
             stored = (fields['model'].get('decoder') or {}).get('arch', 'base')
             configured = (self.arguments.get('decoder') or {}).get('arch', 'base')
-            if sizes_of(stored) != sizes_of(configured):
+            if resolve_arch(stored) != resolve_arch(configured):
                 yield (
                     f'has a decoder with arch={stored!r}, and the config has {configured!r}. Match '
                     'model.decoder.arch to the checkpoint.'
@@ -143,7 +143,9 @@ class VLCAnswerGeneration(VLCTask):
 
     def _generate(self, memory: CrossAttentionCache, batch_size: int) -> tuple[list[str], Tensor]:
         """Return each sample's greedy answer, of at least one token, and its probability `(B,)`."""
-        start, end, *special = self.tokenizer.ids_of('[CLS]', '[SEP]', '[PAD]', '[MASK]', '[UNK]')
+        start, end, *special = self.tokenizer.convert_tokens_to_ids(
+            '[CLS]', '[SEP]', '[PAD]', '[MASK]', '[UNK]'
+        )
         ids = self.on_device(torch.full((batch_size, 1), start))
         log_prob = self.on_device(torch.zeros(batch_size))
         while ids.shape[1] < self.decoder.max_length and not (ended := ids[:, -1] == end).all():

@@ -32,12 +32,12 @@ class SharedMetadata:
 
     Attributes:
         tokenizer: The tokenizer, or None until it is loaded.
-        facts: Further entries of the checkpoint metadata, such as VQA's answer list.
+        entries: Further entries of the checkpoint metadata, such as VQA's answer list.
     """
 
     def __init__(self) -> None:
         self.tokenizer: Any = None
-        self.facts: dict[str, Any] = {}
+        self.entries: dict[str, Any] = {}
 
     def __deepcopy__(self, memo: dict) -> 'SharedMetadata':
         return self
@@ -110,18 +110,20 @@ class VLCTask(CheckpointLoadingMixin, BaseModel):
         preprocessor = {'type': VLCDataPreprocessor, **(data_preprocessor or {})}
         super().__init__(MODELS.build(preprocessor), init_cfg)
         self.backbone: StagedBackbone = MODELS.build(backbone)
-        self.data_preprocessor.identifies_images = self.backbone.has_deep_stems
+        self.data_preprocessor.hash_images = self.backbone.has_deep_stems
         self.tokenizer_source = tokenizer
         self.targets_per_batch: float | None = None
         self.cached_text_states: Callable[[Tensor, Tensor], Tensor | None] | None = None
         self._stem_cache: StemLRUCache | None = None
         self._num_truncated = 0
-        self._metadata_bytes = 4096 + self.backbone.tokenizer_class.room(self.backbone.vocab_size)
+        self._metadata_bytes = 4096 + self.backbone.tokenizer_class.estimate_settings_size(
+            self.backbone.vocab_size
+        )
         self._shared = SharedMetadata()
         self._has_pixel_config = 'mean' in preprocessor or 'std' in preprocessor
         if self._has_pixel_config:
             pixels = {key: preprocessor.get(key, value) for key, value in IMAGENET_PIXELS.items()}
-            self._shared.facts['pixels'] = metadata.storable(pixels)
+            self._shared.entries['pixels'] = metadata.storable(pixels)
 
     def build_head(self, config: dict | None, **defaults: Any) -> Any:
         """Build a head from `config` laid over `defaults`, with the backbone's width as input."""
@@ -243,13 +245,13 @@ class VLCTask(CheckpointLoadingMixin, BaseModel):
 
     # Running the backbone.
 
-    def image_tokens(self, images: Images, **options: Any) -> ImageTokens:
+    def run_image_stem(self, images: Images, **options: Any) -> ImageTokens:
         """Run the backbone's `image_stem` with `options`, unless `images` is already its output."""
         if isinstance(images, ImageTokens):
             return images
         return self.backbone.image_stem(images, **options)
 
-    def text_tokens(self, ids: Tensor, mask: Tensor) -> TextTokens:
+    def run_text_stem(self, ids: Tensor, mask: Tensor) -> TextTokens:
         """Run the backbone's `text_stem` on CPU token ids and their mask `(B, T)`.
 
         Cached states are used if there are any, and a deep stem runs once for equal texts.
@@ -269,8 +271,8 @@ class VLCTask(CheckpointLoadingMixin, BaseModel):
     ) -> tuple[ImageTokens, TextTokens]:
         """Run both stems on a batch as `loss` and `predict` receive it, padded or not."""
         tokens = self.tokenize(self.texts_of(samples))
-        image = self.image_tokens(images, patch_mask=self.patch_mask(images, samples))
-        return image, self.text_tokens(tokens.ids, tokens.mask)
+        image = self.run_image_stem(images, patch_mask=self.patch_mask(images, samples))
+        return image, self.run_text_stem(tokens.ids, tokens.mask)
 
     def fuse_cls_states(self, image: ImageTokens, text: TextTokens) -> Tensor:
         """Fuse image i with text i, and return the hidden states `(B, D)` of [CLS].
@@ -291,10 +293,10 @@ class VLCTask(CheckpointLoadingMixin, BaseModel):
                 of each text's image. Without it, text i goes with image i.
         """
         image_index = options.pop('image_index', None)
-        image = self.image_tokens(images, **options)
+        image = self.run_image_stem(images, **options)
         if image_index is not None:
             image = image.select(image_index)
-        return self.fuse_cls_states(image, self.text_tokens(ids, mask))
+        return self.fuse_cls_states(image, self.run_text_stem(ids, mask))
 
     def encode(
         self,
@@ -311,7 +313,7 @@ class VLCTask(CheckpointLoadingMixin, BaseModel):
             token_mask: `(B, T)`, false on padding.
             patch_mask: `(B, rows, columns)`, false on padding.
         """
-        image = self.image_tokens(images, patch_mask=patch_mask)
+        image = self.run_image_stem(images, patch_mask=patch_mask)
         text = None if token_ids is None else self.backbone.text_stem(token_ids, token_mask)
         return self.backbone.fuse(image, text)
 
@@ -321,7 +323,7 @@ class VLCTask(CheckpointLoadingMixin, BaseModel):
             return head(states.to(next(head.parameters()).dtype))
 
     @contextmanager
-    def remembering_stems(self) -> Iterator[None]:
+    def reuse_image_stems(self) -> Iterator[None]:
         """Let prediction reuse the image stem's output across batches, inside this context.
 
         The weights must not change meanwhile.
@@ -403,7 +405,7 @@ class VLCTask(CheckpointLoadingMixin, BaseModel):
         if tokenizer := fields.get('tokenizer'):
             self._shared.tokenizer = self.backbone.tokenizer_class(**tokenizer)
         if (pixels := fields.get('pixels')) and not self._has_pixel_config:
-            self._shared.facts['pixels'] = pixels
+            self._shared.entries['pixels'] = pixels
             for name, values in pixels.items():
                 if (buffer := getattr(self.data_preprocessor, name, None)) is not None:
                     buffer.copy_(torch.tensor(values).view_as(buffer))
@@ -413,7 +415,7 @@ class VLCTask(CheckpointLoadingMixin, BaseModel):
         if (report := self.load_report) is None:
             return
         if report.kind == siglip.KIND:
-            siglip.require_nothing_new(report.source, report.new)
+            siglip.require_no_new_weights(report.source, report.new)
         elif report.new or not self.has_head_weights:
             metadata.require_task(self, report.kind, report.source)
         report.require_trained(report.new)
@@ -436,7 +438,7 @@ class VLCTask(CheckpointLoadingMixin, BaseModel):
             encoder=self.encoder_settings(),
             tokenizer=tokenizer and tokenizer.settings(),
             model=metadata.storable(config),
-            **self._shared.facts,
+            **self._shared.entries,
         )
 
     def set_extra_state(self, state: Tensor) -> None:

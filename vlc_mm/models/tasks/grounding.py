@@ -15,13 +15,13 @@ from torch import Tensor
 from vlc_mm.checkpoints.metadata import CheckpointMetadata
 from vlc_mm.errors import InputError
 from vlc_mm.models.backbones.staged import Images, ImageTokens, TextTokens
-from vlc_mm.models.heads.grounding import AffinityGroundingHead, tokens_in_span
+from vlc_mm.models.heads.grounding import AffinityGroundingHead, find_span_tokens
 from vlc_mm.models.tasks.base import VLCTask
 from vlc_mm.models.tasks.spec import TaskSpec
 from vlc_mm.ops import cosine_affinity
-from vlc_mm.ops.masking import true_positions
+from vlc_mm.ops.masking import find_true_columns
 from vlc_mm.ops.patches import gather_rows
-from vlc_mm.ops.zoom import LazyMask, crop_windows, windows_around
+from vlc_mm.ops.zoom import LazyMask, compute_zoom_windows, crop_windows
 from vlc_mm.text import Tokens
 
 
@@ -68,7 +68,7 @@ class VLCGrounding(VLCTask):
         Returns:
             Cosines `(B, R, grid rows, grid columns)`.
         """
-        image, text = self.image_tokens(images), self.text_tokens(tokens.ids, tokens.mask)
+        image, text = self.run_image_stem(images), self.run_text_stem(tokens.ids, tokens.mask)
         encoding = self.backbone.fuse(image, text, self.on_device(rows))
         return cosine_affinity(encoding.text, encoding.patches).unflatten(2, encoding.grid)
 
@@ -76,7 +76,7 @@ class VLCGrounding(VLCTask):
         """Compute `loss_affinity` (equation 9) over the maps of the tokens that have a box."""
         tokens = self.tokenize([sample.text for sample in data_samples])
         targets, annotated = self.head.targets(data_samples, tokens, self.grid_of(images))
-        rows = true_positions(annotated)
+        rows = find_true_columns(annotated)
         loss = self.head.loss(
             self.affinity(images, tokens, rows).flatten(2),
             self.on_device(gather_rows(targets, rows)),
@@ -114,7 +114,7 @@ class VLCGrounding(VLCTask):
         boxes = self._decode_boxes(maps, size)
         windows = boxes.new_tensor([0, 0, 1, 1]).expand_as(boxes)
         if self.zoom is not None:
-            windows = windows_around(boxes, self.zoom)
+            windows = compute_zoom_windows(boxes, self.zoom)
             maps = self.affinity(crop_windows(images, windows), tokens, rows[:, :1])[:, 0]
             starts, ends = windows[:, :2].repeat(1, 2), windows[:, 2:].repeat(1, 2)
             boxes = starts + self._decode_boxes(maps, size) * (ends - starts)
@@ -132,7 +132,7 @@ class VLCGrounding(VLCTask):
             else:
                 sample.pred_masks = lazy_mask.mask()
             if len(spans := sample.get('phrase_spans', ())):
-                in_phrase = torch.stack([tokens_in_span(tokens, index, span) for span in spans])
+                in_phrase = torch.stack([find_span_tokens(tokens, index, span) for span in spans])
                 weights = in_phrase / in_phrase.sum(dim=1, keepdim=True).clamp(min=1)
                 phrase_maps = (self.on_device(weights)[..., None, None] * token_maps[index]).sum(1)
                 sample.pred_phrase_bboxes = self._decode_boxes(phrase_maps, size) * to_pixels

@@ -78,8 +78,8 @@ class VLCNLVR(VLCTask):
         shifts = None
         if (shift := self.second_type_shift) is not None:
             shifts = torch.stack([torch.zeros_like(shift), shift]).repeat(len(images), 1)
-        image = self.image_tokens(images.flatten(0, 1), patch_mask=patch_mask, type_shift=shifts)
-        text = self.text_tokens(ids.repeat_interleave(2, dim=0), mask.repeat_interleave(2, dim=0))
+        image = self.run_image_stem(images.flatten(0, 1), patch_mask=patch_mask, type_shift=shifts)
+        text = self.run_text_stem(ids.repeat_interleave(2, dim=0), mask.repeat_interleave(2, dim=0))
         states = self.fuse_cls_states(image, text)
         return self.nlvr2_head(self.pooler(states).reshape(len(images), -1)).float()
 

@@ -20,8 +20,13 @@ from vlc_mm.models.backbones.staged import ImageTokens, TextTokens
 from vlc_mm.models.heads.contrastive import IMAGE, TEXT, VLCContrastiveHead
 from vlc_mm.models.heads.output import HeadOutput
 from vlc_mm.models.tasks.base import VLCTask
-from vlc_mm.models.tasks.corruption import Noise, identify_pairs, pair_with_negatives, swap_texts
-from vlc_mm.ops.masking import choose_tokens, corrupt_tokens, split_patches, true_positions
+from vlc_mm.models.tasks.sampling import (
+    PretrainingNoise,
+    identify_pairs,
+    pair_with_negatives,
+    swap_texts,
+)
+from vlc_mm.ops.masking import choose_tokens, corrupt_tokens, find_true_columns, split_patches
 from vlc_mm.text import Tokens
 
 
@@ -166,7 +171,7 @@ class VLCPretraining(VLCTask):
     def _count_masked_tokens(self, samples: Sequence[DataSample], fixed: bool) -> list[int]:
         length = self.backbone.max_text_length
         tokens = self.tokenizer([sample.text for sample in samples], length)
-        _, chosen = self._mask_text(tokens, Noise.draw(samples, length, 0, fixed))
+        _, chosen = self._mask_text(tokens, PretrainingNoise.draw(samples, length, 0, fixed))
         return chosen.sum(dim=1).tolist()
 
     def _run_objectives(
@@ -174,7 +179,7 @@ class VLCPretraining(VLCTask):
     ) -> dict[str, HeadOutput]:
         """Run both passes, and return each head's output by name. `fixed` is for validation."""
         num_patches = math.prod(self.grid_of(images))
-        noise = Noise.draw(samples, self.backbone.max_text_length, num_patches, fixed)
+        noise = PretrainingNoise.draw(samples, self.backbone.max_text_length, num_patches, fixed)
         outputs, first = self._run_masked_pass(images, samples, noise)
         if self.negatives and not fixed:
             outputs |= self._run_itm_with_negatives(images, samples, noise, first)
@@ -182,7 +187,7 @@ class VLCPretraining(VLCTask):
             outputs |= self._run_itm(images, samples, noise, first)
         return outputs
 
-    def _mask_text(self, tokens: Tokens, noise: Noise) -> tuple[Tensor, Tensor]:
+    def _mask_text(self, tokens: Tokens, noise: PretrainingNoise) -> tuple[Tensor, Tensor]:
         """Return the masked token ids `(B, T)`, and booleans that mark the tokens to predict."""
         if (head := self.mlm_head) is None:
             return tokens.ids, torch.zeros_like(tokens.mask)
@@ -198,7 +203,7 @@ class VLCPretraining(VLCTask):
         return split_patches(self.on_device(noise), self.mim_head.mask_ratio)
 
     def _run_masked_pass(
-        self, images: Tensor, samples: Sequence[DataSample], noise: Noise
+        self, images: Tensor, samples: Sequence[DataSample], noise: PretrainingNoise
     ) -> tuple[dict[str, HeadOutput], _MaskedPass | None]:
         """Run MLM and MIM (equations 3 and 4), if the model has either head."""
         if not (self.mlm_head or self.mim_head):
@@ -206,11 +211,11 @@ class VLCPretraining(VLCTask):
         tokens = self.tokenize([sample.text for sample in samples])
         ids, chosen = self._mask_text(tokens, noise)
         visible, hidden = self._mask_patches(noise.patches)
-        image = self.image_tokens(images, visible=visible)
-        text = self.text_tokens(ids, tokens.mask)
+        image = self.run_image_stem(images, visible=visible)
+        text = self.run_text_stem(ids, tokens.mask)
 
         # Of the text, the last block computes only [CLS] and the tokens to predict.
-        rows = true_positions(chosen.index_fill(1, torch.tensor(0), True))
+        rows = find_true_columns(chosen.index_fill(1, torch.tensor(0), True))
         encoding = self.backbone.fuse(image, text, self.on_device(rows), bool(self.mim_head))
         outputs = {}
         if self.mlm_head:
@@ -222,7 +227,11 @@ class VLCPretraining(VLCTask):
         return outputs, _MaskedPass(image, text, encoding.text[:, 0])
 
     def _run_itm_image_stem(
-        self, images: Tensor, noise: Noise, first: _MaskedPass | None, rows: Tensor | None = None
+        self,
+        images: Tensor,
+        noise: PretrainingNoise,
+        first: _MaskedPass | None,
+        rows: Tensor | None = None,
     ) -> ImageTokens:
         """Return the image stem's output for the ITM pass, of all images or of those at `rows`."""
         if first and self.backbone.has_deep_stems:
@@ -230,10 +239,14 @@ class VLCPretraining(VLCTask):
         patch_noise = noise.matching_patches
         if rows is not None:
             images, patch_noise = images[self.on_device(rows)], patch_noise[rows]
-        return self.image_tokens(images, visible=self._mask_patches(patch_noise)[0])
+        return self.run_image_stem(images, visible=self._mask_patches(patch_noise)[0])
 
     def _run_itm(
-        self, images: Tensor, samples: Sequence[DataSample], noise: Noise, first: _MaskedPass | None
+        self,
+        images: Tensor,
+        samples: Sequence[DataSample],
+        noise: PretrainingNoise,
+        first: _MaskedPass | None,
     ) -> dict[str, HeadOutput]:
         """Run the paper's ITM (equation 5), in which some captions are swapped, and any WPA."""
         texts, matched = swap_texts(samples, noise, self.itm_head.swap_ratio)
@@ -248,7 +261,7 @@ class VLCPretraining(VLCTask):
             return {'itm': self.itm_head.score(states, labels)}
 
         image = self._run_itm_image_stem(images, noise, first)
-        text = self.text_tokens(tokens.ids, tokens.mask)
+        text = self.run_text_stem(tokens.ids, tokens.mask)
         if not self.wpa_head:
             return {'itm': self.itm_head.score(self.fuse_cls_states(image, text), labels)}
         encoding = self.backbone.fuse(image, text)
@@ -258,7 +271,11 @@ class VLCPretraining(VLCTask):
         }
 
     def _run_itm_with_negatives(
-        self, images: Tensor, samples: Sequence[DataSample], noise: Noise, first: _MaskedPass | None
+        self,
+        images: Tensor,
+        samples: Sequence[DataSample],
+        noise: PretrainingNoise,
+        first: _MaskedPass | None,
     ) -> dict[str, HeadOutput]:
         """Run ITM on each image with its caption and its in-batch negatives. Stems run once."""
         if first and self.shared_pass:
@@ -266,7 +283,7 @@ class VLCPretraining(VLCTask):
         else:
             tokens = self.tokenize([sample.text for sample in samples])
             image = self._run_itm_image_stem(images, noise, first)
-            text = self.text_tokens(tokens.ids, tokens.mask)
+            text = self.run_text_stem(tokens.ids, tokens.mask)
             positives = self.fuse_cls_states(image, text)
         image_rows, text_rows = self.on_device(pair_with_negatives(samples, self.negatives))
         negatives = positives[:0]

@@ -14,8 +14,8 @@ from torch import Tensor
 from vlc_mm.errors import InputError
 from vlc_mm.models.backbones.staged import Images, ImageTokens, TextTokens
 from vlc_mm.models.heads.contrastive import IMAGE, TEXT, VLCContrastiveHead
-from vlc_mm.models.tasks.corruption import find_negatives, identify_pairs
 from vlc_mm.models.tasks.matching import VLCMatching
+from vlc_mm.models.tasks.sampling import find_negatives, identify_pairs
 
 
 @MODELS.register_module()
@@ -70,12 +70,12 @@ class VLCRetrieval(VLCMatching):
 
     def loss(self, images: Images, data_samples: Sequence[DataSample]) -> dict[str, Tensor]:
         """Compute `loss_rank`, `loss_itm`, `acc_rank` and, with that head, `loss_contrastive`."""
-        image = self.image_tokens(images, patch_mask=self.patch_mask(images, data_samples))
+        image = self.run_image_stem(images, patch_mask=self.patch_mask(images, data_samples))
         losses, nearest = {}, []
         if head := self.contrastive_head:
             tokens = self.tokenizer(self.texts_of(data_samples), self.backbone.max_text_length)
             image_features = self._project_images(image)
-            text_features = self._project_texts(self.text_tokens(tokens.ids, tokens.mask))
+            text_features = self._project_texts(self.run_text_stem(tokens.ids, tokens.mask))
             if self.hardest:
                 cosines = head.embed(IMAGE, image_features) @ head.embed(TEXT, text_features).T
                 nearest = cosines.argsort(dim=1, descending=True).tolist()
@@ -150,12 +150,12 @@ class VLCRetrieval(VLCMatching):
             images: Normalised RGB `(B, 3, H, W)`, or the image stem's output.
             patch_mask: `(B, rows, columns)`, false on padding.
         """
-        image = self.image_tokens(images, patch_mask=patch_mask)
+        image = self.run_image_stem(images, patch_mask=patch_mask)
         return self.contrastive_head.embed(IMAGE, self._project_images(image))
 
     def embed_texts(self, ids: Tensor, mask: Tensor) -> Tensor:
         """Embed CPU token ids `(B, T)`, with their mask, as unit vectors `(B, width)`."""
-        return self.embed_text_tokens(self.text_tokens(ids, mask))
+        return self.embed_text_tokens(self.run_text_stem(ids, mask))
 
     def embed_text_tokens(self, text: TextTokens) -> Tensor:
         """Embed the text stem's output as the contrastive head's unit vectors `(B, width)`."""

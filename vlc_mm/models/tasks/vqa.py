@@ -16,8 +16,8 @@ from vlc_mm.models.heads.classifier import VLCVQAHead
 from vlc_mm.models.heads.itm import build_pooler
 from vlc_mm.models.tasks.base import VLCTask
 from vlc_mm.models.tasks.spec import TaskSpec
-from vlc_mm.text.answer_lists import checked_answers
-from vlc_mm.text.answers import normalise_answer, soft_targets
+from vlc_mm.text.answer_lists import load_answers
+from vlc_mm.text.answers import compute_soft_targets, normalise_answer
 
 
 @MODELS.register_module()
@@ -51,7 +51,7 @@ class VLCVQA(VLCTask):
         **kwargs: Any,
     ) -> None:
         super().__init__(backbone, **kwargs)
-        answer_list = None if answers is None else checked_answers(answers)
+        answer_list = None if answers is None else load_answers(answers)
         self.configured_answers = answer_list
         defaults = {'num_answers': len(answer_list)} if answer_list else {}
         self.pooler = build_pooler(self.backbone.width, pooler)
@@ -69,7 +69,7 @@ class VLCVQA(VLCTask):
         self._set_answers(answer_list)
 
     def _set_answers(self, answers: Sequence[str] | None) -> None:
-        self._shared.facts['answers'] = answers and list(answers)
+        self._shared.entries['answers'] = answers and list(answers)
         exact = {answer: row for row, answer in enumerate(answers or ())}
         # If two answers normalise alike, the one that is already in normal form gets the label.
         self._rows = {normalise_answer(answer): row for answer, row in exact.items()} | exact
@@ -77,7 +77,7 @@ class VLCVQA(VLCTask):
     @property
     def has_answers(self) -> bool:
         """Whether the model has an answer list."""
-        return bool(self._shared.facts['answers'])
+        return bool(self._shared.entries['answers'])
 
     @property
     def has_trained_head(self) -> bool:
@@ -89,7 +89,7 @@ class VLCVQA(VLCTask):
     def answers(self) -> list[str]:
         """The answer of each row of the head. A list built from little data leaves rows unused."""
         self.require_can_predict()
-        return self._shared.facts['answers']
+        return self._shared.entries['answers']
 
     def require_can_predict(self) -> None:
         """Raise `InputError` unless the model has an answer list."""
@@ -114,7 +114,7 @@ class VLCVQA(VLCTask):
             layer.weight[: len(answers)] = layer.weight[rows].masked_fill(is_new[:, None], 0)
             layer.bias[: len(answers)] = layer.bias[rows].masked_fill(is_new, self.vqa_head.prior)
         self._set_answers(answers)
-        self._shared.facts['answers_replaced'] = self.configured_answers is not None
+        self._shared.entries['answers_replaced'] = self.configured_answers is not None
 
     def metadata_mismatches(self, fields: CheckpointMetadata) -> Iterator[str]:
         """Compare the stored answer list with the config's."""
@@ -131,7 +131,7 @@ class VLCVQA(VLCTask):
         """Take the checkpoint's answer list too."""
         super().adopt(fields)
         if stored := fields.get('answers'):
-            self._shared.facts['answers_replaced'] = bool(fields.get('answers_replaced'))
+            self._shared.entries['answers_replaced'] = bool(fields.get('answers_replaced'))
             self._set_answers(stored)
 
     def _classify(self, image: ImageTokens, text: TextTokens) -> Tensor:
@@ -152,7 +152,7 @@ class VLCVQA(VLCTask):
         targets = torch.zeros(logits.shape)
         for target, sample in zip(targets, data_samples, strict=True):
             references = sample.get('gt_answer') or [sample.choices[sample.gt_choice]]
-            for answer, score in soft_targets(references).items():
+            for answer, score in compute_soft_targets(references).items():
                 if answer in self._rows:
                     target[self._rows[answer]] = score
         targets = self.on_device(targets)

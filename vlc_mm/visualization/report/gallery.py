@@ -14,7 +14,7 @@ from PIL import Image
 from vlc_mm.datasets.images import read_bgr
 from vlc_mm.errors import InputError, UnreadableImageError
 from vlc_mm.evaluation.saved_run import SavedRun
-from vlc_mm.visualization.overlays import with_heat
+from vlc_mm.visualization.overlays import draw_heat_map
 
 _LONGER_SIDE = 400
 _SEPARATOR = re.compile(r'[\\/]+')  # The test may have run on Windows.
@@ -85,8 +85,8 @@ def _draw_saved_affinity(affinity: Any, image: np.ndarray | None, size: tuple) -
     if values.ndim != 2 or not values.size or not np.isfinite(values).all():
         return None
     if image is None:
-        return with_heat(np.zeros((size[1], size[0], 3), np.uint8), values, opacity=1)
-    return with_heat(image, values, opacity=0.75)
+        return draw_heat_map(np.zeros((size[1], size[0], 3), np.uint8), values, opacity=1)
+    return draw_heat_map(image, values, opacity=0.75)
 
 
 def _to_data_uri(image: np.ndarray | None) -> str | None:

@@ -12,14 +12,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from vlc_mm.ops.box_criterion import LEAST_GAIN, compute_column_sums, make_full_boxes
+from vlc_mm.ops.box_criterion import MIN_GAIN, compute_column_sums, make_full_boxes
 
 # What a push of each edge adds to an xyxy box.
-_PUSHES = {'L': (1, 0, 0, 0), 'T': (0, 1, 0, 0), 'R': (0, 0, -1, 0), 'B': (0, 0, 0, -1)}
+EDGE_PUSHES = {'L': (1, 0, 0, 0), 'T': (0, 1, 0, 0), 'R': (0, 0, -1, 0), 'B': (0, 0, 0, -1)}
 _CORNER_SIGNS = np.array([1.0, -1.0, -1.0, 1.0])
 
 
-def push_rounds(values: Tensor, order: str, tightness: float) -> Iterator[np.ndarray]:
+def iter_push_rounds(values: Tensor, order: str, tightness: float) -> Iterator[np.ndarray]:
     """Run PUSH on a batch of maps, and yield its progress. See `search_push` for the arguments.
 
     Yields:
@@ -48,7 +48,7 @@ def push_rounds(values: Tensor, order: str, tightness: float) -> Iterator[np.nda
     map_offsets = np.arange(count) * rows * columns
     state = to_state(make_full_boxes(values))
     state[:4] += map_offsets
-    moves = [to_state(np.tile(_PUSHES[edge], (count, 1))) for edge in order]
+    moves = [to_state(np.tile(EDGE_PUSHES[edge], (count, 1))) for edge in order]
     best = compute_scores(state)
     while True:
         top, left = np.divmod(state[0] - map_offsets, columns)
@@ -57,7 +57,7 @@ def push_rounds(values: Tensor, order: str, tightness: float) -> Iterator[np.nda
         for move in moves:
             candidates = state + move
             scores = compute_scores(candidates)
-            better = scores > best * LEAST_GAIN
+            better = scores > best * MIN_GAIN
             state, best = np.where(better, candidates, state), np.where(better, scores, best)
         # A box that failed four pushes in a row fails them again, so it can wait for the others.
         if not (best > previous_best).any():
@@ -75,5 +75,5 @@ def search_push(values: Tensor, order: str, tightness: float) -> Tensor:
     Returns:
         `(N, 4)` int64 xyxy boxes in cells, on the CPU.
     """
-    [boxes] = deque(push_rounds(values, order, tightness), maxlen=1)
+    [boxes] = deque(iter_push_rounds(values, order, tightness), maxlen=1)
     return torch.from_numpy(boxes.copy())

@@ -15,7 +15,7 @@ from mmpretrain.structures import DataSample
 from torch import Tensor
 
 
-class Noise(NamedTuple):
+class PretrainingNoise(NamedTuple):
     """Uniform noise in 0..1 that decides all the masks and swaps of a batch of B samples.
 
     Attributes:
@@ -35,7 +35,9 @@ class Noise(NamedTuple):
     matching_patches: Tensor
 
     @classmethod
-    def draw(cls, samples: Sequence[DataSample], tokens: int, patches: int, fixed: bool) -> 'Noise':
+    def draw(
+        cls, samples: Sequence[DataSample], tokens: int, patches: int, fixed: bool
+    ) -> 'PretrainingNoise':
         """Draw the noise for a batch.
 
         A sample's noise comes from its `seed`, and so depends on neither its batch nor its rank.
@@ -107,7 +109,9 @@ def _pick_negative(sample: DataSample, batch: Sequence[DataSample], noise: float
     return None
 
 
-def swap_texts(samples: Sequence[DataSample], noise: Noise, ratio: float) -> tuple[list, Tensor]:
+def swap_texts(
+    samples: Sequence[DataSample], noise: PretrainingNoise, ratio: float
+) -> tuple[list, Tensor]:
     """Replace each caption by a negative with probability `ratio`, for ITM.
 
     The paper swaps the image. Swapping the caption gives the same pairs, with no image to decode.
