@@ -24,8 +24,8 @@ class UnreadableImageError(InputError):
 
     @classmethod
     def of(cls, path: str, reason: str, remedy: str) -> 'UnreadableImageError':
-        # Not a constructor: a loader's worker rebuilds an error from its message alone.
         """Create the error, with the message "The image PATH REASON. REMEDY."."""
+        # Not a constructor: a loader's worker rebuilds an error from its message alone.
         error = cls(f'The image {path} {reason}. {remedy}.')
         error.path, error.reason = path, reason
         return error
@@ -42,6 +42,24 @@ def require_fraction(name: str, value: float, closed: bool = False) -> float:
     if not (0 <= value <= 1 if closed else 0 < value < 1):
         raise InputError(f'{name} is {value}. Give a fraction between 0 and 1.')
     return value
+
+
+def require_format_version(
+    what: str, version: int, supported: int, remedy: str = 'Upgrade vlc_mm'
+) -> None:
+    """Raise an `InputError` if a stored format is newer than this vlc_mm can read.
+
+    Args:
+        what: The file or record, as the subject of the message.
+        version: The format version that it stores.
+        supported: The newest version that can be read.
+        remedy: The message's last sentence, without its full stop.
+    """
+    if version > supported:
+        raise InputError(
+            f'{what} has format version {version}, and this vlc_mm reads up to {supported}. '
+            f'{remedy}.'
+        )
 
 
 def import_extra(module: str, extra: str) -> ModuleType:

@@ -10,7 +10,7 @@ from typing import Any, TypedDict
 import torch
 from torch import Tensor
 
-from vlc_mm.errors import InputError
+from vlc_mm.errors import InputError, require_format_version
 
 FORMAT_VERSION = 1
 # The key under which torch stores the result of a module's `get_extra_state`.
@@ -77,11 +77,7 @@ def unpack(packed: Tensor, source: str = 'The checkpoint') -> CheckpointMetadata
             f'{source} has a damaged `{KEY}` entry. If a tool averaged or rescaled the weights, '
             'copy that entry unchanged from the original checkpoint.'
         ) from error
-    if version > FORMAT_VERSION:
-        raise InputError(
-            f'{source} has format version {version}, and this vlc_mm reads up to '
-            f'{FORMAT_VERSION}. Upgrade vlc_mm.'
-        )
+    require_format_version(source, version, FORMAT_VERSION)
     return fields
 
 

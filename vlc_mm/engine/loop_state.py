@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from mmengine.logging import MessageHub
 
-from vlc_mm.errors import InputError
+from vlc_mm.errors import require_format_version
 
 FORMAT_VERSION = 1
 _KEY = 'vlc_mm_loop'
@@ -46,11 +46,7 @@ class LoopState:
         """Return the state that a resumed checkpoint left in the message hub, if any."""
         if (fields := hub.get_info(_KEY)) is None:
             return None
-        if fields['format_version'] > FORMAT_VERSION:
-            raise InputError(
-                f'The training state has format version {fields["format_version"]}, and this '
-                f'vlc_mm reads up to {FORMAT_VERSION}. Upgrade vlc_mm.'
-            )
+        require_format_version('The training state', fields['format_version'], FORMAT_VERSION)
         return cls(**fields)
 
     def attach_to(self, hub: MessageHub) -> None:

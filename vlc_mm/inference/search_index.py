@@ -14,7 +14,7 @@ from threading import Lock
 
 import numpy as np
 
-from vlc_mm.errors import InputError
+from vlc_mm.errors import InputError, require_format_version
 
 FORMAT_VERSION = 1
 _APPLICATION_ID = int.from_bytes(b'VLCs', 'big')
@@ -120,11 +120,8 @@ def _prepare_database(database: sqlite3.Connection, file: Path) -> None:
                     database.execute(statement)
     if read_pragma('application_id') != _APPLICATION_ID:
         raise InputError(f'{file} is not a search index. Give the index another name.')
-    if (version := read_pragma('user_version')) > FORMAT_VERSION:
-        raise InputError(
-            f'The index {file} has format version {version}, and this vlc_mm reads up to '
-            f'{FORMAT_VERSION}. Upgrade vlc_mm, or give the index another name.'
-        )
+    remedy = 'Upgrade vlc_mm, or give the index another name'
+    require_format_version(f'The index {file}', read_pragma('user_version'), FORMAT_VERSION, remedy)
 
 
 @contextmanager
