@@ -1,7 +1,7 @@
 """Lets MMEngine read its own checkpoints on torch 2.6 and later.
 
-MMEngine calls `torch.load` without `weights_only`. That now defaults to True, which refuses the
-log history in every checkpoint that MMEngine writes.
+MMEngine calls `torch.load` without `weights_only`. Since torch 2.6 that argument defaults to True,
+which refuses the log history in every checkpoint that MMEngine writes.
 """
 
 import io
@@ -24,7 +24,8 @@ def load_safely(
     Args:
         source: A file, or the bytes that MMEngine fetched from an object store.
         map_location: As in `torch.load`.
-        lazily: Memory-map the file, so that each tensor is read only when it is used.
+        lazily: Memory-map a file, so that each tensor is read only when it is used. Bytes are
+            always read at once.
     """
     if isinstance(source, io.BytesIO):
         with NamedTemporaryFile(prefix='downloaded-checkpoint-') as file:
@@ -33,7 +34,7 @@ def load_safely(
             return load_safely(file.name, map_location)
     content = load_pickle(source, map_location, lazily)
     if isinstance(content, dict) and isinstance(content.get('meta'), dict):
-        # `Runner.resume` would execute this text, which only MMCV 1.x wrote.
+        # `Runner.resume` would execute `meta['config']` as Python. Only MMCV 1.x wrote it.
         content['meta'].pop('config', None)
     return content
 
@@ -45,6 +46,7 @@ class _TorchProxy:
         return getattr(torch, name)
 
     def load(self, source: str | io.BytesIO, map_location: Any = None) -> Any:
+        """Load as stock MMEngine does where that works. Our own runs always use `load_safely`."""
         try:
             return torch.load(source, map_location=map_location)
         except pickle.UnpicklingError:
@@ -55,6 +57,10 @@ torch_proxy = _TorchProxy()
 
 
 def apply() -> bool:
-    """Make MMEngine's loaders retry with the allow-list when `torch.load` refuses a file."""
+    """Make MMEngine's loaders retry with the allow-list when `torch.load` refuses a file.
+
+    Returns:
+        Whether the patch was needed, as for every patch. `vlc-mm doctor` lists those that were.
+    """
     checkpoint.torch = torch_proxy
     return True

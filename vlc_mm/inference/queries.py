@@ -1,6 +1,7 @@
 """Turn a user's inputs (paths, folders, manifests, PIL images, arrays and texts) into queries.
 
 A query is the input of one prediction. `Predictor` and the command line both build theirs here.
+A manifest is a JSON, JSON Lines, CSV or text file that lists images, with or without texts.
 """
 
 import os
@@ -24,7 +25,7 @@ from vlc_mm.files import is_manifest, walk_visible_files
 ImageInput = str | os.PathLike | Image.Image | np.ndarray
 ImageInputs = ImageInput | Sequence[ImageInput]
 Texts = str | Sequence[str] | None
-# Phones write these three too. If Pillow cannot read one, a warning is better than skipping it.
+# Phones write these three too. They are listed so that an unreadable one is reported, not ignored.
 _SUFFIXES = (*IMAGE_SUFFIXES, '.heic', '.heif', '.jfif')
 # Pillow loads an opened file at first use, and two threads may hold the same image.
 _PIL_LOCK = Lock()
@@ -117,7 +118,7 @@ def read_image(image: ImageInput) -> np.ndarray:
                 return convert_to_bgr(image, get_image_name(image))
         return read_bgr(os.fspath(image))
     except UnreadableImageError as error:
-        # The original remedy speaks of a data set's records and config, and here there are none.
+        # The error's own advice is about a data set's config, and here there is none.
         remedy = 'Check the path' if error.reason == 'does not exist' else 'Give another image'
         raise UnreadableImageError.of(error.path, error.reason, remedy) from error
 
@@ -179,7 +180,7 @@ def _broadcast(*columns: Any) -> list[tuple]:
     if len(set(lengths)) > 1:
         raise InputError(
             f'The lists have {" and ".join(map(str, lengths))} entries. Make them equally long, or '
-            'give a single one for all.'
+            'give one value that is not in a list.'
         )
     return list(zip(*(c if _is_list(c) else [c] * lengths[0] for c in columns), strict=True))
 
@@ -237,10 +238,17 @@ def to_pair_request(
     root: str | None,
     needs_text: bool = True,
 ) -> Request:
-    """Build the queries for a task that takes two images. See `to_request` for the arguments.
+    """Build the queries for a task that takes two images.
 
-    `left` alone must be a manifest of pairs. Two folders are paired by file name. Otherwise, lists
-    and a folder's images are zipped, and a single image or text is used in every query.
+    Two folders are paired by file name. Otherwise, lists and a folder's images are zipped, and a
+    single image or text is used in every query.
+
+    Args:
+        left: An image, a list of images, or a folder. If `right` is None, a manifest of pairs.
+        right: An image, a list of images, a folder, or None.
+        texts: A text or a list of texts. With None, a manifest supplies them.
+        root: The folder that a manifest's paths are relative to, or None for the manifest's.
+        needs_text: Whether the task reads a text.
     """
     if right is None:
         if not is_manifest(manifest := _check_images(left)):

@@ -17,7 +17,7 @@ def _normalise_id(image: object) -> str:
 
 
 def _parse_entries(path: Path, content: Any) -> Iterator[tuple[str, str, Words]]:
-    """Yield each record's location for error messages, its image id and its words."""
+    """Yield each entry's location for error messages, its image id and its words."""
     entries = content.get('annotations') if isinstance(content, dict) else content
     if not isinstance(entries, list) or not entries:
         raise InputError(
@@ -56,10 +56,10 @@ def read_results(predictions: Path, references: Path) -> tuple[list[Words], list
         by_image[image].append(words)
     with expecting(str(references), '"images" with an "id" each'):
         images = content.get('images', ()) if isinstance(content, dict) else ()
-        ids = {entry.get('file_name'): _normalise_id(entry['id']) for entry in images}
+        id_by_name = {entry.get('file_name'): _normalise_id(entry['id']) for entry in images}
     captions: dict[str, Words] = {}
-    for where, name, words in _parse_entries(predictions, read_json(predictions)):
-        image = name if name in by_image else ids.get(name, name)
+    for where, id_or_name, words in _parse_entries(predictions, read_json(predictions)):
+        image = id_or_name if id_or_name in by_image else id_by_name.get(id_or_name, id_or_name)
         if image not in by_image:
             raise InputError(
                 f'{where}: image {image} has no reference in {references}. Give the references of '

@@ -7,12 +7,15 @@ from vlc_mm.datasets.annotations.base import FORMATS, AnnotationFile, Annotation
 from vlc_mm.datasets.annotations.text_files import JSON_LINES, read_json_lines
 from vlc_mm.errors import InputError
 
-_LAYOUT = '{"image": PATH, "text": TEXT, "bbox": [x, y, width, height]}'
+_EXPECTED_ROW = '{"image": PATH, "text": TEXT, "bbox": [x, y, width, height]}'
 _TEXT_NAMES = ('text', 'expression', 'phrase', 'sentence', 'caption', 'query')
 
 
 def _parse_phrase(phrase: dict, text: str, where: str) -> tuple[fields.Span, fields.Box]:
-    """Return a phrase's `span`, or else where its `text` occurs, and its box."""
+    """Return a phrase's character span and xyxy box. Without a `span`, find its `text` in `text`.
+
+    The span is checked later, as it is for every format.
+    """
     box = fields.check_box(phrase['bbox'], where)
     if 'span' in phrase:
         return phrase['span'], box
@@ -27,24 +30,28 @@ def _parse_phrase(phrase: dict, text: str, where: str) -> tuple[fields.Span, fie
 
 @FORMATS.register_module('grounding_jsonl')
 class GroundingJsonLines(AnnotationFormat):
-    """An `image` and a `text` on each line, with a `bbox`, `phrases` or both."""
+    """An `image` and a `text` on each line, with a `bbox`, `phrases` or both.
+
+    `phrases` gives boxes to parts of the text: `[{"text": "a dog", "bbox": [x, y, w, h]}, ...]`.
+    A line may also have a `segmentation` in COCO's format.
+    """
 
     tasks = ('grounding',)
     suffixes = JSON_LINES
     layout = 'JSON Lines'
 
     def identifies_task(self, file: AnnotationFile) -> bool:
-        """Look for a `bbox` or `phrases`."""
+        """Return whether the file is clearly for grounding. Other tasks use JSON Lines too."""
         return self.matches(file) and bool(file.keys & {'bbox', 'phrases'})
 
     def read(self, file: AnnotationFile) -> Iterator[Record]:
         """Yield a record for each line."""
         for where, row in read_json_lines(file.path):
-            with fields.expecting(where, _LAYOUT):
+            with fields.expecting(where, _EXPECTED_ROW):
                 text = fields.check_text(fields.get_field(row, _TEXT_NAMES, where), where)
                 record = Record(fields.get_field(row, fields.IMAGE_NAMES, where), text, where)
                 record.phrases = [_parse_phrase(p, text, where) for p in row.get('phrases') or ()]
-                if row.get('bbox') is not None or not record.phrases:
+                if row.get('bbox') is not None or not record.phrases:  # Else it is optional.
                     record.box = fields.check_box(row['bbox'], where)
                 record.segmentation = row.get('segmentation')
             yield record

@@ -35,9 +35,12 @@ class VLCVQA(VLCTask):
 
     Attributes:
         configured_answers: The list that `answers` gave, or None.
+
+    The class attributes say that `vlc-mm ask` serves this task, and that it accepts padded batches
+    and cached image features. `VLCTask` describes each.
     """
 
-    spec = TaskSpec('ask', onnx_task='vqa')
+    spec = TaskSpec(command='ask', onnx_task='vqa')
     takes_padding = True
     takes_image_tokens = True
     text_field = 'question'
@@ -65,14 +68,15 @@ class VLCVQA(VLCTask):
             )
         # A checkpoint holds the list itself, so its config must not depend on the file.
         self.arguments.update(vqa_head={**(vqa_head or {}), 'num_answers': size}, answers=None)
-        self._metadata_bytes += 256 * size
+        self._metadata_bytes += 256 * size  # Room for the list, at 256 bytes an answer.
         self._set_answers(answer_list)
 
     def _set_answers(self, answers: Sequence[str] | None) -> None:
-        self._shared.entries['answers'] = answers and list(answers)
+        """Keep the list in `_shared`, which checkpoints store and EMA's model copy also sees."""
+        self._shared.entries['answers'] = list(answers) if answers else None
         exact = {answer: row for row, answer in enumerate(answers or ())}
         # If two answers normalise alike, the one that is already in normal form gets the label.
-        self._rows = {normalise_answer(answer): row for answer, row in exact.items()} | exact
+        self._row_of = {normalise_answer(answer): row for answer, row in exact.items()} | exact
 
     @property
     def has_answers(self) -> bool:
@@ -104,31 +108,33 @@ class VLCVQA(VLCTask):
     def replace_answers(self, answers: Sequence[str]) -> None:
         """Switch to a new answer list. Known answers keep their weights, and the others are reset.
 
+        A trained head with no list has no known answers. A new head keeps its initial weights.
+
         Args:
             answers: The new list, with at most as many answers as the head has rows.
         """
-        if self._rows or self.has_trained_head:
+        if self._row_of or self.has_trained_head:
             layer = self.vqa_head.layers[-1]
-            rows = self.on_device(torch.tensor([self._rows.get(a, -1) for a in answers]))
+            rows = self.on_device(torch.tensor([self._row_of.get(a, -1) for a in answers]))
             is_new = rows < 0
             layer.weight[: len(answers)] = layer.weight[rows].masked_fill(is_new[:, None], 0)
             layer.bias[: len(answers)] = layer.bias[rows].masked_fill(is_new, self.vqa_head.prior)
         self._set_answers(answers)
+        # With this stored, the run can resume with a config that names the old list.
         self._shared.entries['answers_replaced'] = self.configured_answers is not None
 
     def metadata_mismatches(self, fields: CheckpointMetadata) -> Iterator[str]:
-        """Compare the stored answer list with the config's."""
+        """Yield a message, to follow the checkpoint's name, if its list is not the config's."""
         stored = fields.get('answers')
-        # A run that replaced its config's list must be able to resume with that same config.
         was_replaced = fields.get('answers_replaced')
         if stored and not was_replaced and self.configured_answers not in (None, stored):
             yield (
                 'has its own answers, and model.answers is not the list that it was trained with. '
-                "Remove that; to train on your data's, set default_hooks.answers.rebuild=True."
+                'Remove model.answers. For a new list, set default_hooks.answers.rebuild=True.'
             )
 
     def adopt(self, fields: CheckpointMetadata) -> None:
-        """Take the checkpoint's answer list too."""
+        """Take over a loaded checkpoint's metadata, including its answer list."""
         super().adopt(fields)
         if stored := fields.get('answers'):
             self._shared.entries['answers_replaced'] = bool(fields.get('answers_replaced'))
@@ -143,7 +149,7 @@ class VLCVQA(VLCTask):
         return self._classify(*self.run_stems(images, samples))
 
     def loss(self, images: Images, data_samples: Sequence[DataSample]) -> dict[str, Tensor]:
-        """Compute `loss_vqa`, and `acc_vqa`, the mean target of the predicted answers.
+        """Compute `loss_vqa`, and `acc_vqa`, the batch's soft VQA accuracy.
 
         The loss is the binary cross-entropy against soft targets, which grow with the number of
         annotators in `gt_answer` who gave an answer. A sample without any uses its `gt_choice`.
@@ -153,8 +159,8 @@ class VLCVQA(VLCTask):
         for target, sample in zip(targets, data_samples, strict=True):
             references = sample.get('gt_answer') or [sample.choices[sample.gt_choice]]
             for answer, score in compute_soft_targets(references).items():
-                if answer in self._rows:
-                    target[self._rows[answer]] = score
+                if answer in self._row_of:
+                    target[self._row_of[answer]] = score
         targets = self.on_device(targets)
         loss = F.binary_cross_entropy_with_logits(logits, targets, reduction='sum') / len(logits)
         accuracy = targets.gather(1, logits.argmax(dim=1, keepdim=True)).mean()
