@@ -29,8 +29,7 @@ def _read_rows(path: Path, paired: bool) -> Iterator[tuple[str, dict]]:
     elif suffix == '.json':
         if not isinstance(content := text_files.read_json(path), list):
             raise InputError(f'{path} is not a list. Give [{{"image": PATH, "text": TEXT}}, ...].')
-        for index, entry in enumerate(content):
-            where = f'{path}, record {index}'
+        for where, entry in fields.number_entries(path, 'record', content):
             with expecting(where, '{"image": PATH, "text": TEXT}'):
                 yield where, text_files.normalise_keys(entry)
     else:

@@ -10,7 +10,7 @@ from mmengine.logging import print_log
 from mmpretrain.datasets import PackInputs
 from mmpretrain.registry import DATASETS, TRANSFORMS
 
-from vlc_mm.datasets.annotations.fields import expecting
+from vlc_mm.datasets.annotations.fields import expecting, number_entries
 from vlc_mm.datasets.annotations.image_info import read_image_info
 from vlc_mm.datasets.annotations.text_files import read_json
 from vlc_mm.datasets.identity import digest
@@ -88,8 +88,7 @@ class VQADataset(RecordDataset):
         answers = set(
             map(normalise_answer, select_common_answers(self.answer_counts, STANDARD_COUNT))
         )
-        for index, entry in enumerate(read_json(path)):
-            where = f'{path}, entry {index}'
+        for where, entry in number_entries(path, 'entry', read_json(path)):
             with expecting(where, 'an "id" with "qas", as in Visual Genome'):
                 if (photo := photos.get(coco_ids.get(str(entry['id'])) or -1)) is None:
                     continue

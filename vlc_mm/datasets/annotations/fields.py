@@ -5,8 +5,9 @@ with it.
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any
 
 from vlc_mm.errors import InputError
@@ -32,6 +33,11 @@ def expecting(where: str, layout: str) -> Iterator[None]:
     except (LookupError, TypeError, ValueError, AttributeError) as error:
         problem = f'{error} is missing' if isinstance(error, KeyError) else error
         raise InputError(f'{where}: {problem}. Expected {layout}.') from error
+
+
+def number_entries(path: Path, noun: str, entries: Iterable) -> Iterator[tuple[str, Any]]:
+    """Yield `(where, entry)` for a list read from `path`, where `where` is 'PATH, NOUN INDEX'."""
+    return ((f'{path}, {noun} {index}', entry) for index, entry in enumerate(entries))
 
 
 def get_field(row: dict, names: tuple[str, ...], where: str) -> Any:

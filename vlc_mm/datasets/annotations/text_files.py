@@ -22,6 +22,8 @@ TABLE_SUFFIXES = ('.csv', '.tsv', '.txt', '.token')
 _DELIMITERS = (',', '\t', ';', '|')
 _MAX_LINES_ABOVE_HEADER = 20
 _SNIFFED_BYTES = 1 << 16
+_REQUOTE = 'Put the field in quotes, and double each quotation mark inside it.'
+_HeaderTest = Callable[[list[str]], bool]
 # The default of 131,072 would refuse a caption that only needs cutting.
 csv.field_size_limit(max(csv.field_size_limit(), 1 << 24))
 
@@ -64,9 +66,8 @@ def read_json(path: Path) -> Any:
         return json.loads(text)
     except json.JSONDecodeError as error:
         fix = 'Name it .jsonl if it holds one object a line' if 'Extra' in error.msg else 'Fix it'
-        raise InputError(
-            f'{path}, line {error.lineno} is not valid JSON ({error.msg}). {fix}.'
-        ) from error
+        where = f'{path}, line {error.lineno}'
+        raise InputError(f'{where} is not valid JSON ({error.msg}). {fix}.') from error
 
 
 def sniff_json_keys(path: Path) -> set[str]:
@@ -100,9 +101,7 @@ def read_json_lines(path: Path) -> Iterator[tuple[str, dict]]:
         yield where, normalise_keys(row)
 
 
-def _find_header(
-    path: Path, is_header: Callable[[list[str]], bool], example: str
-) -> tuple[int, str, list[str]]:
+def _find_header(path: Path, is_header: _HeaderTest, example: str) -> tuple[int, str, list[str]]:
     """Return the header's line number, its delimiter and its normalised column names."""
     for number, line in enumerate(islice(read_lines(path), _MAX_LINES_ABOVE_HEADER), 1):
         for delimiter in _DELIMITERS:
@@ -124,9 +123,7 @@ def _repeats_header(cells: list[str], names: list[str]) -> bool:
     return cells[0][:1].lower() == names[0][:1] and list(map(_normalise_name, cells)) == names
 
 
-def read_table(
-    path: Path, is_header: Callable[[list[str]], bool], example: str
-) -> Iterator[tuple[str, dict]]:
+def read_table(path: Path, is_header: _HeaderTest, example: str) -> Iterator[tuple[str, dict]]:
     """Yield `(where, row)` for each row of a delimited file, keyed by normalised column name.
 
     Args:
@@ -137,12 +134,8 @@ def read_table(
     header_line, delimiter, names = _find_header(path, is_header, example)
     if repeated := [name for name in names if name and names.count(name) > 1]:
         raise InputError(f'{path} has two columns named {repeated[0]!r}. Rename or remove one.')
-    reader = csv.reader(
-        islice(read_lines(path), header_line, None),
-        delimiter=delimiter,
-        skipinitialspace=delimiter != '\t',
-        strict=True,
-    )
+    lines = islice(read_lines(path), header_line, None)
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=delimiter != '\t', strict=True)
     while True:
         where = f'{path}, line {header_line + reader.line_num + 1}'
         try:
@@ -150,15 +143,9 @@ def read_table(
         except StopIteration:
             return
         except csv.Error as error:
-            raise InputError(
-                f'{where} has a stray quotation mark ({error}). Put the field in quotes, and '
-                'double each quotation mark inside it.'
-            ) from error
+            raise InputError(f'{where} has a stray quotation mark ({error}). {_REQUOTE}') from error
         if any('\n' in cell and _contains_row(cell, delimiter) for cell in cells):
-            raise InputError(
-                f'{where} opens a quotation that runs on into the next rows. Put the field in '
-                'quotes, and double each quotation mark inside it.'
-            )
+            raise InputError(f'{where} opens a quotation that runs into the next rows. {_REQUOTE}')
         if any(cells[len(names) :]):
             raise InputError(
                 f'{where} has {len(cells)} fields, and the header {len(names)}. '

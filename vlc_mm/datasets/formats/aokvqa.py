@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from vlc_mm.datasets.annotations.base import FORMATS, AnnotationFile, AnnotationFormat, Record
-from vlc_mm.datasets.annotations.fields import check_choices, expecting
+from vlc_mm.datasets.annotations.fields import check_choices, expecting, number_entries
 
 _LAYOUT = 'a "split", "image_id", "question_id" and "question", as in A-OKVQA'
 
@@ -26,8 +26,7 @@ class AOkVqa(AnnotationFormat):
 
     def read(self, file: AnnotationFile) -> Iterator[Record]:
         """Yield a record for each question."""
-        for index, row in enumerate(file.json):
-            where = f'{file.path}, question {index}'
+        for where, row in number_entries(file.path, 'question', file.json):
             with expecting(where, _LAYOUT):
                 image = f'{row["split"]}2017/{int(row["image_id"]):012d}.jpg'
                 fields = dict(check_choices(row, where), question_id=row['question_id'])

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from vlc_mm.compat.pickles import load_pickle
 from vlc_mm.datasets.annotations.base import FORMATS, AnnotationFile, AnnotationFormat, Record
 from vlc_mm.datasets.annotations.coco import get_image_size, join_coco
-from vlc_mm.datasets.annotations.fields import check_box, expecting
+from vlc_mm.datasets.annotations.fields import check_box, expecting, number_entries
 from vlc_mm.datasets.annotations.text_files import read_json
 from vlc_mm.errors import InputError
 
@@ -27,8 +27,7 @@ class Refs(AnnotationFormat):
         refs = load_pickle(file.path)
         if not isinstance(refs, list):
             raise InputError(f'{file.path} holds a {type(refs).__name__}. Expected {_LAYOUT}.')
-        for index, ref in enumerate(refs):
-            where = f'{file.path}, ref {index}'
+        for where, ref in number_entries(file.path, 'ref', refs):
             with expecting(where, _LAYOUT):
                 if ref['ann_id'] not in objects:
                     raise InputError(

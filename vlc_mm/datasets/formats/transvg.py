@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from vlc_mm.compat.pickles import load_pickle
 from vlc_mm.datasets.annotations.base import FORMATS, AnnotationFile, AnnotationFormat, Record
-from vlc_mm.datasets.annotations.fields import check_box, expecting
+from vlc_mm.datasets.annotations.fields import check_box, expecting, number_entries
 from vlc_mm.errors import InputError
 
 _LAYOUT = 'a list of (image, mask file, box, phrase, attributes) or of (image, box, phrase)'
@@ -23,8 +23,7 @@ class TransVG(AnnotationFormat):
         rows = load_pickle(file.path)
         if not isinstance(rows, list):
             raise InputError(f'{file.path} holds a {type(rows).__name__}. Expected {_LAYOUT}.')
-        for index, row in enumerate(rows):
-            where = f'{file.path}, record {index}'
+        for where, row in number_entries(file.path, 'record', rows):
             with expecting(where, _LAYOUT):
                 image, box, text = row if len(row) == 3 else (row[0], row[2], row[3])
             # RefCOCO's files hold xywh; Flickr30K's (three fields) and ReferIt's hold corners.

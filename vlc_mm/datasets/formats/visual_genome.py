@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 
 from vlc_mm.datasets.annotations.base import FORMATS, AnnotationFile, AnnotationFormat, Record
 from vlc_mm.datasets.annotations.caption_rows import make_captions
-from vlc_mm.datasets.annotations.fields import expecting, get_first_keys
+from vlc_mm.datasets.annotations.fields import expecting, get_first_keys, number_entries
 from vlc_mm.errors import InputError
 
 
@@ -44,8 +44,7 @@ class VisualGenome(AnnotationFormat):
                 f'{file.path} needs image_data.json, which says which photos are also in COCO. '
                 'Put it in the same folder, or set image_info.'
             )
-        for index, entry in enumerate(file.json):
-            where = f'{file.path}, entry {index}'
+        for where, entry in number_entries(file.path, 'entry', file.json):
             with expecting(where, 'an "id" with "regions" or "qas", as in Visual Genome'):
                 if has_regions:
                     texts = [region['phrase'].strip() for region in entry['regions']]

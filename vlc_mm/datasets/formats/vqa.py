@@ -6,7 +6,7 @@ from itertools import product
 from pathlib import Path
 
 from vlc_mm.datasets.annotations.base import FORMATS, AnnotationFile, AnnotationFormat, Record
-from vlc_mm.datasets.annotations.fields import expecting
+from vlc_mm.datasets.annotations.fields import expecting, number_entries
 from vlc_mm.datasets.annotations.text_files import read_json
 from vlc_mm.errors import InputError
 
@@ -103,8 +103,7 @@ class VqaCaptions(AnnotationFormat):
             answers = {entry['question_id']: entry['multiple_choice_answer'] for entry in entries}
         subtype = file.json.get('data_subtype') or file.path.name
         folder = 'val2014' if re.search(r'(?<![a-z])val(?![a-z])', subtype) else 'train2014'
-        for index, entry in enumerate(file.json['questions']):
-            where = f'{file.path}, question {index}'
+        for where, entry in number_entries(file.path, 'question', file.json['questions']):
             with expecting(where, f'an "image_id", a "question", and its answer in {answers_file}'):
                 text = f'{entry["question"]} {answers[entry["question_id"]]}'
                 yield Record(_name_image(folder, entry), text, where)
