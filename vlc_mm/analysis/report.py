@@ -9,7 +9,7 @@ from vlc_mm.evaluation.breakdown import find_worst_errors
 from vlc_mm.evaluation.saved_run import read_saved_run
 from vlc_mm.files import atomic_write_output
 from vlc_mm.text.nouns import load_parser
-from vlc_mm.visualization.report.gallery import make_card
+from vlc_mm.visualization.report.gallery import Card
 from vlc_mm.visualization.report.page import render_page, replace_unprintable
 
 _LOG = logging.getLogger(__name__)
@@ -47,7 +47,7 @@ def write_report(
     if root and not os.path.isdir(root):
         raise InputError(f'The image root {root} is not a folder. Give the one with the photos.')
     run = read_saved_run(Path(predictions))
-    cards = [make_card(run, row, root) for row in find_worst_errors(run, worst)]
+    cards = [Card(run, row, root) for row in find_worst_errors(run, worst)]
     page = render_page(Path(predictions).name, run, load_parser(parser), cards)
     with atomic_write_output(out) as file:
         file.write(page.encode())

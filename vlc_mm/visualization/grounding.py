@@ -7,36 +7,31 @@ import numpy as np
 
 from vlc_mm.datasets.images import read_bgr
 from vlc_mm.evaluation.masks import decode_segmentation
-from vlc_mm.visualization.overlays import (
-    GROUND_TRUTH_COLOUR,
-    draw_boxes,
-    draw_heat_map,
-    resize_for_display,
-)
+from vlc_mm.visualization import overlays
 from vlc_mm.visualization.sheets import Panel, render_sheet, split_into_rows
 
 
 def make_heat_map_panel(image: np.ndarray, affinity: np.ndarray, label: str = 'affinity') -> Panel:
     """Make a panel of a heat map over an RGB image, titled with `label` and the map's range."""
     title = f'{label}, {affinity.min():.2f} to {affinity.max():.2f}'
-    return Panel(draw_heat_map(image, affinity), title)
+    return Panel(overlays.draw_heat_map(image, affinity), title)
 
 
 def _make_panels(sample: Mapping[str, Any]) -> list[Panel]:
     height, width = sample['ori_shape']
-    image = drawn = resize_for_display(read_bgr(sample['img_path'], (height, width))[..., ::-1])
+    bgr = read_bgr(sample['img_path'], (height, width))
+    image = drawn = overlays.resize_for_display(bgr[..., ::-1])
     scale = [width, height, width, height]
     mask = next(iter(sample.get('pred_masks', ())), None)
     if isinstance(mask, dict):
         mask = decode_segmentation(mask, (height, width), sample['img_path'])
     if len(gt_boxes := sample.get('gt_bboxes', ())):
-        drawn = draw_boxes(drawn, np.array(gt_boxes) / scale, colour=GROUND_TRUTH_COLOUR, width=7)
+        green = overlays.GROUND_TRUTH_COLOUR
+        drawn = overlays.draw_boxes(drawn, np.array(gt_boxes) / scale, colour=green, width=7)
     if len(pred_boxes := sample.get('pred_bboxes', ())):
-        drawn = draw_boxes(drawn, np.array(pred_boxes) / scale, mask)
-    return [
-        Panel(drawn, sample['text']),
-        make_heat_map_panel(image, np.array(sample['pred_affinity'])),
-    ]
+        drawn = overlays.draw_boxes(drawn, np.array(pred_boxes) / scale, mask)
+    affinity = np.array(sample['pred_affinity'])
+    return [Panel(drawn, sample['text']), make_heat_map_panel(image, affinity)]
 
 
 def draw_groundings(samples: Sequence[Mapping[str, Any]], columns: int = 3) -> np.ndarray:

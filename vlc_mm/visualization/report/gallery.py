@@ -4,7 +4,6 @@ import base64
 import io
 import os
 import re
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -18,39 +17,6 @@ from vlc_mm.visualization.overlays import draw_heat_map
 
 _LONGER_SIDE = 400
 _SEPARATOR = re.compile(r'[\\/]+')  # The test may have run on Windows.
-
-
-@dataclass(frozen=True)
-class Card:
-    """What the template shows of one wrong prediction.
-
-    Attributes:
-        row: The record's index in the file of predictions.
-        text: The expression.
-        split: The name of its split, or ''.
-        file_name: The image's name, without its folder.
-        iou: The IoU of the two boxes.
-        confidence: The model's score for its box, if one was saved.
-        size: The width and height of the thumbnails.
-        gt_box: The true box, as x, y, width and height in the thumbnails' pixels.
-        pred_box: The predicted box, likewise.
-        image: The image's thumbnail as a data URI, or None if it cannot be shown.
-        heat_map: The heat map's thumbnail as a data URI, or None if no valid map was saved.
-        problem: A sentence on why the image cannot be shown, if it cannot.
-    """
-
-    row: int
-    text: str
-    split: str
-    file_name: str
-    iou: float
-    confidence: float | None
-    size: tuple[int, int]
-    gt_box: list[float]
-    pred_box: list[float]
-    image: str | None
-    heat_map: str | None
-    problem: str | None
 
 
 def _load_image(path: str, root: Path | None, height: int, width: int) -> Image.Image:
@@ -101,33 +67,50 @@ def _scale_to_xywh(box: np.ndarray, scale: float) -> list[float]:
     return np.concatenate([corners.min(axis=0), np.ptp(corners, axis=0)]).round(1).tolist()
 
 
-def make_card(run: SavedRun, row: int, image_root: Path | None) -> Card:
-    """Make the card of one prediction. An image that cannot be shown is noted on the card.
+class Card:
+    """What the template shows of one wrong prediction.
 
-    Args:
-        run: The predictions.
-        row: The index of the prediction to show.
-        image_root: The folder that the images have moved to since the test, if they have.
+    Attributes:
+        row: The record's index in the file of predictions.
+        text: The expression.
+        split: The name of its split, or ''.
+        file_name: The image's name, without its folder.
+        iou: The IoU of the two boxes.
+        confidence: The model's score for its box, if one was saved.
+        size: The width and height of the thumbnails.
+        gt_box: The true box, as x, y, width and height in the thumbnails' pixels.
+        pred_box: The predicted box, likewise.
+        image: The image's thumbnail as a data URI, or None if it cannot be shown.
+        heat_map: The heat map's thumbnail as a data URI, or None if no valid map was saved.
+        problem: A sentence on why the image cannot be shown, if it cannot.
     """
-    path, (height, width) = run.image_paths[row], run.image_sizes[row].tolist()
-    scale = _LONGER_SIDE / max(height, width)
-    size = (max(round(width * scale), 1), max(round(height * scale), 1))
-    thumbnail = problem = None
-    try:
-        thumbnail = np.array(_load_image(path, image_root, height, width).resize(size))
-    except InputError as error:
-        problem = str(error)
-    return Card(
-        row=row,
-        text=run.texts[row],
-        split=run.splits[row],
-        file_name=_SEPARATOR.split(path)[-1],
-        iou=float(run.box_iou[row]),
-        confidence=None if np.isnan(run.confidence[row]) else float(run.confidence[row]),
-        size=size,
-        gt_box=_scale_to_xywh(run.gt_boxes[row], scale),
-        pred_box=_scale_to_xywh(run.pred_boxes[row], scale),
-        image=_to_data_uri(thumbnail),
-        heat_map=_to_data_uri(_draw_saved_affinity(run.affinities[row], thumbnail, size)),
-        problem=problem,
-    )
+
+    def __init__(self, run: SavedRun, row: int, image_root: Path | None) -> None:
+        """Make the card of one prediction. An image that cannot be shown is noted on the card.
+
+        Args:
+            run: The predictions.
+            row: The index of the prediction to show.
+            image_root: The folder that the images have moved to since the test, if they have.
+        """
+        path, (height, width) = run.image_paths[row], run.image_sizes[row].tolist()
+        self.row = row
+        self.text = run.texts[row]
+        self.split = run.splits[row]
+        self.file_name = _SEPARATOR.split(path)[-1]
+        self.iou = float(run.box_iou[row])
+        self.confidence = None if np.isnan(run.confidence[row]) else float(run.confidence[row])
+
+        scale = _LONGER_SIDE / max(height, width)
+        self.size = (max(round(width * scale), 1), max(round(height * scale), 1))
+        self.gt_box = _scale_to_xywh(run.gt_boxes[row], scale)
+        self.pred_box = _scale_to_xywh(run.pred_boxes[row], scale)
+
+        thumbnail = self.problem = None
+        try:
+            thumbnail = np.array(_load_image(path, image_root, height, width).resize(self.size))
+        except InputError as error:
+            self.problem = str(error)
+        self.image = _to_data_uri(thumbnail)
+        heat_map = _draw_saved_affinity(run.affinities[row], thumbnail, self.size)
+        self.heat_map = _to_data_uri(heat_map)
