@@ -1,32 +1,29 @@
 """Generates true captions of scenes, and referring expressions that single out one shape."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from itertools import product
 from random import Random
 
 from vlc_mm.datasets.scenes.world import COLOURS, OUTLINES, SIZES, Shape
 
-RELATIONS: dict[str, Callable[[Shape, Shape], bool]] = {
-    'left of': lambda a, b: a.gap_to(b, 'left') >= 0,
-    'right of': lambda a, b: b.gap_to(a, 'left') >= 0,
-    'above': lambda a, b: a.gap_to(b, 'top') >= 0,
-    'below': lambda a, b: b.gap_to(a, 'top') >= 0,
-}
-_TOWARDS = {'left of': 'left', 'right of': 'right', 'above': 'top', 'below': 'bottom'}
+# The direction in which each relation points, and the axis and sign of each direction.
+_RELATIONS = {'left of': 'left', 'right of': 'right', 'above': 'top', 'below': 'bottom'}
 _DIRECTIONS = {'left': ('left', -1), 'right': ('left', 1), 'top': ('top', -1), 'bottom': ('top', 1)}
 _CLEAR_DISTANCE = 12
-WORDS = (
-    *('a', 'the', 'and', 'shape', 'of', 'left', 'right', 'above', 'below', 'top', 'bottom'),
-    *COLOURS,
-    *SIZES,
-    *OUTLINES,
-)
+_BASE_WORDS = ('a', 'the', 'and', 'shape', 'of', 'left', 'right', 'above', 'below', 'top', 'bottom')
+WORDS = (*_BASE_WORDS, *COLOURS, *SIZES, *OUTLINES)
+
+
+def _holds(shape: Shape, relation: str, other: Shape) -> bool:
+    """Return whether `shape` lies wholly left of, right of, above or below `other`."""
+    axis, sign = _DIRECTIONS[_RELATIONS[relation]]
+    return (shape.gap_to(other, axis) if sign < 0 else other.gap_to(shape, axis)) >= 0
 
 
 def make_caption(shapes: list[Shape], random: Random) -> str:
     """Return a random caption that names every shape, and says how two of them are placed."""
     first, second, *rest = random.sample(shapes, len(shapes))
-    relation = random.choice([name for name, holds in RELATIONS.items() if holds(first, second)])
+    relation = random.choice([name for name in _RELATIONS if _holds(first, name, second)])
     others = ''.join(f' and {shape.name}' for shape in rest)
     return f'{first.size} {first.name} {relation} {second.name}{others}'
 
@@ -56,10 +53,10 @@ def _locate(
         if all(_is_further(target, direction, other) for other in distractors):
             yield f'the {direction} {text}'
     names = [shape.name for shape in shapes]
-    for landmark, (relation, holds) in product(shapes, RELATIONS.items()):
+    for landmark, (relation, direction) in product(shapes, _RELATIONS.items()):
         is_unique = names.count(landmark.name) == 1 and landmark.colour != target.colour
-        divides = all(_is_further(landmark, _TOWARDS[relation], other) for other in distractors)
-        if is_unique and holds(target, landmark) and divides:
+        divides = all(_is_further(landmark, direction, other) for other in distractors)
+        if is_unique and _holds(target, relation, landmark) and divides:
             yield f'the {text} {relation} the {landmark.name}'
 
 
@@ -68,12 +65,11 @@ def make_expressions(target: Shape, shapes: list[Shape], random: Random) -> list
 
     One is by its appearance. The other is by its position, without which it would fit another too.
     """
-    descriptions = _describe(target, shapes)
-    by_appearance = [f'the {text}' for text, distractors in descriptions.items() if not distractors]
-    by_position = [
-        expression
-        for text, distractors in descriptions.items()
-        if distractors
-        for expression in _locate(target, text, distractors, shapes)
-    ]
+    by_appearance: list[str] = []
+    by_position: list[str] = []
+    for text, distractors in _describe(target, shapes).items():
+        if distractors:
+            by_position += _locate(target, text, distractors, shapes)
+        else:
+            by_appearance.append(f'the {text}')
     return [random.choice(options) for options in (by_appearance, by_position) if options]

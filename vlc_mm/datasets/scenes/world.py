@@ -20,13 +20,11 @@ COLOURS = {
 }
 # The range of a shape's side, in pixels.
 SIZES = {'small': (15, 17), 'large': (24, 27)}
+_CIRCLE_ANGLES = [step * math.pi / 10 for step in range(20)]
 # Outlines in a unit square.
 OUTLINES: dict[str, list[tuple[float, float]]] = {
     'square': [(0, 0), (1, 0), (1, 1), (0, 1)],
-    'circle': [
-        (0.5 + math.cos(step * math.pi / 10) / 2, 0.5 + math.sin(step * math.pi / 10) / 2)
-        for step in range(20)
-    ],
+    'circle': [(0.5 + math.cos(angle) / 2, 0.5 + math.sin(angle) / 2) for angle in _CIRCLE_ANGLES],
     'triangle': [(0.5, 0), (1, 1), (0, 1)],
 }
 _GAP = 2
