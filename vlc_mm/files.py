@@ -72,6 +72,12 @@ def walk_visible_files(root: str | Path) -> Iterator[tuple[str, list[str]]]:
         yield folder, sorted(name for name in names if not name.startswith('.'))
 
 
+def list_files(root: str | Path, suffixes: tuple[str, ...]) -> list[str]:
+    """Return the paths of the visible files below `root` that have one of the `suffixes`."""
+    paths = (os.path.join(folder, n) for folder, names in walk_visible_files(root) for n in names)
+    return [path for path in paths if path.lower().endswith(suffixes)]
+
+
 @contextmanager
 def atomic_write(target: str | Path) -> Iterator[BinaryIO]:
     """Open a binary file that replaces `target` only once it is complete and on the disk."""

@@ -16,7 +16,7 @@ from vlc_mm.datasets.identity import digest
 from vlc_mm.datasets.images import IMAGE_SUFFIXES, image_path
 from vlc_mm.datasets.retrieval import ByImageDataset
 from vlc_mm.errors import InputError
-from vlc_mm.files import walk_visible_files
+from vlc_mm.files import list_files
 
 
 def _exclude_files(paths: list[str], excluded: list[str]) -> list[str]:
@@ -78,10 +78,7 @@ class CaptioningDataset(ByImageDataset):
     def scan_unlabelled(self) -> None:
         """Fill `unlabelled_paths` with the images under `unlabelled` that have no annotation."""
         root = os.path.join(self.data_root, os.path.expanduser(self.unlabelled or ''))
-        paths = [
-            os.path.join(folder, n) for folder, names in walk_visible_files(root) for n in names
-        ]
-        paths = [os.path.normpath(path) for path in paths if path.lower().endswith(IMAGE_SUFFIXES)]
+        paths = [os.path.normpath(path) for path in list_files(root, IMAGE_SUFFIXES)]
         labelled = {self.index[row].image for row in range(len(self.index))}
         paths = _exclude_files(paths, [image_path(self.image_root, name) for name in labelled])
         if not paths:

@@ -20,7 +20,7 @@ from vlc_mm.datasets.formats import Record
 from vlc_mm.datasets.images import IMAGE_SUFFIXES, convert_to_bgr, read_bgr
 from vlc_mm.datasets.manifests import read_manifest
 from vlc_mm.errors import InputError, UnreadableImageError
-from vlc_mm.files import is_manifest, walk_visible_files
+from vlc_mm.files import is_manifest, list_files
 
 ImageInput = str | os.PathLike | Image.Image | np.ndarray
 ImageInputs = ImageInput | Sequence[ImageInput]
@@ -168,8 +168,7 @@ def _is_folder(item: Any) -> bool:
 
 
 def _list_images(folder: str) -> list[str]:
-    paths = [os.path.join(parent, n) for parent, names in walk_visible_files(folder) for n in names]
-    if images := [path for path in paths if path.lower().endswith(_SUFFIXES)]:
+    if images := list_files(folder, _SUFFIXES):
         return images
     raise InputError(f'The folder {folder} holds no images. Check the path.')
 
