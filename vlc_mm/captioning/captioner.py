@@ -5,6 +5,7 @@ D for the retriever's embedding size.
 """
 
 from collections.abc import Sequence
+from itertools import accumulate, chain
 from statistics import fmean
 from typing import Any
 
@@ -232,15 +233,11 @@ class SelfRetrievalCaptioner(BaseCaptioner):
             data['features'] = features.unflatten(0, (len(samples), -1))
             embeddings = self.encode_images(images, features)[1].cpu().numpy()
             local_batches.append((position, _list_image_names(samples), embeddings))
-        all_batches = [batch for rank in all_gather_object(local_batches) for batch in rank]
-        names: list = []
-        first_rows, parts = {}, []
-        for position, batch_names, embeddings in sorted(all_batches, key=lambda batch: batch[0]):
-            first_rows[position] = len(names)
-            names += batch_names
-            parts.append(embeddings)
+        all_batches = sorted(chain(*all_gather_object(local_batches)), key=lambda batch: batch[0])
+        positions, names, parts = zip(*all_batches, strict=True)
+        first_rows = dict(zip(positions, accumulate(map(len, names), initial=0), strict=False))
         all_embeddings = torch.from_numpy(np.concatenate(parts)).to(self.data_preprocessor.device)
-        self._pools = ImagePools(names, all_embeddings, self.reward.pool_size)
+        self._pools = ImagePools(list(chain(*names)), all_embeddings, self.reward.pool_size)
         for data, position in batches:
             data['data_samples'][0].pool_row = first_rows[position]
 

@@ -51,19 +51,17 @@ def cache_features(runner: Runner, folder: Path, unlabelled: bool) -> FeatureSto
     """
     model, dataset = unwrap_model(runner.model), runner.train_dataloader.dataset
     pipeline = runner.cfg.train_dataloader.dataset.get('pipeline')
-    settings = pipeline, model.arguments['image_encoder'] or model.arguments['retriever']
+    encoder = model.arguments['image_encoder'] or model.arguments['retriever']
+    settings = FORMAT_VERSION, pipeline, encoder
+    get_info = partial(dataset.get_info, unlabelled=unlabelled)
     return fill_feature_store(
         runner,
         folder,
         dataset.count_images(unlabelled),
         items='images',
         setting='default_hooks.captioning.feature_cache',
-        encoder_digest=lambda: compute_digest(
-            FORMAT_VERSION, *settings, model=model.feature_extractor
-        ),
-        shard_digest=lambda rows: compute_images_digest(
-            [dataset.get_info(i, unlabelled) for i in rows]
-        ),
+        encoder_digest=lambda: compute_digest(*settings, model=model.feature_extractor),
+        shard_digest=lambda rows: compute_images_digest([get_info(row) for row in rows]),
         compute=lambda rows: _encode_rows(runner, rows, unlabelled),
     )
 

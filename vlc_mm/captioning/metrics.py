@@ -79,10 +79,9 @@ class SelfRetrievalMetric(GatheredMetric):
     that comes first in the data set.
     """
 
-    def process(self, data_batch: Any, data_samples: Sequence[dict]) -> None:
-        """Keep each sample's image embedding `(D,)` and caption embeddings `(N, D)`."""
-        keys = 'image_embedding', 'caption_embedding'
-        self.results.extend([sample[key].cpu().numpy() for key in keys] for sample in data_samples)
+    def process_sample(self, sample: dict) -> list[np.ndarray]:
+        """Return the sample's image embedding `(D,)` and caption embeddings `(N, D)`."""
+        return [sample[key].cpu().numpy() for key in ('image_embedding', 'caption_embedding')]
 
     def compute_metrics(self, results: list) -> dict[str, float]:
         """Rank all images for every caption, and return the recalls."""

@@ -120,9 +120,7 @@ def _to_rgb(image: Image.Image) -> Image.Image:
     return image if image.mode == 'RGB' else image.convert('RGB')
 
 
-def _to_upright_bgr(
-    opened: Image.Image, annotated_size: tuple[int, int] | None = None
-) -> np.ndarray:
+def _to_upright_bgr(opened: Image.Image, annotated_size: tuple[int, int] | None) -> np.ndarray:
     opened.load()
     image, orientation = _to_rgb(opened), _read_orientation(opened)
     # Orientations from 5 on swap the sides, so the annotated size shows which way was meant.
@@ -142,7 +140,7 @@ def convert_to_bgr(image: Image.Image, name: str) -> np.ndarray:
     """
     _check_size(name, *image.size)
     try:
-        return _to_upright_bgr(image)
+        return _to_upright_bgr(image, annotated_size=None)
     except (AssertionError, AttributeError) as error:
         raise UnreadableImageError.of(name, 'was closed before it was loaded', _REPLACE) from error
     except (OSError, ValueError) as error:

@@ -200,9 +200,8 @@ def _open_if_current(path: Path, source: AnnotationSource) -> CaptionIndex | Non
         index = CaptionIndex(path)
         watched = index.metadata['watched']
         complete = watched.keys() >= set(map(os.path.abspath, reading.expand_pattern(source.path)))
-        if complete and all(
-            get_file_signature(file) == recorded for file, recorded in watched.items()
-        ):
+        unchanged = (get_file_signature(file) == recorded for file, recorded in watched.items())
+        if complete and all(unchanged):
             return index
     return None
 

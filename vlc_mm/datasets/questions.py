@@ -85,9 +85,8 @@ class VQADataset(RecordDataset):
             raise InputError(f"{path} needs Visual Genome's image_data.json. Put it beside it.")
         coco_ids = {name: info.coco_id for name, info in read_image_info(table).items()}
         photos = {record.get('coco_id'): record['img_path'] for record in training}
-        answers = set(
-            map(normalise_answer, select_common_answers(self.answer_counts, STANDARD_COUNT))
-        )
+        common = select_common_answers(self.answer_counts, STANDARD_COUNT)
+        answers = set(map(normalise_answer, common))
         for where, entry in number_entries(path, 'entry', read_json(path)):
             with expecting(where, 'an "id" with "qas", as in Visual Genome'):
                 if (photo := photos.get(coco_ids.get(str(entry['id'])) or -1)) is None:

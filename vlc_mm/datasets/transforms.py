@@ -161,9 +161,8 @@ class FlipWithText(BaseTransform):
         results['text'] = swap_left_right(text)
         if 'phrase_spans' in results:
             spans = results['phrase_spans']
-            results['phrase_spans'] = [
-                [len(swap_left_right(text[:at])) for at in span] for span in spans
-            ]
+            moved_spans = [[len(swap_left_right(text[:at])) for at in span] for span in spans]
+            results['phrase_spans'] = moved_spans
         for key in _BOX_KEYS:
             if key in results:
                 boxes = results[key].copy()

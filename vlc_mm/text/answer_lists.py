@@ -40,9 +40,7 @@ def load_answers(source: str | Path | Sequence[str]) -> list[str]:
     if isinstance(answers, dict):
         by_row = {row: answer for answer, row in answers.items() if isinstance(row, int | float)}
         if absent := [row for row in range(len(answers)) if row not in by_row]:
-            raise InputError(
-                f'{name} gives no answer the number {absent[0]} as its row. {_LAYOUTS}'
-            )
+            raise InputError(f'{name} has no answer for row {absent[0]}. {_LAYOUTS}')
         answers = [by_row[row] for row in range(len(answers))]
     if not isinstance(answers, list | tuple) or not answers:
         raise InputError(f'{name} holds no list of answers. {_LAYOUTS}')

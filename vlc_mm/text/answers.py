@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 
 _PUNCTUATION = ';/[]"{}()=+\\_-><@`,?!'
+_ARTICLES = ('a', 'an', 'the')
 _NUMBERS = ('zero', 'one', 'two', 'three', 'four', 'five', 'six', 'seven', 'eight', 'nine', 'ten')
 _CONTRACTIONS = (
     "ain't aren't can't could've couldn't couldn't've didn't doesn't don't hadn't hadn't've hasn't "
@@ -18,18 +19,15 @@ _CONTRACTIONS = (
     "who'll who's who've why'll why're why's won't would've wouldn't wouldn't've y'all y'all'll "
     "y'all'd've you'd you'd've you'll you're you've"
 )
-# A word that lacks one apostrophe gets it back. One entry of the official table is reversed.
+# A word that lacks one apostrophe gets it back.
 _REPLACEMENTS = {
-    **{
-        word[:index] + word[index + 1 :]: word
-        for word in _CONTRACTIONS.split()
-        for index, letter in enumerate(word)
-        if letter == "'"
-    },
-    "somebody'd": 'somebodyd',
-    **{word: str(number) for number, word in enumerate(_NUMBERS)},
-    'none': '0',
+    word[:index] + word[index + 1 :]: word
+    for word in _CONTRACTIONS.split()
+    for index, letter in enumerate(word)
+    if letter == "'"
 }
+_REPLACEMENTS["somebody'd"] = 'somebodyd'  # This entry of the official table is reversed.
+_REPLACEMENTS.update({word: str(number) for number, word in enumerate(_NUMBERS)}, none='0')
 _MAX_PERIODS = 32  # The official code passes re.UNICODE, which is 32, as the count of `re.sub`.
 
 
@@ -51,9 +49,7 @@ def normalise_answer(answer: str) -> str:
         for mark in _PUNCTUATION
     }
     words = re.sub(r'\.(?!\d)', '', answer.translate(table), count=_MAX_PERIODS).lower().split()
-    return ' '.join(
-        _REPLACEMENTS.get(word, word) for word in words if word not in ('a', 'an', 'the')
-    )
+    return ' '.join(_REPLACEMENTS.get(word, word) for word in words if word not in _ARTICLES)
 
 
 def _score_votes(votes: int, annotators: int) -> float:

@@ -88,11 +88,9 @@ class _SpacyParser:
         nouns = [token for token in document if token.pos_ in ('NOUN', 'PROPN')]
         # The paper's definition. Where several tokens meet it, the first is taken.
         heads = (token.lower_ for token in nouns if token.dep_ in ('nsubj', 'ROOT'))
-        return Parse(
-            [(chunk.start_char, chunk.end_char) for chunk in document.noun_chunks],
-            [(token.idx, token.idx + len(token)) for token in nouns],
-            next(heads, None),
-        )
+        chunk_spans = [(chunk.start_char, chunk.end_char) for chunk in document.noun_chunks]
+        noun_spans = [(token.idx, token.idx + len(token)) for token in nouns]
+        return Parse(chunk_spans, noun_spans, next(heads, None))
 
 
 def load_parser(name: str | None = None) -> Parser:

@@ -29,9 +29,8 @@ class SigLIPTokenizer:
         ids = self._backend.get_vocab()
         self.vocabulary = sorted(ids, key=ids.__getitem__)
         self.unknown_id, end_id = ids[_UNKNOWN], ids[_END]
-        self._backend.post_processor = TemplateProcessing(
-            single=f'{_END} $A {_END}', special_tokens=[(_END, end_id)]
-        )
+        template = TemplateProcessing(single=f'{_END} $A {_END}', special_tokens=[(_END, end_id)])
+        self._backend.post_processor = template
         self._backend.no_truncation()
         self._backend.enable_padding(pad_id=end_id, pad_token=_END)
         self._definition = json.loads(self._backend.to_str())

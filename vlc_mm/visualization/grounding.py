@@ -26,8 +26,8 @@ def _make_panels(sample: Mapping[str, Any]) -> list[Panel]:
     if isinstance(mask, dict):
         mask = decode_segmentation(mask, (height, width), sample['img_path'])
     if len(gt_boxes := sample.get('gt_bboxes', ())):
-        green = overlays.GROUND_TRUTH_COLOUR
-        drawn = overlays.draw_boxes(drawn, np.array(gt_boxes) / scale, colour=green, width=7)
+        colour = overlays.GROUND_TRUTH_COLOUR
+        drawn = overlays.draw_boxes(drawn, np.array(gt_boxes) / scale, colour=colour, width=7)
     if len(pred_boxes := sample.get('pred_bboxes', ())):
         drawn = overlays.draw_boxes(drawn, np.array(pred_boxes) / scale, mask)
     affinity = np.array(sample['pred_affinity'])
