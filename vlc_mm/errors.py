@@ -44,6 +44,12 @@ def require_fraction(name: str, value: float, closed: bool = False) -> float:
     return value
 
 
+def require_at_least(name: str, value: float, minimum: int) -> None:
+    """Raise an `InputError` if the `value` of the setting `name` is below `minimum`."""
+    if value < minimum:
+        raise InputError(f'{name} is {value}. Give {minimum} or more.')
+
+
 def require_format_version(
     what: str, version: int, supported: int, remedy: str = 'Upgrade vlc_mm'
 ) -> None:

@@ -38,7 +38,7 @@ def compute_zero_shot_map(model, tokenizer_file, photo, text):
 
 def build_with_fusion(task='VLCGrounding', **backbone):
     """A model with fusion blocks, started from the folder `siglip`."""
-    towers = load_model('siglip').backbone.resolve_tower_sizes
+    towers = load_model('siglip').backbone.tower_sizes
     encoder = dict(type='SigLIPEncoder', towers=towers, img_size=32, fusion_width=8, mlp_width=8)
     model = MODELS.build(dict(type=task, backbone={**encoder, **backbone}))
     model.load_state_dict(read_checkpoint('siglip'), strict=False)

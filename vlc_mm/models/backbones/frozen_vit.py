@@ -7,7 +7,7 @@ import torch
 from mmpretrain.registry import MODELS
 from torch import Tensor, nn
 
-from vlc_mm.errors import InputError
+from vlc_mm.errors import InputError, require_at_least
 from vlc_mm.models.backbones.embeddings import PatchEmbedding, TextEmbedding
 from vlc_mm.models.backbones.encoder import WordPieceBackbone, resolve_arch
 from vlc_mm.models.backbones.narrow_fusion import NarrowFusion
@@ -58,8 +58,7 @@ class FrozenViTEncoder(WordPieceBackbone):
         self.image_layers = [blocks] if image_layers is None else list(image_layers)
         if not self.image_layers or not set(self.image_layers) <= set(range(1, blocks + 1)):
             raise InputError(f'image_layers is {image_layers}. Give blocks from 1 to {blocks}.')
-        if depth < 1:
-            raise InputError(f'depth is {depth}. Give 1 or more.')
+        require_at_least('depth', depth, 1)
         self.width, self.heads, self.patch_size = fusion_width, heads, patch_size
         self.vocab_size, self.max_text_length = vocab_size, max_text_length
         self.pretrained_words = pretrained_words
@@ -70,14 +69,10 @@ class FrozenViTEncoder(WordPieceBackbone):
         self.patch_embed = PatchEmbedding(self.grid, patch_size, stem_width, 'release')
         self.transformer = Transformer(**self.arch, with_cp=False)
         self.requires_grad_(False)
+        sizes = dict(width=fusion_width, depth=depth, heads=heads, mlp_width=mlp_width)
+        num_layers = len(self.image_layers)
         self.fusion = NarrowFusion(
-            stem_width,
-            len(self.image_layers),
-            vocab_size,
-            max_text_length,
-            dict(width=fusion_width, depth=depth, heads=heads, mlp_width=mlp_width),
-            drop_rate,
-            drop_path_rate,
+            stem_width, num_layers, vocab_size, max_text_length, sizes, drop_rate, drop_path_rate
         )
 
     def encoder_settings(self) -> dict[str, Any]:
@@ -93,21 +88,13 @@ class FrozenViTEncoder(WordPieceBackbone):
         """Return the patch embedding and the ViT's blocks."""
         return nn.ModuleList([self.patch_embed, self.transformer])
 
-    def image_stem(
-        self,
-        images: Tensor,
-        patch_mask: Tensor | None = None,
-        visible: Tensor | None = None,
-        type_shift: Tensor | None = None,
-    ) -> ImageTokens:
+    def _encode_patches(self, images: Tensor, grid: tuple[int, int]) -> Tensor:
         """Run the ViT, and concatenate each patch's hidden states from `image_layers`."""
-        self._reject_image_options(patch_mask, visible, type_shift)
-        grid = self.grid_of(images.shape[-2:])
         states = [self.patch_embed(patchify(images, self.patch_size), None)]
         for block in range(max(self.image_layers)):
             states.append(self.transformer.run_blocks(states[-1], None, slice(block, block + 1)))
         without_class_token = [states[layer][:, 1:] for layer in self.image_layers]
-        return ImageTokens(torch.cat(without_class_token, dim=-1), None, grid)
+        return torch.cat(without_class_token, dim=-1)
 
     def text_stem(self, token_ids: Tensor, token_mask: Tensor | None = None) -> TextTokens:
         """Embed the tokens. The ViT's blocks have never seen a text, so it skips them."""

@@ -6,7 +6,6 @@ it on top of frozen stems.
 
 import math
 from dataclasses import replace
-from functools import partial
 from typing import Any, cast
 
 import torch
@@ -137,23 +136,6 @@ class NarrowFusion(nn.Module):
         patches = self.patch_input(features * channel_mask)
         return patches + self.coordinates(_encode_coordinates(image.grid, image.states))
 
-    def _run_blocks(
-        self,
-        similarity: Tensor | None,
-        grid: tuple[int, int],
-        sequence: Tensor,
-        key_mask: Tensor | None,
-        rows: Tensor | None,
-    ) -> Tensor:
-        """Run the transformer, with a grouping of the patches after each block but the last."""
-        num_patches = grid[0] * grid[1]
-        for index, grouping in enumerate(self.groupings):
-            sequence = self.transformer.run_blocks(sequence, key_mask, slice(index, index + 1))
-            if similarity is not None:
-                words, patches = sequence[:, :-num_patches], sequence[:, -num_patches:]
-                sequence = torch.cat([words, patches + grouping(patches, similarity, grid)], dim=1)
-        return self.transformer(sequence, key_mask, rows, first_block=len(self.groupings))
-
     def forward(
         self,
         image: ImageTokens | None,
@@ -174,8 +156,19 @@ class NarrowFusion(nn.Module):
             patches = patches + convolve_patches(self.neighbours, patches, grid)
             image = replace(image, states=patches)
             similarity = self._compute_similarity(features)
-        blocks = partial(self._run_blocks, similarity, grid)
-        return encode_jointly(blocks, image, words, output_rows, read_patches)
+        num_patches = grid[0] * grid[1]
+
+        def run_blocks(sequence: Tensor, key_mask: Tensor | None, rows: Tensor | None) -> Tensor:
+            """Run the transformer, with a grouping of the patches after each block but the last."""
+            for index, grouping in enumerate(self.groupings):
+                sequence = self.transformer.run_blocks(sequence, key_mask, slice(index, index + 1))
+                if similarity is not None:
+                    tokens, states = sequence[:, :-num_patches], sequence[:, -num_patches:]
+                    states = states + grouping(states, similarity, grid)
+                    sequence = torch.cat([tokens, states], dim=1)
+            return self.transformer(sequence, key_mask, rows, first_block=len(self.groupings))
+
+        return encode_jointly(run_blocks, image, words, output_rows, read_patches)
 
     def _compute_similarity(self, features: Tensor) -> Tensor:
         """Return the cosines `(B, P, P)` between patches in the last layer, after centring it."""

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from vlc_mm.checkpoints.converters.siglip import resolve_tower_sizes
-from vlc_mm.errors import InputError
+from vlc_mm.errors import InputError, require_at_least
 from vlc_mm.models.backbones.siglip_fusion import SigLIPFusion
 from vlc_mm.models.backbones.staged import (
     Encoding,
@@ -95,36 +95,29 @@ class SigLIPEncoder(StagedBackbone):
         init_cfg: dict | list[dict] | None = None,
     ) -> None:
         super().__init__(init_cfg)
-        self.resolve_tower_sizes = resolve_tower_sizes(towers)
-        text, vision = (
-            self.resolve_tower_sizes['text_config'],
-            self.resolve_tower_sizes['vision_config'],
-        )
+        self.tower_sizes = resolve_tower_sizes(towers)
+        text, vision = self.tower_sizes['text_config'], self.tower_sizes['vision_config']
         self.width, self.patch_size = vision['hidden_size'], vision['patch_size']
-        self.vocab_size, self.max_text_length = text['vocab_size'], text['max_position_embeddings']
+        vocab_size, max_length = text['vocab_size'], text['max_position_embeddings']
+        self.vocab_size, self.max_text_length = vocab_size, max_length
         self.grid = self.grid_of(img_size)
         layers = vision['num_hidden_layers']
         self.detail_layers = [layers // 2 + 1] if detail_layers is None else list(detail_layers)
         if not isinstance(frozen, bool):
             raise InputError(f'frozen is {frozen!r}. Give True or False.')
-        if depth < 0:
-            raise InputError(f'depth is {depth}. Give 0 or more.')
+        require_at_least('depth', depth, 0)
         if not all(layer in range(1, layers + 1) for layer in self.detail_layers):
             raise InputError(f'detail_layers is {detail_layers}. Give layers from 1 to {layers}.')
         self.frozen, self.heads = frozen, heads
-        self.towers = _build_towers(self.resolve_tower_sizes)
+        self.towers = _build_towers(self.tower_sizes)
         if frozen:
             self.towers.requires_grad_(False)
         self.fusion = None
         if depth:
+            sizes = dict(width=fusion_width, depth=depth, heads=heads, mlp_width=mlp_width)
+            num_layers = 1 + len(self.detail_layers)
             self.fusion = SigLIPFusion(
-                self.width,
-                1 + len(self.detail_layers),
-                self.vocab_size,
-                self.max_text_length,
-                dict(width=fusion_width, depth=depth, heads=heads, mlp_width=mlp_width),
-                drop_rate,
-                drop_path_rate,
+                self.width, num_layers, vocab_size, max_length, sizes, drop_rate, drop_path_rate
             )
         else:
             self.detail_layers = []
@@ -132,15 +125,15 @@ class SigLIPEncoder(StagedBackbone):
     def encoder_settings(self) -> dict[str, Any]:
         """Return the settings that change what the weights compute, but not their shapes."""
         fusion = {'heads': self.heads, 'detail_layers': self.detail_layers} if self.fusion else {}
-        return {'towers': self.resolve_tower_sizes, **fusion}
+        return {'towers': self.tower_sizes, **fusion}
 
     def stem_settings(self) -> dict[str, Any]:
         """Return what the stems' output depends on, besides their weights and their input."""
-        return {'towers': self.resolve_tower_sizes, 'detail_layers': self.detail_layers}
+        return {'towers': self.tower_sizes, 'detail_layers': self.detail_layers}
 
     def resolved_arguments(self) -> dict[str, Any]:
         """Return the arguments that a checkpoint records even if the config left them out."""
-        return {'towers': self.resolve_tower_sizes}
+        return {'towers': self.tower_sizes}
 
     def frozen_image_stem(self) -> nn.Module | None:
         """Return the vision tower, if it is frozen."""
@@ -161,24 +154,17 @@ class SigLIPEncoder(StagedBackbone):
         pooled = head.attention.out_proj(values)
         return pooled + head.mlp(head.layernorm(pooled))
 
-    def image_stem(
-        self,
-        images: Tensor,
-        patch_mask: Tensor | None = None,
-        visible: Tensor | None = None,
-        type_shift: Tensor | None = None,
-    ) -> ImageTokens:
+    def _encode_patches(self, images: Tensor, grid: tuple[int, int]) -> Tensor:
         """Concatenate each patch's joint-space embedding and its states in `detail_layers`."""
-        self._reject_image_options(patch_mask, visible, type_shift)
-        vision, grid = self.towers.vision_model, self.grid_of(images.shape[-2:])
-        side = self.resolve_tower_sizes['vision_config']['image_size'] // self.patch_size
+        vision = self.towers.vision_model
+        side = self.tower_sizes['vision_config']['image_size'] // self.patch_size
         table = vision.embeddings.position_embedding.weight.unflatten(0, (side, side))
         patches = vision.embeddings.patch_embedding(images).flatten(2).mT
         embedded = patches + resize_positions(table, grid).flatten(0, 1)
         outputs = _run_layers(vision.encoder.layers, embedded)
         vectors = self._pool_each_patch(vision.post_layernorm(outputs[-1]))
         parts = [vectors, *(outputs[layer - 1] for layer in self.detail_layers)]
-        return ImageTokens(torch.cat([part.to(table.dtype) for part in parts], dim=-1), None, grid)
+        return torch.cat([part.to(table.dtype) for part in parts], dim=-1)
 
     def text_stem(self, token_ids: Tensor, token_mask: Tensor | None = None) -> TextTokens:
         """Return the text's joint-space embedding in the place of [CLS], and then each token's.

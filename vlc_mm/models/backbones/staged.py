@@ -41,8 +41,8 @@ class StemOutput:
 
     def select(self: _Tokens, index: Tensor) -> _Tokens:
         """Return the batch entries at `index` `(N,)`, which may repeat."""
-        mask = None if self.mask is None else self.mask[index]
-        return replace(self, states=self.states.index_select(0, index), mask=mask)
+        tensors = {name: value for name, value in vars(self).items() if isinstance(value, Tensor)}
+        return replace(self, **{name: t.index_select(0, index) for name, t in tensors.items()})
 
 
 @dataclass(frozen=True)
@@ -54,10 +54,6 @@ class TextTokens(StemOutput):
     """
 
     ids: Tensor | None = None
-
-    def select(self, index: Tensor) -> 'TextTokens':
-        """Return the batch entries at `index` `(N,)`, which may repeat."""
-        return replace(super().select(index), ids=None if self.ids is None else self.ids[index])
 
 
 @dataclass(frozen=True)
@@ -150,7 +146,8 @@ class StagedBackbone(CheckpointLoadingMixin, BaseModule):
     """The base class of the backbones. Tasks use only what is declared here.
 
     A subclass sets the attributes below, and implements `image_stem`, `text_stem`, `fuse`,
-    `encoder_settings` and, for layer-wise learning rate decay, `get_layer_depth`.
+    `encoder_settings` and, for layer-wise learning rate decay, `get_layer_depth`. One that takes
+    none of the options of `image_stem` implements `_encode_patches` in its place.
 
     Attributes:
         width: The size of the hidden states that `fuse` returns.
@@ -188,7 +185,20 @@ class StagedBackbone(CheckpointLoadingMixin, BaseModule):
             visible: `(B, V)` indices of the patches to encode. The others cost nothing.
             type_shift: `(B, D)`, added to each image's modality embedding. NLVR uses it to tell
                 its two images apart.
+
+        Raises:
+            InputError: If an option is set, and the backbone supports only whole images.
         """
+        if any(option is not None for option in (patch_mask, visible, type_shift)):
+            raise InputError(
+                f'A {type(self).__name__} does not support padded or hidden patches, nor a second '
+                'image type. Use a VLCEncoder.'
+            )
+        grid = self.grid_of(images.shape[-2:])
+        return ImageTokens(self._encode_patches(images, grid), None, grid)
+
+    def _encode_patches(self, images: Tensor, grid: tuple[int, int]) -> Tensor:
+        """Compute the image stem's hidden states `(B, P, C)` for whole, unpadded images."""
         raise NotImplementedError
 
     def text_stem(self, token_ids: Tensor, token_mask: Tensor | None = None) -> TextTokens:
@@ -253,14 +263,6 @@ class StagedBackbone(CheckpointLoadingMixin, BaseModule):
                 f'{self.patch_size}. Choose an image size that is a multiple of {self.patch_size}.'
             )
         return height // self.patch_size, width // self.patch_size
-
-    def _reject_image_options(self, *options: Tensor | None) -> None:
-        """Raise if an optional argument of `image_stem` is set, for backbones that take none."""
-        if any(option is not None for option in options):
-            raise InputError(
-                f'A {type(self).__name__} does not support padded or hidden patches, nor a second '
-                'image type. Use a VLCEncoder.'
-            )
 
     def forward(
         self,
