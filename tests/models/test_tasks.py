@@ -148,12 +148,12 @@ def test_greedy_answers(generator):
 
 
 def test_word_patch_alignment_is_signed_by_the_match(monkeypatch):
-    from vlc_mm.models.tasks import pretraining
+    from vlc_mm.models.tasks import sampling
     from vlc_mm.ops.transport import compute_transport_distance
 
     heads = dict(mlm_head=None, mim_head=None, wpa_head=dict(type='VLCWPAHead'))
     model, images = small_model(**heads), torch.randn(3, 3, 24, 32)
-    monkeypatch.setattr(pretraining, 'swap_texts', lambda *_: (TEXTS, torch.tensor([1, 0, 1]) > 0))
+    monkeypatch.setattr(sampling, 'swap_texts', lambda *_: (TEXTS, torch.tensor([1, 0, 1]) > 0))
     plain = 0
     for image, text, sign in zip(images, TEXTS, [1, -1, 1], strict=True):
         encoding = model.encode(image[None], model.tokenize([text]).ids)

@@ -51,7 +51,7 @@ class VLCDataPreprocessor(MultiModalDataPreprocessor):
         to_rgb: Convert from BGR to RGB.
 
     Attributes:
-        identifies_images: Whether to hash the images, so that a task can run its image stem once
+        hash_images: Whether to hash the images, so that a task can run its image stem once
             for equal ones. Tasks set it if their backbone has deep stems.
     """
 
@@ -83,12 +83,11 @@ class VLCDataPreprocessor(MultiModalDataPreprocessor):
             return self._wrap_features(data['features'], data['data_samples'])
         images, samples = data['inputs'], data.get('data_samples')
         # Collation makes samples of two images into two batches.
-        paired = not isinstance(images, Tensor) and (
-            not isinstance(images[0], Tensor) or images[0].ndim == 4
-        )
+        is_stacked = isinstance(images, Tensor)
+        paired = not is_stacked and (not isinstance(images[0], Tensor) or images[0].ndim == 4)
         if paired:
             images = [image for pair in zip(*images, strict=True) for image in pair]
-        if not isinstance(images, Tensor):
+        if not is_stacked:
             images = _stack_images(images, samples or ())
         batch: dict = {'data_samples': samples}
         # Augmented images are seldom equal, so training hashes them only if a path repeats.

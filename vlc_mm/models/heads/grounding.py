@@ -12,7 +12,7 @@ from mmpretrain.structures import DataSample
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from vlc_mm.errors import InputError, require_fraction
+from vlc_mm.errors import InputError, require_at_least, require_fraction
 from vlc_mm.ops import decode_boxes, decode_masks, overlap_targets
 from vlc_mm.ops.decoding import compute_search_grid
 from vlc_mm.text import Tokens
@@ -65,8 +65,7 @@ class AffinityGroundingHead(nn.Module):
             raise InputError(f'head.learn_scale is {learn_scale!r}. Give True or False.')
         if learn_scale and scale <= 0:
             raise InputError(f'head.scale is {scale}. To learn it, start from a positive number.')
-        if dice_weight < 0:
-            raise InputError(f'head.dice_weight is {dice_weight}. Give 0 or more.')
+        require_at_least('head.dice_weight', dice_weight, 0)
         self.scale, self.dice_weight = scale, dice_weight
         self.log_scale = nn.Parameter(torch.tensor([math.log(scale)])) if learn_scale else None
         self.activation = activation

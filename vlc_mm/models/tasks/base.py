@@ -116,9 +116,8 @@ class VLCTask(CheckpointLoadingMixin, BaseModel):
         self.cached_text_states: Callable[[Tensor, Tensor], Tensor | None] | None = None
         self._stem_cache: StemLRUCache | None = None
         self._num_truncated = 0
-        self._metadata_bytes = 4096 + self.backbone.tokenizer_class.estimate_settings_size(
-            self.backbone.vocab_size
-        )
+        estimate_size = self.backbone.tokenizer_class.estimate_settings_size
+        self._metadata_bytes = 4096 + estimate_size(self.backbone.vocab_size)
         self._shared = SharedMetadata()
         self._has_pixel_config = 'mean' in preprocessor or 'std' in preprocessor
         if self._has_pixel_config:

@@ -19,15 +19,22 @@ from vlc_mm.models.backbones.encoder import require_vlc_encoder
 from vlc_mm.models.backbones.staged import ImageTokens, TextTokens
 from vlc_mm.models.heads.contrastive import IMAGE, TEXT, VLCContrastiveHead
 from vlc_mm.models.heads.output import HeadOutput
+from vlc_mm.models.tasks import sampling
 from vlc_mm.models.tasks.base import VLCTask
-from vlc_mm.models.tasks.sampling import (
-    PretrainingNoise,
-    identify_pairs,
-    pair_with_negatives,
-    swap_texts,
-)
+from vlc_mm.models.tasks.sampling import PretrainingNoise
 from vlc_mm.ops.masking import choose_tokens, corrupt_tokens, find_true_columns, split_patches
 from vlc_mm.text import Tokens
+
+# Each head's output, by the name of its objective.
+_Outputs = dict[str, HeadOutput]
+
+
+class _Batch(NamedTuple):
+    """The input of both passes: images `(B, 3, H, W)`, their samples, and the masks' noise."""
+
+    images: Tensor
+    samples: Sequence[DataSample]
+    noise: PretrainingNoise
 
 
 class _MaskedPass(NamedTuple):
@@ -88,12 +95,8 @@ class VLCPretraining(VLCTask):
             return self.build_head(head, **defaults) if head else None
 
         self.mlm_head = build(mlm_head, vocab_size=encoder.vocab_size)
-        self.mim_head = build(
-            mim_head,
-            grid=encoder.grid,
-            patch_size=encoder.patch_size,
-            with_cp=encoder.transformer.with_cp,
-        )
+        patches = dict(grid=encoder.grid, patch_size=encoder.patch_size)
+        self.mim_head = build(mim_head, **patches, with_cp=encoder.transformer.with_cp)
         self.itm_head = build(itm_head)
         self.shared_pass = shared_pass and bool(mlm_head or mim_head)
         if wpa_head and (self.shared_pass or not itm_head):
@@ -137,7 +140,7 @@ class VLCPretraining(VLCTask):
     def loss(self, images: Tensor, data_samples: Sequence[DataSample]) -> dict[str, Tensor]:
         """Compute each objective's weighted `loss_NAME` and, if it classifies, its `acc_NAME`."""
         logs = {}
-        for name, output in self._run_objectives(images, data_samples, fixed=False).items():
+        for name, output in self._run_passes(images, data_samples, fixed=False).items():
             num_targets = self.targets_per_batch if name == 'mlm' else None
             count = num_targets or max(1, len(output.losses))  # MLM may have chosen no token.
             weight = getattr(self, f'{name}_head').loss_weight
@@ -152,7 +155,7 @@ class VLCPretraining(VLCTask):
         Sets `objectives`, a dict by objective. Each entry lists the `losses` of the pair's
         predictions and, for 'mlm' and 'itm', whether each was `correct`.
         """
-        outputs = self._run_objectives(images, data_samples, fixed=True)
+        outputs = self._run_passes(images, data_samples, fixed=True)
         num_masked = self._count_masked_tokens(data_samples, fixed=True)
         for sample in data_samples:
             sample.objectives = {name: {} for name in outputs}
@@ -174,17 +177,16 @@ class VLCPretraining(VLCTask):
         _, chosen = self._mask_text(tokens, PretrainingNoise.draw(samples, length, 0, fixed))
         return chosen.sum(dim=1).tolist()
 
-    def _run_objectives(
-        self, images: Tensor, samples: Sequence[DataSample], fixed: bool
-    ) -> dict[str, HeadOutput]:
+    def _run_passes(self, images: Tensor, samples: Sequence[DataSample], fixed: bool) -> _Outputs:
         """Run both passes, and return each head's output by name. `fixed` is for validation."""
         num_patches = math.prod(self.grid_of(images))
         noise = PretrainingNoise.draw(samples, self.backbone.max_text_length, num_patches, fixed)
-        outputs, first = self._run_masked_pass(images, samples, noise)
+        batch = _Batch(images, samples, noise)
+        outputs, first = self._run_masked_pass(batch)
         if self.negatives and not fixed:
-            outputs |= self._run_itm_with_negatives(images, samples, noise, first)
+            outputs |= self._run_itm_with_negatives(batch, first)
         elif self.itm_head:
-            outputs |= self._run_itm(images, samples, noise, first)
+            outputs |= self._run_itm(batch, first)
         return outputs
 
     def _mask_text(self, tokens: Tokens, noise: PretrainingNoise) -> tuple[Tensor, Tensor]:
@@ -202,16 +204,14 @@ class VLCPretraining(VLCTask):
             return None, None
         return split_patches(self.on_device(noise), self.mim_head.mask_ratio)
 
-    def _run_masked_pass(
-        self, images: Tensor, samples: Sequence[DataSample], noise: PretrainingNoise
-    ) -> tuple[dict[str, HeadOutput], _MaskedPass | None]:
+    def _run_masked_pass(self, batch: _Batch) -> tuple[_Outputs, _MaskedPass | None]:
         """Run MLM and MIM (equations 3 and 4), if the model has either head."""
         if not (self.mlm_head or self.mim_head):
             return {}, None
-        tokens = self.tokenize([sample.text for sample in samples])
-        ids, chosen = self._mask_text(tokens, noise)
-        visible, hidden = self._mask_patches(noise.patches)
-        image = self.run_image_stem(images, visible=visible)
+        tokens = self.tokenize([sample.text for sample in batch.samples])
+        ids, chosen = self._mask_text(tokens, batch.noise)
+        visible, hidden = self._mask_patches(batch.noise.patches)
+        image = self.run_image_stem(batch.images, visible=visible)
         text = self.run_text_stem(ids, tokens.mask)
 
         # Of the text, the last block computes only [CLS] and the tokens to predict.
@@ -223,44 +223,34 @@ class VLCPretraining(VLCTask):
             states = encoding.text.flatten(0, 1).index_select(0, index)
             outputs['mlm'] = self.mlm_head.score(states, self.on_device(tokens.ids[chosen]))
         if self.mim_head:
-            outputs['mim'] = self.mim_head.score(encoding, images, visible, hidden)
+            outputs['mim'] = self.mim_head.score(encoding, batch.images, visible, hidden)
         return outputs, _MaskedPass(image, text, encoding.text[:, 0])
 
     def _run_itm_image_stem(
-        self,
-        images: Tensor,
-        noise: PretrainingNoise,
-        first: _MaskedPass | None,
-        rows: Tensor | None = None,
+        self, batch: _Batch, first: _MaskedPass | None, rows: Tensor | None = None
     ) -> ImageTokens:
         """Return the image stem's output for the ITM pass, of all images or of those at `rows`."""
         if first and self.backbone.has_deep_stems:
             return first.image if rows is None else first.image.select(self.on_device(rows))
-        patch_noise = noise.matching_patches
+        images, patch_noise = batch.images, batch.noise.matching_patches
         if rows is not None:
             images, patch_noise = images[self.on_device(rows)], patch_noise[rows]
         return self.run_image_stem(images, visible=self._mask_patches(patch_noise)[0])
 
-    def _run_itm(
-        self,
-        images: Tensor,
-        samples: Sequence[DataSample],
-        noise: PretrainingNoise,
-        first: _MaskedPass | None,
-    ) -> dict[str, HeadOutput]:
+    def _run_itm(self, batch: _Batch, first: _MaskedPass | None) -> _Outputs:
         """Run the paper's ITM (equation 5), in which some captions are swapped, and any WPA."""
-        texts, matched = swap_texts(samples, noise, self.itm_head.swap_ratio)
+        texts, matched = sampling.swap_texts(batch.samples, batch.noise, self.itm_head.swap_ratio)
         tokens, labels = self.tokenize(texts), self.on_device(matched)
         if first and self.shared_pass:
             states = first.cls_states
             if len(swapped := (~matched).nonzero()[:, 0]):
-                ids, _ = self._mask_text(tokens, noise)
-                image = self._run_itm_image_stem(images, noise, first, swapped)
+                ids, _ = self._mask_text(tokens, batch.noise)
+                image = self._run_itm_image_stem(batch, first, swapped)
                 negative_states = self.cls_states(image, ids[swapped], tokens.mask[swapped])
                 states = states.index_copy(0, self.on_device(swapped), negative_states)
             return {'itm': self.itm_head.score(states, labels)}
 
-        image = self._run_itm_image_stem(images, noise, first)
+        image = self._run_itm_image_stem(batch, first)
         text = self.run_text_stem(tokens.ids, tokens.mask)
         if not self.wpa_head:
             return {'itm': self.itm_head.score(self.fuse_cls_states(image, text), labels)}
@@ -270,22 +260,17 @@ class VLCPretraining(VLCTask):
             'wpa': self.wpa_head.score(encoding, self.on_device(tokens.word_ids >= 0), labels),
         }
 
-    def _run_itm_with_negatives(
-        self,
-        images: Tensor,
-        samples: Sequence[DataSample],
-        noise: PretrainingNoise,
-        first: _MaskedPass | None,
-    ) -> dict[str, HeadOutput]:
+    def _run_itm_with_negatives(self, batch: _Batch, first: _MaskedPass | None) -> _Outputs:
         """Run ITM on each image with its caption and its in-batch negatives. Stems run once."""
         if first and self.shared_pass:
             image, text, positives = first
         else:
-            tokens = self.tokenize([sample.text for sample in samples])
-            image = self._run_itm_image_stem(images, noise, first)
+            tokens = self.tokenize([sample.text for sample in batch.samples])
+            image = self._run_itm_image_stem(batch, first)
             text = self.run_text_stem(tokens.ids, tokens.mask)
             positives = self.fuse_cls_states(image, text)
-        image_rows, text_rows = self.on_device(pair_with_negatives(samples, self.negatives))
+        pairs = sampling.pair_with_negatives(batch.samples, self.negatives)
+        image_rows, text_rows = self.on_device(pairs)
         negatives = positives[:0]
         if len(image_rows):
             negatives = self.fuse_cls_states(image.select(image_rows), text.select(text_rows))
@@ -293,6 +278,6 @@ class VLCPretraining(VLCTask):
         if head := self.stem_contrastive_head:
             image_features = head.project(IMAGE, image.states, image.mask)
             text_features = head.project(TEXT, text.states, text.mask)
-            loss = head.loss(image_features, text_features, identify_pairs(samples))
+            loss = head.loss(image_features, text_features, sampling.identify_pairs(batch.samples))
             outputs['stem_contrastive'] = HeadOutput(loss[None])
         return outputs

@@ -11,7 +11,7 @@ from mmpretrain.registry import MODELS
 from mmpretrain.structures import DataSample
 from torch import Tensor
 
-from vlc_mm.errors import InputError
+from vlc_mm.errors import InputError, require_at_least
 from vlc_mm.models.backbones.staged import Images, ImageTokens, TextTokens
 from vlc_mm.models.heads.contrastive import IMAGE, TEXT, VLCContrastiveHead
 from vlc_mm.models.tasks.matching import VLCMatching
@@ -43,8 +43,7 @@ class VLCRetrieval(VLCMatching):
         **kwargs: Any,
     ) -> None:
         super().__init__(backbone, **kwargs)
-        if negatives < 1:
-            raise InputError(f'model.negatives is {negatives}. Give 1 or more.')
+        require_at_least('model.negatives', negatives, 1)
         if (hardest or add_similarity) and contrastive_head is None:
             raise InputError('model.hardest and add_similarity need a contrastive_head. Set one.')
         self.negatives = negatives
