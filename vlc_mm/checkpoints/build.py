@@ -9,12 +9,8 @@ from mmengine.config import Config
 from mmengine.registry import DefaultScope
 from mmpretrain.registry import MODELS
 
+from vlc_mm.checkpoints import infer_config
 from vlc_mm.checkpoints.checkpoint import Checkpoint, load_checkpoint
-from vlc_mm.checkpoints.infer_config import (
-    constructor_arguments,
-    fill_required_settings,
-    infer_backbone_config,
-)
 from vlc_mm.checkpoints.loading import require_trained
 from vlc_mm.checkpoints.metadata import storable
 from vlc_mm.config_tree import nested_dicts
@@ -55,12 +51,12 @@ def _config_for_task(checkpoint: Checkpoint, task: str, stored: dict) -> dict[st
     config.merge_from_dict(task_class.infer_arguments(checkpoint))
     # A classifier's backbone and preprocessor have other interfaces than a task's.
     if 'backbone' in stored and checkpoint.metadata.get('task') != 'VLCBackbone':
-        for name in constructor_arguments(task_class) & stored.keys():
+        for name in infer_config.constructor_arguments(task_class) & stored.keys():
             if stored[name] and (name in _COMMON_ARGUMENTS or name.endswith('_head')):
                 config.merge_from_dict({name: stored[name]})
     else:
-        config.backbone = infer_backbone_config(checkpoint)
-    fill_required_settings(config, task_class, checkpoint)
+        config.backbone = infer_config.infer_backbone_config(checkpoint)
+    infer_config.fill_required_settings(config, task_class, checkpoint)
     return config.to_dict()
 
 

@@ -44,10 +44,9 @@ def read_settings(folder: Path) -> dict[str, Any]:
     for name in sorted(companions & set(_PROCESSOR_FILES)):
         processor = _read_json_object(folder / name)
         processor = processor.get('image_processor', processor)
-        if all(isinstance(processor.get(key), list) for key in ('image_mean', 'image_std')):
-            settings['pixels'] = {
-                key: [255 * value for value in processor[f'image_{key}']] for key in ('mean', 'std')
-            }
+        pixels: dict = {key: processor.get(f'image_{key}') for key in ('mean', 'std')}
+        if all(isinstance(values, list) for values in pixels.values()):
+            settings['pixels'] = {key: [255 * value for value in pixels[key]] for key in pixels}
     if any((folder / name).is_file() for name in companions & set(_VOCABULARY_FILES)):
         tokenizer = SigLIPTokenizer if settings['model_type'] == 'siglip' else WordPieceTokenizer
         settings['tokenizer'] = tokenizer.load(str(folder)).settings()

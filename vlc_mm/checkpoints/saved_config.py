@@ -17,9 +17,8 @@ def _evaluate(node: ast.expr) -> Any:
         keywords = {str(keyword.arg): _evaluate(keyword.value) for keyword in node.keywords}
         return dict(*map(_evaluate, node.args), **keywords)
     if isinstance(node, ast.Dict):
-        return {
-            _evaluate(k): _evaluate(v) for k, v in zip(node.keys, node.values, strict=True) if k
-        }
+        items = zip(node.keys, node.values, strict=True)
+        return {_evaluate(key): _evaluate(value) for key, value in items if key}
     if isinstance(node, ast.List | ast.Tuple):
         return [_evaluate(element) for element in node.elts]
     return ast.literal_eval(node)

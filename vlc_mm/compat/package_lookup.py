@@ -23,8 +23,7 @@ def is_installed(package: str) -> bool:
 
 def get_installed_path(package: str) -> str:
     """Return an installed package's folder, or raise `ModuleNotFoundError`."""
-    folder = _find_folder(package)
-    if folder is None:
+    if (folder := _find_folder(package)) is None:
         raise ModuleNotFoundError(f'{package} is not installed. Run: pip install {package}')
     return folder
 

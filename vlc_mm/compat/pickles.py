@@ -68,10 +68,8 @@ def _get_history_statistic(owner: object, name: str) -> Any:
 def _is_trusted_by_user(module: str, name: str) -> bool:
     """Return whether the user passed this class to `torch.serialization.add_safe_globals`."""
     trusted: list = getattr(torch.serialization, 'get_safe_globals', list)()
-    return any(
-        isinstance(item, type) and (item.__module__, item.__qualname__) == (module, name)
-        for item in trusted
-    )
+    classes = [item for item in trusted if isinstance(item, type)]
+    return any((cls.__module__, cls.__qualname__) == (module, name) for cls in classes)
 
 
 class _Unpickler(pickle.Unpickler):

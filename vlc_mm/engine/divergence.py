@@ -44,10 +44,8 @@ def diagnose(runner: Runner, logs: dict[str, float], streak: int, batch: Any) ->
     largest = max(magnitudes, key=lambda name: (math.isnan(magnitudes[name]), magnitudes[name]))
     lr = max(group['lr'] for group in runner.optim_wrapper.optimizer.param_groups)
     precision = getattr(runner.optim_wrapper, 'cast_dtype', None) or 'default precision'
-    clues = [
-        describe_nonfinite(logs),
-        f'the largest weight is {magnitudes[largest]:.3g}, in {largest}',
-    ]
+    clues = [describe_nonfinite(logs)]
+    clues.append(f'the largest weight is {magnitudes[largest]:.3g}, in {largest}')
     if culprit := _find_nonfinite((n, p.grad) for n, p in reversed(parameters)):
         clues.append(f'the last gradient that is not finite is that of {culprit}')
     clues.append(f'the learning rate is {lr:.3g}, in {precision}')

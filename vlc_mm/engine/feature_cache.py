@@ -105,9 +105,8 @@ def fill_feature_store(
         plan = [store, [index for index in range(len(shards)) if not store.has_shard(index)]]
     broadcast_object_list(plan)
     store, missing = plan
-    runner.logger.info(
-        f'Features of {total} {items}: {len(missing)} shard(s) to compute in {folder}.'
-    )
+    progress = f'{len(missing)} shard(s) to compute in {folder}'
+    runner.logger.info(f'Features of {total} {items}: {progress}.')
     local_shards = missing[runner.rank :: runner.world_size]
     rows = [row for index in local_shards for row in shards[index]]
     features = compute(rows)

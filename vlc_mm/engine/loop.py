@@ -140,9 +140,8 @@ class UpdateTrainLoop(IterBasedTrainLoop):
         self.dynamic_milestones, self.dynamic_intervals = calc_dynamic_intervals(
             val_interval, dynamic_intervals
         )
-        self.max_skipped_images = require_fraction(
-            'train_cfg.max_skipped_images', max_skipped_images, closed=True
-        )
+        require_fraction('train_cfg.max_skipped_images', max_skipped_images, closed=True)
+        self.max_skipped_images = max_skipped_images
         self.max_skipped_updates = max_skipped_updates
         self.data_wait = 0.0
         self._preemption = PreemptionHook()

@@ -103,16 +103,15 @@ class MicroBatchLoader:
     def __init__(self, loader: Any, seed: int, steps: int, updates: int) -> None:
         self.accumulation_steps = steps
         self.wait_seconds = 0.0
-        self._batches = iter(
-            DataLoader(
-                _SeededSamples(loader.dataset, seed),
-                batch_sampler=islice(loader.batch_sampler.iter_with_positions(), steps * updates),
-                collate_fn=partial(_collate, loader.collate_fn),
-                worker_init_fn=make_signal_proof(loader.worker_init_fn),
-                multiprocessing_context=loader.multiprocessing_context,
-                **{option: getattr(loader, option) for option in _LOADER_OPTIONS},
-            )
+        seeded_loader = DataLoader(
+            _SeededSamples(loader.dataset, seed),
+            batch_sampler=islice(loader.batch_sampler.iter_with_positions(), steps * updates),
+            collate_fn=partial(_collate, loader.collate_fn),
+            worker_init_fn=make_signal_proof(loader.worker_init_fn),
+            multiprocessing_context=loader.multiprocessing_context,
+            **{option: getattr(loader, option) for option in _LOADER_OPTIONS},
         )
+        self._batches = iter(seeded_loader)
         self.upcoming: deque[MicroBatch] = deque(islice(self._batches, steps))
 
     def take_update(self) -> Iterator[MicroBatch]:

@@ -69,10 +69,8 @@ class MixedPrecisionOptimWrapper(AmpOptimWrapper):
     def optim_context(self, model: torch.nn.Module) -> Iterator[None]:
         """Enter MMEngine's context for a training step, and autocast unless in float32."""
         enabled = self.cast_dtype != torch.float32
-        with (
-            OptimWrapper.optim_context(self, model),
-            torch.autocast(self.device_type, self.cast_dtype if enabled else None, enabled),
-        ):
+        autocast = torch.autocast(self.device_type, self.cast_dtype if enabled else None, enabled)
+        with OptimWrapper.optim_context(self, model), autocast:
             yield
 
     def load_state_dict(self, state_dict: dict) -> None:

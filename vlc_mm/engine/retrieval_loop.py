@@ -20,7 +20,7 @@ from vlc_mm.engine.digests import compute_digest, compute_images_digest
 from vlc_mm.engine.pair_scoring import PairScorer, all_gather_rows
 from vlc_mm.engine.preemption import PreemptionHook, make_signal_proof
 from vlc_mm.engine.wrappers import unwrap_model
-from vlc_mm.errors import InputError
+from vlc_mm.errors import InputError, require_at_least
 from vlc_mm.evaluation.retrieval import RECALL_KS
 from vlc_mm.files import atomic_write
 from vlc_mm.models import VLCMatching
@@ -76,8 +76,7 @@ class RetrievalLoop(ValLoop):
                 'A shortlist needs a model trained with model.contrastive_head. To score all '
                 'pairs, set shortlist=None in test_cfg and val_cfg.'
             )
-        if pairs_at_once < 1:
-            raise InputError(f'pairs_at_once is {pairs_at_once}. Give 1 or more.')
+        require_at_least('pairs_at_once', pairs_at_once, 1)
         self.shortlist = shortlist
         self.pairs_at_once = pairs_at_once
         self.save_interval = save_interval
@@ -99,9 +98,8 @@ class RetrievalLoop(ValLoop):
             file = Path(runner.work_dir, f'retrieval_{self._fingerprint(scorer, stage)}.progress')
             rankings = self._score_all(scorer, file, preemption)
             if rankings.done < len(texts):
-                preemption.log_and_exit(
-                    runner, None if in_training else 'Run the same command again.'
-                )
+                remedy = None if in_training else 'Run the same command again.'
+                preemption.log_and_exit(runner, remedy)
         for sample in self._make_samples(rankings, texts):
             self.evaluator.process(data_samples=[sample])
         metrics = self.evaluator.evaluate(len(texts))

@@ -26,11 +26,7 @@ from vlc_mm.models import VLCTask
 from vlc_mm.text.directions import can_mirror, swap_left_right
 
 _SETTING = 'default_hooks.stem_cache.folder'
-_BATCH_SIZE = {'cpu': 8, 'cuda': 64}
-
-
-def _choose_batch_size(model: Any) -> int:
-    return _BATCH_SIZE.get(torch.device(model.data_preprocessor.device).type, _BATCH_SIZE['cpu'])
+_TextLocations = dict[tuple[int, ...], tuple[FeatureStore, int]]  # Token ids -> (store, row).
 
 
 def _load_row(pipeline: CachedPipeline, records: Sequence[dict], flipped: bool, row: int) -> Tensor:
@@ -45,49 +41,20 @@ def _load_row(pipeline: CachedPipeline, records: Sequence[dict], flipped: bool, 
     return pixels
 
 
-def _run_image_stem(runner: Runner, load_image: Callable, rows: Sequence[int]) -> Iterator:
-    """Yield each row's hidden states `(L, C)`, or None if its image cannot be read."""
-    model = unwrap_model(runner.model)
-
-    def encode(batch: Tensor) -> Tensor:
-        images = model.data_preprocessor({'inputs': batch})['images']
-        return model.backbone.image_stem(images).states.cpu()
-
-    return encode_images(runner, rows, load_image, encode, _choose_batch_size(model))
-
-
-def _run_text_stem(runner: Runner, texts: Sequence[tuple], rows: Sequence[int]) -> Iterator[Tensor]:
-    """Yield each row's unpadded hidden states `(T, C)`. `texts` holds tuples of token ids."""
-    model = unwrap_model(runner.model)
-    size = _choose_batch_size(model)
-    for start in range(0, len(rows), size):
-        ids = [torch.tensor(texts[row]) for row in rows[start : start + size]]
-        mask = pad_sequence([torch.ones_like(text) for text in ids], batch_first=True).bool()
-        inputs = model.text_inputs(pad_sequence(ids, batch_first=True), mask)
-        with torch.no_grad(), runner.optim_wrapper.optim_context(model):
-            states = model.backbone.text_stem(*inputs).states.cpu()
-        yield from (padded[: len(text)] for padded, text in zip(states, ids, strict=True))
-
-
 def _strip_padding(ids: Tensor, mask: Tensor) -> list[tuple[int, ...]]:
     lengths = mask.sum(dim=1).tolist()
     return [tuple(row[:length]) for row, length in zip(ids.tolist(), lengths, strict=True)]
 
 
-class _CachedTexts:
-    """Looks up a batch's hidden states `(B, T, C)` by token ids. Gives None if any is missing."""
-
-    def __init__(self) -> None:
-        self.locations: dict[tuple[int, ...], tuple[FeatureStore, int]] = {}
-
-    def __call__(self, ids: Tensor, mask: Tensor) -> Tensor | None:
-        states = []
-        for text in _strip_padding(ids, mask):
-            if text not in self.locations:
-                return None
-            store, row = self.locations[text]
-            states.append(store.read(row, 'A text')[: len(text)])
-        return pad_sequence(states, batch_first=True)
+def _read_cached_texts(locations: _TextLocations, ids: Tensor, mask: Tensor) -> Tensor | None:
+    """Look up a batch's hidden states `(B, T, C)` by token ids. Return None if any is missing."""
+    states = []
+    for text in _strip_padding(ids, mask):
+        if text not in locations:
+            return None
+        store, row = locations[text]
+        states.append(store.read(row, 'A text')[: len(text)])
+    return pad_sequence(states, batch_first=True)
 
 
 @HOOKS.register_module()
@@ -117,7 +84,8 @@ class StemCacheHook(Hook):
             return
         self._runner = runner
         self._model = model.eval()
-        self._texts = _CachedTexts()
+        self._texts: _TextLocations = {}
+        self._batch_size = 64 if torch.device(model.data_preprocessor.device).type == 'cuda' else 8
         folder = Path(runner.work_dir, Path(self.folder).expanduser()).resolve()
         self._fill = partial(fill_feature_store, runner, folder, setting=_SETTING)
         loaders = {'loss': runner.train_dataloader}
@@ -126,8 +94,8 @@ class StemCacheHook(Hook):
         for mode, loader in loaders.items():
             for dataset in iter_leaf_datasets(loader.dataset):
                 self._cache_dataset(dataset, mode)
-        if self._texts.locations:
-            model.cached_text_states = self._texts
+        if self._texts:
+            model.cached_text_states = partial(_read_cached_texts, self._texts)
 
     def _cache_dataset(self, dataset: Any, mode: str) -> None:
         """Cache one data set, which the model will run in `mode` ('loss' or 'predict')."""
@@ -162,9 +130,8 @@ class StemCacheHook(Hook):
         photos = list(by_path.values())
         load_image = partial(_load_row, pipeline, photos, flipped)
         # The cache is named by everything that affects the features.
-        sizing = [
-            (type(s).__name__, vars(s)) for s in pipeline.steps[:-1] if s is not pipeline.flip
-        ]
+        steps = [step for step in pipeline.steps[:-1] if step is not pipeline.flip]
+        sizing = [(type(step).__name__, vars(step)) for step in steps]
         colours = (preprocessor.mean.tolist(), preprocessor.std.tolist(), preprocessor.to_rgb)
         settings = (FORMAT_VERSION, backbone.stem_settings(), sizing, flipped, *colours)
         store = self._fill(
@@ -172,7 +139,7 @@ class StemCacheHook(Hook):
             items='flipped images' if flipped else 'images',
             encoder_digest=lambda: compute_digest(*settings, model=backbone.frozen_image_stem()),
             shard_digest=lambda rows: compute_images_digest([photos[row] for row in rows]),
-            compute=partial(_run_image_stem, self._runner, load_image),
+            compute=partial(self._run_image_stem, load_image),
         )
         pipeline.add(flipped, store, list(by_path))
 
@@ -189,6 +156,25 @@ class StemCacheHook(Hook):
             items='texts',
             encoder_digest=lambda: compute_digest(*settings, model=backbone.frozen_text_stem()),
             shard_digest=lambda rows: compute_digest([ids[row] for row in rows]),
-            compute=partial(_run_text_stem, self._runner, ids),
+            compute=partial(self._run_text_stem, ids),
         )
-        self._texts.locations.update({text: (store, row) for row, text in enumerate(ids)})
+        self._texts.update({text: (store, row) for row, text in enumerate(ids)})
+
+    def _run_image_stem(self, load_image: Callable, rows: Sequence[int]) -> Iterator:
+        """Yield each row's hidden states `(L, C)`, or None if its image cannot be read."""
+
+        def encode(batch: Tensor) -> Tensor:
+            images = self._model.data_preprocessor({'inputs': batch})['images']
+            return self._model.backbone.image_stem(images).states.cpu()
+
+        return encode_images(self._runner, rows, load_image, encode, self._batch_size)
+
+    def _run_text_stem(self, texts: Sequence[tuple], rows: Sequence[int]) -> Iterator[Tensor]:
+        """Yield each row's unpadded hidden states `(T, C)`. `texts` holds tuples of token ids."""
+        for start in range(0, len(rows), self._batch_size):
+            ids = [torch.tensor(texts[row]) for row in rows[start : start + self._batch_size]]
+            mask = pad_sequence([torch.ones_like(text) for text in ids], batch_first=True).bool()
+            inputs = self._model.text_inputs(pad_sequence(ids, batch_first=True), mask)
+            with torch.no_grad(), self._runner.optim_wrapper.optim_context(self._model):
+                states = self._model.backbone.text_stem(*inputs).states.cpu()
+            yield from (padded[: len(text)] for padded, text in zip(states, ids, strict=True))

@@ -38,13 +38,9 @@ def count_training_flops(model: Any, batch: Any) -> int:
     Recomputed activations therefore do not count. The model is left in training mode.
     """
     model.eval()
+    counter = FlopCounterMode(display=False)
     # The counter does not know every fused attention kernel.
-    with (
-        torch.no_grad(),
-        force_eager(),
-        force_math_attention(),
-        FlopCounterMode(display=False) as counter,
-    ):
+    with torch.no_grad(), force_eager(), force_math_attention(), counter:
         model._run_forward(model.data_preprocessor(batch, True), mode='loss')
     model.train()
     return 3 * counter.get_total_flops()

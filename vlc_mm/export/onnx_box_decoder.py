@@ -37,10 +37,8 @@ def _apply_sigmoid(cosines: FLOAT) -> FLOAT:
 
 @script(default_opset=op)
 def _rescale_sigmoid(cosines: FLOAT) -> FLOAT:
-    floor, span = (
-        op.Constant(value_float=SIGMOID_FLOOR),
-        op.Constant(value_float=1 - 2 * SIGMOID_FLOOR),
-    )
+    floor = op.Constant(value_float=SIGMOID_FLOOR)
+    span = op.Constant(value_float=1 - 2 * SIGMOID_FLOOR)
     return op.Clip((_apply_sigmoid(cosines) - floor) / span, 0.0, 1.0)
 
 

@@ -11,7 +11,7 @@ from typing import Any
 from torch import Tensor
 from tqdm import tqdm
 
-from vlc_mm.errors import InputError, UnreadableImageError
+from vlc_mm.errors import InputError, UnreadableImageError, require_at_least
 from vlc_mm.inference.model import InferenceModel
 from vlc_mm.inference.queries import ImageInput, PreprocessedQuery, Query, read_image
 
@@ -42,8 +42,7 @@ class InferenceBatcher:
     ):
         on_cpu = inference_model.device.type == 'cpu'
         self.batch_size = (8 if on_cpu else 32) if batch_size is None else batch_size
-        if self.batch_size < 1:
-            raise InputError(f'The batch size is {batch_size}. Give 1 or more.')
+        require_at_least('The batch size', self.batch_size, 1)
         self.inference_model = inference_model
         self.progress = progress
         self._threads = 1 if on_cpu else min(8, os.cpu_count() or 1)

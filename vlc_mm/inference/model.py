@@ -131,9 +131,8 @@ class InferenceModel:
         crops = [t['crop_size'] for t in self.transforms if t['type'] == 'CenterCrop']
         if not crops:
             return self
-        return replace(
-            self, transforms=[dict(type='StretchImage', size=parse_image_size(crops[-1])[::-1])]
-        )
+        size = parse_image_size(crops[-1])[::-1]
+        return replace(self, transforms=[dict(type='StretchImage', size=size)])
 
     def to_precision(self, precision: str) -> 'InferenceModel':
         """Convert the model's weights in place, and return a copy that runs at `precision`."""

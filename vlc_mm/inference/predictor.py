@@ -82,9 +82,8 @@ class Predictor:
         **options: Any,
     ) -> None:
         inference_model = load_inference_model(checkpoint, device, image_size, **options)
-        self._batcher = InferenceBatcher(
-            inference_model.to_precision(precision), batch_size, progress
-        )
+        inference_model = inference_model.to_precision(precision)
+        self._batcher = InferenceBatcher(inference_model, batch_size, progress)
         self._root = None if image_root is None else str(image_root)
         self.model = inference_model.model
 

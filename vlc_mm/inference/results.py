@@ -78,9 +78,8 @@ class Result:
         if self.right is None:
             return render_sheet([self.panels()], title)
         left, right = _read_for_display(self.image), _read_for_display(self.right)
-        return render_sheet(
-            [[Panel(left, 'left'), Panel(right, 'right')]], f'{title}\n{self.summary}'
-        )
+        panels = [Panel(left, 'left'), Panel(right, 'right')]
+        return render_sheet([panels], f'{title}\n{self.summary}')
 
 
 @dataclass(frozen=True, kw_only=True)

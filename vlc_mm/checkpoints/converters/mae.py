@@ -5,7 +5,7 @@ A plain ViT has the same names, and so has the vision part of ViLT's and the VLC
 
 import math
 import re
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -46,8 +46,7 @@ _BLOCK_LAYERS = {
 }
 
 
-@dataclass(frozen=True)
-class Layout:
+class Layout(NamedTuple):
     """One project's way of naming MAE's parameters.
 
     Attributes:

@@ -77,11 +77,9 @@ class VLCGrounding(VLCTask):
         tokens = self.tokenize([sample.text for sample in data_samples])
         targets, annotated = self.head.targets(data_samples, tokens, self.grid_of(images))
         rows = find_true_columns(annotated)
-        loss = self.head.loss(
-            self.affinity(images, tokens, rows).flatten(2),
-            self.on_device(gather_rows(targets, rows)),
-            self.on_device(annotated.gather(1, rows)),
-        )
+        maps = self.affinity(images, tokens, rows).flatten(2)
+        targets = self.on_device(gather_rows(targets, rows))
+        loss = self.head.loss(maps, targets, self.on_device(annotated.gather(1, rows)))
         if self.targets_per_batch:
             loss = loss * (int(annotated.sum()) / self.targets_per_batch)
         return {'loss_affinity': loss}
