@@ -69,3 +69,9 @@ def test_all_mismatches_are_reported_at_once():
     ):
         assert str(raised.value).count(expected) == 1, expected
     torch.testing.assert_close(dict(model.named_parameters()), before)
+
+
+@pytest.mark.parametrize(('load', 'option'), [(load_model, 'strict'), (Predictor, 'task')])
+def test_an_option_reaches_the_model_whatever_its_name(customised, load, option):
+    with pytest.raises(InputError, match=f"cannot be built.*'{option}'"):
+        load(customised, **{option: False})

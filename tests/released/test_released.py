@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from pytest import approx
 
 from tests import exported
@@ -15,6 +16,7 @@ from tests.released import examples
 from tests.released.surface import public_surface
 from vlc_mm import apis
 from vlc_mm.datasets.index import CaptionIndex
+from vlc_mm.models import SelfRetrievalCaptioner, TopDownDecoder
 
 HERE = Path(__file__).parent
 
@@ -73,3 +75,12 @@ def test_the_onnx_file_runs_from_its_metadata(expected):
     pytest.importorskip('onnxruntime')
     found = exported.run_exported('grounding.onnx', [examples.PHOTO], [examples.TEXT])
     assert np.ravel(found['affinity']) == approx(expected['affinity'], abs=1e-4)
+
+
+def test_the_captioner_keeps_its_released_method_names():
+    assert SelfRetrievalCaptioner.see is SelfRetrievalCaptioner.encode_images
+    assert SelfRetrievalCaptioner.seeing_part is SelfRetrievalCaptioner.feature_extractor
+    decoder = TopDownDecoder(in_channels=4, vocab_size=6, width=8).eval()
+    step = decoder.reading(torch.randn(1, 3, 4), tokens_in_use=5, writing=False)
+    log_probs, _ = step(torch.zeros(1, 1, dtype=torch.long), None)
+    assert log_probs.shape == (1, 1, 5) and log_probs.isfinite().all()

@@ -118,6 +118,10 @@ class BaseCaptioner(BaseModel):
         retriever_features = features if self.shares_features else self.retriever(images)
         return features, self.retriever.embed_images(retriever_features)
 
+    # Released names.
+    see = encode_images
+    seeing_part = feature_extractor
+
     def embed_captions(self, captions: Sequence[Words]) -> Tensor:
         """Compute the retriever's unit-length embeddings `(N, D)` of N tokenised captions."""
         return self.retriever.embed_captions(captions, self.vocabulary)

@@ -111,3 +111,7 @@ class TopDownDecoder(nn.Module):
             return logits.log_softmax(dim=2), (att_h, att_c, lang_h, lang_c)
 
         return step
+
+    def reading(self, features: Tensor, tokens_in_use: int, writing: bool = True) -> Step:
+        """Call `make_step`, under its released name."""
+        return self.make_step(features, tokens_in_use, writing)

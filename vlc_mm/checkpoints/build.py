@@ -75,15 +75,15 @@ def model_config(checkpoint: Checkpoint, task: str | None = None) -> dict[str, A
 
 
 def build_model(
-    checkpoint: Checkpoint, task: str | None = None, *, strict: bool = True, **overrides: Any
+    checkpoint: Checkpoint, task: str | None, overrides: dict[str, Any], strict: bool = True
 ) -> Any:
     """Build a checkpoint's model on the CPU, load its weights, and put it in eval mode.
 
     Args:
         checkpoint: The result of `load_checkpoint`.
-        task: The name of the class to build. Default: the checkpoint's own.
+        task: The name of the class to build, or None for the checkpoint's own.
+        overrides: Arguments of the model, by name or dotted key. A dict is merged.
         strict: Refuse a model with parts that the checkpoint did not train.
-        **overrides: Arguments of the model, by name or dotted key. A dict is merged.
     """
     config = Config(model_config(checkpoint, task))
     # Building draws random initial weights, which must not advance the caller's generator.
@@ -116,4 +116,4 @@ def load_model(
         device: The device to move the model to.
         **options: Arguments of the model, such as `answers` or `tokenizer`. A dict is merged.
     """
-    return build_model(load_checkpoint(path), task, **options).to(device)
+    return build_model(load_checkpoint(path), task, options).to(device)

@@ -46,7 +46,7 @@ def _add_metadata(checkpoint: Checkpoint, options: dict[str, Any]) -> StateDict:
     needs_vocabulary = not (fields.get('tokenizer') or checkpoint.vision_only or 'words' in fields)
     if 'tokenizer' in options and not needs_vocabulary:
         raise InputError(f'{checkpoint.source} needs no vocabulary. Drop --tokenizer.')
-    model = build_model(checkpoint, **options)
+    model = build_model(checkpoint, None, options)
     if 'tokenizer' in options:
         model.tokenizer  # noqa: B018  (A tokenizer that the user named must be readable.)
     if not isinstance(model, VLCTask):
@@ -100,7 +100,7 @@ def convert(
             'VisionTransformer does not support. Drop --to.'
         )
     else:
-        to_rgb = build_model(checkpoint, 'VLCTask').data_preprocessor.to_rgb
+        to_rgb = build_model(checkpoint, 'VLCTask', {}).data_preprocessor.to_rgb
         state, backbone = vision_transformer.convert(checkpoint)
         pixels = checkpoint.metadata.get('pixels') or IMAGENET_PIXELS
         config = dict(data_preprocessor=dict(pixels, to_rgb=to_rgb), backbone=backbone)

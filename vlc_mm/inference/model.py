@@ -238,7 +238,7 @@ def load_inference_model(
     elif hasattr(task_class, 'inference_task'):
         task = task_class.inference_task(checkpoint)
     with _log_warnings_only():
-        model = build_model(checkpoint, task, strict=task is None, **options)
+        model = build_model(checkpoint, task, options, strict=task is None)
     transforms = _test_transforms(checkpoint, model, image_size)
     # Without its weights, which would keep the whole file mapped in memory.
     checkpoint = replace(checkpoint, state_dict={}, raw_state_dict={})

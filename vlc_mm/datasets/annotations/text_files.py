@@ -39,7 +39,7 @@ def normalise_keys(row: dict) -> dict:
 
 
 def read_lines(path: Path) -> Iterator[str]:
-    """Yield every line of a UTF-8 or UTF-16 file, with its line ending."""
+    """Yield every line of a Unicode text file, with its line ending."""
     try:
         # Escaping the bad bytes, and then looking for them, tells us which line they are on.
         with open_text(path, errors='surrogateescape') as file:
