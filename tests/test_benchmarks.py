@@ -9,6 +9,8 @@ import torch
 
 from tests.support import ROOT
 
+pytestmark = pytest.mark.slow
+
 
 def speed(*flags):
     command = [sys.executable, ROOT / 'tools/benchmarks/speed.py', *flags]

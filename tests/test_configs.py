@@ -24,6 +24,7 @@ def optimised(name):
     return config, model, {names[p]: group for group in groups for p in group['params']}
 
 
+@pytest.mark.slow
 def test_every_config_builds_in_a_fresh_process_and_is_indexed():
     built = python(ROOT / 'tests/build_configs.py', *CONFIGS, HF_HUB_OFFLINE='1').stdout
     assert re.findall('^built (.*)', built, re.MULTILINE) == [file.stem for file in CONFIGS]
@@ -93,6 +94,7 @@ def test_the_papers_recipes(size, depth):
     assert rates == pytest.approx([5e-4, 2.5e-4, 5e-4 * 0.5 ** (depth + 1)], rel=1e-9)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ('name', 'folder'),
     [

@@ -162,12 +162,14 @@ def test_links_lead_somewhere():
                 assert heading in anchors, (page, file, heading)
 
 
+@pytest.mark.slow
 def test_the_readme(reader, capsys):
     os.symlink('grounding.pth', 'run')
     run_page('README.md')
     assert 'Iter(test) [1/1]    box_accuracy' in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_inference(desk):
     for name in ('photo', 'left', 'right'):
         shutil.copy('photos/1.jpg', f'{name}.jpg')
@@ -176,6 +178,7 @@ def test_inference(desk):
     assert len(os.listdir('drawn')) == 5
 
 
+@pytest.mark.slow
 def test_grounding_and_pictures(reader, capsys):
     run_page('docs/grounding.md')
     assert 'tensor([[ 32.,  64., 320., 160.]])' in capsys.readouterr().out
@@ -189,12 +192,14 @@ def test_grounding_and_pictures(reader, capsys):
     assert Path('report.html').is_file()
 
 
+@pytest.mark.slow
 def test_export(desk):
     pytest.importorskip('onnxscript')
     run_page('docs/export.md')
     assert Path('grounding.onnx').is_file()
 
 
+@pytest.mark.slow
 def test_own_data(reader):
     own_files('my_data', 'docs/data.md', 'bbox')
     assert read_expressions('my_data/val.jsonl')[0].box == (12, 40, 192, 190)
@@ -210,12 +215,14 @@ def test_own_data(reader):
     assert vlc_mm.load_model('work_dirs/vlc_base_vqa_custom').answers == ['cat']
 
 
+@pytest.mark.slow
 def test_checkpoints(reader, real_data):
     os.symlink(real_data / 'authors-release/tiny.ckpt', 'authors_vqa.ckpt')
     Path('ans2label.json').write_text(json.dumps({f'answer{row}': row for row in range(11)}))
     assert run_page('docs/checkpoints.md')['states'].patches.shape == (1, 576, 64)
 
 
+@pytest.mark.slow
 def test_a_node_with_no_network(reader):
     if not Path(sys.executable).with_name('hf').exists():
         pytest.skip('this huggingface_hub has no hf command')
@@ -226,6 +233,7 @@ def test_a_node_with_no_network(reader):
     shutil.rmtree('models')
 
 
+@pytest.mark.slow
 def test_the_runs_behind_the_results(reader, real_data):
     for name in ('refcoco-2k', 'coco-tiny', 'flickr8k', 'flickr8k-mini'):
         os.symlink(real_data / name, name)

@@ -12,6 +12,8 @@ from PIL import Image
 from tests.manual import block
 from tests.support import ROOT, python, small_siglip, write_lines
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope='module')
 def site(tmp_path_factory):

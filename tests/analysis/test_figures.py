@@ -71,7 +71,7 @@ def test_vilt_beside_vlc_keeps_the_photos_proportions(monkeypatch):
 
 
 def test_push_shrinks_from_the_whole_photo_to_the_decoders_box(monkeypatch):
-    drawn = spy(monkeypatch, 'with_outlines', overlays)
+    drawn = spy(monkeypatch, 'draw_boxes', overlays)
     apis.draw_push('grounding.pth', PHOTO, 'the circle', head=dict(tightness=20))
     *path, best = (boxes[0] * 48 for _, boxes in drawn)
     scale = apis.load_model('grounding.pth').head.log_scale.detach().exp()

@@ -200,6 +200,7 @@ def test_mining_in_chunks_equals_a_full_sort(monkeypatch):
     assert torch.equal(negatives.pick_at_ranks(queries, pool, ranks), order.gather(1, ranks - 1))
 
 
+@pytest.mark.slow
 def test_real_resnet_weights_equal_torchvisions(no_gradients):
     import torchvision
     from safetensors.torch import load_file

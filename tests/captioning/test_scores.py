@@ -27,6 +27,7 @@ REFERENCES = st.lists(SENTENCE, min_size=1, max_size=4)
 needs_java = pytest.mark.skipif(not shutil.which('java'), reason='Java is not installed')
 
 
+@pytest.mark.slow
 def test_the_published_scores(real_data, capsys):
     files = [str(real_data / f'caption-scores/{n}.json') for n in ('predictions', 'references')]
     assert main(['score-captions', *files, '--json']) == 0
@@ -126,6 +127,7 @@ def test_images_without_a_prediction_are_counted(score):
     assert status == 0 and 'ROUGE_L 1.0000' in out and '1 image(s) have no prediction' in error
 
 
+@pytest.mark.slow
 @needs_java
 def test_meteor(score):
     _, out, _ = score([(1, 'a red dog'), (2, 'two cats')], '--meteor', '--json')

@@ -24,6 +24,8 @@ from vlc_mm.engine.digests import compute_images_digest
 from vlc_mm.evaluation import CaptionMetric, SelfRetrievalMetric
 from vlc_mm.training.stages import list_stage_files, train_stages
 
+pytestmark = pytest.mark.slow
+
 FOLDER = ROOT / 'configs/self_retrieval'
 FROZEN, WHOLE, MLE, REINFORCE = sorted(FOLDER.glob('tiny_scenes_[1-4]*.py'))
 SHORT = {'train_cfg.max_iters': 4, 'train_cfg.max_epochs': None, 'train_cfg.global_batch_size': 8}

@@ -52,6 +52,7 @@ def assert_same_as_transformers(model, theirs, images):
     assert_same(model, images, output.ids_restore, states, output.logits, output.loss)
 
 
+@pytest.mark.slow
 @torch.no_grad()
 def test_real_weights_equal_transformers(real_data):
     name = 'facebook/vit-mae-base'
@@ -67,6 +68,7 @@ def test_real_weights_equal_transformers(real_data):
     assert_same_as_transformers(model, theirs, images)
 
 
+@pytest.mark.slow
 @torch.no_grad()
 def test_a_model_name_gives_mmpretrains_mae(tmp_path, monkeypatch):
     theirs = mmpretrain.get_model(MMPRETRAIN_NAME)

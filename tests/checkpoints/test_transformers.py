@@ -93,6 +93,7 @@ def test_vilt_masked_words(tmp_path):
     assert_near(model.mlm_head(states), theirs(**text, **pixels).logits)
 
 
+@pytest.mark.slow
 def test_real_vit_features(real_data):
     name = 'google/vit-base-patch16-224'
     from_hub(name, 'model.safetensors')

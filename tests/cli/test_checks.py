@@ -63,6 +63,7 @@ def test_the_doctor_lists_versions_devices_and_patches(capsys):
     assert all(word in printed for word in (torch.__version__, 'CPU', 'gloo', 'checkpoint_loading'))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ('module', 'failure', 'remedy'),
     [

@@ -7,6 +7,8 @@ from torchvision.ops import box_iou
 from tests.support import GROUNDING, PRETRAIN, ROOT, as_flags, python, scene_options
 from vlc_mm.cli import main
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope='module')
 def quickstart(tmp_path_factory):

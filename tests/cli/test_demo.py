@@ -14,6 +14,8 @@ from PIL import Image
 from tests.browser import opened_page
 from vlc_mm import Predictor
 
+pytestmark = pytest.mark.slow
+
 pytest.importorskip('gradio')
 
 

@@ -19,6 +19,7 @@ def parsed(command, line):
     return [json.loads(each) for each in command(f'{line} --json')[0]]
 
 
+@pytest.mark.slow
 def test_a_fresh_process_prints_json_alone_with_no_network(desk):
     code = (
         'import socket, sys\nfrom vlc_mm.cli import main\nsocket.socket.connect = None\n'
@@ -130,6 +131,7 @@ def test_an_overlong_phrase_is_cut_aloud(command):
     assert "'zebra'" in command(f'{GROUND} photos/1.jpg "the zebra"')[1][0]
 
 
+@pytest.mark.slow
 def test_pictures_and_masks(command):
     shutil.copytree('photos', 'photos/again', ignore=shutil.ignore_patterns('[2-5]*'))
     found = parsed(command, f'{GROUND} photos "$x^{{ 猫" --masks --out drawn')

@@ -14,6 +14,8 @@ from tests.runs import Job
 from tests.support import ARCH, ROOT, VOCABULARY, as_flags, small_model, small_vilt, write_lines
 from vlc_mm.apis import load_config
 
+pytestmark = pytest.mark.slow
+
 SIZES = dict(ARCH, _delete_=True)
 SMALL = {'model.backbone.arch': SIZES, 'model.backbone.patch_size': 8, 'image_size': 32}
 AUTHORS = {'model.backbone.arch': dict(SIZES, width=64, mlp_width=256), 'image_size': 64}

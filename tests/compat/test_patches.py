@@ -17,6 +17,7 @@ def test_importing_the_package_loads_no_torch():
     python('-c', 'import sys, vlc_mm.cli; assert not {"torch", "mmengine"} & set(sys.modules)')
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     'imports',
     ['import vlc_mm', 'import mmengine.runner, mmpretrain, mmcv, vlc_mm'],
@@ -49,6 +50,7 @@ else:
 """
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.version_info >= (3, 12), reason='this Python forks safely')
 def test_a_rank_lets_its_threads_finish_before_it_forks():
     python('-c', _FORK_BESIDE_A_WOKEN_THREAD)
@@ -93,6 +95,7 @@ def test_a_configs_text_follows_its_changes():
         assert config.pretty_text == 'rate = 2\n'
 
 
+@pytest.mark.slow
 def test_missing_libgl_names_the_remedy(tmp_path):
     (tmp_path / 'cv2.py').write_text("raise ImportError('libGL.so.1: cannot open shared object')")
     done = python('-m', 'vlc_mm', 'quickstart', check=False, cwd=tmp_path)

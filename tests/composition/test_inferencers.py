@@ -18,6 +18,8 @@ from vlc_mm import InputError
 from vlc_mm.apis import load_config
 from vlc_mm.cli import main
 
+pytestmark = pytest.mark.slow
+
 PHOTOS = ['a.jpg', 'b.jpg', 'c.jpg']
 TEXTS = ['the red shape', 'the circle', 'a small blue shape left']
 QUESTIONS = [dict(image=p, question=t, answer='red') for p, t in zip(PHOTOS, TEXTS, strict=True)]

@@ -28,6 +28,8 @@ from vlc_mm.apis import load_config
 from vlc_mm.checkpoints import read_checkpoint
 from vlc_mm.datasets import RefCOCOGrounding
 
+pytestmark = pytest.mark.slow
+
 SMALL_DETECTOR = {
     **TINY,
     'model.neck.in_channels': [64],

@@ -16,6 +16,8 @@ from tests.runs import Job, assert_identical, weights
 from tests.support import ROOT, as_flags, python
 from vlc_mm.checkpoints import read_checkpoint
 
+pytestmark = pytest.mark.slow
+
 SHORT = as_flags({'train_cfg.max_iters': 2})
 
 

@@ -48,6 +48,7 @@ def test_the_papers_corpora_load_without_any_held_out_photo(root, name, expected
     assert texts(DATASETS.build(config.test_dataloader.dataset)) == ['coco 4']
 
 
+@pytest.mark.slow
 def test_a_mixture_resumes_exactly(root, scenes, tmp_path):
     dataset = {**shipped('5m6', root).train_dataloader.dataset}
     for name, resume in (('whole', None), ('resumed', str(tmp_path / 'whole/iter_2.pth'))):

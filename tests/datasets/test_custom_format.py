@@ -63,6 +63,7 @@ def test_check_data_reads_it_by_name_or_by_detection(capsys):
         assert problem in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_grounding_trains_and_tests_on_it():
     small_siglip(Path('siglip'))
     Path('mine.py').write_text(block(PAGE, 'python', 'custom_imports'))

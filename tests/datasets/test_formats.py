@@ -161,6 +161,7 @@ def test_each_format_reads_its_sample_whether_named_or_detected(tmp_path, name):
     assert detect_task(detected) == ('captions' if name in ('vqa', 'kilogram') else task_of(name))
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings('ignore:The folder')
 @pytest.mark.parametrize('name', NAMES)
 def test_a_format_forced_on_any_other_file_gives_a_report(tmp_path, capsys, name):

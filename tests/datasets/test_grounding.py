@@ -58,6 +58,7 @@ def write_variants(root, layout):
             torch.save(records, folder / f'{folder.name}_{split}.pth')
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize('layout', ['official', 'mdetr', 'transvg'])
 def test_every_layout_gives_the_same_splits(tmp_path, layout, capsys):
     write_variants(tmp_path, layout)
@@ -84,6 +85,7 @@ def test_the_exclusion_is_reported(tmp_path, monkeypatch):
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(('split', 'count'), [('train', 1788), ('val', 462)])
 def test_the_official_layout_equals_the_json_lines(real_data, split, count):
     root = str(real_data / 'refcoco-mini')
@@ -136,6 +138,7 @@ def test_shuffling_moves_only_the_texts(scenes):
     assert np.array_equal(np.delete(plain, 1, 1), np.delete(shuffled, 1, 1))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ('change', 'message'),
     [

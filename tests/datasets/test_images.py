@@ -51,6 +51,7 @@ def test_every_kind_of_pixel_gives_its_colour(tmp_path, image, suffix, expected)
     assert np.abs(pixels - expected).max() <= 3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize('suffix', ['jpg', 'png', 'webp', 'tiff'])
 @pytest.mark.parametrize('orientation', range(1, 9))
 def test_a_box_stays_on_its_object_in_every_orientation(tmp_path, orientation, suffix):

@@ -71,6 +71,7 @@ def test_colour_shape_size_and_place_are_each_needed(ignored):
     assert fmean(ambiguous) > 0.1
 
 
+@pytest.mark.slow
 def test_the_colour_only_rule_against_one_that_looks_at_the_pixels(tmp_path):
     write_scenes(tmp_path, {}, grounding_counts={'testA': 60})
     data = RefCOCOGrounding(data_root=str(tmp_path), splits='refcoco_testA', test_mode=True)

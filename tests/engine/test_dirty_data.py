@@ -12,6 +12,8 @@ from vlc_mm.apis import evaluate, load_config, train
 from vlc_mm.checkpoints import read_checkpoint
 from vlc_mm.cli import main
 
+pytestmark = pytest.mark.slow
+
 DAMAGE = (
     lambda path: path.unlink(),
     lambda path: path.write_bytes(b''),

@@ -28,6 +28,8 @@ from vlc_mm.checkpoints import read_checkpoint
 from vlc_mm.checkpoints.latest import find_latest_intact, is_intact
 from vlc_mm.datasets import LoadPhoto
 
+pytestmark = pytest.mark.slow
+
 KILLED = dict(
     train_cfg__max_iters=40,
     default_hooks__checkpoint__interval=3,

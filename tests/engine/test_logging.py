@@ -6,6 +6,7 @@ from tests.support import ARCH, sample, small_model
 from vlc_mm.engine.throughput import count_training_flops, look_up_peak_tflops
 
 
+@pytest.mark.slow
 def test_the_log_states_the_plan_then_the_speed_in_every_backend(scenes, tmp_path):
     from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 

@@ -22,6 +22,8 @@ from vlc_mm.engine import WarmupLinearLR
 from vlc_mm.engine.batch_plan import split_batch
 from vlc_mm.engine.sampler import EndlessBatchSampler
 
+pytestmark = pytest.mark.slow
+
 # SGD, because Adam would hide a wrongly scaled gradient.
 SHORT = {
     'load_from': None,

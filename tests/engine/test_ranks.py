@@ -11,6 +11,8 @@ from tests.support import GROUNDING, PRETRAIN, ROOT
 from vlc_mm.apis import load_config
 from vlc_mm.checkpoints import read_checkpoint
 
+pytestmark = pytest.mark.slow
+
 WITNESS = [dict(type='Witness')]
 
 

@@ -13,6 +13,8 @@ from tests.support import ROOT, as_flags
 from vlc_mm import InputError
 from vlc_mm.apis import evaluate, load_config, train
 
+pytestmark = pytest.mark.slow
+
 BASE = ROOT / 'configs/vlc/vlc_tiny_retrieval_scenes.py'
 GALLERY = dict(ann_file='annotations/captions_train.json', indices=23)
 

@@ -11,6 +11,8 @@ from tests.runs import SGD, Job, weights
 from tests.support import ROOT, small_siglip, write_lines
 from vlc_mm import Predictor, apis
 
+pytestmark = pytest.mark.slow
+
 TEXTS = ['the left cat', 'red dog', 'first mat']  # The last cannot be mirrored.
 
 

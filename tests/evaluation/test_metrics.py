@@ -66,6 +66,7 @@ def test_an_iou_of_exactly_one_half_counts(right, accuracy):
     assert score(GroundingMetric(), [sample]) == {'box_accuracy': accuracy}
 
 
+@pytest.mark.slow
 def test_masks_on_cocos_real_polygons_and_crowds(real_data, tmp_path):
     root = real_data / 'coco-tiny'
     coco = COCO(str(root / 'annotations/instances_val2017.json'))
@@ -99,6 +100,7 @@ def test_pretraining_weighs_every_token_alike():
     assert scores == pytest.approx(dict(mlm_loss=3, mlm_accuracy=0.25, mim_loss=0.3))
 
 
+@pytest.mark.slow
 def test_the_controls_resample_photos_not_expressions(tmp_path):
     import mmengine
 

@@ -49,6 +49,7 @@ def normalise_with_mmpretrain(answer):
     )
 
 
+@pytest.mark.slow
 @given(st.lists(st.sampled_from([*".,-/?' :", 'a', 'The', 'Two', 'none', '1', '0', 'dont', 'x'])))
 def test_normalisation_equals_mmpretrains(pieces):
     assert normalise_answer(''.join(pieces)) == normalise_with_mmpretrain(''.join(pieces))

@@ -26,6 +26,8 @@ onnx, *_ = map(pytest.importorskip, ('onnx', 'onnxscript', 'onnxruntime'))
 
 from vlc_mm.export import onnx_box_decoder, onnx_graph  # noqa: E402
 
+pytestmark = pytest.mark.slow
+
 TEXTS = ['The red CAT', 'a dog playing on the left mat', 'dogs', 'a blue zebra']
 STRETCH = dict(type='StretchImage', size=(40, 56))
 VILT = dict(type='ResizeToPatches', short_side=24, patch_size=8)

@@ -50,6 +50,7 @@ def assert_agree(first, *others):
         np.testing.assert_allclose(np.array(other).reshape(first.shape), first, 1e-4, 2e-5)
 
 
+@pytest.mark.slow
 def test_grounding(command):
     rows, config = [dict(row, bbox=[1, 1, 9, 9]) for row in ROWS], CONFIGS['grounding']
     tested = by_the_test_tool(command, config, 'grounding.pth', rows, 'GroundingDataset')
@@ -80,6 +81,7 @@ def vilt_config():
     return load_config(ROOT / 'configs/vlc/vilt_b32_vqa.py', {'image_size': 32, **options})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize('task', ['vqa', 'generation', 'vilt'])
 @pytest.mark.filterwarnings('ignore:.*model does not know')
 def test_questions(command, task):
@@ -134,6 +136,7 @@ def test_captions(command):
     assert_agree(scores, np.log([r['score'] for r in printed]), np.log([f.score for f in returned]))
 
 
+@pytest.mark.slow
 def test_matching(command):
     printed = [
         json.loads(command(f'search retrieval.pth {photo} "{text}" --json')[0][0])['score']

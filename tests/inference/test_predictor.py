@@ -43,6 +43,7 @@ def test_paths_pil_images_and_arrays_agree(grounder, shelf, number):
     assert 0 < expected.mask.mean() < 1
 
 
+@pytest.mark.slow
 @given(st.lists(st.tuples(st.integers(0, 5), st.sampled_from(PHRASES)), min_size=1, max_size=8))
 @pytest.mark.filterwarnings('ignore:The image')
 def test_a_list_keeps_its_places_whatever_the_batches(grounder, shelf, asked):

@@ -17,6 +17,8 @@ from vlc_mm.engine import SafeCheckpointHook
 from vlc_mm.integration.dispatch import in_our_run, uses_vlc_mm
 from vlc_mm.models import VLCBackbone
 
+pytestmark = pytest.mark.slow
+
 LOADS = ('resume', 'url', 'folder', 'get_model', 'init_cfg')
 BACKBONE = dict(type='VLCBackbone', arch=dict(width=8, depth=1, heads=1, mlp_width=8), img_size=32)
 

@@ -72,6 +72,7 @@ def test_a_checkpoint_serves_every_command_without_the_published_files(mae, comm
     assert 'does not support' in command('convert tuned.pth vit.pth --to mmpretrain', 2)[1][0]
 
 
+@pytest.mark.slow
 def test_an_export_runs_from_its_metadata(mae):
     pytest.importorskip('onnxscript')
     torch.save(jitter(build_from_mae()).state_dict(), 'tuned.pth')

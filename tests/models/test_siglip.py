@@ -63,6 +63,7 @@ def test_a_model_trained_from_it_does_not_inherit_its_activation(published):
     assert build_with_fusion().head.activation == 'trimmed'
 
 
+@pytest.mark.slow
 def test_the_published_model_gives_its_own_map_by_name(desk):
     from transformers import SiglipModel
 
@@ -94,6 +95,7 @@ def test_a_text_gives_the_same_map_beside_a_longer_one(published):
     )
 
 
+@pytest.mark.slow
 def test_a_checkpoint_serves_every_command_without_the_published_files(published, command):
     torch.save(jitter(build_with_fusion()).state_dict(), 'tuned.pth')
     torch.save(jitter(build_with_fusion('VLCRetrieval')).state_dict(), 'retrieval.pth')
@@ -110,6 +112,7 @@ def test_a_checkpoint_serves_every_command_without_the_published_files(published
     assert 'does not support' in command('convert tuned.pth vit.pth --to mmpretrain', 2)[1][0]
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings('ignore:This CPU may only emulate')
 @pytest.mark.parametrize('precision', ['bfloat16', 'int8'])
 def test_fewer_bits_move_the_map_a_little(published, precision):
@@ -124,6 +127,7 @@ def test_fewer_bits_move_the_map_a_little(published, precision):
         assert 0 < np.abs(exact - rounded).max() < 0.05
 
 
+@pytest.mark.slow
 def test_an_export_runs_from_its_metadata(published):
     pytest.importorskip('onnxscript')
     config = {

@@ -70,6 +70,7 @@ def test_rules_give_ordered_spans_with_each_noun_in_a_chunk(pieces):
         assert any(left <= start < end <= right for left, right in parse.chunks)
 
 
+@pytest.mark.slow
 def test_spacy_gives_the_subject_or_root_noun_as_head(small_model):
     parser = load_parser(small_model)
     texts = ['\ud83d The tall Man holds Rex', 'dog', 'it holds Rex', 'dog', '']

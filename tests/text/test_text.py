@@ -9,6 +9,7 @@ from vlc_mm.text.directions import can_mirror, swap_left_right
 BERT = 'google-bert/bert-base-uncased'
 
 
+@pytest.mark.slow
 def test_equals_transformers_by_name_folder_and_file(tmp_path):
     vocabulary = from_hub(BERT, 'vocab.txt')
     theirs = AutoTokenizer.from_pretrained(BERT)

@@ -10,6 +10,8 @@ from tests.support import ARCH, PRETRAIN, ROOT, small_vilt, write_lines
 from vlc_mm import InputError
 from vlc_mm.apis import convert, evaluate, load_config, train
 
+pytestmark = pytest.mark.slow
+
 VQA, CLASSES = (ROOT / f'configs/vlc/vlc_tiny_{n}_scenes.py' for n in ('vqa', 'classification'))
 AS_VILT = dict(model__backbone__arch=dict(ARCH, _delete_=True), model__backbone__vocab_size=20)
 EMA = [dict(type='EMAHook')]

@@ -318,6 +318,7 @@ def test_bad_options_write_nothing(tmp_path, monkeypatch, options, message):
     assert sorted(path.name for path in tmp_path.iterdir()) == ['folder.html', 'run.json']
 
 
+@pytest.mark.slow
 def test_in_a_browser_text_stays_text_and_nothing_is_fetched(tmp_path, caplog):
     texts = [
         '</bdi></svg><script>document.title = "ran"</script>',
