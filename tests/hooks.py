@@ -129,3 +129,21 @@ class SlowUpload(Hook):
             Path(runner.work_dir, f'exit_{runner.rank}.json').write_text(json.dumps(facts))
 
         atexit.register(note)
+
+
+@HOOKS.register_module()
+class ScriptedScores(Hook):
+    """Makes the validation after update `best` the best, and a later `best` better still."""
+
+    def __init__(self, best):
+        self.best = best
+
+    def after_val_epoch(self, runner, metrics):
+        metrics['mlm_loss'] = 1 / self.best + abs(runner.iter - self.best)
+
+
+@HOOKS.register_module()
+class Hang(Hook):
+    def before_train_iter(self, runner, batch_idx, data_batch=None):
+        Path(runner.work_dir, 'hanging').touch()
+        time.sleep(600)

@@ -12,6 +12,10 @@ class InputError(ValueError):
     """Bad data, config or checkpoint. The message names the file, the record and the remedy."""
 
 
+class SavedInterrupt(KeyboardInterrupt):
+    """Ctrl-C stopped a run on all its ranks, after the run had saved its progress."""
+
+
 class UnreadableImageError(InputError):
     """One image cannot be used. Training goes on without it; evaluation stops.
 

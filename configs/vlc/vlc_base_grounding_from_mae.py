@@ -20,7 +20,8 @@ val_dataloader = dict(
 )
 test_dataloader = val_dataloader
 
-train_cfg = dict(global_batch_size=16, max_epochs=5, val_interval=1000)
+train_cfg = dict(global_batch_size=16, max_epochs=5, val_interval=0.1)
+default_hooks = dict(checkpoint=dict(save_best='box_accuracy', prefer_best=True))
 # The text embeddings are new, so they get a higher rate instead of layer decay's lowest.
 optim_wrapper = dict(
     optimizer=dict(lr=1e-4),

@@ -22,7 +22,9 @@ train_dataloader = dict(
 val_dataloader = dict(dataset=dict(files, ann_file='val.csv', split=None))
 test_dataloader = dict(dataset=dict(files, ann_file='val.csv', split=None))
 
-train_cfg = dict(global_batch_size=16, max_epochs=2)
+# A validation scores every image against every caption, so there are few.
+train_cfg = dict(global_batch_size=16, max_epochs=2, val_interval=0.25)
+default_hooks = dict(checkpoint=dict(save_best='mean_recall', prefer_best=True))
 # New weights get a higher rate, instead of layer decay's lowest.
 optim_wrapper = dict(
     optimizer=dict(lr=2e-5),

@@ -11,8 +11,10 @@ val_dataloader = dict(
 test_dataloader = val_dataloader
 test_evaluator = dict(submission=None)
 model = dict(vqa_head=dict(num_answers=3129))
-default_hooks = dict(answers=dict(rebuild=True))
+default_hooks = dict(
+    answers=dict(rebuild=True), checkpoint=dict(save_best='accuracy', prefer_best=True)
+)
 
-train_cfg = dict(global_batch_size=32, val_interval=500)
+train_cfg = dict(global_batch_size=32, val_interval=0.1)
 optim_wrapper = dict(optimizer=dict(lr=1e-4))
 auto_scale_lr = dict(base_batch_size=train_cfg['global_batch_size'])

@@ -16,7 +16,7 @@ model = dict(
     init_cfg=dict(type='Pretrained', checkpoint='google/siglip-base-patch16-224'),
 )
 
-train_cfg = dict(type='UpdateTrainLoop', global_batch_size=16, max_epochs=12, val_interval=1000)
+train_cfg = dict(type='UpdateTrainLoop', global_batch_size=16, max_epochs=12, val_interval=0.1)
 val_cfg = dict()
 test_cfg = dict()
 optim_wrapper = dict(
@@ -31,5 +31,6 @@ auto_scale_lr = dict(base_batch_size=train_cfg['global_batch_size'])
 default_hooks = dict(
     stem_cache=dict(type='StemCacheHook', folder='stem_features'),
     logger=dict(interval=50),
+    checkpoint=dict(save_best='box_accuracy', prefer_best=True),
     visualization=dict(type='GroundingVisualizationHook'),
 )

@@ -22,6 +22,6 @@ train_dataloader = dict(dataset=dict(pipeline=[_base_.load, dict(type='FlipWithT
 val_dataloader = dict(dataset=dict(pipeline=[_base_.load, *steps]))
 test_dataloader = val_dataloader
 
-train_cfg = dict(max_epochs=6, val_interval=10_000)
+train_cfg = dict(max_epochs=6)
 optim_wrapper = dict(optimizer=dict(lr=1e-3))
 default_hooks = dict(stem_cache=dict(folder=None))

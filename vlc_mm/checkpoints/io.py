@@ -6,7 +6,7 @@ functions for our runs and models.
 
 import hashlib
 import re
-import warnings
+import sys
 from collections import OrderedDict
 from contextlib import suppress
 from pathlib import Path
@@ -14,12 +14,12 @@ from typing import Any
 from urllib.parse import urlparse
 
 import torch
-from mmengine import runner
+from mmengine import dist, runner
 from safetensors import SafetensorError
 from safetensors.torch import load_file
 
 from vlc_mm.checkpoints import hub_files
-from vlc_mm.checkpoints.latest import find_latest_intact
+from vlc_mm.checkpoints.latest import LAST, choose_checkpoint
 from vlc_mm.compat.checkpoint_loading import load_safely
 from vlc_mm.errors import InputError
 from vlc_mm.files import atomic_write
@@ -90,12 +90,29 @@ def _download_from_mmpretrain(name: str) -> Path:
     return locate_checkpoint(weights)
 
 
+def _choose_in_folder(folder: Path) -> str:
+    """Return the weights that a folder stands for, and say which they are if there was a choice."""
+    exported = [str(folder / name) for name in _HUB_WEIGHT_FILES if (folder / name).is_file()]
+    if exported and not (folder / LAST).exists():
+        return exported[0]
+    choice = (exported[0], 'converted') if exported else choose_checkpoint(folder)
+    if choice is None:
+        names = ', '.join(_HUB_WEIGHT_FILES)
+        runs = sorted(folder.glob(f'*/{LAST}'), key=lambda file: file.stat().st_mtime)
+        remedy = f'Give a folder in it, such as {runs[-1].parent}.' if runs else _CHOICES
+        raise InputError(f'The folder {folder} holds no {names} or iter_N.pth. {remedy}')
+    file, kind = choice
+    if dist.is_main_process():  # The standard output is for results.
+        print(f'Using {file}, the {kind} checkpoint in {folder}.', file=sys.stderr)
+    return file
+
+
 def locate_checkpoint(source: str) -> Path:
     """Return the local file that holds the weights of `source`, downloading it if necessary.
 
     Args:
         source: A file, a URL, a Hugging Face name or folder, an MMPretrain model name, or a run's
-            work folder, which stands for its latest intact checkpoint.
+            work folder, which stands for its best or latest checkpoint; see `choose_checkpoint`.
 
     Raises:
         InputError: If `source` is none of these.
@@ -106,18 +123,7 @@ def locate_checkpoint(source: str) -> Path:
     if path.is_file():
         return path
     if path.is_dir():
-        for filename in _HUB_WEIGHT_FILES:
-            if (path / filename).is_file():
-                return path / filename
-        latest, damaged = find_latest_intact(str(path))
-        if latest is None:
-            names = ', '.join(_HUB_WEIGHT_FILES)
-            runs = sorted(path.glob('*/last_checkpoint'))
-            remedy = f'Give a folder in it, such as {runs[-1].parent}.' if runs else _CHOICES
-            raise InputError(f'The folder {source} holds no {names} or iter_N.pth. {remedy}')
-        for file in damaged:
-            warnings.warn(f'{file} is cut short or damaged. Taking {latest}.', stacklevel=1)
-        return locate_checkpoint(latest)
+        return locate_checkpoint(_choose_in_folder(path))
     if not source.endswith(_FILE_SUFFIXES):
         if re.fullmatch(r'\w[\w.-]*/\w[\w.-]*', source):
             return _download_from_hub(source)
@@ -171,8 +177,8 @@ def read_checkpoint(source: str, map_location: Any = 'cpu', lazily: bool = False
 
     Returns:
         The file's contents: a state dict, or a dict with one under 'state_dict'. That state dict's
-        `_metadata['']` holds `source`, and as `stated` the settings that a Lightning file or a
-        Hugging Face folder gives.
+        `_metadata['']` holds `source`, the local `file`, and as `stated` the settings that a
+        Lightning file or a Hugging Face folder gives.
 
     Raises:
         InputError: If the file is missing or damaged, holds no weights, or could run code.
@@ -181,7 +187,7 @@ def read_checkpoint(source: str, map_location: Any = 'cpu', lazily: bool = False
     checkpoint = _read_file(path, map_location, lazily)
     if not isinstance(checkpoint, dict):
         raise InputError(f'{source} holds a {type(checkpoint).__name__}, not weights. {_CHOICES}')
-    metadata = dict(source=source, stated=_read_foreign_settings(path, checkpoint))
+    metadata = dict(source=source, file=str(path), stated=_read_foreign_settings(path, checkpoint))
     if isinstance(checkpoint.get('model'), dict) and 'pos_embed' in checkpoint['model']:
         checkpoint = {'state_dict': checkpoint['model']}  # Meta's MAE files.
     if not isinstance(checkpoint.get('state_dict'), dict):

@@ -1,7 +1,8 @@
-"""Finds the latest intact checkpoint in a work folder, from which a run resumes."""
+"""Finds the checkpoints in a work folder: the latest intact one, and the one that it stands for."""
 
 import os
 import re
+import warnings
 import zipfile
 from contextlib import suppress
 from pathlib import Path
@@ -9,20 +10,50 @@ from pathlib import Path
 from vlc_mm.errors import InputError
 from vlc_mm.files import atomic_write
 
-_LAST_JOB_FILE = 'last_slurm_job'
+# Small files in a work folder. The first two hold the path of a checkpoint.
+LAST, BEST, LAST_JOB = 'last_checkpoint', 'best_checkpoint', 'last_slurm_job'
+
+
+def read_pointer(work_dir: Path, name: str) -> str:
+    """Return the checkpoint that the file `LAST` or `BEST` names, or '' if there is none."""
+    with suppress(OSError, UnicodeError):
+        target = (work_dir / name).read_text().strip()
+        # If the folder was copied or moved, the stored path leads to the original's file.
+        local = work_dir / Path(target).name
+        return str(local) if '://' not in target and local.is_file() else target
+    return ''
+
+
+def write_pointer(work_dir: Path, name: str, checkpoint: str | Path) -> None:
+    """Make the file `LAST` or `BEST` name `checkpoint`."""
+    with atomic_write(work_dir / name) as file:
+        file.write(os.fsencode(checkpoint))
+
+
+def compile_template(template: str) -> re.Pattern:
+    """Turn a file name such as 'iter_{}.pth' into a pattern that captures the number."""
+    return re.compile(r'(\d+)'.join(map(re.escape, re.split(r'{[^}]*}', template))))
+
+
+def get_checkpoint_folder(work_dir: str, out_dir: str | Path | None) -> str:
+    """Return the folder in which a `CheckpointHook` with this `out_dir` saves."""
+    work_dir = os.path.abspath(work_dir)
+    if not out_dir or str(out_dir) == work_dir:
+        return work_dir
+    return os.path.join(out_dir, os.path.basename(work_dir))
 
 
 def record_slurm_job(work_dir: str) -> None:
     """Record which Slurm job, if any, wrote the latest checkpoint in `work_dir`."""
     job_id = os.environ.get('SLURM_JOB_ID', '')
-    if job_id or Path(work_dir, _LAST_JOB_FILE).exists():
-        with atomic_write(Path(work_dir, _LAST_JOB_FILE)) as file:
+    if job_id or Path(work_dir, LAST_JOB).exists():
+        with atomic_write(Path(work_dir, LAST_JOB)) as file:
             file.write(job_id.encode())
 
 
 def was_saved_before_requeue(work_dir: str) -> bool:
     """Return whether an earlier attempt of this same Slurm job wrote the latest checkpoint."""
-    file = Path(work_dir, _LAST_JOB_FILE)
+    file = Path(work_dir, LAST_JOB)
     restarts = int(os.environ.get('SLURM_RESTART_COUNT') or 0)
     return restarts > 0 and file.is_file() and file.read_text() == os.environ.get('SLURM_JOB_ID')
 
@@ -42,13 +73,10 @@ def _list_checkpoints(work_dir: Path, folder: Path, template: str) -> list[str]:
     Files numbered above the one that `last_checkpoint` names are left out, since they belong to an
     earlier run in the same folder.
     """
-    last_saved = ''
-    with suppress(OSError, UnicodeError):
-        last_saved = (work_dir / 'last_checkpoint').read_text().strip()
+    last_saved = read_pointer(work_dir, LAST)
     if '://' in last_saved:
         return [last_saved]
-    # 'iter_{}.pth' becomes a pattern that captures the number.
-    pattern = re.compile(r'(\d+)'.join(map(re.escape, re.split(r'{[^}]*}', template))))
+    pattern = compile_template(template)
     steps = {str(p): int(m[1]) for p in folder.glob('*') if (m := pattern.fullmatch(p.name))}
     if last := pattern.fullmatch(Path(last_saved).name):
         steps = {path: step for path, step in steps.items() if step <= int(last[1])} or steps
@@ -74,7 +102,7 @@ def find_latest_intact(
         InputError: If there are checkpoints, and all are damaged.
     """
     root = Path(work_dir).absolute()
-    folder = Path(out_dir, root.name) if out_dir and Path(out_dir) != root else root
+    folder = Path(get_checkpoint_folder(work_dir, out_dir))
     damaged: list[str] = []
     for path in _list_checkpoints(root, folder, template or 'iter_{}.pth'):
         if '://' in path or is_intact(path):
@@ -86,3 +114,18 @@ def find_latest_intact(
             'copy, or remove them to start afresh.'
         )
     return None, []
+
+
+def choose_checkpoint(work_dir: Path) -> tuple[str, str] | None:
+    """Return the checkpoint that a work folder stands for, and 'best' or 'latest'; or None.
+
+    It is the best one only if the run's checkpoint hook had `prefer_best=True`.
+    """
+    if best := read_pointer(work_dir, BEST):
+        if is_intact(best):
+            return best, 'best'
+        warnings.warn(f'The best checkpoint, {best}, is missing or damaged.', stacklevel=1)
+    last, damaged = find_latest_intact(str(work_dir))
+    for file in damaged:
+        warnings.warn(f'{file} is cut short or damaged. Taking {last}.', stacklevel=1)
+    return (last, 'latest') if last else None

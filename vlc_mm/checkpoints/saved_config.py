@@ -24,11 +24,20 @@ def _evaluate(node: ast.expr) -> Any:
     return ast.literal_eval(node)
 
 
-def _read_variables(checkpoint: dict, *names: str) -> dict[str, Any]:
-    """Return the values of those top-level `names` that the saved config assigns."""
-    statements = ast.parse(checkpoint['meta']['cfg']).body
+def _read_variables(text: str, *names: str) -> dict[str, Any]:
+    """Return the values of those top-level `names` that a config's source assigns."""
+    statements = ast.parse(text).body
     values = {ast.unparse(s.targets[0]): s.value for s in statements if isinstance(s, ast.Assign)}
     return {name: _evaluate(values[name]) for name in names if name in values}
+
+
+def read_sections(text: str, *names: str) -> dict[str, Any]:
+    """Return those top-level `names` that a config's source assigns plain data to."""
+    sections: dict[str, Any] = {}
+    for name in names:
+        with suppress(*_PARSE_ERRORS):
+            sections.update(_read_variables(text, name))
+    return sections
 
 
 def read_saved_model(checkpoint: dict) -> dict | None:
@@ -37,7 +46,7 @@ def read_saved_model(checkpoint: dict) -> dict | None:
     A top-level `data_preprocessor` is added to it unless it has its own, as `Runner` does.
     """
     with suppress(*_PARSE_ERRORS):
-        variables = _read_variables(checkpoint, 'model', 'data_preprocessor')
+        variables = _read_variables(checkpoint['meta']['cfg'], 'model', 'data_preprocessor')
         model = variables.pop('model')
         return {**variables, **model}
     return None
@@ -60,7 +69,7 @@ def read_saved_transforms(checkpoint: dict) -> list[dict] | None:
     """
     for name in ('test_dataloader', 'val_dataloader'):
         with suppress(*_PARSE_ERRORS):
-            config = _read_variables(checkpoint, name)[name]
+            config = _read_variables(checkpoint['meta']['cfg'], name)[name]
             while 'pipeline' not in config:  # A data set may be wrapped or concatenated.
                 config = config['dataset'] if 'dataset' in config else config['datasets'][0]
             return list(_iter_image_transforms(config['pipeline']))

@@ -17,7 +17,7 @@ from vlc_mm import __version__
 from vlc_mm.cli.options import Parser, import_custom_modules
 from vlc_mm.cli.predict import PREDICTION_COMMANDS
 from vlc_mm.compat.opencv import HeadlessNodeError
-from vlc_mm.errors import InputError
+from vlc_mm.errors import InputError, SavedInterrupt
 
 _COMMANDS = (
     *('quickstart', 'train', 'test', *PREDICTION_COMMANDS, 'search', 'draw', 'report', 'demo'),
@@ -54,6 +54,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         message = re.split(rf'{InputError.__module__}\.\w+: ', str(error))[-1]
         print(f'error: {message.strip()}', file=sys.stderr)
         return 2
+    except SavedInterrupt:
+        return 128 + signal.SIGINT
     except (BrokenPipeError, KeyboardInterrupt) as error:
         if args.command in ('train', 'test'):  # The traceback shows where the run had got to.
             raise

@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING
 
 from vlc_mm.cli.options import add_cfg_options, add_custom_imports, parse_cfg_options
-from vlc_mm.errors import REQUEUE_STATUS
+from vlc_mm.errors import REQUEUE_STATUS, SavedInterrupt
 
 if TYPE_CHECKING:
     from mmengine.config import Config
@@ -60,8 +60,8 @@ def closing_process_group() -> Iterator[None]:
     """
     try:
         yield
-    except SystemExit as stop:
-        if stop.code == REQUEUE_STATUS:
+    except (SystemExit, SavedInterrupt) as stop:
+        if isinstance(stop, SavedInterrupt) or stop.code == REQUEUE_STATUS:
             with suppress(RuntimeError):  # All is saved, so a lost peer must not stop a requeue.
                 _close_process_group()
         raise

@@ -1,8 +1,11 @@
-"""A checkpoint hook that leaves an intact checkpoint behind, whenever the run is interrupted."""
+"""A checkpoint hook that loses no checkpoint, whenever the run is interrupted or started again."""
 
+import inspect
 from collections.abc import Iterator
 from contextlib import contextmanager
+from difflib import get_close_matches
 from pathlib import Path
+from typing import Any
 from unittest import mock
 
 from mmengine.dist import broadcast_object_list
@@ -10,9 +13,12 @@ from mmengine.hooks import CheckpointHook
 from mmengine.runner import Runner
 from mmpretrain.registry import HOOKS
 
-from vlc_mm.checkpoints.latest import record_slurm_job
+from vlc_mm.checkpoints import latest
+from vlc_mm.engine import config_dump
 from vlc_mm.engine.divergence import find_nonfinite_weight
+from vlc_mm.engine.main_process import run_on_main_process
 from vlc_mm.engine.optimizer import ZeroAdamW
+from vlc_mm.engine.work_folder import WorkFolder, copy_atomically
 from vlc_mm.errors import InputError
 from vlc_mm.files import remove_partials
 
@@ -22,20 +28,113 @@ _MAX_LOG_HISTORY = 2000
 
 @HOOKS.register_module()
 class SafeCheckpointHook(CheckpointHook):
-    """A `CheckpointHook` that removes old checkpoints only after the new one has been written.
+    """A `CheckpointHook` that removes only its own run's checkpoints, and only after a new save.
 
-    It also gathers a sharded optimizer's state, refuses to save non-finite weights, and lets no
-    rank continue or exit before the file is written. Its arguments are `CheckpointHook`'s.
+    A run that does not continue the one in its work folder first moves that one to a subfolder.
+    The hook also gathers a sharded optimizer's state, refuses to save non-finite weights, and lets
+    no rank continue or exit before the file is written.
+
+    Args:
+        *args: Arguments of `CheckpointHook`.
+        prefer_best: Make the work folder stand for the best checkpoint instead of the latest,
+            wherever weights are loaded. It follows the first score in `save_best`.
+        **kwargs: Arguments of `CheckpointHook`.
     """
 
+    def __init__(self, *args: Any, prefer_best: bool = False, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.prefer_best = prefer_best
+        self._resumed_file: Path | None = None
+        for key in self.args:  # `CheckpointHook` passes unknown keys on at its first save.
+            known = ['prefer_best', *inspect.signature(CheckpointHook).parameters]
+            guess = ''.join(f' Did you mean {name}?' for name in get_close_matches(key, known, 1))
+            raise InputError(f'default_hooks.checkpoint has no {key}.{guess or " Remove it."}')
+        if self.filename_tmpl.count('{') != 1 or '/' in self.filename_tmpl:
+            raise InputError(
+                f'default_hooks.checkpoint.filename_tmpl is {self.filename_tmpl!r}. Give a file '
+                "name with one {} for the update's number, such as iter_{}.pth."
+            )
+
+    def after_load_checkpoint(self, runner: Runner, checkpoint: dict) -> None:
+        """Note which local file was read, in case the run resumes from it."""
+        file = getattr(checkpoint.get('state_dict'), '_metadata', {}).get('', {}).get('file')
+        self._resumed_file = Path(file) if file else None
+
     def before_train(self, runner: Runner) -> None:
-        """Recall the checkpoint that was resumed, and remove partial files of killed runs."""
+        """Prepare the work folder. By now the starting weights have been read, even from there."""
+        folder = latest.get_checkpoint_folder(runner.work_dir, self.out_dir)
+        best = run_on_main_process(lambda: self._take_over(runner, folder), runner.work_dir)
+        for suffix, path in best.items():
+            if path:
+                runner.message_hub.update_info(f'best_ckpt{suffix}', path)
+            else:  # The next validation then saves a new best checkpoint.
+                runner.message_hub.pop_info(f'best_ckpt{suffix}')
+                runner.message_hub.pop_info(f'best_score{suffix}')
         super().before_train(runner)
         self._saved_step = runner.iter
-        if runner.iter and (resumed := runner.message_hub.get_info('last_ckpt')):
-            self.last_ckpt = resumed
+        if runner.iter:
+            step = runner.epoch if self.by_epoch else runner.iter
+            self.last_ckpt = self.file_backend.join_path(folder, self.filename_tmpl.format(step))
         if runner.rank == 0:
-            remove_partials(self.out_dir, f'*{Path(self.filename_tmpl).suffix}')
+            remove_partials(folder, f'*{Path(self.filename_tmpl).suffix}')
+            self._point_to_best(runner)
+
+    def _find_resumed_best(self, runner: Runner) -> dict[str, Path | None]:
+        """Find the resumed run's best checkpoints, by the suffix of their keys in the message hub.
+
+        They are looked for beside the resumed file. Their stored paths lead to another run's files
+        if the folder has been copied or moved.
+        """
+        found = {}
+        for score in self.key_indicators if self.save_best else ():
+            suffix = f'_{score}' if len(self.key_indicators) > 1 else ''
+            name = Path(runner.message_hub.get_info(f'best_ckpt{suffix}') or '').name
+            prefix = 'best_' if score == 'auto' else f'best_{score}_'.replace('/', '_')
+            path = self._resumed_file and self._resumed_file.parent / name
+            found[suffix] = path if path and name.startswith(prefix) and path.is_file() else None
+        return found
+
+    def _take_over(self, runner: Runner, checkpoint_dir: str) -> dict[str, str | None]:
+        """Make the folder this run's alone, and return the new paths of its best checkpoints."""
+        if '://' in checkpoint_dir:
+            last = latest.read_pointer(Path(runner.work_dir), latest.LAST)
+            if not runner.iter and last.startswith(checkpoint_dir):
+                raise InputError(
+                    f'An earlier run saved {last}, and files cannot be moved aside there. Add '
+                    '--resume to continue it, or give another --work-dir.'
+                )
+            config_dump.dump_training_config(runner)
+            return {}
+        folder = WorkFolder(runner.work_dir, checkpoint_dir, self.filename_tmpl)
+        step = runner.epoch if self.by_epoch else runner.iter
+        resumed = self._resumed_file if runner.iter else None
+        best = self._find_resumed_best(runner)
+        if not (resumed and folder.is_continued_by(resumed, step)):
+            # The checkpoints that a resumed run builds on, and where it needs them.
+            needed = {path: folder.checkpoint_dir / path.name for path in best.values() if path}
+            if resumed:
+                needed[resumed] = folder.checkpoint_dir / self.filename_tmpl.format(step)
+            dumps = config_dump.list_unedited_dumps(folder.work_dir, runner.cfg)
+            if moved_to := folder.set_aside(dumps, needed, runner.log_dir):
+                runner.logger.warning(f'The earlier run in this folder was moved to {moved_to}.')
+            for source, target in needed.items():
+                if source.resolve() != target.resolve():
+                    copy_atomically(source, target)
+            if resumed:
+                latest.write_pointer(folder.work_dir, latest.LAST, needed[resumed])
+        config_dump.dump_training_config(runner)
+        return {key: path and str(folder.checkpoint_dir / path.name) for key, path in best.items()}
+
+    def _list_best_paths(self) -> list[str | None]:
+        by_score = getattr(self, 'best_ckpt_path_dict', None)
+        return list(by_score.values()) if by_score else [getattr(self, 'best_ckpt_path', None)]
+
+    def _point_to_best(self, runner: Runner) -> None:
+        best = self._list_best_paths()[0]
+        if self.prefer_best and best and runner.val_loop is not None:
+            latest.write_pointer(Path(runner.work_dir), latest.BEST, best)
+        else:
+            Path(runner.work_dir, latest.BEST).unlink(missing_ok=True)
 
     def save_now(self, runner: Runner) -> None:
         """Save between two updates, unless the current update has been saved already."""
@@ -50,14 +149,23 @@ class SafeCheckpointHook(CheckpointHook):
         obsolete: list[str] = []
         with mock.patch.object(self.file_backend, 'remove', obsolete.append):
             yield
-        kept = [self.last_ckpt, getattr(self, 'best_ckpt_path', None)]
         for path in obsolete:
-            if path not in [*kept, *getattr(self, 'best_ckpt_path_dict', {}).values()]:
+            is_ours = Path(path).parent == Path(self.out_dir)
+            if is_ours and path not in [self.last_ckpt, *self._list_best_paths()]:
                 self.file_backend.remove(path)
 
     def _save_best_checkpoint(self, runner: Runner, metrics: dict) -> None:
+        scores = self.key_indicators if self.save_best else ()
+        if unknown := [score for score in scores if score not in ['auto', *metrics]]:
+            runner.logger.warning(
+                f'No best checkpoint is kept, because validation has no score {unknown[0]!r}. Set '
+                f'default_hooks.checkpoint.save_best to one of {", ".join(metrics)}.'
+            )
+            return
         with self._defer_removals():
             super()._save_best_checkpoint(runner, metrics)
+            if runner.rank == 0:
+                self._point_to_best(runner)
 
     def _save_checkpoint_with_step(self, runner: Runner, step: int, meta: dict) -> None:
         if name := find_nonfinite_weight(runner.model):
@@ -76,7 +184,7 @@ class SafeCheckpointHook(CheckpointHook):
             with self._defer_removals():
                 super()._save_checkpoint_with_step(runner, step, meta)
                 if runner.rank == 0:
-                    record_slurm_job(runner.work_dir)
+                    latest.record_slurm_job(runner.work_dir)
         except InputError as error:
             failure = [str(error)]
         except OSError as error:

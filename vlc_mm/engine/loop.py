@@ -21,9 +21,11 @@ from vlc_mm.engine import divergence
 from vlc_mm.engine.accumulation import accumulate_gradients, set_accumulation_steps
 from vlc_mm.engine.batch_plan import check_plan, log_plan, split_batch
 from vlc_mm.engine.checkpoint_hook import SafeCheckpointHook
+from vlc_mm.engine.folder_lock import lock_folder
 from vlc_mm.engine.loop_state import LoopState
 from vlc_mm.engine.micro_batches import MicroBatchLoader, derive_seed, seed_cpu_generators
 from vlc_mm.engine.preemption import PreemptionHook, make_signal_proof
+from vlc_mm.engine.resume import check_data_digest
 from vlc_mm.engine.sampler import EndlessBatchSampler
 from vlc_mm.engine.skipped_images import SkippedImages
 from vlc_mm.engine.wrappers import unwrap_model
@@ -78,7 +80,7 @@ class UpdateTrainLoop(IterBasedTrainLoop):
         max_iters: The number of updates.
         max_epochs: The length in passes over the data, used where `max_iters` is None.
         val_begin: The first update after which validation may run.
-        val_interval: The number of updates between validations.
+        val_interval: The number of updates between validations or, below 1, a fraction of the run.
         dynamic_intervals: Pairs of (update, interval) that change `val_interval` from then on.
         max_skipped_images: The fraction of recent samples whose image may be unreadable.
         max_skipped_updates: The run stops after this many non-finite updates in a row.
@@ -97,7 +99,7 @@ class UpdateTrainLoop(IterBasedTrainLoop):
         max_iters: int | None = None,
         max_epochs: float | None = None,
         val_begin: int = 1,
-        val_interval: int = 1000,
+        val_interval: float = 1000,
         dynamic_intervals: list[tuple[int, int]] | None = None,
         max_skipped_images: float = 0.1,
         max_skipped_updates: int = 10,
@@ -107,8 +109,11 @@ class UpdateTrainLoop(IterBasedTrainLoop):
                 'UpdateTrainLoop forms the batches itself. Give train_dataloader as a config with '
                 'a sampler and no batch_sampler.'
             )
-        if val_interval < 1:
-            raise InputError('train_cfg.val_interval is below 1. Raise it, or use --no-validate.')
+        if val_interval <= 0 or (val_interval > 1 and val_interval % 1):
+            raise InputError(
+                f'train_cfg.val_interval is {val_interval}. Give a number of updates or a fraction '
+                'of the run, or use --no-validate.'
+            )
         max_batch_size = dataloader.get('batch_size', 1)
         if global_batch_size is None:
             global_batch_size = max_batch_size * runner.world_size
@@ -135,10 +140,12 @@ class UpdateTrainLoop(IterBasedTrainLoop):
             )
         self._max_epochs = math.ceil(self._max_iters / epoch_length)
         self._epoch = self._iter = 0
-        self.val_begin, self.val_interval = val_begin, val_interval
+        if val_interval < 1:
+            val_interval = math.ceil(round(val_interval * self._max_iters, 6))
+        self.val_begin, self.val_interval = val_begin, int(val_interval)
         self.stop_training = False
         self.dynamic_milestones, self.dynamic_intervals = calc_dynamic_intervals(
-            val_interval, dynamic_intervals
+            self.val_interval, dynamic_intervals
         )
         require_fraction('train_cfg.max_skipped_images', max_skipped_images, closed=True)
         self.max_skipped_images = max_skipped_images
@@ -172,6 +179,7 @@ class UpdateTrainLoop(IterBasedTrainLoop):
         if state is None:
             seed = int(all_gather_object(getattr(batch_sampler.sampler, 'seed', runner.seed))[0])
             state = LoopState(seed, self.iter * batch, size, batch)
+        check_data_digest(runner, self.dataloader.dataset, same_size=state.dataset_size == size)
         if (state.dataset_size, state.global_batch_size) != (size, batch):
             runner.logger.warning(
                 f'The run had {state.dataset_size} samples, {state.global_batch_size} per update. '
@@ -190,12 +198,12 @@ class UpdateTrainLoop(IterBasedTrainLoop):
         set_accumulation_steps(runner, self.accumulation_steps)
         log_plan(runner, self.global_batch_size, self.batch_size, self.accumulation_steps)
         self._state = self._restore_state()
-        self._skipped = SkippedImages(runner, self._state, self.max_skipped_images)
         if runner.val_loop is not None:
             loader = runner.val_dataloader
             loader.worker_init_fn = make_signal_proof(loader.worker_init_fn)
-        with self._preemption.catch_signals():
+        with lock_folder(runner.work_dir), self._preemption.catch_signals():
             runner.call_hook('before_train')
+            self._skipped = SkippedImages(runner, self._state, self.max_skipped_images)
             self._validate_if_due()
             self._train()
             self._skipped.summarise()

@@ -1,25 +1,29 @@
-"""Turns SIGTERM and Slurm's warning signal into an orderly exit of all ranks.
+"""Turns SIGTERM, Slurm's warning signal and Ctrl-C into an orderly exit of all ranks.
 
 The signal handler only sets a flag. The ranks share that flag at points where they can all stop,
-and exit with `REQUEUE_STATUS`, on which `tools/train.sbatch` requeues the job.
+and exit with `REQUEUE_STATUS`, on which `tools/train.sbatch` requeues the job. After Ctrl-C they
+raise `KeyboardInterrupt` instead.
 """
 
 import os
 import signal
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from typing import Any, NoReturn
 
 import torch
-from mmengine.dist import all_reduce
+from mmengine.dist import all_gather_object, all_reduce
 from mmengine.hooks import Hook
 from mmengine.runner import Runner
 
-from vlc_mm.errors import REQUEUE_STATUS
+from vlc_mm.errors import REQUEUE_STATUS, SavedInterrupt
 
-_SIGNALS = {signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2}
+_SIGNALS = {signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2, signal.SIGINT}
+# A launcher forwards the terminal's Ctrl-C, so one key press can arrive twice within this time.
+_ECHO_SECONDS = 1.0
 
 
 def _exit_on_signal_from(parent_pid: int) -> None:
@@ -55,10 +59,19 @@ class PreemptionHook(Hook):
 
     def __init__(self) -> None:
         self.requested = False
+        self._interrupt_time: float | None = None
         self._common_batches = 0
 
-    def _handle_signal(self, *_: Any) -> None:
+    def _handle_signal(self, number: int, _: Any) -> None:
         self.requested = True
+        if number != signal.SIGINT:
+            return
+        if self._interrupt_time is None:
+            self._interrupt_time = time.monotonic()
+            # Unlike `print`, this cannot collide with a write that the signal has interrupted.
+            os.write(2, b'\nSaving before stopping. Press Ctrl-C again to stop at once.\n')
+        elif time.monotonic() - self._interrupt_time > _ECHO_SECONDS:
+            raise KeyboardInterrupt
 
     @contextmanager
     def catch_signals(self) -> Iterator[None]:
@@ -76,14 +89,18 @@ class PreemptionHook(Hook):
                 signal.signal(number, signal.SIG_DFL if handler is None else handler)
 
     def log_and_exit(self, runner: Runner, remedy: str | None = None) -> NoReturn:
-        """Log why the run stops, and exit. Outside training, `remedy` says how to continue."""
+        """Log why the run stops, and exit. Every rank must call this.
+
+        Args:
+            runner: The run.
+            remedy: How to continue, if this is not a training run.
+        """
+        interrupted = any(all_gather_object(self._interrupt_time is not None))
         when = '' if remedy else f' after update {runner.iter}'
-        runner.logger.warning(
-            f'Stopped by a signal{when}, with status {REQUEUE_STATUS}. '
-            f'{remedy or "Continue with --resume."}'
-        )
+        cause = f'Ctrl-C{when}' if interrupted else f'a signal{when}, with status {REQUEUE_STATUS}'
+        runner.logger.warning(f'Stopped by {cause}. {remedy or "Continue with --resume."}')
         runner.visualizer.close()
-        raise SystemExit(REQUEUE_STATUS)
+        raise SavedInterrupt if interrupted else SystemExit(REQUEUE_STATUS)
 
     def before_val_epoch(self, runner: Runner) -> None:
         """Find how many batches every rank has, since all must take part in each check."""

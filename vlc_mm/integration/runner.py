@@ -96,6 +96,7 @@ def apply() -> bool:
     replace_in_our_runs(torch_proxy, 'load', 'vlc_mm.compat.checkpoint_loading:load_safely')
     replace_in_our_runs(checkpoint, 'load_url', 'vlc_mm.checkpoints.io:load_url')
     replace_in_our_runs(runner, 'save_checkpoint', 'vlc_mm.checkpoints.io:save_checkpoint')
+    replace_in_our_runs(Runner, 'dump_config', 'vlc_mm.engine.config_dump:dump_config_if_absent')
     replace_in_our_runs(runner, 'init_dist', 'vlc_mm.engine.launcher:init_dist')
     replace_in_our_runs(config, 'FormatCode', f'{__name__}:format_config_text')
     if get_device() == 'cpu':  # MMEngine's own wrapper refuses a CPU, whoever's run it is.

@@ -5,6 +5,10 @@ uses vlc_mm's checkpoint loader, atomic saving and launcher.
 """
 
 import logging
+import os
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from copy import deepcopy
 from itertools import count
 from pathlib import Path
@@ -13,13 +17,22 @@ from typing import Any
 import mmengine
 from mmengine.config import Config
 from mmengine.device import get_device
-from mmengine.dist import is_main_process
+from mmengine.dist import is_distributed, is_main_process
 from mmengine.registry import RUNNERS
 from mmengine.runner import Runner
 
-from vlc_mm.checkpoints.latest import find_latest_intact, is_intact, was_saved_before_requeue
+from vlc_mm.checkpoints.io import locate_checkpoint
+from vlc_mm.checkpoints.latest import (
+    find_latest_intact,
+    get_checkpoint_folder,
+    is_intact,
+    was_saved_before_requeue,
+)
 from vlc_mm.config_tree import nested_dicts
 from vlc_mm.engine.compiling import compile_blocks
+from vlc_mm.engine.folder_lock import lock_folder
+from vlc_mm.engine.launcher import init_dist
+from vlc_mm.engine.resume import ResumeSettingsHook
 from vlc_mm.engine.stem_memory_hook import StemMemoryHook
 from vlc_mm.engine.threads import limit_threads
 from vlc_mm.errors import InputError
@@ -42,6 +55,8 @@ def _drop_frozen_weight_warnings(record: logging.LogRecord) -> bool:
 
 def _complete_config(config: Config) -> None:
     """Fill in defaults, in place, and drop settings that MMEngine would refuse."""
+    if (source := config.get('load_from')) and Path(source).expanduser().is_dir():
+        config.load_from = str(locate_checkpoint(str(source)))  # Chosen once for the whole run.
     apply_checkpoint_defaults(config)
     for metric in nested_dicts([config.get('val_evaluator'), config.get('test_evaluator')]):
         if metric.get('submission'):
@@ -66,6 +81,8 @@ def _complete_config(config: Config) -> None:
 
 def _build_runner(config: Config, checks: StartChecksHook) -> Runner:
     _complete_config(config)
+    while Path(config.work_dir, time.strftime('%Y%m%d_%H%M%S')).exists():
+        time.sleep(0.1)  # Two runs that start in one second would share a log folder.
     runner = RUNNERS.build(config) if 'runner_type' in config else Runner.from_cfg(config)
     runner.logger.addFilter(_drop_frozen_weight_warnings)
     runner.register_hook(checks)
@@ -77,9 +94,14 @@ def _build_runner(config: Config, checks: StartChecksHook) -> Runner:
     return runner
 
 
+def get_checkpoint_hook(config: Config) -> dict:
+    """Return the config of the run's checkpoint hook, which is empty if it has none."""
+    return (config.get('default_hooks') or {}).get('checkpoint') or {}
+
+
 def find_latest_checkpoint(config: Config) -> tuple[str | None, list[str]]:
     """Return a run's latest intact checkpoint or None, and the later ones that are damaged."""
-    hook = config.get('default_hooks', {}).get('checkpoint') or {}
+    hook = get_checkpoint_hook(config)
     return find_latest_intact(config.work_dir, hook.get('out_dir'), hook.get('filename_tmpl'))
 
 
@@ -90,6 +112,9 @@ def _choose_resume_point(config: Config, resume: str | None) -> tuple[str | None
     # Slurm reruns a requeued job's first command, which must not undo what the job has done.
     if resume == 'auto' or was_saved_before_requeue(config.work_dir):
         return find_latest_checkpoint(config)
+    if resume and Path(resume).expanduser().is_dir():  # A best checkpoint has no optimizer state.
+        latest, damaged = find_latest_intact(os.path.expanduser(resume))
+        return latest or resume, damaged
     if resume and resume.endswith('.pth') and Path(resume).is_file() and not is_intact(resume):
         raise InputError(
             f'{resume} is cut short or damaged. A bare --resume takes the latest intact one.'
@@ -97,8 +122,20 @@ def _choose_resume_point(config: Config, resume: str | None) -> tuple[str | None
     return resume, []
 
 
+@contextmanager
+def _lock_run_folders(config: Config) -> Iterator[None]:
+    """Lock the folders that a run saves in. Only rank 0 does, so the ranks must be joined first."""
+    if config.get('launcher', 'none') != 'none' and not is_distributed():
+        init_dist(config.launcher, **config.get('env_cfg', {}).get('dist_cfg', {}))
+    out_dir = get_checkpoint_hook(config).get('out_dir')
+    with lock_folder(config.work_dir), lock_folder(get_checkpoint_folder(config.work_dir, out_dir)):
+        yield
+
+
 def train(config: Config, resume: str | None = None) -> Runner:
     """Train the model of a config.
+
+    Unless the run continues the one in its work folder, that one is first moved to a subfolder.
 
     Args:
         config: A config from `load_config`. It is not changed.
@@ -112,18 +149,18 @@ def train(config: Config, resume: str | None = None) -> Runner:
     if config.get('train_cfg') is None:
         raise InputError(f'{config.filename} is a test, with nothing to train. Use tools/test.py.')
     config = deepcopy(config)
-    resume, damaged = _choose_resume_point(config, resume and str(resume))
-    hook = config.get('default_hooks', {}).get('checkpoint') or {}
-    if hook.get('type') == 'CheckpointHook':  # From another package's default_runtime.py.
-        hook.update(type='mmpretrain.SafeCheckpointHook')
-    # With nothing to resume yet, `load_from` still applies: one command serves a requeued job.
-    config.resume = resume is not None
-    config.load_from = resume or config.get('load_from')
-    if config.get('load_from') and config.model.get('init_cfg'):
-        config.model.init_cfg = None  # It would be fetched only to be overwritten.
+    if (hook := get_checkpoint_hook(config)).get('type') == 'CheckpointHook':
+        hook.update(type='mmpretrain.SafeCheckpointHook')  # It came from another package's base.
     checks = StartChecksHook()
-    with our_run(), checks.explain_setup_errors(config.filename):
+    with our_run(), checks.explain_setup_errors(config.filename), _lock_run_folders(config):
+        resume, damaged = _choose_resume_point(config, resume and str(resume))
+        # With nothing to resume yet, `load_from` still applies: one command serves a requeued job.
+        config.resume = resume is not None
+        config.load_from = resume or config.get('load_from')
+        if config.get('load_from') and config.model.get('init_cfg'):
+            config.model.init_cfg = None  # It would be fetched only to be overwritten.
         runner = _build_runner(config, checks)
+        runner.register_hook(ResumeSettingsHook())
         for path in damaged:
             runner.logger.warning(f'{path} is cut short or damaged. Resuming from {resume}.')
         with limit_threads(runner.model):

@@ -1,5 +1,6 @@
 """Trains a chain of configs, each from the weights of the one before, for `train --chain`."""
 
+import logging
 import os
 from collections.abc import Sequence
 from copy import deepcopy
@@ -9,13 +10,26 @@ from mmengine.config import Config
 from mmengine.dist import barrier, is_main_process
 from mmengine.logging import print_log
 
+from vlc_mm.checkpoints.saved_config import read_sections
+from vlc_mm.config_tree import compare_configs
 from vlc_mm.engine.preemption import exit_if_preempted
 from vlc_mm.errors import InputError
 from vlc_mm.files import atomic_write
 from vlc_mm.training.configs import load_config
-from vlc_mm.training.runs import find_latest_checkpoint, train
+from vlc_mm.training.runs import find_latest_checkpoint, get_checkpoint_hook, train
 
+# It marks a finished stage, and holds that stage's flattened config.
 _FINISHED_FILE = 'finished'
+_SECTIONS = (
+    *('model', 'data_preprocessor', 'load_from', 'train_dataloader', 'train_cfg'),
+    *('optim_wrapper', 'param_scheduler', 'auto_scale_lr', 'randomness'),
+)
+# These change the speed or the memory use, and may well differ from one job to the next.
+_HARMLESS_SETTINGS = (
+    *('.num_workers', '.persistent_workers', '.pin_memory', '.prefetch_factor', '.batch_size'),
+    *('.with_cp', '.val_interval', '.max_skipped_images', '.max_skipped_updates'),
+)
+_LENGTH_SETTINGS = {'train_cfg.max_iters', 'train_cfg.max_epochs'}
 
 
 def list_stage_files(last: str) -> list[str]:
@@ -29,6 +43,35 @@ def list_stage_files(last: str) -> list[str]:
     return files
 
 
+def _compare_with_finished(config: Config, marker: Path) -> dict[str, str]:
+    """Return the settings in which `config` differs from the one that finished its stage."""
+    changes = compare_configs(
+        read_sections(marker.read_text('utf-8'), *_SECTIONS),
+        read_sections(config.pretty_text, *_SECTIONS),
+    )
+    return {key: text for key, text in changes.items() if not key.endswith(_HARMLESS_SETTINGS)}
+
+
+def _check_finished_stage(config: Config, later: Sequence[Config]) -> None:
+    """Refuse to reuse a stage that finished with other settings than `config` now has."""
+    marker = Path(config.work_dir, _FINISHED_FILE)
+    if not marker.is_file() or not marker.stat().st_size:  # Older releases left the file empty.
+        return
+    changes = _compare_with_finished(config, marker)
+    if not changes:
+        return
+    message = f'{config.work_dir} was finished with other settings: {", ".join(changes.values())}.'
+    # `--cfg-options` reaches every stage, and is also how the last one is made longer.
+    if changes.keys() <= _LENGTH_SETTINGS:
+        print_log(f'{message} It is used as it is.', logger='current', level=logging.WARNING)
+        return
+    folders = ', '.join(stage.work_dir for stage in [config, *later])
+    raise InputError(
+        f'{message} To train it again, give another --work-dir or move away {folders}. To keep its '
+        f'weights, delete {marker}.'
+    )
+
+
 def train_stages(configs: Sequence[Config], work_dir: str | Path) -> str:
     """Train the configs in order, each starting from the checkpoint of the one before.
 
@@ -40,27 +83,42 @@ def train_stages(configs: Sequence[Config], work_dir: str | Path) -> str:
 
     Returns:
         The last stage's latest checkpoint.
+
+    Raises:
+        InputError: Before anything is trained, if a finished stage's settings have changed.
     """
-    checkpoint = None
-    for number, config in enumerate(map(deepcopy, configs), 1):
-        folder = Path(work_dir, Path(config.filename).stem)
-        config.work_dir = str(folder)
-        config.load_from = checkpoint or config.get('load_from')
-        hook = config.get('default_hooks', {}).get('checkpoint') or {}
+    stages = [deepcopy(config) for config in configs]
+    for config in stages:
+        config.work_dir = str(Path(work_dir, Path(config.filename).stem))
+        hook = get_checkpoint_hook(config)
         if hook.get('out_dir'):  # MMEngine adds only the stage's name, which all chains share.
             hook['out_dir'] = os.path.join(hook['out_dir'], Path(work_dir).absolute().name)
-        if number == len(configs):  # The last stage always resumes, so it can be made longer.
+    for number, config in enumerate(stages[:-1], 1):
+        _check_finished_stage(config, stages[number:])
+    checkpoint, is_retrained = None, False
+    for config in stages:
+        marker, settings = Path(config.work_dir, _FINISHED_FILE), config.pretty_text
+        config.load_from = checkpoint or config.get('load_from')
+        if is_retrained and find_latest_checkpoint(config)[0]:
+            message = (
+                f'{config.work_dir} began from other weights than the stage before it now has. To '
+                'train it from the new ones, move that folder away.'
+            )
+            print_log(message, logger='current', level=logging.WARNING)
+        if config is stages[-1]:  # The last stage always resumes, so it can be made longer.
             train(config, 'auto')
-        elif (folder / _FINISHED_FILE).is_file():
-            message = f'Skipping the finished {folder}. To train it with other settings, remove it.'
-            print_log(message, logger='current')
+        elif marker.is_file():
+            print_log(f'Skipping the finished {config.work_dir}.', logger='current')
+            is_retrained = False
         else:
+            before = find_latest_checkpoint(config)[0]
             runner = train(config, 'auto')
+            is_retrained = before != find_latest_checkpoint(config)[0]
             if is_main_process():
-                with atomic_write(folder / _FINISHED_FILE):
-                    pass
+                with atomic_write(marker) as file:
+                    file.write(f'format_version = 1\n{settings}'.encode())
             barrier()
             exit_if_preempted(runner)
         if (checkpoint := find_latest_checkpoint(config)[0]) is None:
-            raise InputError(f'{folder} holds no checkpoint. Remove that folder to train it again.')
+            raise InputError(f'{config.work_dir} holds no checkpoint. Remove it to train it again.')
     return str(checkpoint)
