@@ -9,7 +9,8 @@ from vlc_mm.export import export_onnx
 from vlc_mm.export.weights import convert
 from vlc_mm.inference.predictor import Predictor
 from vlc_mm.training.configs import load_config
-from vlc_mm.training.runs import evaluate, train
+from vlc_mm.training.runs import train
+from vlc_mm.training.testing import evaluate
 
 __all__ = [
     'Predictor',

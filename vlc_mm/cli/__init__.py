@@ -21,7 +21,7 @@ from vlc_mm.errors import InputError, SavedInterrupt
 
 _COMMANDS = (
     *('quickstart', 'train', 'test', *PREDICTION_COMMANDS, 'search', 'draw', 'report', 'demo'),
-    *('export', 'convert', 'check-data', 'score-captions', 'doctor'),
+    *('embed', 'export', 'convert', 'info', 'check-data', 'browse', 'score-captions', 'doctor'),
 )
 
 

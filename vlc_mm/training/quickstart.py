@@ -14,7 +14,8 @@ from torchvision.ops import box_iou
 from vlc_mm.datasets.scenes import colour_only_accuracy, write_scenes
 from vlc_mm.errors import InputError
 from vlc_mm.training.configs import load_config
-from vlc_mm.training.runs import evaluate, train
+from vlc_mm.training.runs import train
+from vlc_mm.training.testing import evaluate
 from vlc_mm.visualization import draw_groundings
 
 _SCENES = {'train': 12_000, 'val': 200, 'testA': 500}

@@ -1,0 +1,57 @@
+"""Scores a checkpoint on a test set. `vlc-mm test` and `vlc_mm.apis` call this module."""
+
+from copy import deepcopy
+from pathlib import Path
+from typing import Any
+
+import mmengine
+from mmengine.config import Config
+from mmengine.dist import is_main_process
+
+from vlc_mm.engine.threads import limit_threads
+from vlc_mm.errors import InputError
+from vlc_mm.evaluation import DumpPredictions
+from vlc_mm.evaluation.submissions import SubmissionMetric
+from vlc_mm.integration.dispatch import our_run
+from vlc_mm.training.runner_setup import build_runner
+from vlc_mm.training.settings import check_settings
+from vlc_mm.training.start_checks import StartChecksHook
+
+_OUT_SUFFIXES = ('.pkl', '.pickle', '.json', '.yaml', '.yml')
+
+
+def evaluate(
+    config: Config, checkpoint: str, out: str | None = None, out_item: str = 'pred'
+) -> dict[str, Any]:
+    """Score a checkpoint on the config's test set.
+
+    Args:
+        config: A config from `load_config`. It is not changed.
+        checkpoint: The weights to test: a file, a work folder, a URL or a model's name.
+        out: A pickle, JSON or YAML file to write.
+        out_item: What to write there: 'pred' for the predictions, or 'metrics'.
+
+    Returns:
+        Each metric's value, by name.
+    """
+    if out is not None and Path(out).suffix not in _OUT_SUFFIXES:
+        raise InputError(f'Cannot write {out}. End its name with {" or ".join(_OUT_SUFFIXES)}.')
+    config = deepcopy(config)
+    check_settings(config)
+    config.load_from = str(checkpoint)
+    config.resume = False
+    checks = StartChecksHook()
+    with our_run(), checks.explain_setup_errors(config.filename):
+        runner = build_runner(config, checks)
+        if out is not None:
+            Path(out).parent.mkdir(parents=True, exist_ok=True)
+            if out_item == 'pred':
+                for metric in runner.test_evaluator.metrics:
+                    if isinstance(metric, SubmissionMetric):
+                        metric.needs_labels = False
+                runner.test_evaluator.metrics.append(DumpPredictions(out))
+        with limit_threads(runner.model):
+            metrics = runner.test()
+    if out is not None and out_item == 'metrics' and is_main_process():
+        mmengine.dump(metrics, out)
+    return metrics
