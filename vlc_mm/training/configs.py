@@ -24,6 +24,7 @@ _KEYS_IN_USE = {
     *inspect.signature(Runner.__init__).parameters,
     *('compile', 'model_wrapper_cfg', 'find_unused_parameters', 'sync_bn', 'runner_type'),
     *('activation_checkpointing', 'efficient_conv_bn_eval', 'data_root', 'image_size'),
+    *('ann_file', 'val_ratio'),
 }
 
 
