@@ -5,7 +5,7 @@ import json
 import os
 import time
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO, TextIO
@@ -78,12 +78,16 @@ def list_files(root: str | Path, suffixes: tuple[str, ...]) -> list[str]:
     return [path for path in paths if path.lower().endswith(suffixes)]
 
 
+def _get_partial_name(path: Path) -> str:
+    return f'.{path.name}.{uuid4().hex[:8]}.partial'
+
+
 @contextmanager
 def atomic_write(target: str | Path) -> Iterator[BinaryIO]:
     """Open a binary file that replaces `target` only once it is complete and on the disk."""
     path = Path(target)
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f'.{path.name}.{uuid4().hex[:8]}.partial')
+    partial = path.with_name(_get_partial_name(path))
     try:
         with partial.open('wb') as file:
             yield file
@@ -100,6 +104,54 @@ def atomic_write(target: str | Path) -> Iterator[BinaryIO]:
             os.close(folder)
 
 
+def _unwritable(target: str | Path, reason: object) -> InputError:
+    return InputError(f'{target} cannot be written ({reason}). Choose another path.')
+
+
+def _identify(path: str | Path) -> tuple[int, int] | None:
+    """Return what all the names of one file have in common, or None if there is no such file."""
+    try:
+        # `realpath` first, because `missing/../a` leads to `a` once a writer has made `missing`.
+        status = os.stat(os.path.realpath(os.path.expanduser(path)))
+    except (OSError, ValueError):
+        return None
+    return status.st_dev, status.st_ino
+
+
+def check_output(
+    target: str | Path, inputs: Iterable[str | Path | None] = (), is_folder: bool = False
+) -> None:
+    """Refuse an output that is one of a command's inputs or cannot be written. Call it early.
+
+    Links, `~`, `..` and other spellings of a path are seen through. Nothing is left on the disk.
+
+    Args:
+        target: The path to write.
+        inputs: The paths that the command reads. None, URLs and missing files are ignored. A folder
+            stands only for itself, so also list the files that are read from it. They are iterated
+            only if `target` exists.
+        is_folder: Whether `target` is a folder to write files in.
+
+    Raises:
+        InputError: If `target` is an input, or cannot be written.
+    """
+    if (identity := _identify(target)) is not None:
+        for source in inputs:
+            if source and _identify(source) == identity:
+                alias = '' if str(source) == str(target) else f' ({source})'
+                raise InputError(f'{target} is also an input{alias}. Put the output elsewhere.')
+    path = Path(os.path.expanduser(target)).absolute()
+    try:
+        if path.exists() and not (path.is_dir() if is_folder else path.is_file()):
+            raise _unwritable(target, f'it is not a {"folder" if is_folder else "regular file"}')
+        folders = [path, *path.parents] if is_folder else path.parents
+        trial = next(filter(os.path.lexists, folders)) / _get_partial_name(path)
+        trial.touch()  # `os.access` knows nothing of quotas, or of a network file system's rules.
+        trial.unlink()
+    except OSError as error:
+        raise _unwritable(target, error.strerror) from error
+
+
 @contextmanager
 def atomic_write_output(target: str | Path) -> Iterator[BinaryIO]:
     """Like `atomic_write`, for a path that a user gave: expand `~`, and fail with `InputError`."""
@@ -107,7 +159,7 @@ def atomic_write_output(target: str | Path) -> Iterator[BinaryIO]:
         with atomic_write(Path(target).expanduser()) as file:
             yield file
     except OSError as error:
-        raise InputError(f'{target} cannot be written ({error}). Choose another path.') from error
+        raise _unwritable(target, error) from error
 
 
 def remove_partials(folder: str | Path, name: str = '*', idle_seconds: float = 0) -> None:
