@@ -9,10 +9,19 @@ from typing import Any, TypeAlias, TypeVar
 import torch
 
 from vlc_mm.errors import InputError
-from vlc_mm.inference import results
+from vlc_mm.features import has_joint_space
+from vlc_mm.inference import embedding, results
 from vlc_mm.inference.batching import InferenceBatcher
 from vlc_mm.inference.model import load_inference_model
-from vlc_mm.inference.queries import ImageInputs, Query, Request, Texts, to_pair_request, to_request
+from vlc_mm.inference.queries import (
+    ImageInputs,
+    Query,
+    Request,
+    Texts,
+    check_texts,
+    to_pair_request,
+    to_request,
+)
 from vlc_mm.inference.search import SHORTLIST, ImageSearch
 from vlc_mm.inference.truncation import truncate_texts
 from vlc_mm.models import VLCTask
@@ -161,3 +170,27 @@ class Predictor:
         self._batcher.inference_model.require('search')
         with torch.no_grad(), self._batcher.inference_model.autocast():
             return ImageSearch(self._batcher, images, text, self._root).run(top, index, shortlist)
+
+    def embed(
+        self, images: ImageInputs | None = None, texts: Texts = None, *, patches: bool = False
+    ) -> embedding.Features:
+        """Compute a vector for each image alone, and for each text alone. Any task can.
+
+        Args:
+            images: An image, a folder, a manifest, or a list of those.
+            texts: A text or a list of texts. They are not paired with the images.
+            patches: Also return the features of every patch.
+        """
+        batcher, fields = self._batcher, {}
+        request = to_request([] if images is None else images, None, False, self._root)
+        text_list = [] if texts is None else check_texts(texts, required=True)
+        if not request.queries and patches:
+            raise InputError('Patch features need images. Give some.')
+        if not request.queries and not text_list:
+            raise InputError('There is nothing to embed. Give images or texts.')
+        with torch.no_grad(), batcher.inference_model.autocast():
+            if text_list:
+                fields.update(embedding.embed_texts(batcher, text_list))
+            if request.queries:
+                fields.update(embedding.embed_images(batcher, request, patches))
+        return embedding.Features(joint_space=has_joint_space(self.model), **fields)

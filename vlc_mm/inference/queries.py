@@ -149,7 +149,7 @@ def _check_images(images: Any) -> Any:
     return check_image(images)
 
 
-def _check_texts(texts: Any, required: bool) -> list:
+def check_texts(texts: Any, required: bool) -> list:
     """Return the texts as a list. Unless they are `required`, no text gives `[None]`."""
     if texts is None and required:
         raise InputError('No text is given. Give one, or a manifest that has a text in each row.')
@@ -190,10 +190,10 @@ def _expand(
     """Make a query for each image of `item` (an image, a folder or a manifest) with each text."""
     if is_manifest(item):
         records = read_manifest(Path(item), root, needs_text and texts is None, paired)
-        overrides = _check_texts(texts, required=texts is not None)
+        overrides = check_texts(texts, required=texts is not None)
         return [Query.from_record(record, text) for record, text in product(records, overrides)]
     images = _list_images(item) if _is_folder(item) else [item]
-    return [Query((image,), t) for image, t in product(images, _check_texts(texts, needs_text))]
+    return [Query((image,), t) for image, t in product(images, check_texts(texts, needs_text))]
 
 
 def to_request(
@@ -259,7 +259,7 @@ def to_pair_request(
     if len(folders) == 2:
         sides = _pair_by_name(*folders)
     sides = [_list_images(side) if _is_folder(side) else side for side in sides]
-    _check_texts(texts, needs_text)
+    check_texts(texts, needs_text)
     queries = [Query((first, second), text) for first, second, text in _broadcast(*sides, texts)]
     single = not any(_is_list(column) for column in (*sides, texts))
     return Request(queries, single, keeps_positions=not folders, folders=folders)

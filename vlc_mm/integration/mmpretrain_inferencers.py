@@ -1,12 +1,16 @@
-"""Makes MMPretrain's inferencers check our models' checkpoints, and batch images of any size."""
+"""Makes MMPretrain's inferencers check our models' checkpoints, and batch images of any size.
+
+Its `FeatureExtractor` also needs another `forward`, because it knows only classifiers.
+"""
 
 import warnings
 from functools import wraps
 from typing import Any
 
+import torch
 from mmengine.dataset import default_collate, pseudo_collate
 from mmengine.model import BaseModel
-from mmpretrain.apis import nlvr, visual_question_answering
+from mmpretrain.apis import feature_extractor, nlvr, visual_question_answering
 from mmpretrain.apis.base import BaseInferencer
 
 from vlc_mm.errors import InputError
@@ -36,13 +40,43 @@ def _check_loaded_weights(model: Any) -> None:
         )
 
 
+@torch.no_grad()
+def _extract_features(model: Any, batch: dict, stage: str = 'neck') -> list[tuple[torch.Tensor]]:
+    """Return each image's `(C, rows, columns)` or vector in a tuple, as a classifier would."""
+    from vlc_mm.features import embed_images
+
+    if stage not in ('backbone', 'neck', 'pre_logits'):
+        raise InputError(
+            f"stage is {stage!r}. Give 'backbone' for patches, or else 'neck'."
+        )
+    vectors, maps = embed_images(model, batch, with_patches=stage == 'backbone')
+    if stage == 'backbone':
+        return [(patches.permute(2, 0, 1),) for patches in maps]
+    return [(vector,) for vector in vectors]
+
+
+def _wrap_feature_extractor() -> None:
+    stock_forward = feature_extractor.FeatureExtractor.forward
+
+    @wraps(stock_forward)
+    def forward(self: Any, inputs: Any, **kwargs: Any) -> Any:
+        if hasattr(self.model, 'extract_feat') or not uses_vlc_mm(self.model):
+            return stock_forward(self, inputs, **kwargs)
+        return _extract_features(self.model, inputs, **kwargs)
+
+    feature_extractor.FeatureExtractor.forward = forward
+
+
 def apply() -> bool:
-    """Wrap the construction of every inferencer, and the batching of those for VQA and NLVR."""
-    for module in (nlvr, visual_question_answering):
+    """Wrap the construction of every inferencer, and the batching of those that take any size."""
+    for module in (feature_extractor, nlvr, visual_question_answering):
         replace_in_our_runs(module, 'default_collate', f'{__name__}:collate_any_size')
-    BaseInferencer.__call__ = enter_our_run_if(
-        lambda self, *args, **kwargs: uses_vlc_mm(self.model), BaseInferencer.__call__
-    )
+    _wrap_feature_extractor()
+    extractor = feature_extractor.FeatureExtractor  # It does not call its base class's `__call__`.
+    for inferencer in (BaseInferencer, extractor):
+        inferencer.__call__ = enter_our_run_if(
+            lambda self, *args, **kwargs: uses_vlc_mm(self.model), inferencer.__call__
+        )
     stock_init = BaseInferencer.__init__
 
     @wraps(stock_init)  # `inference_model` reads the signature.
