@@ -7,11 +7,32 @@ import time
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any, BinaryIO, TextIO
 from uuid import uuid4
 
 from vlc_mm.errors import InputError
+
+_files_read = ContextVar[set[str | Path] | None]('files_read', default=None)
+
+
+@contextmanager
+def record_reads() -> Iterator[set[str | Path]]:
+    """Collect the files that `open_text` and `get_file_signature` are given inside the block.
+
+    Annotation formats find some of their files themselves, so a config does not name them all.
+    """
+    token = _files_read.set(files := set[str | Path]())
+    try:
+        yield files
+    finally:
+        _files_read.reset(token)
+
+
+def _note_read(path: str | Path) -> None:
+    if (files := _files_read.get()) is not None:
+        files.add(path)
 
 
 def open_text(source: Path | bytes, errors: str = 'strict') -> TextIO:
@@ -23,6 +44,8 @@ def open_text(source: Path | bytes, errors: str = 'strict') -> TextIO:
         source: The file's path, or its content.
         errors: What to do with bytes that do not decode, as in `open`.
     """
+    if not isinstance(source, bytes):
+        _note_read(source)
     raw: Any = io.BytesIO(source) if isinstance(source, bytes) else io.FileIO(source)
     stream = io.BufferedReader(raw)
     return io.TextIOWrapper(stream, json.detect_encoding(stream.peek(4)), errors, newline='')
@@ -36,6 +59,7 @@ def get_cache_folder() -> Path:
 
 def get_file_signature(path: str | Path) -> list[int] | None:
     """Return [size, modification time in ns], by which a change is noticed; None if missing."""
+    _note_read(path)
     try:
         status = os.stat(path)
     except OSError:
@@ -118,6 +142,14 @@ def _identify(path: str | Path) -> tuple[int, int] | None:
     return status.st_dev, status.st_ino
 
 
+def _refuse_inputs(targets: Iterable[str | Path], inputs: Iterable[str | Path | None]) -> None:
+    existing = {identity: target for target in targets if (identity := _identify(target))}
+    for source in filter(None, inputs if existing else ()):
+        if (identity := _identify(source)) and (target := existing.get(identity)):
+            alias = '' if str(source) == str(target) else f' ({source})'
+            raise InputError(f'{target} is also an input{alias}. Put the output elsewhere.')
+
+
 def check_output(
     target: str | Path, inputs: Iterable[str | Path | None] = (), is_folder: bool = False
 ) -> None:
@@ -135,11 +167,7 @@ def check_output(
     Raises:
         InputError: If `target` is an input, or cannot be written.
     """
-    if (identity := _identify(target)) is not None:
-        for source in inputs:
-            if source and _identify(source) == identity:
-                alias = '' if str(source) == str(target) else f' ({source})'
-                raise InputError(f'{target} is also an input{alias}. Put the output elsewhere.')
+    _refuse_inputs([target], inputs)
     path = Path(os.path.expanduser(target)).absolute()
     try:
         if path.exists() and not (path.is_dir() if is_folder else path.is_file()):
@@ -152,6 +180,23 @@ def check_output(
         raise _unwritable(target, error.strerror) from error
 
 
+def name_picture(number: str, image: str | Path) -> str:
+    """Return `NUMBER_IMAGE.png`, the name of a picture of `image` in an output folder."""
+    # File names are limited in bytes, not in characters.
+    stem = os.fsencode(Path(image).stem)[:150].decode(errors='ignore')
+    return f'{number}_{stem}.png'
+
+
+def check_picture_folder(folder: str | Path, images: Iterable[str | Path]) -> None:
+    """Refuse a folder that cannot be written, or where a picture could replace one of `images`."""
+    check_output(folder, is_folder=True)
+    if present := list(Path(folder).expanduser().glob('[0-9]*_*.png')):
+        images = set(images)
+        endings = {name_picture('', image) for image in images}
+        at_risk = (file for file in present if file.name.lstrip('0123456789') in endings)
+        _refuse_inputs(at_risk, images)
+
+
 @contextmanager
 def atomic_write_output(target: str | Path) -> Iterator[BinaryIO]:
     """Like `atomic_write`, for a path that a user gave: expand `~`, and fail with `InputError`."""
@@ -160,6 +205,12 @@ def atomic_write_output(target: str | Path) -> Iterator[BinaryIO]:
             yield file
     except OSError as error:
         raise _unwritable(target, error) from error
+
+
+def write_output(target: str | Path, content: str | bytes) -> None:
+    """Write bytes, or text as UTF-8, through `atomic_write_output`."""
+    with atomic_write_output(target) as file:
+        file.write(content.encode() if isinstance(content, str) else content)
 
 
 def remove_partials(folder: str | Path, name: str = '*', idle_seconds: float = 0) -> None:

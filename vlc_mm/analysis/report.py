@@ -7,7 +7,7 @@ from pathlib import Path
 from vlc_mm.errors import InputError
 from vlc_mm.evaluation.breakdown import find_worst_errors
 from vlc_mm.evaluation.saved_run import read_saved_run
-from vlc_mm.files import atomic_write_output
+from vlc_mm.files import check_output, write_output
 from vlc_mm.text.nouns import load_parser
 from vlc_mm.visualization.report.gallery import Card
 from vlc_mm.visualization.report.page import render_page, replace_unprintable
@@ -46,11 +46,11 @@ def write_report(
         raise InputError(f'The number of worst errors is {worst}. Give 0 or more.')
     if root and not os.path.isdir(root):
         raise InputError(f'The image root {root} is not a folder. Give the one with the photos.')
+    check_output(out, [predictions])
     run = read_saved_run(Path(predictions))
     cards = [Card(run, row, root) for row in find_worst_errors(run, worst)]
     page = render_page(Path(predictions).name, run, load_parser(parser), cards)
-    with atomic_write_output(out) as file:
-        file.write(page.encode())
+    write_output(out, page)
     problems = dict.fromkeys(card.problem for card in cards if card.problem)
     for problem in problems:
         _LOG.warning('warning: %s', replace_unprintable(problem))

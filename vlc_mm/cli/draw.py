@@ -1,6 +1,8 @@
 """Draw what a model sees: word heat maps, PUSH's steps, reconstructions, clusters or nouns."""
 
 import argparse
+import os
+from pathlib import Path
 from typing import Any
 
 from vlc_mm.cli import options
@@ -54,6 +56,13 @@ def _format_table(summary: dict[str, Any]) -> str:
     return '\n'.join(lines)
 
 
+def _list_images(captions: str, image_root: str | None) -> list[str]:
+    from vlc_mm.datasets.manifests import read_captions_by_domain
+
+    root = image_root and os.path.expanduser(image_root)
+    return [record.image for record in read_captions_by_domain(Path(captions).expanduser(), root)]
+
+
 def run(args: argparse.Namespace) -> None:
     """Draw the picture and save it. `nouns` also prints its means."""
     [source], _ = options.split_inputs([args.source], text_name=None)
@@ -73,6 +82,7 @@ def run(args: argparse.Namespace) -> None:
         elif args.kind == 'clusters':
             picture = apis.draw_clusters(models, source, args.clusters, **kwargs)
         else:
+            writer = ImageWriter(args.out, 1, [source, *_list_images(source, args.image_root)])
             for name in ('image_root', 'limit', 'parser', 'batch_size'):
                 kwargs[name] = getattr(args, name)
             picture, summary = apis.draw_nouns(models, source, **kwargs)

@@ -48,9 +48,7 @@ def run(args: argparse.Namespace) -> None:
         raise InputError('There is nothing to embed. Give images, --text or --texts.')
     for image in args.images:
         if not Path(image).expanduser().exists():
-            raise InputError(
-                f'{image} does not exist. Check it, or put --text before a text.'
-            )
+            raise InputError(f'{image} does not exist. Check it, or put --text before a text.')
     check_output(args.out, [args.checkpoint, *args.images, args.texts])
     with results_stream():
         from vlc_mm.inference.predictor import Predictor

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from vlc_mm.errors import InputError
-from vlc_mm.files import atomic_write_output
+from vlc_mm.files import atomic_write_output, check_output, check_picture_folder, name_picture
 
 _FORMATS = {'.png': 'PNG', '.jpg': 'JPEG', '.jpeg': 'JPEG', '.webp': 'WEBP', '.pdf': 'PDF'}
 
@@ -57,7 +57,7 @@ class ImageWriter:
     Args:
         out: An image file for one picture, or a folder for any number.
         count: How many pictures there will be.
-        inputs: The paths of the input images and folders. `out` may not be one of them or lie in
+        inputs: The paths of the input files and folders. `out` may not be one of them or lie in
             one, or the next run would read the pictures as inputs.
 
     Raises:
@@ -75,18 +75,18 @@ class ImageWriter:
         looks_like_file = os.path.isfile(path) or (suffix[1:].isalpha() and not os.path.isdir(path))
         if looks_like_file and not self.is_file:
             raise InputError(f'--out {out} is neither a folder nor a {", ".join(_FORMATS)} file.')
-        for source in dict.fromkeys(inputs):
+        sources = dict.fromkeys(inputs)
+        for source in sources:
             if path.is_relative_to(resolved := _resolve(source)):
                 problem = 'is also an input' if path == resolved else f'lies in the input {source}'
                 raise InputError(f'--out {out} {problem}. Put it elsewhere.')
             if os.path.exists(source) and Path(source).is_fifo():
                 raise InputError(f'{source} is a pipe, and drawing reads it again. Give a file.')
+        (check_output if self.is_file else check_picture_folder)(out, sources)
 
     def save(self, picture: Any, index: int = 0, image_name: str = 'picture') -> str:
         """Save a PIL image, and return its path. In a folder, it is named `NUMBER_IMAGE.png`."""
-        # File names are limited in bytes, not in characters.
-        stem = os.fsencode(Path(image_name).stem)[:150].decode(errors='ignore')
-        name = f'{index + 1:0{self.num_digits}d}_{stem}.png'
+        name = name_picture(f'{index + 1:0{self.num_digits}d}', image_name)
         path = Path(self.out) if self.is_file else Path(self.out, name)
         with atomic_write_output(path) as file:
             picture.save(file, _FORMATS[path.suffix.lower()], quality=92)

@@ -34,7 +34,9 @@ def run(args: argparse.Namespace) -> None:
         from vlc_mm.inference.results import draw_matches
 
         if args.out:
-            writer = ImageWriter(args.out, 1, to_request(paths, None, False, args.image_root).paths)
+            photos = to_request(paths, None, False, args.image_root).paths
+            index = [args.index] if isinstance(args.index, str) else []
+            writer = ImageWriter(args.out, 1, [*photos, *paths, *index])
         flags = {name: getattr(args, name) for name in ('batch_size', 'image_root', 'precision')}
         predictor = Predictor(args.checkpoint, **flags, **parse_model_options(args))
         images = paths[0] if len(paths) == 1 else paths  # A list would get no index.

@@ -1,5 +1,6 @@
 """The metric that `vlc-mm test --out FILE` adds to save every prediction."""
 
+from pathlib import Path
 from typing import Any
 
 import mmengine
@@ -10,6 +11,15 @@ from mmpretrain.registry import METRICS
 
 from vlc_mm.evaluation.base import GatheredMetric
 from vlc_mm.evaluation.masks import encode_mask
+from vlc_mm.files import write_output
+
+
+def dump_atomically(content: Any, target: str | Path) -> None:
+    """Like `mmengine.dump`, but a local file appears whole or not at all."""
+    if '://' in str(target):
+        mmengine.dump(content, target)
+    else:
+        write_output(target, mmengine.dump(content, file_format=str(target).rpartition('.')[2]))
 
 
 def _to_plain_data(name: str, value: Any) -> Any:
@@ -41,6 +51,6 @@ class DumpPredictions(GatheredMetric):
 
     def compute_metrics(self, results: list) -> dict:
         """Write the file, and return no scores."""
-        mmengine.dump(results, self.out_file_path)
+        dump_atomically(results, self.out_file_path)
         print_log(f'Saved {len(results)} predictions to {self.out_file_path}.', logger='current')
         return {}

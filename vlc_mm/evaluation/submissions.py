@@ -7,14 +7,7 @@ from mmengine.logging import print_log
 
 from vlc_mm.errors import InputError
 from vlc_mm.evaluation.base import GatheredMetric
-from vlc_mm.files import atomic_write
-
-
-def _check_writable(file: Path) -> None:
-    """Fail before the test starts, rather than after it, if `file` could not be written."""
-    folder = next(parent for parent in file.absolute().parents if parent.exists())
-    if file.is_dir() or not folder.is_dir() or not os.access(folder, os.W_OK):
-        raise InputError(f'The submission {file} cannot be written. Choose another path.')
+from vlc_mm.files import check_output, write_output
 
 
 class SubmissionMetric(GatheredMetric):
@@ -60,7 +53,10 @@ class SubmissionMetric(GatheredMetric):
         self.submission = submission and os.path.expanduser(submission)
         self.needs_labels = not submission
         if self.submission:
-            _check_writable(Path(self.submission))
+            try:
+                check_output(self.submission)
+            except InputError as error:
+                raise InputError(f'The submission {error}') from error
 
     def is_labelled(self, sample: dict) -> bool:
         """Return whether the sample has a label to be scored against."""
@@ -110,8 +106,7 @@ class SubmissionMetric(GatheredMetric):
         """Write the submission if there is one, and score the labelled samples."""
         if self.submission:
             path = Path(self.submission).absolute()
-            with atomic_write(path) as file:
-                file.write(self.submit(results).encode())
+            write_output(path, self.submit(results))
             print_log(f'Wrote {len(results)} predictions to {path}.', logger='current')
         labelled = [result for result in results if result['labelled']]
         if len(labelled) < len(results):

@@ -46,9 +46,7 @@ def _extract_features(model: Any, batch: dict, stage: str = 'neck') -> list[tupl
     from vlc_mm.features import embed_images
 
     if stage not in ('backbone', 'neck', 'pre_logits'):
-        raise InputError(
-            f"stage is {stage!r}. Give 'backbone' for patches, or else 'neck'."
-        )
+        raise InputError(f"stage is {stage!r}. Give 'backbone' for patches, or else 'neck'.")
     vectors, maps = embed_images(model, batch, with_patches=stage == 'backbone')
     if stage == 'backbone':
         return [(patches.permute(2, 0, 1),) for patches in maps]

@@ -12,7 +12,10 @@ from PIL import Image
 from torchvision.ops import box_iou
 
 from vlc_mm.datasets.scenes import colour_only_accuracy, write_scenes
+from vlc_mm.datasets.scenes.language import WORDS
 from vlc_mm.errors import InputError
+from vlc_mm.files import atomic_write_output, check_output, write_output
+from vlc_mm.text.tokenizer import SPECIAL_TOKENS
 from vlc_mm.training.configs import load_config
 from vlc_mm.training.runs import train
 from vlc_mm.training.testing import evaluate
@@ -27,13 +30,26 @@ def _scale_counts(counts: dict[str, int], scale: float) -> dict[str, int]:
     return {split: max(_NUM_DRAWN, round(count * scale)) for split, count in counts.items()}
 
 
+def _check_data_folder(folder: Path) -> None:
+    """Refuse a folder of real data, because the scenes' files have COCO's names."""
+    check_output(folder, is_folder=True)
+    vocabulary = folder / 'vocab.txt'  # The first file that `write_scenes` writes.
+    words = vocabulary.read_text(errors='replace').split() if vocabulary.is_file() else []
+    is_ours = bool(words) and set(words) <= {*SPECIAL_TOKENS, *WORDS}
+    written = ('vocab.txt', 'train2014/*', 'refcoco/*', 'annotations/*')
+    if not is_ours and any(any(folder.glob(pattern)) for pattern in written):
+        raise InputError(
+            f'{folder} holds data that the scenes could replace. Give another --work-dir.'
+        )
+
+
 def _write_config(name: str, label: str, root: Path, scale: float, **options: object) -> Config:
     """Save an editable copy of a shipped config with this run's paths, and return it loaded."""
     options['data_root'] = str(root / 'data')
     config = load_config(f'vlc_mm::vlc/vlc_tiny_{name}_scenes.py', options)
     config.work_dir = str(root / name)
     config.train_cfg.max_iters = max(1, round(config.train_cfg.max_iters * scale))
-    config.dump(root / f'{name}.py')
+    write_output(root / f'{name}.py', config.pretty_text)
     config = load_config(root / f'{name}.py')
     config.log_level = 'ERROR'
     config.custom_hooks = [dict(type='ProgressBarHook', label=label)]
@@ -45,7 +61,8 @@ def _train(config: Config, weights: Path) -> float:
     start = time.monotonic()
     runner = train(config)
     state = {name: tensor.cpu() for name, tensor in runner.model.state_dict().items()}
-    torch.save({'meta': {'cfg': runner.cfg.pretty_text}, 'state_dict': state}, weights)
+    with atomic_write_output(weights) as file:
+        torch.save({'meta': {'cfg': runner.cfg.pretty_text}, 'state_dict': state}, file)
     return time.monotonic() - start
 
 
@@ -65,7 +82,8 @@ def quickstart(work_dir: str | Path = 'work_dirs/quickstart', scale: float = 1.0
     """
     if not scale > 0:
         raise InputError(f'--scale is {scale}. Give a positive number; 1 is the full quick start.')
-    root = Path(work_dir).resolve()
+    root = Path(work_dir).expanduser().resolve()
+    _check_data_folder(root / 'data')
     counts = _scale_counts(_SCENES, scale)
     grounding_counts = _scale_counts(_GROUNDING_SCENES, scale)
     total = sum([*counts.values(), *grounding_counts.values()])
@@ -86,9 +104,10 @@ def quickstart(work_dir: str | Path = 'work_dirs/quickstart', scale: float = 1.0
     scores['colour_only_accuracy'] = colour_only_accuracy(root / 'data', expressions)
     names = ('box_accuracy', 'colour_only_accuracy', 'mask_miou', 'itm_accuracy', 'mlm_accuracy')
     metrics = {name: scores[name] for name in names}
-    (root / 'metrics.json').write_text(json.dumps(metrics, indent=2) + '\n')
+    write_output(root / 'metrics.json', json.dumps(metrics, indent=2) + '\n')
     drawn = predictions[:: len(predictions) // _NUM_DRAWN][:_NUM_DRAWN]
-    Image.fromarray(draw_groundings(drawn)).save(root / 'predictions.png')
+    with atomic_write_output(root / 'predictions.png') as file:
+        Image.fromarray(draw_groundings(drawn)).save(file, 'PNG')
 
     print(*(f'  {name:<20} {value:.3f}' for name, value in metrics.items()), sep='\n')
     print(f'Training took {seconds:.0f} s. See {root / "predictions.png"}, or try:')

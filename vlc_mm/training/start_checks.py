@@ -14,6 +14,7 @@ from vlc_mm.engine.wrappers import unwrap_model
 from vlc_mm.errors import InputError
 from vlc_mm.evaluation.submissions import SubmissionMetric
 from vlc_mm.models import VLCEncoder, VLCTask
+from vlc_mm.training.output_checks import check_loop_outputs
 
 _MIN_CONTRASTIVE_BATCH = 16
 
@@ -87,6 +88,7 @@ class StartChecksHook(Hook):
         """Require labels for validation, and warn of settings under which a part cannot learn."""
         if runner.val_loop is not None:
             _require_validation_labels(runner)
+            check_loop_outputs(runner, runner.val_loop)
         self.started = True
         model = unwrap_model(runner.model)
         paramwise = runner.cfg.optim_wrapper.get('paramwise_cfg') or {}

@@ -4,15 +4,16 @@ from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
-import mmengine
 from mmengine.config import Config
 from mmengine.dist import is_main_process
 
 from vlc_mm.engine.threads import limit_threads
 from vlc_mm.errors import InputError
-from vlc_mm.evaluation import DumpPredictions
+from vlc_mm.evaluation.dump import DumpPredictions, dump_atomically
 from vlc_mm.evaluation.submissions import SubmissionMetric
+from vlc_mm.files import record_reads
 from vlc_mm.integration.dispatch import our_run
+from vlc_mm.training.output_checks import check_loop_outputs, check_out_file
 from vlc_mm.training.runner_setup import build_runner
 from vlc_mm.training.settings import check_settings
 from vlc_mm.training.start_checks import StartChecksHook
@@ -28,7 +29,7 @@ def evaluate(
     Args:
         config: A config from `load_config`. It is not changed.
         checkpoint: The weights to test: a file, a work folder, a URL or a model's name.
-        out: A pickle, JSON or YAML file to write.
+        out: A pickle, JSON or YAML file to write. It may not be one of the test's inputs.
         out_item: What to write there: 'pred' for the predictions, or 'metrics'.
 
     Returns:
@@ -40,18 +41,20 @@ def evaluate(
     check_settings(config)
     config.load_from = str(checkpoint)
     config.resume = False
+    check_out_file(out, config)
     checks = StartChecksHook()
     with our_run(), checks.explain_setup_errors(config.filename):
-        runner = build_runner(config, checks)
-        if out is not None:
-            Path(out).parent.mkdir(parents=True, exist_ok=True)
-            if out_item == 'pred':
-                for metric in runner.test_evaluator.metrics:
-                    if isinstance(metric, SubmissionMetric):
-                        metric.needs_labels = False
-                runner.test_evaluator.metrics.append(DumpPredictions(out))
+        with record_reads() as files_read:
+            runner = build_runner(config, checks)
+            loop = runner.test_loop  # This builds the data set.
+        check_loop_outputs(runner, loop, out, files_read)
+        if out is not None and out_item == 'pred':
+            for metric in loop.evaluator.metrics:
+                if isinstance(metric, SubmissionMetric):
+                    metric.needs_labels = False
+            loop.evaluator.metrics.append(DumpPredictions(out))
         with limit_threads(runner.model):
             metrics = runner.test()
     if out is not None and out_item == 'metrics' and is_main_process():
-        mmengine.dump(metrics, out)
+        dump_atomically(metrics, out)
     return metrics

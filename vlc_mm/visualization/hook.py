@@ -10,6 +10,7 @@ from mmengine.runner import Runner
 from mmpretrain.registry import HOOKS
 from PIL import Image
 
+from vlc_mm.files import atomic_write_output, name_picture
 from vlc_mm.visualization.grounding import draw_groundings
 
 
@@ -46,11 +47,12 @@ class GroundingVisualizationHook(Hook):
             if not self.enable or sample.sample_idx % self.interval != 0:
                 continue
             picture = draw_groundings([sample.cpu().numpy().to_dict()])
-            name = f'{sample.sample_idx:06d}_{Path(sample.img_path).stem}'
+            file_name = name_picture(f'{sample.sample_idx:06d}', sample.img_path)
+            name = file_name.removesuffix('.png')
             if self.show:
                 runner.visualizer.show(picture, name, self.wait_time)
             if self.out_dir:
-                Path(self.out_dir).mkdir(parents=True, exist_ok=True)
-                Image.fromarray(picture).save(Path(self.out_dir, f'{name}.png'))
+                with atomic_write_output(Path(self.out_dir, file_name)) as file:
+                    Image.fromarray(picture).save(file, 'PNG')
             elif not self.show:
                 runner.visualizer.add_image(name, picture, sample.sample_idx)
