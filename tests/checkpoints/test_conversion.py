@@ -104,7 +104,7 @@ def test_a_checkpoint_cannot_name_any_class(tmp_path, kind):
     ('arguments', 'message'),
     [
         (['out.pth'], '--to mmpretrain'),
-        (['own.pth', '--to', 'mmpretrain'], 'replace it with --force'),
+        (['own.pth', '--to', 'mmpretrain', '--force'], 'is also an input'),
         (['out.safetensors', '--answers', 'list.json'], 'no VQA head'),
         (['out.safetensors', '--tokenizer', 'vocab.txt'], 'needs no vocabulary'),
         (['own.pth/out.safetensors'], 'cannot be written'),

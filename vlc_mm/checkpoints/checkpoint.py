@@ -55,6 +55,11 @@ class Checkpoint:
         return bool(self.metadata.get('vision_only'))
 
     @property
+    def is_foreign(self) -> bool:
+        """Whether the weights were read in another project's layout."""
+        return self.kind not in (self.metadata.get('task'), UNDESCRIBED)
+
+    @property
     def encoder_settings(self) -> dict[str, Any]:
         """The backbone's settings, as far as they are known."""
         return self.metadata.get('encoder', {})
@@ -197,13 +202,17 @@ def load_checkpoint(source: str | PathLike) -> Checkpoint:
     Args:
         source: A file, a work folder, a URL, or a Hugging Face or MMPretrain model name.
     """
-    content = read_checkpoint(str(source), lazily=True)
+    return from_content(read_checkpoint(str(source), lazily=True))
+
+
+def from_content(content: dict) -> Checkpoint:
+    """Interpret the result of `read_checkpoint`, with the config that MMEngine saved in it."""
     state_dict = content.get('state_dict', content)
     checkpoint = interpret(state_dict, getattr(state_dict, '_metadata', {}).get('', {}))
     # Classifiers, and our earliest files, have these only in the config that MMEngine saved.
     metadata = checkpoint.metadata
     model_config = read_saved_model(content) or {}
-    if model_config and checkpoint.kind in (metadata.get('task'), UNDESCRIBED):
+    if model_config and not checkpoint.is_foreign:
         metadata.setdefault('model', model_config)
     preprocessor = model_config.get('data_preprocessor') or {}
     if preprocessor.get('mean') and preprocessor.get('std'):

@@ -25,8 +25,9 @@ from vlc_mm.errors import InputError
 from vlc_mm.files import atomic_write
 
 _URL_SCHEMES = ('http://', 'https://')
-_HUB_WEIGHT_FILES = ('model.safetensors', 'pytorch_model.bin')
-_FILE_SUFFIXES = ('.pth', '.pt', '.ckpt', '.bin', '.safetensors', '.pkl')
+HUB_WEIGHT_FILES = ('model.safetensors', 'pytorch_model.bin')
+HUB_NAME = re.compile(r'\w[\w.-]*/\w[\w.-]*')
+FILE_SUFFIXES = ('.pth', '.pt', '.ckpt', '.bin', '.safetensors', '.pkl')
 _CHOICES = (
     "Give a checkpoint file, a run's work folder, a Hugging Face name or folder "
     '(facebook/vit-mae-base), or an MMPretrain model name.'
@@ -62,7 +63,7 @@ def _download_from_hub(name: str) -> Path:
             hf_hub_download(name, filename)
 
     failures = []
-    for filename in _HUB_WEIGHT_FILES:
+    for filename in HUB_WEIGHT_FILES:
         try:
             weights = Path(hf_hub_download(name, filename))
             download_if_present('config.json')
@@ -92,12 +93,12 @@ def _download_from_mmpretrain(name: str) -> Path:
 
 def _choose_in_folder(folder: Path) -> str:
     """Return the weights that a folder stands for, and say which they are if there was a choice."""
-    exported = [str(folder / name) for name in _HUB_WEIGHT_FILES if (folder / name).is_file()]
+    exported = [str(folder / name) for name in HUB_WEIGHT_FILES if (folder / name).is_file()]
     if exported and not (folder / LAST).exists():
         return exported[0]
     choice = (exported[0], 'converted') if exported else choose_checkpoint(folder)
     if choice is None:
-        names = ', '.join(_HUB_WEIGHT_FILES)
+        names = ', '.join(HUB_WEIGHT_FILES)
         runs = sorted(folder.glob(f'*/{LAST}'), key=lambda file: file.stat().st_mtime)
         remedy = f'Give a folder in it, such as {runs[-1].parent}.' if runs else _CHOICES
         raise InputError(f'The folder {folder} holds no {names} or iter_N.pth. {remedy}')
@@ -124,8 +125,8 @@ def locate_checkpoint(source: str) -> Path:
         return path
     if path.is_dir():
         return locate_checkpoint(_choose_in_folder(path))
-    if not source.endswith(_FILE_SUFFIXES):
-        if re.fullmatch(r'\w[\w.-]*/\w[\w.-]*', source):
+    if not source.endswith(FILE_SUFFIXES):
+        if HUB_NAME.fullmatch(source):
             return _download_from_hub(source)
         if '/' not in source:
             return _download_from_mmpretrain(source)
@@ -146,7 +147,7 @@ def _read_foreign_settings(path: Path, checkpoint: dict) -> dict:
     if isinstance(lightning := checkpoint.get('hyper_parameters'), dict):
         config = lightning.get('config', lightning)
         return dict(config) if isinstance(config, dict) else {}
-    return hub_files.read_settings(path.parent) if path.name in _HUB_WEIGHT_FILES else {}
+    return hub_files.read_settings(path.parent) if path.name in HUB_WEIGHT_FILES else {}
 
 
 def _attach_metadata(state_dict: dict, metadata: dict) -> OrderedDict:
@@ -194,6 +195,18 @@ def read_checkpoint(source: str, map_location: Any = 'cpu', lazily: bool = False
         return _attach_metadata(checkpoint, metadata)
     checkpoint['state_dict'] = _attach_metadata(checkpoint['state_dict'], metadata)
     return checkpoint
+
+
+def file_of(content: dict) -> Path:
+    """Return the local file that `read_checkpoint` read `content` from."""
+    return Path(content.get('state_dict', content)._metadata['']['file'])
+
+
+def list_input_files(source: str | Path, file: Path) -> list[str | Path]:
+    """List what an output must not replace: `source`, its `file`, and a run's other checkpoints."""
+    folder = file.parent
+    patterns = ('iter_*.pth', 'epoch_*.pth', 'best_*.pth') if (folder / LAST).exists() else ()
+    return [source, file, *(path for pattern in patterns for path in folder.glob(pattern))]
 
 
 def load_from_vlc_mm(filename: str, map_location: Any = None) -> dict:

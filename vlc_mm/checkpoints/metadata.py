@@ -38,6 +38,7 @@ class CheckpointMetadata(TypedDict, total=False):
         norm_pix: Whether the MIM decoder was trained on standardised patches.
         words: A captioner's vocabulary.
         stages: The stages that a captioner has been trained through.
+        training: A converted file's `TrainingRecord`.
     """
 
     task: str
@@ -54,6 +55,7 @@ class CheckpointMetadata(TypedDict, total=False):
     norm_pix: bool
     words: list[str] | None
     stages: list[str]
+    training: Any
 
 
 def pack(room: int = 0, **fields: Any) -> Tensor:

@@ -11,7 +11,7 @@ import torch
 
 from vlc_mm import __version__
 from vlc_mm.errors import InputError, import_extra
-from vlc_mm.files import atomic_write_output
+from vlc_mm.files import atomic_write_output, check_output
 from vlc_mm.inference.model import InferenceModel, load_inference_model
 
 FORMAT_VERSION = 1
@@ -81,6 +81,7 @@ def export_onnx(
     target = Path(target).expanduser()
     if target.suffix != '.onnx' or os.path.isdir(target):
         raise InputError(f'Cannot write {target}. Name a file that ends with .onnx.')
+    check_output(target, [Path(checkpoint), *(v for v in options.values() if isinstance(v, str))])
     if os.path.exists(target) and not force:
         raise InputError(f'{target} exists. Choose another name, or replace it with --force.')
     _require_tools()
