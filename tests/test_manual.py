@@ -49,6 +49,8 @@ ELSEWHERE = {
     ('docs/export.md', 'python'): 'tests/export/test_onnx.py',
     ('docs/extending.md', 'bash'): 'tests/test_extending.py',
     ('docs/extending.md', 'python'): 'tests/test_extending.py',
+    ('docs/fine-tuning.md', 'bash'): 'tests/test_fine_tuning.py',
+    ('docs/fine-tuning.md', 'python'): 'tests/test_fine_tuning.py',
 }
 _PROGRAMS = 'vlc-mm python make pip source srun sbatch sed img2dataset hf mim tools/dist_train.sh'
 

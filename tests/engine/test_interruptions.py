@@ -62,15 +62,15 @@ def test_sigkill_at_random_moments_changes_no_bit(scenes, unbroken_long, tmp_pat
     chance, torn_saves, kills = random.Random(workers), 0, 0
     while kills < 5 or not torn_saves:
         assert kills < 12
-        job, stale = Job('train', config, '--resume'), set(tmp_path.glob('.*.partial'))
+        job, stale = Job('train', config, '--resume'), set(tmp_path.glob('.*.pth.*.partial'))
         if kills % 2:
-            wait_until(lambda s=stale: set(tmp_path.glob('.*.partial')) - s, pause=0.0005)
+            wait_until(lambda s=stale: set(tmp_path.glob('.*.pth.*.partial')) - s, pause=0.0005)
         else:
             wait_until(lambda j=job: j.output.count('Iter(train)') >= 4, pause=0.005)
             time.sleep(chance.random() * 0.1)
         job.kill()
         kills += 1
-        torn_saves += bool(set(tmp_path.glob('.*.partial')) - stale)
+        torn_saves += bool(set(tmp_path.glob('.*.pth.*.partial')) - stale)
         assert all(map(is_intact, tmp_path.glob('iter_*.pth')))
     assert 'resumed epoch' in Job('train', config, '--resume').ends_with(0)
     assert_identical(weights(tmp_path, 40), weights(unbroken_long, 40))

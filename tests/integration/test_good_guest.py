@@ -42,7 +42,7 @@ def test_our_backbone_gets_our_loader_saving_and_launcher_under_a_stock_runner(t
     observed = observe(tmp_path, 'ours', 'vlc_mm.registry')
     assert {observed[name] for name in LOADS} == {'vlc_mm'}
     assert re.fullmatch(r'[0-9a-f]{8}-iter_2\.pth', *observed['cache'])
-    assert observed['renamed'] == ['iter_1.pth', 'iter_2.pth']
+    assert observed['renamed'] == ['config.py', 'iter_1.pth', 'iter_2.pth']
     assert (observed['port'], observed['reformatted']) == ('15007', 0)
     assert bool(observed['fork_handlers']) == (sys.version_info < (3, 12))
 

@@ -18,7 +18,7 @@ from vlc_mm.engine import config_dump
 from vlc_mm.engine.divergence import find_nonfinite_weight
 from vlc_mm.engine.main_process import run_on_main_process
 from vlc_mm.engine.optimizer import ZeroAdamW
-from vlc_mm.engine.work_folder import WorkFolder, copy_atomically
+from vlc_mm.engine.work_folder import RUN_FILES, WorkFolder, copy_atomically
 from vlc_mm.errors import InputError
 from vlc_mm.files import remove_partials
 
@@ -77,6 +77,8 @@ class SafeCheckpointHook(CheckpointHook):
             self.last_ckpt = self.file_backend.join_path(folder, self.filename_tmpl.format(step))
         if runner.rank == 0:
             remove_partials(folder, f'*{Path(self.filename_tmpl).suffix}')
+            for name in ('*.py', latest.LAST, latest.BEST, *RUN_FILES):
+                remove_partials(runner.work_dir, name)
             self._point_to_best(runner)
 
     def _find_resumed_best(self, runner: Runner) -> dict[str, Path | None]:

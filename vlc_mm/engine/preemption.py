@@ -77,7 +77,10 @@ class PreemptionHook(Hook):
     def catch_signals(self) -> Iterator[None]:
         """Catch the signals inside the block. Off the main thread, Python cannot."""
         on_main_thread = threading.current_thread() is threading.main_thread()
-        previous = {s: signal.signal(s, self._handle_signal) for s in _SIGNALS if on_main_thread}
+        # A script's background job ignores Ctrl-C, which is meant for the foreground.
+        in_background = signal.getsignal(signal.SIGINT) == signal.SIG_IGN
+        numbers = _SIGNALS - {signal.SIGINT} if in_background else _SIGNALS
+        previous = {s: signal.signal(s, self._handle_signal) for s in numbers if on_main_thread}
         try:
             yield
         except SystemExit:

@@ -15,7 +15,7 @@ from vlc_mm.engine.config_dump import LAST_CONFIG
 from vlc_mm.files import atomic_write
 
 _LOG_FOLDER = re.compile(r'\d{8}_\d{6}')
-_RUN_FILES = (LAST_CONFIG, latest.LAST_JOB, 'finished', 'skipped_images.tsv', 'curves.png')
+RUN_FILES = (LAST_CONFIG, latest.LAST_JOB, 'finished', 'skipped_images.tsv', 'curves.png')
 _MMENGINE_TEMPLATES = ('iter_{}.pth', 'epoch_{}.pth')
 
 
@@ -72,7 +72,7 @@ class WorkFolder:
         folders = (self.work_dir, self.checkpoint_dir)
         name = next(name for name in names if not any((f / name).exists() for f in folders))
         logs = [path for path in self.work_dir.iterdir() if _LOG_FOLDER.fullmatch(path.name)]
-        files = [*dumps, *(self.work_dir / file for file in _RUN_FILES)]
+        files = [*dumps, *(self.work_dir / file for file in RUN_FILES)]
         files += [path for path in logs if path.name != Path(log_dir).name]
         for pointer in (latest.LAST, latest.BEST):
             if target := latest.read_pointer(self.work_dir, pointer):
