@@ -40,7 +40,8 @@ def test_the_papers_corpora_load_without_any_held_out_photo(root, name, expected
     data = DATASETS.build(config.train_dataloader.dataset)
     assert sorted(texts(data)) == sorted(expected)
     assert data.datasets[0].notes == [
-        "left out 2 pairs of the splits ['val', 'test'].",
+        'taking train, restval. Samples: train 3 on 3 photo(s); val 1 on 1 photo(s); '
+        'test 1 on 1 photo(s); restval 1 on 1 photo(s).',
         'left out 2 pairs on 2 held-out photos '
         '(COCO retrieval: 0, RefCOCO: 1, Flickr30K: 1, NLVR2: 0, A-OKVQA: 0); 2 pairs remain.',
     ]
@@ -78,7 +79,7 @@ def test_exclusion_can_be_switched_off_or_extended(root, tmp_path):
     nameless = write_lines(tmp_path / 'b.jsonl', [dict(image='mine.jpg', caption='x')])
     with pytest.raises(InputError, match=r'b\.jsonl names no photo'):
         ImageCaptionDataset(**coco, held_out_files=nameless)
-    with pytest.raises(InputError, match=r"no split dev.*'train', 'val', 'test', 'restval'"):
+    with pytest.raises(InputError, match=r"no split 'dev'.*'restval', 'test', 'train', 'val'"):
         ImageCaptionDataset(**coco, split='dev')
 
 

@@ -176,7 +176,7 @@ def test_unknown_splits_and_missing_roots(scenes, tmp_path):
         RefCOCOGrounding(str(scenes), ['refcocog_testA'])
     with pytest.raises(InputError, match='has no refcoco_testB'):
         RefCOCOGrounding(str(scenes), ['refcoco_val', 'refcoco_testB'])
-    with pytest.raises(InputError, match=r"no split 'dev'.*\['testA', 'train', 'val'\]"):
+    with pytest.raises(InputError, match=r"no split 'dev'.*\['testA', 'train', 'val', 'all'\]"):
         GroundingDataset(str(scenes / 'refcoco/refs(unc).p'), 'dev')
     with pytest.raises(
         InputError, match=r'does not exist.*train2014.*refs\(unc\)\.p.*MDETR.*TransVG'

@@ -70,6 +70,9 @@ class CaptioningDataset(ByImageDataset):
             train = ImageCaptionDataset(
                 self.train_file, self.data_root, format=self.format, lazy_init=True
             )
+            if train.ann_file == self.ann_file:  # Held-out photos' captions were not trained on.
+                train.split_selector.val_ratio = self.split_selector.val_ratio
+                train.data_prefix = self.data_prefix
             train.index = train.open_index()
             texts = (train.index[int(row)].text for row in np.flatnonzero(train.mask_split_rows()))
             digests = {digest(' '.join(split_caption(text))) for text in texts}

@@ -1,13 +1,17 @@
 """The base class of our data sets: it locates the files, and explains when they are missing."""
 
+import logging
 import os
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 from mmengine.dataset import BaseDataset
+from mmengine.logging import print_log
 
 from vlc_mm.datasets.annotations.base import AnnotationSource, Record
 from vlc_mm.datasets.annotations.reading import list_formats, load_records
+from vlc_mm.datasets.splits import SplitSelector
 from vlc_mm.errors import InputError
 
 
@@ -22,14 +26,22 @@ class FileDataset(BaseDataset):
         data_root: The folder that holds the data set.
         data_prefix: The image folder, relative to `data_root`: a name, or `dict(img_path=name)`.
         format: The name of the annotations' format. The default is to detect it.
+        split: The split or splits to take where the records name theirs, 'all', or 'test_or_val'.
+            The default is 'train', 'restval' and the rows that name none or, with `test_mode`,
+            'val'. With `test_mode`, a file of one split or of test splits alone is taken whole.
+        val_ratio: Where the file has no 'val' split, about this fraction of its training photos
+            form one. Give the training and the validation set the same value.
         **kwargs: The other arguments of `BaseDataset`, such as `pipeline` and `test_mode`.
 
     Attributes:
         task: What the subclass needs of a format, such as 'captions' or 'grounding'.
+        unused_arguments: The arguments above that a subclass refuses, each with the remedy.
+        notes: The messages logged about what was left out or cut, which `check-data` repeats.
     """
 
     ann_file: str
     task: str
+    unused_arguments: ClassVar[dict[str, str]] = {}
 
     def __init__(
         self,
@@ -38,14 +50,42 @@ class FileDataset(BaseDataset):
         data_prefix: str | dict | None = None,
         *,
         format: str | None = None,
+        split: str | Sequence[str] | None = None,
+        val_ratio: float | None = None,
         **kwargs: Any,
     ) -> None:
         if format is not None:
             list_formats(self.task, format)  # Rejects a wrong name before any file is looked for.
+        given = dict(ann_file=ann_file, data_prefix=data_prefix, split=split, val_ratio=val_ratio)
+        self.refuse_unused(dict(given, filter_cfg=kwargs.get('filter_cfg')))
         self.format = format
+        self.split_selector = SplitSelector(split, val_ratio, kwargs.get('test_mode', False))
+        self.notes: list[str] = []
         prefix = data_prefix if isinstance(data_prefix, dict) else {'img_path': data_prefix or ''}
         ann_file, data_root = os.path.expanduser(ann_file), os.path.expanduser(data_root or '')
         super().__init__(ann_file, data_root=data_root, data_prefix=prefix, **kwargs)
+
+    @classmethod
+    def refuse_unused(cls, arguments: Mapping[str, Any]) -> None:
+        """Raise an `InputError` for an argument that this class accepts and would ignore."""
+        if not cls.__module__.startswith('vlc_mm.'):  # A user's subclass may well read them.
+            return
+        for name, remedy in {'filter_cfg': 'Use indices', **cls.unused_arguments}.items():
+            if arguments.get(name):
+                raise InputError(f'{cls.__name__} does not use {name}. {remedy}.')
+        prefix = arguments.get('data_prefix')
+        if isinstance(prefix, dict) and (others := sorted(prefix.keys() - {'img_path'})):
+            raise InputError(f'{cls.__name__} does not use data_prefix.{others[0]}. Use img_path.')
+
+    def log_note(self, message: str, level: int = logging.WARNING) -> None:
+        """Log a message about the annotations, and keep it in `notes`."""
+        self.notes.append(message)
+        print_log(f'{self.ann_file}: {message}', logger='current', level=level)
+
+    @property
+    def data_folders(self) -> list[str]:
+        """The absolute folders of the images and the annotations, which move with the data."""
+        return [os.path.abspath(self.image_root), os.path.dirname(os.path.abspath(self.ann_file))]
 
     @property
     def image_root(self) -> str:
@@ -56,6 +96,14 @@ class FileDataset(BaseDataset):
         """Return the records of a file, in this data set's `format` or in the detected one."""
         source = AnnotationSource(Path(path), self.image_root, format=self.format)
         return load_records(source, self.task)
+
+    def select_split(self, records: Sequence[Record]) -> list[Record]:
+        """Return the records that `split`, `val_ratio` and `test_mode` ask for, and log that."""
+        selector = self.split_selector
+        selected, notes = selector.select_records(records, self.ann_file, self.data_folders)
+        for message, level in notes:
+            self.log_note(message, level)
+        return selected
 
     def expected_layout(self) -> str:
         """Describe where the files should be, to complete the sentence 'Expected ...'."""

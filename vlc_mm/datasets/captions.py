@@ -10,16 +10,16 @@ from typing import Any
 
 import numpy as np
 from mmengine.dataset import force_full_init
-from mmengine.logging import print_log
 from mmpretrain.registry import DATASETS
 
 from vlc_mm.datasets.annotations.base import AnnotationSource
-from vlc_mm.datasets.annotations.fields import MAX_TEXT_CHARACTERS, TRAINING_SPLITS
+from vlc_mm.datasets.annotations.fields import MAX_TEXT_CHARACTERS
 from vlc_mm.datasets.annotations.reading import expand_pattern
 from vlc_mm.datasets.base import FileDataset
 from vlc_mm.datasets.held_out import find_held_out
 from vlc_mm.datasets.images import ByteRange, image_path
 from vlc_mm.datasets.index import CaptionIndex, open_index
+from vlc_mm.datasets.splits import Division
 from vlc_mm.errors import InputError
 
 _MAX_DRAWS_PER_FALSE_TEXT = 100
@@ -33,8 +33,7 @@ class ImageCaptionDataset(FileDataset):
     of this image's. With `test_mode` it is always the same one.
 
     Args:
-        split: The split or splits to take where the records name theirs, or 'all'. The default is
-            'train' and 'restval' or, with `test_mode`, 'val'.
+        split: The split or splits to take from a file that holds several; see `FileDataset`.
         exclude_held_out: In training, leave out the val and test photos of the downstream tasks
             whose annotations lie in or beside `data_root`.
         held_out_files: More annotation files whose photos are left out.
@@ -47,7 +46,6 @@ class ImageCaptionDataset(FileDataset):
     Attributes:
         index: All the captions of `ann_file`, on disk.
         rows: For each sample, its row in `index`.
-        notes: The messages logged about what was left out or cut, which `check-data` repeats.
     """
 
     task = 'captions'
@@ -68,7 +66,6 @@ class ImageCaptionDataset(FileDataset):
         false_texts: int = 0,
         **kwargs: Any,
     ) -> None:
-        self.splits = [split] if isinstance(split, str) else split
         self.exclude_held_out = exclude_held_out
         if isinstance(held_out_files, str):
             held_out_files = [held_out_files]
@@ -78,12 +75,7 @@ class ImageCaptionDataset(FileDataset):
         self.image_name = image_name
         self.max_bad_records = max_bad_records
         self.false_texts = false_texts
-        self.notes: list[str] = []
-        super().__init__(ann_file, data_root, data_prefix, **kwargs)
-
-    def _note(self, message: str, level: int = logging.WARNING) -> None:
-        self.notes.append(message)
-        print_log(f'{self.ann_file}: {message}', logger='current', level=level)
+        super().__init__(ann_file, data_root, data_prefix, split=split, **kwargs)
 
     def _locate(self, file: str) -> str:
         path = os.path.join(self.data_root, os.path.expanduser(file))
@@ -117,7 +109,7 @@ class ImageCaptionDataset(FileDataset):
             if bad > 1:
                 message += f' {bad} of {total} records are unusable: vlc-mm check-data lists them.'
             raise InputError(message)
-        self._note(f'left out {bad} unusable record(s), such as {message}')
+        self.log_note(f'left out {bad} unusable record(s), such as {message}')
 
     def report_omissions(self) -> None:
         """Log the images never downloaded and the captions cut. Raise if no caption is left."""
@@ -127,24 +119,23 @@ class ImageCaptionDataset(FileDataset):
         if not len(self.index):
             raise InputError(f'{self.ann_file} holds no captions. Check that it is the right file.')
         if absent:
-            self._note(f'left out {absent} record(s) whose image was never downloaded.')
+            self.log_note(f'left out {absent} record(s) whose image was never downloaded.')
         if truncated:
-            self._note(f'cut {truncated} caption(s) to {MAX_TEXT_CHARACTERS} characters.')
+            self.log_note(f'cut {truncated} caption(s) to {MAX_TEXT_CHARACTERS} characters.')
 
     def mask_split_rows(self) -> np.ndarray:
         """Return a boolean mask over the index's rows, true for those in the requested splits."""
-        available = self.index.metadata['splits']
-        wanted = self.splits or (['val'] if self.test_mode else ['', *TRAINING_SPLITS])
-        if 'all' in wanted or (self.test_mode and not self.splits and len(available) == 1):
-            wanted = available
-        selected = self.index.mask_splits(lambda split: split in wanted)
-        if not selected.any() or (self.splits and not set(wanted) <= set(available)):
-            raise InputError(
-                f'{self.ann_file} has no split {" or ".join(filter(None, wanted))}. Set split to '
-                f'one of {[*filter(None, available), "all"]}.'
-            )
-        if not self.splits and (others := [name for name in available if name not in wanted]):
-            self._note(f'left out {(~selected).sum()} pairs of the splits {others}.', logging.INFO)
+        index, selector = self.index, self.split_selector
+
+        def read_photos() -> np.ndarray:
+            if selector.val_ratio:
+                return index.read_portable_keys(self.data_folders)[:, None]
+            return index.column('photo')[:, None]  # Enough for counting, and quicker.
+
+        division = Division.read(self.ann_file, index.metadata['splits'], index.column('split'))
+        selected = selector.select(division, read_photos)
+        for message, level in division.notes:
+            self.log_note(message, level)
         return selected
 
     def _drop_held_out(self, selected: np.ndarray) -> np.ndarray:
@@ -154,11 +145,11 @@ class ImageCaptionDataset(FileDataset):
         coco, url = self.index.column('coco'), self.index.column('url')
         unidentified = int((selected & (coco == 0) & (url == 0)).sum())
         if absent and unidentified < selected.sum():
-            self._note(f'not found near {root}, so not left out: {"; ".join(absent)}.')
+            self.log_note(f'not found near {root}, so not left out: {"; ".join(absent)}.')
         if not tasks:
             return selected
         if unidentified:
-            self._note(
+            self.log_note(
                 f'{unidentified} pairs have no id or URL to match with held-out photos. For Visual '
                 "Genome's or Open Images' photos, set image_info."
             )
@@ -170,7 +161,7 @@ class ImageCaptionDataset(FileDataset):
             kept &= ~overlap
             overlaps.append(f'{task}: {len(np.unique(photo_ids[overlap]))}')
         dropped = photo_ids[selected & ~kept]
-        self._note(
+        self.log_note(
             f'left out {len(dropped)} pairs on {len(np.unique(dropped))} held-out photos '
             f'({", ".join(overlaps)}); {kept.sum()} pairs remain.',
             logging.INFO,
@@ -193,6 +184,8 @@ class ImageCaptionDataset(FileDataset):
         selected = self.mask_split_rows()
         if self.exclude_held_out and not self.test_mode:
             selected = self._drop_held_out(selected)
+        elif self.held_out_files and not self.test_mode:
+            self.log_note('held_out_files has no effect without exclude_held_out=True.')
         self.rows = self._choose_sample_rows(selected)
         self._fully_initialized = True
         if self._indices is not None:
@@ -209,10 +202,23 @@ class ImageCaptionDataset(FileDataset):
         self.require_images()
 
     def require_images(self) -> None:
-        """Raise an `InputError` if none of about 100 evenly spaced samples has its image."""
-        samples = [self.get_data_info(i) for i in range(0, len(self), len(self) // 100 + 1)]
-        if not any('img_stored' in s or os.path.isfile(s['img_path']) for s in samples):
-            raise self.missing(f'The image {samples[0]["img_path"]} does not exist')
+        """Raise an `InputError` if none of about 100 evenly spaced samples has its image.
+
+        Paths that are plainly relative to `data_root`, and not to `data_prefix`, are accepted.
+        """
+        pairs = [self.index[int(row)] for row in self.rows[:: len(self) // 100 + 1]]
+
+        def holds_images(root: str) -> bool:
+            return any(p.stored or os.path.isfile(image_path(root, p.image)) for p in pairs)
+
+        if holds_images(self.image_root):
+            return
+        if not self.data_root or not holds_images(self.data_root):
+            path = image_path(self.image_root, pairs[0].image)
+            raise self.missing(f'The image {path} does not exist')
+        message = f'the image paths are relative to {self.data_root}, not to {self.image_root}.'
+        self.log_note(message, logging.INFO)
+        self.data_prefix['img_path'] = self.data_root
 
     @force_full_init
     def __len__(self) -> int:

@@ -1,7 +1,7 @@
 """The data set for visual grounding: referring expressions with their boxes."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -57,7 +57,7 @@ class GroundingDataset(FileDataset):
     and a `segmentation`.
 
     Args:
-        split: The split to take from a file that holds several, such as `refs(*).p`.
+        split: The split or splits to take from a file that holds several; see `FileDataset`.
         shuffle_text: Deal the expressions out at random: a control for how much the text matters.
     """
 
@@ -66,29 +66,22 @@ class GroundingDataset(FileDataset):
     def __init__(
         self,
         ann_file: str = '',
-        split: str | None = None,
+        split: str | Sequence[str] | None = None,
         shuffle_text: bool = False,
         **kwargs: Any,
     ) -> None:
         self.split = split
         self.shuffle_text = shuffle_text
         self._sizes: dict[str, tuple[int, int] | None] = {}
-        super().__init__(ann_file, **kwargs)
+        super().__init__(ann_file, split=split, **kwargs)
 
     def read_expressions(self) -> Iterable[Record]:
         """Return the expressions. Each one's `split` is the name under which it is scored."""
         path = self.ann_file
         if not path:
             raise InputError(f'{type(self).__name__} has no ann_file. Set it in the config.')
-        expressions = self.read_annotations(path)
-        splits = sorted({expression.split for expression in expressions})
-        if self.split and self.split in splits:
-            return [expression for expression in expressions if expression.split == self.split]
-        if any(splits):
-            raise InputError(f'{path} has no split {self.split!r}. Set split to one of {splits}.')
-        if expressions and self.split is not None:
-            raise InputError(f'{path} holds one split only. Remove split={self.split!r}.')
-        return [replace(expression, split=Path(path).stem) for expression in expressions]
+        expressions, stem = self.select_split(self.read_annotations(path)), Path(path).stem
+        return [replace(expression, split=expression.split or stem) for expression in expressions]
 
     def load_data_list(self) -> list[dict]:
         """Check the pipeline and the files, and return a sample for each expression."""

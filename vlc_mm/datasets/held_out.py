@@ -16,6 +16,7 @@ from vlc_mm.datasets.annotations.fields import TRAINING_SPLITS, expecting
 from vlc_mm.datasets.annotations.reading import detect_task, stream_records
 from vlc_mm.datasets.annotations.text_files import read_json_lines
 from vlc_mm.datasets.index import CaptionIndex, open_index
+from vlc_mm.datasets.splits import standardise_split
 from vlc_mm.errors import InputError
 
 _REFCOCO_FILES = ['refcoco*/refs(unc).p', 'refcocog/refs(umd).p'] + [
@@ -67,10 +68,10 @@ def _index_photos(file: str) -> CaptionIndex:
     return open_index(source, reader=_read_photos, cache_tag='read_photos')
 
 
-def _isin_sorted(values: np.ndarray, keys: np.ndarray) -> np.ndarray:
-    """Compute `np.isin` for a few sorted `keys`, without sorting the many `values`."""
+def is_in_sorted(values: np.ndarray, keys: np.ndarray) -> np.ndarray:
+    """Compute `np.isin` for sorted `keys`, without sorting the `values`."""
     if not len(keys):
-        return np.zeros(len(values), dtype=bool)
+        return np.zeros(values.shape, dtype=bool)
     return keys.take(np.searchsorted(keys, values), mode='clip') == values
 
 
@@ -87,14 +88,14 @@ class ImageKeySet:
 
     def contains(self, coco: np.ndarray, url: np.ndarray) -> np.ndarray:
         """Return a boolean mask of the photos that are in the set, by either of their keys."""
-        return _isin_sorted(coco, self.coco) | _isin_sorted(url, self.url)
+        return is_in_sorted(coco, self.coco) | is_in_sorted(url, self.url)
 
 
 def _collect_held_out(files: Sequence[str], links: Sequence[KeyColumns]) -> ImageKeySet:
     """Return the photos outside the files' training splits, with the keys that `links` add."""
     parts = []
     for index in map(_index_photos, files):
-        held_out = index.mask_splits(lambda split: split not in TRAINING_SPLITS)
+        held_out = index.mask_splits(lambda split: standardise_split(split) not in TRAINING_SPLITS)
         parts.append((index.column('coco')[held_out], index.column('url')[held_out]))
     named_photos = ImageKeySet(parts)
     for coco, url in links:

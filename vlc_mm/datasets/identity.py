@@ -1,7 +1,9 @@
-"""Recognises one photo across data sets, by its COCO id and its URL."""
+"""Recognises one photo across data sets and machines, by its path, its COCO id and its URL."""
 
 import hashlib
+import os
 import re
+from collections.abc import Sequence
 
 _COCO_NAME = re.compile(r'(?:^|[/_])(000000\d{6})(?:\.\w+)?$')
 _COCO_URL = re.compile(r'mscoco\.org/images/(\d+)$|cocodataset\.org/\w+/\w*?(\d{12})\.jpg$')
@@ -15,6 +17,18 @@ def digest(text: str) -> int:
     """Return a 64-bit hash of a text, which is the same in every process and on every machine."""
     encoded = text.encode(errors='surrogatepass')
     return int.from_bytes(hashlib.blake2b(encoded, digest_size=8).digest(), 'little')
+
+
+def compute_portable_key(name: str, folders: Sequence[str]) -> int:
+    """Hash a photo's path so that the result stays the same when the data is moved.
+
+    Args:
+        name: The path, as the annotations give it.
+        folders: Absolute paths. The first that holds the photo is left out of the hash.
+    """
+    name = os.path.normpath(name)
+    folder = next((folder for folder in folders if name.startswith(f'{folder}/')), None)
+    return digest(name if folder is None else name[len(folder) + 1 :])
 
 
 def make_flickr_url(photo_id: int | str) -> str:

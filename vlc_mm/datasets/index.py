@@ -13,11 +13,12 @@ import bisect
 import fcntl
 import json
 import logging
+import mmap
 import os
 import struct
 from array import array
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
@@ -29,7 +30,7 @@ from mmengine.logging import print_log
 from vlc_mm.datasets.annotations import reading
 from vlc_mm.datasets.annotations.base import AnnotationSource, Record
 from vlc_mm.datasets.annotations.fields import MAX_TEXT_CHARACTERS
-from vlc_mm.datasets.identity import compute_photo_keys, digest
+from vlc_mm.datasets.identity import compute_photo_keys, compute_portable_key, digest
 from vlc_mm.datasets.images import ByteRange
 from vlc_mm.errors import InputError
 from vlc_mm.files import atomic_write, get_cache_folder, get_file_signature, remove_partials
@@ -187,6 +188,24 @@ class CaptionIndex:
         read_key = partial(self._read_cell, 'sorted_pairs')
         row = bisect.bisect_left(range(len(self)), key, key=read_key)
         return row < len(self) and read_key(row) == key
+
+    def read_portable_keys(self, folders: Sequence[str]) -> np.ndarray:
+        """Return each row's `compute_portable_key`, as a uint64 array of shape (len(self),).
+
+        That is the `photo` column, except where a name is absolute, as in folders and shards.
+        """
+        keys, starts = self.column('photo').copy(), self.column('start').astype(np.int64)
+        with mmap.mmap(self._file, 0, access=mmap.ACCESS_READ) as content:
+            initials = np.frombuffer(content, np.uint8)[starts + _HEADER.size]
+            rows = np.flatnonzero(initials == ord('/'))
+            _, firsts, inverse = np.unique(keys[rows], return_index=True, return_inverse=True)
+            portable = array('Q')
+            for start in starts[rows[firsts]].tolist():
+                name_size, name_start = _HEADER.unpack_from(content, start)[0], start + _HEADER.size
+                name = content[name_start : name_start + name_size].decode(errors='surrogatepass')
+                portable.append(compute_portable_key(name, folders))
+        keys[rows] = np.array(portable, dtype=np.uint64)[inverse]
+        return keys
 
     def mask_splits(self, accepts: Callable[[str], bool]) -> np.ndarray:
         """Return a boolean mask of shape (len(self),): the rows whose split's name is accepted."""

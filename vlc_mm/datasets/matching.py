@@ -8,7 +8,7 @@ import os
 from collections.abc import Iterator, Sequence
 from itertools import product
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 from mmpretrain.registry import DATASETS
 
@@ -30,6 +30,7 @@ class KiloGramDataset(RecordDataset):
     """
 
     task = 'kilogram'
+    unused_arguments = dict.fromkeys(('ann_file', 'split', 'val_ratio'), 'Use conditions')
 
     def __init__(
         self,
@@ -64,6 +65,7 @@ class WinogroundDataset(RecordDataset):
     """Winoground's `examples.jsonl` and `images/`. Caption c with image i has place 2c + i."""
 
     task = 'winoground'
+    unused_arguments: ClassVar = {'val_ratio': 'Remove it: these examples are only scored'}
 
     def __init__(
         self, ann_file: str = 'examples.jsonl', data_prefix: str | dict = 'images', **kwargs: Any

@@ -40,6 +40,10 @@ class MMDetGrounding(GroundingDataset):
         dataset: The config of a `mmdet.RefCocoDataset`. Its own pipeline is not run.
     """
 
+    unused_arguments = dict.fromkeys(
+        ('ann_file', 'split', 'val_ratio'), 'Choose the samples in dataset'
+    )
+
     def __init__(self, dataset: dict, **kwargs: Any) -> None:
         if kwargs.get('format'):
             raise InputError('MMDetGrounding leaves reading to its dataset. Remove format.')

@@ -3,6 +3,7 @@
 import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -38,7 +39,8 @@ class VQADataset(RecordDataset):
             photos are added, where the answer is one of the 3,129 most common.
 
     Attributes:
-        answer_counts: For each answer, how many questions have it as their most common one.
+        answer_counts: For each answer, how many of the split's questions have it as their most
+            common one.
     """
 
     task = 'questions'
@@ -56,6 +58,8 @@ class VQADataset(RecordDataset):
         *self.earlier_files, last = [ann_file] if isinstance(ann_file, str) else ann_file or ['']
         if not last:
             raise InputError('VQADataset has no ann_file. Set it in the config.')
+        if hold_out and kwargs.get('val_ratio'):
+            raise InputError('hold_out and val_ratio both hold out photos. Set hold_out=0.')
         self.hold_out = hold_out
         self.genome_file = genome_file
         self.answer_counts = Counter[str]()
@@ -101,9 +105,11 @@ class VQADataset(RecordDataset):
         """Return the questions to test or to train on, and fill `answer_counts`."""
         files = [*map(self._locate, self.earlier_files), Path(self.ann_file)]
         genome_file = self.genome_file and self._locate(self.genome_file)
-        parts = [list(map(self.to_dict, self.read_annotations(file))) for file in files]
-        records = [record for part in parts for record in part]
-        held_out = self._choose_held_out(parts[-1])
+        parts = [self.read_annotations(file) for file in files]
+        for record in parts[-1]:
+            record.fields['in_last_file'] = True
+        records = list(map(self.to_dict, self.select_split(list(chain.from_iterable(parts)))))
+        held_out = self._choose_held_out([r for r in records if r.pop('in_last_file', False)])
         labelled = (record for record in records if record.keys() & self.label_keys)
         self.answer_counts = Counter(map(_pop_consensus, labelled))
         if self.test_mode:

@@ -41,12 +41,18 @@ class RecordDataset(FileDataset):
         Each dict has an `img_path`, which may be a list, and a `where` that names its file and
         line for error messages.
         """
-        return map(self.to_dict, self.read_annotations(self.ann_file))
+        return map(self.to_dict, self.select_split(self.read_annotations(self.ann_file)))
 
     def checked_records(self) -> list[dict]:
         """Return `read_records` as a list. It must not be empty nor, in training, lack labels."""
         self.require_files()
         records = list(self.read_records())
+        selector = self.split_selector
+        if (selector.requested or selector.val_ratio) and not selector.was_applied:
+            raise InputError(
+                f'{type(self).__name__} reads its records itself, so split and val_ratio would '
+                'have no effect. Give each data set its own file, or register a format.'
+            )
         if not records:
             source = self.ann_file or self.data_root
             raise InputError(f'{source} holds no records. Check that it is the right file.')

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 from mmengine.logging import print_log
 from mmpretrain.registry import DATASETS
@@ -36,6 +36,12 @@ class RefCOCOGrounding(GroundingDataset):
             splits. False gives the paper's plain union.
         format: 'refs', 'mdetr' or 'transvg', to look for that layout only.
     """
+
+    unused_arguments: ClassVar = {
+        'split': 'The key is splits',
+        'val_ratio': 'Choose among the official splits with splits',
+        'ann_file': 'For a file of your own, use GroundingDataset, as vlc_siglip_grounding.py does',
+    }
 
     def __init__(
         self,

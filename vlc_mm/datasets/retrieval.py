@@ -15,6 +15,8 @@ class ByImageDataset(ImageCaptionDataset):
 
     def _choose_sample_rows(self, selected: np.ndarray) -> np.ndarray:
         """Return the first selected row of each image, and remember the others for `get_texts`."""
+        if self.false_texts:
+            self.log_note(f'false_texts has no effect in {type(self).__name__}.')
         rows_by_image = defaultdict(list)
         for row in np.flatnonzero(selected).tolist():
             rows_by_image[self.index[row].image].append(row)

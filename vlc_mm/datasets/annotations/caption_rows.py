@@ -9,7 +9,13 @@ from pathlib import Path
 from typing import Any
 
 from vlc_mm.datasets.annotations.base import AnnotationSource, Record
-from vlc_mm.datasets.annotations.fields import CAPTION_NAMES, IMAGE_NAMES, expecting, get_field
+from vlc_mm.datasets.annotations.fields import (
+    CAPTION_NAMES,
+    IMAGE_NAMES,
+    expecting,
+    get_field,
+    get_split,
+)
 from vlc_mm.errors import InputError
 
 IMG2DATASET_NAME = '{shard:05d}/{row:09d}.jpg'
@@ -29,7 +35,7 @@ def make_captions(image: Any, texts: Any, where: str, **attributes: Any) -> list
 
 def get_url_and_split(row: dict) -> dict[str, str]:
     """Return a row's optional `url` and `split` columns, as attributes of a `Record`."""
-    return dict(url=str(row.get('url') or ''), split=str(row.get('split') or '').strip().lower())
+    return dict(url=str(row.get('url') or ''), split=get_split(row).lower())
 
 
 def parse_caption_row(source: AnnotationSource, where: str, row: dict) -> list[Record]:

@@ -50,6 +50,12 @@ def get_field(row: dict, names: tuple[str, ...], where: str) -> Any:
     return row[present[0]]
 
 
+def get_split(row: dict) -> str:
+    """Return a row's optional `split` as text, or ''. A fold's number, even 0, is a name too."""
+    split = row.get('split')
+    return '' if split is None else str(split).strip()
+
+
 def get_first_keys(entries: object) -> set:
     """Return the keys of the first entry of a list of dicts, or an empty set for anything else."""
     first = entries[0] if isinstance(entries, list) and entries else None

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from vlc_mm.datasets.annotations.base import FORMATS, AnnotationFile, AnnotationFormat, Record
-from vlc_mm.datasets.annotations.fields import check_choices, expecting, number_entries
+from vlc_mm.datasets.annotations.fields import check_choices, expecting, get_split, number_entries
 
 _LAYOUT = 'a "split", "image_id", "question_id" and "question", as in A-OKVQA'
 
@@ -26,6 +26,8 @@ class AOkVqa(AnnotationFormat):
 
     def read(self, file: AnnotationFile) -> Iterator[Record]:
         """Yield a record for each question."""
+        # An official file is one split, and may be trained on whichever that is.
+        is_mixed = len({get_split(row) for row in file.json if isinstance(row, dict)}) > 1
         for where, row in number_entries(file.path, 'question', file.json):
             with expecting(where, _LAYOUT):
                 image = f'{row["split"]}2017/{int(row["image_id"]):012d}.jpg'
@@ -33,4 +35,5 @@ class AOkVqa(AnnotationFormat):
                 fields['difficult'] = bool(row.get('difficult_direct_answer'))
                 if answers := row.get('direct_answers'):
                     fields['gt_answer'] = [str(answer) for answer in answers]
-                yield Record(image, row['question'], where, fields=fields)
+                split = get_split(row) if is_mixed else ''
+                yield Record(image, row['question'], where, split, fields=fields)

@@ -33,7 +33,7 @@ class GroundingJsonLines(AnnotationFormat):
     """An `image` and a `text` on each line, with a `bbox`, `phrases` or both.
 
     `phrases` gives boxes to parts of the text: `[{"text": "a dog", "bbox": [x, y, w, h]}, ...]`.
-    A line may also have a `segmentation` in COCO's format.
+    A line may also have a `split`, and a `segmentation` in COCO's format.
     """
 
     tasks = ('grounding',)
@@ -54,4 +54,5 @@ class GroundingJsonLines(AnnotationFormat):
                 if row.get('bbox') is not None or not record.phrases:  # Else it is optional.
                     record.box = fields.check_box(row['bbox'], where)
                 record.segmentation = row.get('segmentation')
+                record.split = fields.get_split(row)
             yield record

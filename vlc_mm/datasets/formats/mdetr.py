@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from vlc_mm.datasets.annotations.base import FORMATS, AnnotationFile, AnnotationFormat, Record
 from vlc_mm.datasets.annotations.coco import get_image_size, join_coco
-from vlc_mm.datasets.annotations.fields import check_box, expecting
+from vlc_mm.datasets.annotations.fields import check_box, expecting, get_split
 
 _LAYOUT = 'MDETR\'s layout: a "caption" in each image, a "bbox" in each annotation'
 
@@ -35,6 +35,7 @@ class Mdetr(AnnotationFormat):
             where, first, image = group[0]
             with expecting(where, _LAYOUT):
                 record = Record(image['file_name'], image['caption'], where)
+                record.split = get_split(first) or get_split(image)
                 record.size = get_image_size(image)
                 if len(group) == 1:
                     record.box = check_box(first['bbox'], where)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from itertools import product
 
 from vlc_mm.datasets.annotations.base import FORMATS, AnnotationFile, AnnotationFormat, Record
-from vlc_mm.datasets.annotations.fields import check_image_pair, expecting, get_field
+from vlc_mm.datasets.annotations.fields import check_image_pair, expecting, get_field, get_split
 from vlc_mm.datasets.annotations.text_files import JSON_LINES, read_json_lines
 from vlc_mm.errors import InputError
 
@@ -61,4 +61,4 @@ class Nlvr2(AnnotationFormat):
                 fields['gt_label'] = _LABELS.get(str(label).strip().lower())
                 if fields['gt_label'] is None:
                     raise InputError(f'{where}: the label is {label!r}. Give true or false.')
-            yield Record(left, text, where, second_image=right, fields=fields)
+            yield Record(left, text, where, get_split(row), second_image=right, fields=fields)

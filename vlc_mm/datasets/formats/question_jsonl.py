@@ -40,4 +40,4 @@ class QuestionJsonLines(AnnotationFormat):
                     labels['gt_answer'] = [fields.check_answer(answer, where) for answer in answers]
                 if row.get('answer_type'):
                     labels['answer_type'] = str(row['answer_type'])
-            yield Record(image, question, where, fields=labels)
+            yield Record(image, question, where, fields.get_split(row), fields=labels)

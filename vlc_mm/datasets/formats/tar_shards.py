@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from vlc_mm.datasets.annotations.base import FORMATS, AnnotationFile, AnnotationFormat, Record
-from vlc_mm.datasets.annotations.caption_rows import make_captions
+from vlc_mm.datasets.annotations.caption_rows import get_url_and_split, make_captions
 from vlc_mm.datasets.images import IMAGE_SUFFIXES, ByteRange
 from vlc_mm.files import open_text
 
@@ -67,5 +67,5 @@ class TarShards(AnnotationFormat):
             with suppress(ValueError, TypeError):
                 metadata = dict(json.loads(sample.get('.json', '{}')))
             text = open_text(sample.get('.txt', b''), 'replace').read() or metadata.get('caption')
-            name, url = f'{path}/{sample["name"]}', str(metadata.get('url') or '')
-            yield from make_captions(name, text, where, url=url, stored=sample['stored'])
+            name, extras = f'{path}/{sample["name"]}', get_url_and_split(metadata)
+            yield from make_captions(name, text, where, stored=sample['stored'], **extras)

@@ -6,7 +6,7 @@ from itertools import product
 from pathlib import Path
 
 from vlc_mm.datasets.annotations.base import FORMATS, AnnotationFile, AnnotationFormat, Record
-from vlc_mm.datasets.annotations.fields import expecting, number_entries
+from vlc_mm.datasets.annotations.fields import expecting, get_split, number_entries
 from vlc_mm.datasets.annotations.text_files import read_json
 from vlc_mm.errors import InputError
 
@@ -76,7 +76,8 @@ class Vqa(AnnotationFormat):
                     )
                 fields = dict(coco_id=entry['image_id'], question_id=entry['question_id'])
                 fields.update(labels.get(entry['question_id'], {}))
-                yield Record(_name_image(folder, entry), entry['question'], where, fields=fields)
+                image = _name_image(folder, entry)
+                yield Record(image, entry['question'], where, get_split(entry), fields=fields)
 
 
 @FORMATS.register_module('vqa_captions')
@@ -106,4 +107,4 @@ class VqaCaptions(AnnotationFormat):
         for where, entry in number_entries(file.path, 'question', file.json['questions']):
             with expecting(where, f'an "image_id", a "question", and its answer in {answers_file}'):
                 text = f'{entry["question"]} {answers[entry["question_id"]]}'
-                yield Record(_name_image(folder, entry), text, where)
+                yield Record(_name_image(folder, entry), text, where, get_split(entry))

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from itertools import product
 
 from vlc_mm.datasets.annotations.base import FORMATS, AnnotationFile, AnnotationFormat, Record
-from vlc_mm.datasets.annotations.fields import check_png_name, expecting
+from vlc_mm.datasets.annotations.fields import check_png_name, expecting, get_split
 from vlc_mm.datasets.annotations.text_files import read_json_lines
 
 
@@ -27,5 +27,6 @@ class Winoground(AnnotationFormat):
                 texts = [row[f'caption_{side}'] for side in (0, 1)]
                 images = [check_png_name(row[f'image_{side}'], where) for side in (0, 1)]
             fields = dict(group=group, subset=str(row.get('collapsed_tag') or ''))
+            split = get_split(row)
             for position, (text, image) in enumerate(product(texts, images)):
-                yield Record(image, text, where, fields=dict(fields, place=position))
+                yield Record(image, text, where, split, fields=dict(fields, place=position))
