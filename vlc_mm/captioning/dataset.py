@@ -74,7 +74,8 @@ class CaptioningDataset(ByImageDataset):
                 train.split_selector.val_ratio = self.split_selector.val_ratio
                 train.data_prefix = self.data_prefix
             train.index = train.open_index()
-            texts = (train.index[int(row)].text for row in np.flatnonzero(train.mask_split_rows()))
+            rows = np.flatnonzero(train.mask_split_rows(log=False))
+            texts = (train.index[int(row)].text for row in rows)
             digests = {digest(' '.join(split_caption(text))) for text in texts}
             self._metainfo['training_captions'] = np.array(sorted(digests), dtype=np.uint64)
 

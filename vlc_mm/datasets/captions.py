@@ -123,8 +123,12 @@ class ImageCaptionDataset(FileDataset):
         if truncated:
             self.log_note(f'cut {truncated} caption(s) to {MAX_TEXT_CHARACTERS} characters.')
 
-    def mask_split_rows(self) -> np.ndarray:
-        """Return a boolean mask over the index's rows, true for those in the requested splits."""
+    def mask_split_rows(self, log: bool = True) -> np.ndarray:
+        """Return a boolean mask over the index's rows, true for those in the requested splits.
+
+        Args:
+            log: Whether to log how the file is divided.
+        """
         index, selector = self.index, self.split_selector
 
         def read_photos() -> np.ndarray:
@@ -134,7 +138,7 @@ class ImageCaptionDataset(FileDataset):
 
         division = Division.read(self.ann_file, index.metadata['splits'], index.column('split'))
         selected = selector.select(division, read_photos)
-        for message, level in division.notes:
+        for message, level in division.notes if log else ():
             self.log_note(message, level)
         return selected
 

@@ -40,9 +40,7 @@ class MMDetGrounding(GroundingDataset):
         dataset: The config of a `mmdet.RefCocoDataset`. Its own pipeline is not run.
     """
 
-    unused_arguments = dict.fromkeys(
-        ('ann_file', 'split', 'val_ratio'), 'Choose the samples in dataset'
-    )
+    unused_arguments = dict.fromkeys(('ann_file', 'split', 'val_ratio'), 'Configure its dataset')
 
     def __init__(self, dataset: dict, **kwargs: Any) -> None:
         if kwargs.get('format'):

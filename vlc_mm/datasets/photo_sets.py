@@ -87,7 +87,7 @@ class PhotoSet:
 def _iter_paths(dataset: BaseDataset) -> Iterator[str]:
     for index in range(len(dataset)):
         record = dataset.get_data_info(index)
-        if not isinstance(record.get('img_path'), str | list):
+        if not isinstance(record.get('img_path') or None, str | list):
             return
         yield from get_image_paths(record)
 

@@ -93,8 +93,9 @@ class Division:
     def describe(self, photos: np.ndarray) -> str:
         """List the splits with their sizes, given the keys `(rows, K)` of each row's photos."""
         parts = []
-        for code, name in enumerate(self.names[:_MAX_LISTED_SPLITS]):
-            keys = np.sort(photos[self.codes == code], axis=None)
+        names = sorted(self.names, key=lambda name: (name not in _FOR_TRAINING, name != 'val'))
+        for name in names[:_MAX_LISTED_SPLITS]:
+            keys = np.sort(photos[self.mask([name])], axis=None)
             num_photos = 1 + np.count_nonzero(keys[1:] != keys[:-1])
             size = f'{len(keys) // photos.shape[1]:,} on {num_photos:,} photo(s)'
             parts.append(f'{name or "no split"} {size}')
@@ -154,7 +155,7 @@ class SplitSelector:
         if self.requested == [TEST_OR_VAL]:
             wanted = list(filter(_is_test, names)) or self._choose_default(names)
             if set(wanted) & set(_FOR_TRAINING):
-                message = 'there is no test or val split, so any rows for training are scored too.'
+                message = 'there is no test or val split, so the whole file is scored.'
                 division.notes.append((message, logging.WARNING))
         else:
             wanted = [spellings.get(n.lower(), standardise_split(n)) for n in self.requested]
