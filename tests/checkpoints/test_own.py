@@ -39,7 +39,7 @@ def test_settings_that_shapes_do_not_show_are_checked(saved, backbone):
 
 def test_a_later_format_asks_for_an_upgrade():
     model = small_model()
-    state = {**model.state_dict(), metadata.KEY: metadata.pack(format_version=2)}
+    state = {**model.state_dict(), metadata.KEY: metadata.pack(format_version=3)}
     with pytest.raises(InputError, match='Upgrade vlc_mm'):
         model.load_state_dict(state)
 

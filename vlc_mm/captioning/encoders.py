@@ -78,6 +78,11 @@ class VLCFeatures(BaseModule):
         super().__init__()
         self.pretrained = pretrained
         self.model = MODELS.build({'type': 'VLCTask', **model})
+        if self.model.backbone.has_lora:
+            raise InputError(
+                "A captioner's stages choose what learns, so it takes no lora. Remove that; "
+                '`pretrained` may still name a checkpoint that was trained with LoRA.'
+            )
         self.width = self.model.backbone.width
         # DDP expects a gradient for every trainable parameter, so freeze those that images skip.
         image_modules = ('backbone.patch_embed.', 'backbone.transformer.')

@@ -66,6 +66,8 @@ def model_config(checkpoint: Checkpoint, task: str | None = None) -> dict[str, A
     The stored config wins wherever there is one. Only its gaps are inferred from tensor shapes.
     """
     config = storable(checkpoint.metadata.get('model', {}))
+    if checkpoint.adapted:  # The plain model takes the merged weights, and is faster.
+        config.get('backbone', {}).pop('lora', None)
     stored_task = str(config.get('type')).rpartition('.')[2]
     if not config or task not in (None, stored_task):
         default_task = checkpoint.metadata.get('task', 'VLCTask').replace('VLCBackbone', 'VLCTask')

@@ -7,6 +7,7 @@ from typing import Any
 
 from torch import Tensor
 
+from vlc_mm.checkpoints.adapters import merge_adapters
 from vlc_mm.checkpoints.converters import StateDict, mae, siglip, vilt
 from vlc_mm.checkpoints.io import read_checkpoint
 from vlc_mm.checkpoints.metadata import KEY, UNDESCRIBED, CheckpointMetadata, unpack
@@ -38,9 +39,10 @@ class Checkpoint:
     Attributes:
         source: The path or name that the user gave, for messages.
         kind: The model that the weights come from, such as "VLCVQA" or "Meta's MAE".
-        state_dict: The converted weights, without the packed metadata.
+        state_dict: The converted weights, without the packed metadata. LoRA is merged in.
         metadata: Stored in our own files, and derived for other projects' files.
         raw_state_dict: The state dict as it was read, which a model's `load_state_dict` takes.
+        adapted: The tensors of the layers that have LoRA adapters, before they were merged.
     """
 
     source: str
@@ -48,6 +50,7 @@ class Checkpoint:
     state_dict: StateDict
     metadata: CheckpointMetadata
     raw_state_dict: dict = field(default_factory=dict)
+    adapted: StateDict = field(default_factory=dict)
 
     @property
     def vision_only(self) -> bool:
@@ -152,10 +155,11 @@ def _from_vlc_mm(weights: StateDict, source: str) -> Checkpoint:
         )
     # A classifier is MMPretrain's own class, so there it is the backbone that has the metadata.
     packed = [weights.pop(key) for key in (KEY, f'backbone.{KEY}') if key in weights]
+    weights, adapted = merge_adapters(weights, source)
     if not packed:
-        return Checkpoint(source, UNDESCRIBED, weights, {'encoder': {}})
+        return Checkpoint(source, UNDESCRIBED, weights, {'encoder': {}}, adapted=adapted)
     metadata = unpack(packed[0], source)
-    return Checkpoint(source, metadata['task'], weights, metadata)
+    return Checkpoint(source, metadata['task'], weights, metadata, adapted=adapted)
 
 
 def _require_supported(weights: StateDict, source: str, config: dict) -> None:

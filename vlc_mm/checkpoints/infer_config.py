@@ -54,12 +54,25 @@ def _required_settings(checkpoint: Checkpoint) -> dict[str, Any]:
     return {key: value for key, value in settings.items() if value}
 
 
+def _fill_lora_trainable(backbone: dict, checkpoint: Checkpoint) -> None:
+    """Let the text embeddings learn under LoRA if the weights have none, also after a resume."""
+    lora = backbone.get('lora')
+    if not isinstance(lora, dict) or not str(backbone.get('type')).endswith('VLCEncoder'):
+        return
+    stored = checkpoint.metadata.get('model', {}).get('backbone', {}).get('lora') or {}
+    if checkpoint.vision_only:
+        lora.setdefault('trainable', ['text_embed'])
+    elif 'trainable' in stored:
+        lora.setdefault('trainable', stored['trainable'])
+
+
 def fill_required_settings(config: dict, model_class: type, checkpoint: Checkpoint) -> None:
     """Add to a model's config, in place, the settings that it omits and the weights need.
 
     The VLC authors' and ViLT's weights, for example, need a pooler, which is off by default.
     Settings that `model_class` does not take are skipped.
     """
+    _fill_lora_trainable(config.get('backbone') or {}, checkpoint)
     arguments = constructor_arguments(model_class)
     has_optional_heads = getattr(model_class, 'has_optional_heads', False)
     for key, value in _required_settings(checkpoint).items():

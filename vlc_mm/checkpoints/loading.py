@@ -8,10 +8,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import torch
-from mmengine.logging import print_log
+from mmengine.logging import MMLogger, print_log
 from torch import Tensor
 
-from vlc_mm.checkpoints import metadata, mismatches
+from vlc_mm.checkpoints import adapters, metadata, mismatches
 from vlc_mm.checkpoints.checkpoint import LATE_FUSION, Checkpoint, interpret
 from vlc_mm.checkpoints.converters import StateDict
 from vlc_mm.checkpoints.mismatches import POOLERS, VQA_OUTPUT_LAYER
@@ -54,6 +54,21 @@ class LoadReport:
         groups = ('loaded', 'resized', 'new', 'unused')
         lines = [f'  {group}: {summarise_keys(getattr(self, group))}' for group in groups]
         return '\n'.join([f'Weights from {self.source} ({self.kind})', *lines])
+
+    def summarise(self) -> str:
+        """Say in one line what was loaded, and which parts start anew."""
+        depths = ((key, 2 if key.startswith('backbone.') else 1) for key in self.new)
+        parts = dict.fromkeys('.'.join(key.split('.')[:depth]) for key, depth in depths)
+        new = f' New weights in: {", ".join(parts)}.' if parts else ''
+        return f'Loaded {len(self.loaded + self.resized)} tensors of {self.source}.{new}'
+
+    def find_mismatched(self) -> list[str]:
+        """List the new and unused weights of heads whose other weights were loaded.
+
+        A whole head that is new or unused is normal when a task starts from another's weights.
+        """
+        heads = {key.split('.')[0] for key in self.loaded} - {'backbone'}
+        return [key for key in (*self.new, *self.unused) if key.split('.')[0] in heads]
 
     def require_trained(self, missing_keys: Sequence[str]) -> None:
         """Raise `InputError` if the load left any weights, `missing_keys`, at random values."""
@@ -128,6 +143,28 @@ def _warn_of_other_fusion(checkpoint: Checkpoint, settings: dict[str, Any]) -> N
             )
 
 
+def _warn_of_mismatched_heads(report: LoadReport) -> None:
+    if mismatched := report.find_mismatched():
+        print_log(
+            f'A head fits {report.source} only in part: one of the two lacks '
+            f"{summarise_keys(mismatched)}. Match the head's config to the checkpoint's.",
+            logger='current',
+            level=logging.WARNING,
+        )
+
+
+def _warn_of_frozen_words(report: LoadReport, backbone: Any) -> None:
+    if 'backbone.text_embed.words' not in report.new or backbone.pretrained_words:
+        return
+    if backbone.has_lora and not backbone.text_embed.words.requires_grad:
+        print_log(
+            f'{report.source} has no text embeddings, and they stay frozen at random values. Give '
+            "a pretrained VLC, or set LoRA's trainable=['text_embed'] or pretrained_words.",
+            logger='current',
+            level=logging.WARNING,
+        )
+
+
 def _has_other_image_size(checkpoint: Checkpoint, report: LoadReport, backbone: Any) -> bool:
     if checkpoint.backbone_type != 'SigLIPEncoder' or not checkpoint.has('backbone.fusion.'):
         return 'backbone.patch_embed.positions' in report.resized
@@ -145,10 +182,18 @@ class CheckpointLoadingMixin:
     Attributes:
         checkpoint_prefix: What precedes this module's parameter names in a `Checkpoint`.
         load_report: The report of the last load, if there has been one.
+        starts_training: Whether `init_weights` has been called, as it is before training loads its
+            starting weights. New heads are then expected, and do not count as missing keys.
     """
 
     checkpoint_prefix = ''
     load_report: LoadReport | None = None
+    starts_training = False
+
+    def init_weights(self) -> None:
+        """Initialise the weights as MMEngine does, which also loads those of `init_cfg`."""
+        self.starts_training = True
+        super().init_weights()  # type: ignore[misc]
 
     def encoder_settings(self) -> dict[str, Any]:
         """Return the backbone settings that change the output but no parameter's shape."""
@@ -158,7 +203,7 @@ class CheckpointLoadingMixin:
         """Yield a sentence, to follow the checkpoint's name, for each conflict with the config."""
         return ()
 
-    def _fit(self, checkpoint: Checkpoint) -> StateDict:
+    def _fit(self, checkpoint: Checkpoint, local_metadata: dict) -> StateDict:
         """Return a state dict for this module, or raise an `InputError` with every mismatch."""
         settings = self.encoder_settings()
         mismatches.require_backbone_type(checkpoint, settings)
@@ -166,6 +211,7 @@ class CheckpointLoadingMixin:
         stores_metadata = initial.pop(metadata.KEY, None) is not None
         initial = {self.checkpoint_prefix + key: value for key, value in initial.items()}
         stored = _adapt_heads(checkpoint, initial)
+        stored = adapters.fit_adapters(stored, checkpoint.adapted, initial)
         report = LoadReport(checkpoint.source, checkpoint.kind)
         as_vilt = settings.get('embedding') == 'vilt'
         weights, wrong_shapes = _match_weights(stored, initial, report, as_vilt)
@@ -174,6 +220,7 @@ class CheckpointLoadingMixin:
             *mismatches.setting_mismatches(checkpoint, settings),
             *mismatches.shape_mismatches(wrong_shapes, stored, initial),
             *mismatches.key_mismatches(checkpoint, report.loaded, report.new, report.unused),
+            *adapters.adapter_mismatches(checkpoint.adapted, initial),
             *self.metadata_mismatches(checkpoint.metadata),
         ]
         if problems:
@@ -184,7 +231,16 @@ class CheckpointLoadingMixin:
         backbone = getattr(self, 'backbone', self)
         report.other_image_size = _has_other_image_size(checkpoint, report, backbone)
         self.load_report = report
-        print_log(str(report), logger='current')
+        logger = MMLogger.get_current_instance()
+        logger.info(str(report), extra={'file_only': True})
+        if self.starts_training:
+            logger.info(report.summarise())
+        _warn_of_mismatched_heads(report)
+        _warn_of_frozen_words(report, backbone)
+        # MMEngine warns of any missing key. A state dict that we did not read keeps torch's rules.
+        if self.starts_training and 'source' in local_metadata:
+            expected = set(report.new) - set(report.find_mismatched())
+            weights.update({key: initial[key] for key in expected})
         weights = {key.removeprefix(self.checkpoint_prefix): v for key, v in weights.items()}
         if stores_metadata:
             weights[metadata.KEY] = metadata.pack(**checkpoint.metadata)
@@ -194,7 +250,7 @@ class CheckpointLoadingMixin:
         self, state_dict: dict, prefix: str, local_metadata: dict, *args: Any
     ) -> None:
         if prefix == '':  # Inside a larger model, the weights already have that model's names.
-            weights = self._fit(interpret(state_dict, local_metadata))
+            weights = self._fit(interpret(state_dict, local_metadata), local_metadata)
             state_dict.clear()
             state_dict.update(weights)
         super()._load_from_state_dict(state_dict, prefix, local_metadata, *args)  # type: ignore[misc]

@@ -13,6 +13,8 @@ from torch import Tensor
 from vlc_mm.errors import InputError, require_format_version
 
 FORMAT_VERSION = 1
+# Only a checkpoint with LoRA's adapters has this version, so older releases open all the others.
+LORA_FORMAT_VERSION = 2
 # The key under which torch stores the result of a module's `get_extra_state`.
 KEY = '_extra_state'
 # The `kind` of a checkpoint that has our parameter names but no metadata.
@@ -58,14 +60,16 @@ class CheckpointMetadata(TypedDict, total=False):
     training: Any
 
 
-def pack(room: int = 0, **fields: Any) -> Tensor:
+def pack(room: int = 0, has_lora: bool = False, **fields: Any) -> Tensor:
     """Encode metadata as a uint8 tensor for the state dict.
 
     Args:
         room: Pad to this many bytes. EMA expects each entry of a state dict to keep its shape.
+        has_lora: Whether the weights have adapters, which decides the format's version.
         **fields: The keys of `CheckpointMetadata`.
     """
-    text = json.dumps({'format_version': FORMAT_VERSION, **fields}, ensure_ascii=False)
+    version = LORA_FORMAT_VERSION if has_lora else FORMAT_VERSION
+    text = json.dumps({'format_version': version, **fields}, ensure_ascii=False)
     return torch.frombuffer(bytearray(text.encode().ljust(room)), dtype=torch.uint8).clone()
 
 
@@ -79,7 +83,7 @@ def unpack(packed: Tensor, source: str = 'The checkpoint') -> CheckpointMetadata
             f'{source} has a damaged `{KEY}` entry. If a tool averaged or rescaled the weights, '
             'copy that entry unchanged from the original checkpoint.'
         ) from error
-    require_format_version(source, version, FORMAT_VERSION)
+    require_format_version(source, version, LORA_FORMAT_VERSION)
     return fields
 
 

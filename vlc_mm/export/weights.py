@@ -59,7 +59,7 @@ def _require_self_contained(model: Any, checkpoint: Checkpoint, fields: Any) -> 
 
 def _complete_metadata(checkpoint: Checkpoint, options: dict[str, Any]) -> tuple[Any, Any]:
     """Build the checkpoint's model, and return it with all the metadata that rebuilds it."""
-    fields = checkpoint.metadata.copy()
+    fields: Any = {**checkpoint.metadata, 'format_version': metadata.FORMAT_VERSION}  # No LoRA.
     if 'answers' in options and not checkpoint.has('vqa_head.'):
         raise InputError(f'{checkpoint.source} has no VQA head. Drop --answers.')
     needs_vocabulary = not (fields.get('tokenizer') or checkpoint.vision_only or 'words' in fields)

@@ -90,6 +90,8 @@ class VLCEncoder(WordPieceBackbone):
         pretrained_words: A BERT of this width and vocabulary, to initialise the text embeddings.
         skip_text_stem: Send the text's embeddings straight to the first fused block. This suits
             frozen blocks from MAE, which have never seen a text.
+        lora: Freeze the encoder, and train low-rank adapters in the blocks above `frozen_stages`.
+            A dict that may set `rank`, `alpha`, `drop_rate`, `targets` and `trainable`.
     """
 
     def __init__(
@@ -108,6 +110,7 @@ class VLCEncoder(WordPieceBackbone):
         frozen_stages: int = -1,
         pretrained_words: str | None = None,
         skip_text_stem: bool = False,
+        lora: dict | None = None,
     ) -> None:
         super().__init__(init_cfg)
         if embedding not in ('paper', 'release', 'vilt'):
@@ -141,6 +144,7 @@ class VLCEncoder(WordPieceBackbone):
         self.transformer = Transformer(**self.arch, drop_path_rate=drop_path_rate, with_cp=with_cp)
         for part in self._frozen_parts():
             part.requires_grad_(False)
+        self._add_lora(lora, [self], list(self.transformer.blocks)[max(frozen_stages, 0) :])
 
     def _frozen_parts(self) -> list[nn.Module]:
         parts = [self.patch_embed, *self.transformer.blocks][: self.frozen_stages + 1]

@@ -30,6 +30,7 @@ class FrozenViTEncoder(WordPieceBackbone):
         drop_rate: The probability of dropout on the stems' output.
         drop_path_rate: The last fusion block's rate of stochastic depth.
         init_cfg: MMEngine's initialisation config, which names the ViT's checkpoint.
+        lora: Train low-rank adapters in the ViT's blocks too, as for `VLCEncoder`.
     """
 
     has_deep_stems = True
@@ -51,6 +52,7 @@ class FrozenViTEncoder(WordPieceBackbone):
         drop_rate: float = 0.0,
         drop_path_rate: float = 0.0,
         init_cfg: dict | list[dict] | None = None,
+        lora: dict | None = None,
     ) -> None:
         super().__init__(init_cfg)
         self.arch = resolve_arch(arch)
@@ -74,6 +76,7 @@ class FrozenViTEncoder(WordPieceBackbone):
         self.fusion = NarrowFusion(
             stem_width, num_layers, vocab_size, max_text_length, sizes, drop_rate, drop_path_rate
         )
+        self._add_lora(lora, [], list(self.transformer.blocks)[: max(self.image_layers)])
 
     def encoder_settings(self) -> dict[str, Any]:
         """Return the settings that change what the weights compute, but not their shapes."""
@@ -84,9 +87,9 @@ class FrozenViTEncoder(WordPieceBackbone):
         eps = float(self.transformer.norm_eps)
         return {'arch': self.arch, 'image_layers': self.image_layers, 'eps': eps}
 
-    def frozen_image_stem(self) -> nn.Module:
-        """Return the patch embedding and the ViT's blocks."""
-        return nn.ModuleList([self.patch_embed, self.transformer])
+    def frozen_image_stem(self) -> nn.Module | None:
+        """Return the patch embedding and the ViT's blocks, unless they have adapters."""
+        return None if self.has_lora else nn.ModuleList([self.patch_embed, self.transformer])
 
     def _encode_patches(self, images: Tensor, grid: tuple[int, int]) -> Tensor:
         """Run the ViT, and concatenate each patch's hidden states from `image_layers`."""

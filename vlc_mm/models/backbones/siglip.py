@@ -74,6 +74,7 @@ class SigLIPEncoder(StagedBackbone):
         drop_rate: The probability of dropout on the towers' output.
         drop_path_rate: The last fusion block's rate of stochastic depth.
         init_cfg: MMEngine's initialisation config, which names SigLIP's checkpoint.
+        lora: Train low-rank adapters in the frozen towers' layers too, as for `VLCEncoder`.
     """
 
     has_deep_stems = True
@@ -93,6 +94,7 @@ class SigLIPEncoder(StagedBackbone):
         drop_rate: float = 0.0,
         drop_path_rate: float = 0.0,
         init_cfg: dict | list[dict] | None = None,
+        lora: dict | None = None,
     ) -> None:
         super().__init__(init_cfg)
         self.tower_sizes = resolve_tower_sizes(towers)
@@ -105,6 +107,8 @@ class SigLIPEncoder(StagedBackbone):
         self.detail_layers = [layers // 2 + 1] if detail_layers is None else list(detail_layers)
         if not isinstance(frozen, bool):
             raise InputError(f'frozen is {frozen!r}. Give True or False.')
+        if lora is not None and not frozen:
+            raise InputError('lora freezes the towers, and frozen is False. Remove one of the two.')
         require_at_least('depth', depth, 0)
         if not all(layer in range(1, layers + 1) for layer in self.detail_layers):
             raise InputError(f'detail_layers is {detail_layers}. Give layers from 1 to {layers}.')
@@ -121,6 +125,7 @@ class SigLIPEncoder(StagedBackbone):
             )
         else:
             self.detail_layers = []
+        self._add_lora(lora, [], [self.towers.vision_model.encoder, self.towers.text_model.encoder])
 
     def encoder_settings(self) -> dict[str, Any]:
         """Return the settings that change what the weights compute, but not their shapes."""
@@ -136,12 +141,16 @@ class SigLIPEncoder(StagedBackbone):
         return {'towers': self.tower_sizes}
 
     def frozen_image_stem(self) -> nn.Module | None:
-        """Return the vision tower, if it is frozen."""
-        return self.towers.vision_model if self.frozen else None
+        """Return the vision tower, if it is frozen and has no adapters."""
+        return self._if_frozen(self.towers.vision_model)
 
     def frozen_text_stem(self) -> nn.Module | None:
-        """Return the text tower, if it is frozen."""
-        return self.towers.text_model if self.frozen else None
+        """Return the text tower, if it is frozen and has no adapters."""
+        return self._if_frozen(self.towers.text_model)
+
+    def _if_frozen(self, tower: nn.Module) -> nn.Module | None:
+        has_adapters = any('.lora_' in name for name, _ in tower.named_parameters())
+        return tower if self.frozen and not has_adapters else None
 
     def _pool_each_patch(self, states: Tensor) -> Tensor:
         """Apply SigLIP's attention pooling to each patch alone, to put it in the joint space.

@@ -15,11 +15,13 @@ from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 import torch
+from mmengine.logging import MMLogger
 from mmengine.model import BaseModule
 from torch import Tensor, nn
 
 from vlc_mm.checkpoints import CheckpointLoadingMixin
 from vlc_mm.errors import InputError
+from vlc_mm.models.backbones.lora import apply_lora
 
 _Tokens = TypeVar('_Tokens', bound='StemOutput')
 
@@ -158,6 +160,7 @@ class StagedBackbone(CheckpointLoadingMixin, BaseModule):
         has_deep_stems: Whether the stems are more than embeddings, and so worth computing once.
         takes_padding: Whether the images of a batch may differ in size.
         tokenizer_class: The kind of tokenizer whose ids `text_stem` reads.
+        has_lora: Whether `_add_lora` has given it adapters.
     """
 
     checkpoint_prefix = 'backbone.'
@@ -169,6 +172,29 @@ class StagedBackbone(CheckpointLoadingMixin, BaseModule):
     has_deep_stems: bool
     takes_padding: bool
     tokenizer_class: Any
+    has_lora = False
+    _awaits_weights = False
+
+    def _add_lora(
+        self, lora: dict | None, pretrained: Sequence[nn.Module], blocks: Sequence[nn.Module]
+    ) -> None:
+        """Call `apply_lora`, unless `lora` is None."""
+        if lora is not None:
+            apply_lora(self, lora, pretrained, blocks)
+            self.has_lora = self._awaits_weights = True
+
+    def _load_from_state_dict(self, *args: Any) -> None:
+        self._awaits_weights = False
+        super()._load_from_state_dict(*args)
+
+    def train(self, mode: bool = True) -> Any:
+        """Set the training mode, and warn once if LoRA is to adapt weights that are random."""
+        if mode and self._awaits_weights:
+            self._awaits_weights = False
+            MMLogger.get_current_instance().warning(
+                'LoRA has frozen the backbone at random values. Give it weights with load_from.'
+            )
+        return super().train(mode)
 
     def image_stem(
         self,

@@ -41,8 +41,11 @@ class Block(nn.Module):
 
     def _attend(self, x: Tensor, key_mask: Tensor | None, rows: Tensor | None) -> Tensor:
         """Attend to all of `x`, from all of it or from `rows`. The heads are not yet merged."""
-        if rows is None:
-            query, key, value = (split_heads(t, self.heads) for t in self.qkv(x).chunk(3, dim=-1))
+        # A layer with an adapter computes more than its weight shows, so it must be called whole.
+        if rows is None or type(self.qkv) is not nn.Linear:
+            query, key, value = self.qkv(x).chunk(3, dim=-1)
+            query = query if rows is None else gather_rows(query, rows)
+            query, key, value = (split_heads(t, self.heads) for t in (query, key, value))
             return attend(query, key, value, key_mask)
         width = x.shape[-1]
         query_weight, kv_weight = self.qkv.weight.split([width, 2 * width])

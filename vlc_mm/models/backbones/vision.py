@@ -40,7 +40,8 @@ class VLCBackbone(VLCEncoder):
 
     def get_extra_state(self) -> Tensor:
         """Return the metadata that is saved with the weights, so a checkpoint describes itself."""
-        return metadata.pack(task='VLCBackbone', encoder=self.encoder_settings(), vision_only=True)
+        fields: Any = dict(task='VLCBackbone', encoder=self.encoder_settings(), vision_only=True)
+        return metadata.pack(has_lora=self.has_lora, **fields)
 
     def set_extra_state(self, state: Tensor) -> None:
         """Ignore the stored metadata, which loading has already checked."""
@@ -56,6 +57,7 @@ class VLCBackbone(VLCEncoder):
             others = ('neck.', 'head.') if checkpoint.vision_only else ()
             keys = [key for key in checkpoint.state_dict if key.startswith(others)]
             kept = {key: checkpoint.state_dict.pop(key) for key in keys}
-            fitted = {f'backbone.{key}': value for key, value in self._fit(checkpoint).items()}
+            weights = self._fit(checkpoint, local_metadata)
+            fitted = {f'backbone.{key}': value for key, value in weights.items()}
             state.clear()
             state.update(fitted | kept)

@@ -16,6 +16,7 @@ from vlc_mm.checkpoints import Checkpoint, CheckpointLoadingMixin, metadata
 from vlc_mm.checkpoints.checkpoint import IMAGENET_PIXELS
 from vlc_mm.checkpoints.converters import siglip
 from vlc_mm.errors import InputError
+from vlc_mm.models.backbones.lora import unwrap_lora_model
 from vlc_mm.models.backbones.staged import Encoding, Images, ImageTokens, StagedBackbone, TextTokens
 from vlc_mm.models.preprocessor import VLCDataPreprocessor
 from vlc_mm.models.tasks.spec import TaskSpec
@@ -33,11 +34,13 @@ class SharedMetadata:
     Attributes:
         tokenizer: The tokenizer, or None until it is loaded.
         entries: Further entries of the checkpoint metadata, such as VQA's answer list.
+        starts_training: See `CheckpointLoadingMixin`.
     """
 
     def __init__(self) -> None:
         self.tokenizer: Any = None
         self.entries: dict[str, Any] = {}
+        self.starts_training = False
 
     def __deepcopy__(self, memo: dict) -> 'SharedMetadata':
         return self
@@ -60,7 +63,8 @@ class VLCTask(CheckpointLoadingMixin, BaseModel):
     else is optional: see the class attributes, and the methods marked as hooks.
 
     Args:
-        backbone: The config of a `VLCEncoder`, a `SigLIPEncoder` or a `FrozenViTEncoder`.
+        backbone: The config of a `VLCEncoder`, a `SigLIPEncoder` or a `FrozenViTEncoder`, or of
+            MMPretrain's `LoRAModel` around one.
         tokenizer: A Hugging Face name or folder, or a `vocab.txt`. It is read at first use, and
             not at all after loading a checkpoint that stores its vocabulary.
         data_preprocessor: The config of a `VLCDataPreprocessor`. Unless it sets `mean` or `std`,
@@ -109,7 +113,9 @@ class VLCTask(CheckpointLoadingMixin, BaseModel):
     ) -> None:
         preprocessor = {'type': VLCDataPreprocessor, **(data_preprocessor or {})}
         super().__init__(MODELS.build(preprocessor), init_cfg)
-        self.backbone: StagedBackbone = MODELS.build(backbone)
+        if (unwrapped := unwrap_lora_model(backbone)) is not backbone:
+            self.arguments['backbone'] = metadata.storable(unwrapped)
+        self.backbone: StagedBackbone = MODELS.build(unwrapped)
         self.data_preprocessor.hash_images = self.backbone.has_deep_stems
         self.tokenizer_source = tokenizer
         self.targets_per_batch: float | None = None
@@ -419,6 +425,15 @@ class VLCTask(CheckpointLoadingMixin, BaseModel):
             metadata.require_task(self, report.kind, report.source)
         report.require_trained(report.new)
 
+    @property
+    def starts_training(self) -> bool:  # type: ignore[override]
+        """See `CheckpointLoadingMixin`. EMA's copy loads the starting weights too."""
+        return self._shared.starts_training
+
+    @starts_training.setter
+    def starts_training(self, value: bool) -> None:
+        self._shared.starts_training = value
+
     def encoder_settings(self) -> dict[str, Any]:
         """Return the backbone's settings that a checkpoint stores, and loading compares."""
         return self.backbone.encoder_settings()
@@ -433,6 +448,7 @@ class VLCTask(CheckpointLoadingMixin, BaseModel):
             config.pop('tokenizer', None)
         return metadata.pack(
             room=self._metadata_bytes,
+            has_lora=self.backbone.has_lora,
             task=type(self).__name__,
             encoder=self.encoder_settings(),
             tokenizer=tokenizer and tokenizer.settings(),
