@@ -155,9 +155,9 @@ def test_a_work_folder_stands_for_its_latest_whole_checkpoint(command):
     shutil.copy('vqa.pth', 'run/iter_9.pth')
     shutil.copy('grounding.pth', 'run/iter_10.pth')
     Path('run/iter_11.pth').write_bytes(Path('grounding.pth').read_bytes()[:5000])
-    printed, [warning] = command('ground run photos/1.jpg red')
+    printed, [warning, choice] = command('ground run photos/1.jpg red')
     assert printed == command(f'{GROUND} photos/1.jpg red')[0]
-    assert 'iter_11.pth is cut short' in warning
+    assert 'iter_11.pth is cut short' in warning and 'iter_10.pth' in choice
 
 
 @pytest.mark.parametrize(

@@ -199,6 +199,6 @@ def test_one_rank_trains_and_resumes_over_nccl(device, scenes, tmp_path):
             cwd=ROOT, capture_output=True, text=True, timeout=600,
         )  # fmt: skip
         assert done.returncode == 0, done.stderr[-3000:]
-    assert 'CUDA available: True' in done.stdout
+    assert ', on cuda' in done.stdout
     assert 'resumed epoch: 0, iter: 4' in done.stdout
     assert (tmp_path / 'iter_6.pth').is_file()

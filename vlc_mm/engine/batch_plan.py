@@ -84,11 +84,12 @@ def log_plan(runner: Runner, global_batch: int, batch_size: int, steps: int) -> 
     bound = '' if global_batch == runner.world_size * batch_size * steps else 'up to '
     samples = len(runner.train_dataloader.dataset)
     precision = getattr(runner.optim_wrapper, 'cast_dtype', None) or 'default precision'
+    extremes = dict.fromkeys(f'{rate:.3g}' for rate in (min(learning_rates), max(learning_rates)))
     runner.logger.info(
         f'Global batch: {global_batch} = {runner.world_size} rank(s) x {bound}{batch_size} at once '
         f'x {steps} step(s), in {precision}\n'
         f'Updates: {runner.max_iters} ({runner.iter} done), which is '
         f'{runner.max_iters * global_batch / samples:.1f} passes over {samples} samples\n'
         f'Warm-up: {sum(map(_count_warmup_updates, schedulers))} updates\n'
-        f'Learning rates at their peak: {min(learning_rates):.3g} to {max(learning_rates):.3g}'
+        f'Learning rates at their peak: {" to ".join(extremes)}'
     )

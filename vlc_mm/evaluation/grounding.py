@@ -113,7 +113,8 @@ class GroundingMetric(GatheredMetric):
             table += _format_table_row(split, len(split_results), *cells)
             if len(by_split) > 1:
                 metrics.update({f'{split}/{name}': score for name, score in scores.items()})
-        print_log(table, logger='current')
+        # With one split, the table would only repeat the line of scores that follows it.
+        MMLogger.get_current_instance().info(table, extra={'file_only': len(by_split) == 1})
         num_masks = sum('overlap' in result for result in results)
         if 0 < num_masks < len(results):
             text = f'Mask scores cover the {num_masks} of {len(results)} expressions with a mask.'

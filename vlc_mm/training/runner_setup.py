@@ -1,6 +1,5 @@
 """Builds the MMEngine `Runner` of a training run or a test from its config."""
 
-import logging
 import time
 from itertools import count
 from pathlib import Path
@@ -16,16 +15,14 @@ from vlc_mm.engine.compiling import compile_blocks
 from vlc_mm.engine.stem_memory_hook import StemMemoryHook
 from vlc_mm.training.config_defaults import apply_checkpoint_defaults
 from vlc_mm.training.configs import DATALOADER_KEYS
+from vlc_mm.training.console import log_python_warnings, short_console
 from vlc_mm.training.splits import SharedPhotosHook, apply_split_settings
 from vlc_mm.training.start_checks import StartChecksHook
+from vlc_mm.training.summary_hook import SummaryHook
+from vlc_mm.visualization.curves_hook import CurvesHook
 
 _RUN_COUNTER = count()
 _STOCK_HOOKS = ('runtime_info', 'timer', 'sampler_seed', 'logger', 'param_scheduler', 'checkpoint')
-
-
-def _drop_frozen_weight_warnings(record: logging.LogRecord) -> bool:
-    """MMEngine warns of each frozen tensor, and hundreds of those would bury a real warning."""
-    return 'is skipped since its requires_grad=' not in str(record.msg)
 
 
 def _complete_config(config: Config) -> None:
@@ -55,13 +52,24 @@ def _complete_config(config: Config) -> None:
         config.experiment_name = f'{name}_{run_index}'
 
 
+def _add_reporting(runner: Runner) -> None:
+    """Give a run its summary and its curves, and have it log Python's warnings."""
+    runner.register_hook(SummaryHook())
+    runner.register_hook(curves := CurvesHook())
+    # Used as a decorator, a context manager is entered for each call.
+    train = curves.draw_on_exit(runner)(runner.train)
+    with_warnings = log_python_warnings(runner.logger)
+    vars(runner).update(train=with_warnings(train), test=with_warnings(runner.test))
+
+
 def build_runner(config: Config, checks: StartChecksHook) -> Runner:
     """Complete `config` in place, and build its runner with our hooks. Call it within `our_run`."""
-    _complete_config(config)
-    while Path(config.work_dir, time.strftime('%Y%m%d_%H%M%S')).exists():
-        time.sleep(0.1)  # Two runs that start in one second would share a log folder.
-    runner = RUNNERS.build(config) if 'runner_type' in config else Runner.from_cfg(config)
-    runner.logger.addFilter(_drop_frozen_weight_warnings)
+    with short_console():
+        _complete_config(config)
+        while Path(config.work_dir, time.strftime('%Y%m%d_%H%M%S')).exists():
+            time.sleep(0.1)  # Two runs that start in one second would share a log folder.
+        runner = RUNNERS.build(config) if 'runner_type' in config else Runner.from_cfg(config)
+    _add_reporting(runner)
     runner.register_hook(checks)
     runner.register_hook(StemMemoryHook())
     runner.register_hook(SharedPhotosHook())

@@ -1,6 +1,7 @@
 """Checks that `train` and `evaluate` make before the first iteration, to spare a wasted run."""
 
 import copy
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -28,6 +29,16 @@ def _require_validation_labels(runner: Runner) -> None:
                     f'The validation sample of {record.get("img_path")} has no label. Give '
                     'val_dataloader a labelled split, or use --no-validate.'
                 )
+
+
+def _warn_of_excess_workers(runner: Runner, *loops: Any) -> None:
+    workers = max(getattr(loop.dataloader, 'num_workers', 0) for loop in loops if loop is not None)
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, 'sched_getaffinity') else os.cpu_count()
+    if cores and workers > cores:
+        runner.logger.warning(
+            f'A loader has {workers} workers for {cores} CPU core(s), which can slow the run. '
+            'Lower its num_workers, or ask for more cores.'
+        )
 
 
 class StartChecksHook(Hook):
@@ -90,6 +101,7 @@ class StartChecksHook(Hook):
             _require_validation_labels(runner)
             check_loop_outputs(runner, runner.val_loop)
         self.started = True
+        _warn_of_excess_workers(runner, runner.train_loop, runner.val_loop)
         model = unwrap_model(runner.model)
         paramwise = runner.cfg.optim_wrapper.get('paramwise_cfg') or {}
         has_decay = paramwise.get('layer_decay_rate', 1) < 1
@@ -111,6 +123,7 @@ class StartChecksHook(Hook):
     def before_test(self, runner: Runner) -> None:
         """Refuse to test untrained weights, and warn if they were trained at another image size."""
         self.started = True
+        _warn_of_excess_workers(runner, runner.test_loop)
         model = unwrap_model(runner.model)
         if (report := load_report_of(model)) is None:
             return
