@@ -14,7 +14,7 @@ from vlc_mm.apis import evaluate, load_config, train
 from vlc_mm.checkpoints import read_checkpoint
 
 pytestmark = pytest.mark.slow
-DETAILS = ('System environment', 'Config:', 'Hooks will be executed', 'paramwise_options')
+DETAILS = ('System environment', 'Config:\n', 'Hooks will be executed', 'paramwise_options')
 DECAY = dict(optim_wrapper__paramwise_cfg=dict(_delete_=True, flat_decay_mult=0.0))
 
 

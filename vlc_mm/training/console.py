@@ -30,7 +30,7 @@ _FILE_ONLY = re.compile(
             r'Load checkpoint from ',
             r'Exp name: ',
             r'The previous best checkpoint .* is removed',
-            # Warnings that MMEngine gives about its own code, or about settings that are as intended.
+            # MMEngine's warnings about its own code, or about settings that are as intended.
             r'"FileClient" will be deprecated',
             r'"HardDiskBackend" is the alias',
             r'The prefix is not set in metric class',

@@ -87,7 +87,8 @@ def plot_curves(
             if title.startswith('Validation') and name in curves:
                 label = f'best checkpoint:\n{score:.4g} at update {update:,}'
                 axes.plot(update, score, '*', color='black', markersize=12, label=label)
-        axes.set_title(title, loc='left', fontsize=11, y=1)
+        note = f' ({_MAX_CURVES} of {len(curves)})' if len(curves) > _MAX_CURVES else ''
+        axes.set_title(title + note, loc='left', fontsize=11, y=1)
         axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, steps=[1, 2, 5, 10]))
         axes.xaxis.set_major_formatter('{x:,.0f}')
         axes.grid(alpha=0.3)
