@@ -45,8 +45,8 @@ def test_the_console_is_short_and_the_file_is_whole(scenes, tmp_path, ranks):
     assert len(printed.splitlines()) < 35 and 'Warning: ' not in printed, printed
     for detail in (*DETAILS, 'FileClient', 'An old call'):
         assert detail in log and detail not in printed
-    weights = read_checkpoint(str(tmp_path / 'iter_6.pth'))['state_dict']
-    count = sum(tensor.numel() for tensor in weights.values() if tensor.is_floating_point())
+    moments = read_checkpoint(str(tmp_path / 'iter_6.pth'))['optimizer']['state'].values()
+    count = sum(moment['exp_avg'].numel() for moment in moments)
     for fact in (
         f'Model: VLCPretraining on VLCEncoder, {count:,} parameters',
         'Weights: random\nTraining data: 72 samples from',
