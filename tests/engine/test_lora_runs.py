@@ -15,7 +15,7 @@ from tests.manual import blocks
 from tests.runs import Job, assert_identical, logged, weights, write_config
 from tests.shelf import CONFIGS
 from tests.support import GROUNDING, ROOT, assert_near
-from vlc_mm import apis
+from vlc_mm import InputError, apis
 from vlc_mm.datasets.scenes import write_scenes
 from vlc_mm.export.summary import describe
 
@@ -149,6 +149,8 @@ def test_a_folder_gives_the_averaged_weights(desk, scenes, command):
     run('run', custom_hooks=[EMA], default_hooks__checkpoint=best)
     run('resumed', 'run/iter_2.pth', custom_hooks=[EMA], default_hooks__checkpoint=best)
     assert_identical(weights(Path('resumed'), 4), weights(Path('run'), 4))
+    with pytest.raises(InputError, match='other LoRA targets, rank or alpha'):
+        run('other', 'run/iter_2.pth', custom_hooks=[EMA], model__backbone__lora__rank=2)
 
     command('convert run shared')
     summary, key = describe('shared'), 'backbone.transformer.blocks.0.fc1.'

@@ -192,6 +192,15 @@ def test_the_siglip_recipe_needs_nothing_else(desk, scenes, offline, command):
     assert ModelCard.load('shared/README.md').data.license == 'unknown'
 
 
+def test_converted_mae_weights_open(tmp_path, command):
+    mae, images = small_mae(tmp_path / 'mae'), torch.randn(1, 3, 48, 48)
+    expected = vlc_mm.load_model(mae).encode(images).patches
+    for target in (tmp_path / 'folder', tmp_path / 'file.safetensors'):
+        command(f'convert {mae} {target}')
+        torch.testing.assert_close(vlc_mm.load_model(target).encode(images).patches, expected)
+        assert describe(target)['starting_weights'] == describe(mae)['starting_weights']
+
+
 def test_a_name_stays_text(desk, command):
     hostile = '--- <b>*a*|[b](c) `d` _e_ &amp;: {{ f }} #g'
     content = torch.load('grounding.pth')

@@ -22,6 +22,7 @@ _INCEPTION_PIXELS = dict(mean=[127.5] * 3, std=[127.5] * 3)
 _STANDARD_HEADS = {192: 3, 384: 6, 768: 12, 1024: 16, 1280: 16}
 # A parameter that only a VLCEncoder or FrozenViTEncoder has, and one of a SigLIPEncoder.
 _BACKBONE_MARKERS = ('patch_embed.modality', 'towers.logit_scale')
+_OTHER_MARKERS = {'decoder.words.weight', 'backbone.patch_embed.positions'}
 _BLOCKS = 'backbone.transformer.blocks.'
 
 
@@ -145,10 +146,11 @@ def _from_siglip(weights: StateDict, source: str, config: dict) -> Checkpoint:
 
 
 def _from_vlc_mm(weights: StateDict, source: str) -> Checkpoint:
-    is_captioner = KEY in weights and 'decoder.words.weight' in weights
+    # A captioner has none of the markers, nor has an MAE or a ViT that `convert` has written.
+    is_described = KEY in weights and not _OTHER_MARKERS.isdisjoint(weights)
     if any(marker in weights for marker in _BACKBONE_MARKERS):  # A backbone saved by itself.
         weights = {f'backbone.{key}': value for key, value in weights.items()}
-    elif not (is_captioner or any(f'backbone.{key}' in weights for key in _BACKBONE_MARKERS)):
+    elif not (is_described or any(f'backbone.{key}' in weights for key in _BACKBONE_MARKERS)):
         raise InputError(
             f'{source} is neither an MAE nor a ViT, ViLT, SigLIP or VLC checkpoint (its keys '
             f'begin {list(weights)[:3]}), so it is unsupported. Give one of those.'

@@ -24,6 +24,8 @@ FORMAT_VERSION = 1
 # The message hub's entry for the fields that only the run itself knows.
 HUB_KEY = 'vlc_mm_training'
 _SECTIONS = ('model', 'load_from', 'resume', 'train_dataloader', 'val_dataloader', 'default_hooks')
+# What reading a record raises if its fields are not of the expected kinds.
+DAMAGE_ERRORS = (KeyError, TypeError, AttributeError)
 _NOT_SCORES = ('step', 'time', 'data_time', 'memory')
 _SELECTORS = ('split', 'splits', 'val_ratio', 'hold_out', 'indices')
 
@@ -162,7 +164,11 @@ def _trace_source(source: str, is_resumed: bool) -> list[Origin] | None:
         checkpoint = from_content(content)
     except InputError:  # Parts such as a BERT or a ResNet have loaders of their own.
         return None if is_resumed else [origins.identify(source, file, None)]
-    record = read_training_record(content, checkpoint)
+    record = TrainingRecord()
+    with suppress(
+        InputError, *DAMAGE_ERRORS
+    ):  # The weights are usable, so this must not stop a run.
+        record = read_training_record(content, checkpoint)
     earlier = record.get('starting_weights')
     if is_resumed or checkpoint.is_foreign:
         return earlier

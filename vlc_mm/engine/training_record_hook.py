@@ -4,7 +4,7 @@ from mmengine.dist import master_only
 from mmengine.hooks import Hook
 from mmengine.runner import Runner
 
-from vlc_mm.checkpoints import training_record
+from vlc_mm.checkpoints import metadata, training_record
 from vlc_mm.checkpoints.training_record import HUB_KEY, TrainingRecord
 
 
@@ -17,6 +17,8 @@ class TrainingRecordHook(Hook):
     @master_only
     def before_train(self, runner: Runner) -> None:
         """Trace the starting weights, unless a resumed checkpoint has brought them."""
+        if not any(key.endswith(metadata.KEY) for key in runner.model.state_dict()):
+            return  # Another package's model, whose `pretrained` could mean anything.
         record: TrainingRecord = runner.message_hub.get_info(HUB_KEY) or TrainingRecord(
             format_version=training_record.FORMAT_VERSION,
             starting_weights=training_record.trace_starting_weights(runner.cfg.to_dict()),

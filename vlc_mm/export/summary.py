@@ -6,7 +6,7 @@ from typing import Any
 from vlc_mm.checkpoints import Checkpoint, read_checkpoint
 from vlc_mm.checkpoints.checkpoint import from_content
 from vlc_mm.checkpoints.origins import Origin
-from vlc_mm.checkpoints.training_record import TrainingRecord, read_training_record
+from vlc_mm.checkpoints.training_record import DAMAGE_ERRORS, TrainingRecord, read_training_record
 from vlc_mm.config_tree import nested_dicts
 from vlc_mm.errors import InputError
 
@@ -34,7 +34,8 @@ def _describe_backbone(checkpoint: Checkpoint) -> str | None:
     else:
         depth = checkpoint.count_blocks('backbone.transformer.blocks.')
         width = checkpoint.shape('backbone.transformer.norm.weight')[0]
-    name = 'ViT' if checkpoint.vision_only and checkpoint.is_foreign else checkpoint.backbone_type
+    is_plain_vit = checkpoint.vision_only and not checkpoint.encoder_settings
+    name = 'ViT' if is_plain_vit else checkpoint.backbone_type
     return f'{name}, {depth} blocks of width {width}'
 
 
@@ -82,7 +83,7 @@ def describe(source: str | PathLike) -> dict[str, Any]:
     checkpoint = from_content(content)
     try:
         return summarise(checkpoint, read_training_record(content, checkpoint))
-    except (KeyError, TypeError, AttributeError) as error:
+    except DAMAGE_ERRORS as error:
         raise InputError(f'{source} has damaged metadata ({error!r}). Copy it again.') from error
 
 

@@ -20,6 +20,7 @@ from mmengine.model import BaseModule
 from torch import Tensor, nn
 
 from vlc_mm.checkpoints import CheckpointLoadingMixin
+from vlc_mm.checkpoints.adapters import adapter_mismatches
 from vlc_mm.errors import InputError
 from vlc_mm.models.backbones.lora import apply_lora
 
@@ -183,9 +184,12 @@ class StagedBackbone(CheckpointLoadingMixin, BaseModule):
             apply_lora(self, lora, pretrained, blocks)
             self.has_lora = self._awaits_weights = True
 
-    def _load_from_state_dict(self, *args: Any) -> None:
+    def _load_from_state_dict(self, state_dict: dict, prefix: str, *args: Any) -> None:
         self._awaits_weights = False
-        super()._load_from_state_dict(*args)
+        if self.has_lora and prefix:  # EMA's copy resumes first, and without the task's checks.
+            for problem in adapter_mismatches(state_dict, self.state_dict(prefix=prefix)):
+                raise InputError(f'The checkpoint {problem}')
+        super()._load_from_state_dict(state_dict, prefix, *args)
 
     def train(self, mode: bool = True) -> Any:
         """Set the training mode, and warn once if LoRA is to adapt weights that are random."""
