@@ -70,7 +70,7 @@ def test_a_test_is_as_short(scenes, shelf, tmp_path, capsys):
     assert len(printed.splitlines()) < 15, printed
     assert 'Test data: 21 samples' in printed and 'Training data' not in printed
     assert re.search(r'Iter\(test\) \[1/1\] +mlm_loss: ', printed)
-    assert 'Config:' in read_log(tmp_path)
+    assert 'Loads checkpoint' in read_log(tmp_path) and 'Loads checkpoint' not in printed
 
 
 def test_debug_and_a_stock_runner_show_everything(scenes, tmp_path, capsys):

@@ -9,10 +9,12 @@ import re
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 from unittest import mock
 
 from mmengine.runner import Runner
+from mmengine.runner import runner as mmengine_runner
 
 # How each of those messages begins.
 _FILE_ONLY = re.compile(
@@ -65,9 +67,15 @@ def _divert_warnings(log: Callable[..., Any]) -> Iterator[None]:
         yield
 
 
-def log_python_warnings(logger: logging.Logger) -> Any:
-    """Return a context, or a decorator, in which each Python warning is logged, and only once."""
-    return _divert_warnings(logger.warning)
+@contextmanager
+def log_stray_messages(logger: logging.Logger) -> Iterator[None]:
+    """Log what every rank would otherwise print: Python's warnings, and a checkpoint's loading."""
+    load = partial(mmengine_runner._load_checkpoint, logger=logger)
+    with (
+        _divert_warnings(logger.warning),
+        mock.patch.object(mmengine_runner, '_load_checkpoint', load),
+    ):
+        yield
 
 
 @contextmanager

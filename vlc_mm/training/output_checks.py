@@ -8,6 +8,7 @@ from typing import Any
 
 from mmengine.config import Config
 from mmengine.runner import Runner
+from mmpretrain.engine import VisualizationHook
 
 from vlc_mm.config_tree import nested_dicts
 from vlc_mm.datasets.annotations.reading import expand_pattern
@@ -87,5 +88,6 @@ def check_loop_outputs(
             raise InputError(f'{output} is named for two outputs. Give each a file of its own.')
         seen.add(path)
     for hook in runner.hooks:
-        if isinstance(hook, GroundingVisualizationHook) and hook.enable and hook.out_dir:
+        draws = isinstance(hook, GroundingVisualizationHook | VisualizationHook) and hook.enable
+        if draws and hook.out_dir and '://' not in str(hook.out_dir):
             check_picture_folder(hook.out_dir, _list_images(dataset))

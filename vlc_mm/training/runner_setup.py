@@ -15,7 +15,7 @@ from vlc_mm.engine.compiling import compile_blocks
 from vlc_mm.engine.stem_memory_hook import StemMemoryHook
 from vlc_mm.training.config_defaults import apply_checkpoint_defaults
 from vlc_mm.training.configs import DATALOADER_KEYS
-from vlc_mm.training.console import log_python_warnings, short_console
+from vlc_mm.training.console import log_stray_messages, short_console
 from vlc_mm.training.splits import SharedPhotosHook, apply_split_settings
 from vlc_mm.training.start_checks import StartChecksHook
 from vlc_mm.training.summary_hook import SummaryHook
@@ -58,8 +58,8 @@ def _add_reporting(runner: Runner) -> None:
     runner.register_hook(curves := CurvesHook())
     # Used as a decorator, a context manager is entered for each call.
     train = curves.draw_on_exit(runner)(runner.train)
-    with_warnings = log_python_warnings(runner.logger)
-    vars(runner).update(train=with_warnings(train), test=with_warnings(runner.test))
+    logged = log_stray_messages(runner.logger)
+    vars(runner).update(train=logged(train), test=logged(runner.test))
 
 
 def build_runner(config: Config, checks: StartChecksHook) -> Runner:

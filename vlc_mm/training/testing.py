@@ -13,7 +13,7 @@ from vlc_mm.evaluation.dump import DumpPredictions, dump_atomically
 from vlc_mm.evaluation.submissions import SubmissionMetric
 from vlc_mm.files import record_reads
 from vlc_mm.integration.dispatch import our_run
-from vlc_mm.training.console import log_python_warnings
+from vlc_mm.training.console import log_stray_messages
 from vlc_mm.training.output_checks import check_loop_outputs, check_out_file
 from vlc_mm.training.runner_setup import build_runner
 from vlc_mm.training.settings import check_settings
@@ -47,7 +47,7 @@ def evaluate(
     with our_run(), checks.explain_setup_errors(config.filename):
         with record_reads() as files_read:
             runner = build_runner(config, checks)
-            with log_python_warnings(runner.logger):
+            with log_stray_messages(runner.logger):
                 loop = runner.test_loop  # This builds the data set.
         check_loop_outputs(runner, loop, out, files_read)
         if out is not None and out_item == 'pred':
