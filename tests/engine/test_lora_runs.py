@@ -121,10 +121,11 @@ def test_it_learns_on_held_out_scenes(desk):
     assert_base_is_unchanged(torch.load('grounding.pth')['state_dict'], weights(Path('run'), 120))
 
 
-@pytest.mark.parametrize('hooks', [[], [EMA]])
-def test_only_a_real_mismatch_is_warned_of(desk, scenes, capfd, hooks):
+def test_only_a_real_mismatch_is_warned_of(desk, scenes, capfd):
+    """With EMA, whose copy of the model loads the starting weights too."""
+
     def start(**options):
-        config = configure('pretrain', scenes, 'run', 1, custom_hooks=hooks, **options)
+        config = configure('pretrain', scenes, 'run', 1, custom_hooks=[EMA], **options)
         config.val_cfg = config.val_dataloader = config.val_evaluator = None
         apis.train(config)
         return ''.join(capfd.readouterr())

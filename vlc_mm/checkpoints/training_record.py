@@ -165,9 +165,7 @@ def _trace_source(source: str, is_resumed: bool) -> list[Origin] | None:
     except InputError:  # Parts such as a BERT or a ResNet have loaders of their own.
         return None if is_resumed else [origins.identify(source, file, None)]
     record = TrainingRecord()
-    with suppress(
-        InputError, *DAMAGE_ERRORS
-    ):  # The weights are usable, so this must not stop a run.
+    with suppress(InputError, *DAMAGE_ERRORS):  # The weights are usable, so the run goes on.
         record = read_training_record(content, checkpoint)
     earlier = record.get('starting_weights')
     if is_resumed or checkpoint.is_foreign:
