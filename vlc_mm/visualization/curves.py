@@ -82,7 +82,9 @@ def plot_curves(
         box = (_LEFT / width, bottom / height, _PLOT_WIDTH / width, _PLOT_HEIGHT / height)
         axes = figure.add_axes(box, xlim=(0, 1.02 * last))
         _plot_curves(axes, _choose_curves(curves, best), is_loss=title.endswith('loss'))
-        for name, score, update, _ in (mark for mark in best if mark.update is not None):
+        for name, score, update, _ in best:
+            if update is None:
+                continue
             axes.axvline(update, color='0.4', linestyle=':', linewidth=1)
             if title.startswith('Validation') and name in curves:
                 label = f'best checkpoint:\n{score:.4g} at update {update:,}'
