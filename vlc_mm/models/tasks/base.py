@@ -426,7 +426,7 @@ class VLCTask(CheckpointLoadingMixin, BaseModel):
         report.require_trained(report.new)
 
     @property
-    def starts_training(self) -> bool:  # type: ignore[override]
+    def starts_training(self) -> bool:
         """See `CheckpointLoadingMixin`. EMA's copy loads the starting weights too."""
         return self._shared.starts_training
 
