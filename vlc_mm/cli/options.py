@@ -9,6 +9,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+from vlc_mm.cli.option_values import parse_option_value
 from vlc_mm.errors import InputError
 from vlc_mm.files import is_manifest
 
@@ -44,14 +45,16 @@ def add_cfg_options(
 
 
 def parse_cfg_options(args: argparse.Namespace) -> dict[str, Any]:
-    """Return `--cfg-options` as a dict with dotted keys, parsed as MMEngine's tools parse it."""
-    from mmengine.config import DictAction
-
-    if malformed := [option for option in args.cfg_options if '=' not in option]:
-        raise InputError(f'--cfg-options got {malformed[0]!r}. Write KEY=VALUE, without spaces.')
-    parsed = argparse.Namespace()
-    DictAction([], 'options')(None, parsed, args.cfg_options)
-    return parsed.options
+    """Return `--cfg-options` as a dict with dotted keys."""
+    options = {}
+    for option in args.cfg_options:
+        key, equals, text = option.partition('=')
+        if not (key and equals):
+            raise InputError(
+                f'--cfg-options got {option!r}. Write KEY=VALUE, in quotes if it has spaces.'
+            )
+        options[key] = parse_option_value(key, text)
+    return options
 
 
 def add_custom_imports(parser: argparse.ArgumentParser) -> None:
