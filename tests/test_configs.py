@@ -115,6 +115,7 @@ def test_one_option_moves_the_data_root_or_the_image_size(real_data, name, folde
 def test_the_data_root_of_a_config_that_inherits(tmp_path):
     file, base = tmp_path / 'mine.py', "_base_ = 'vlc_mm::vlc/vlc_base_pretrain.py'\n"
     file.write_text(base + "data_root = '/mine'")
+    assert load_config(file).test_dataloader.dataset.data_root == '/mine'
     assert load_config(file, {'data_root': '/new'}).test_dataloader.dataset.data_root == '/new'
     file.write_text(base + "train_dataloader = dict(dataset=dict(data_root='/mine'))")
     with pytest.raises(InputError, match=r"\['/mine', 'data/coco'\]"):

@@ -1,7 +1,10 @@
-"""Loads a config and applies `--cfg-options`, with the shortcuts `data_root` and `image_size`."""
+"""Loads a config, with `--cfg-options` and the shortcuts `data_root` and `image_size`."""
 
 import inspect
+import os
+import re
 import warnings
+from copy import deepcopy
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
@@ -9,8 +12,11 @@ from typing import Any
 from mmengine.config import Config
 from mmengine.runner import Runner
 
+import vlc_mm.registry  # noqa: F401 (`uses_vlc_mm` looks types up.)
 from vlc_mm.config_tree import nested_dicts
 from vlc_mm.errors import InputError
+from vlc_mm.integration.dispatch import uses_vlc_mm
+from vlc_mm.training.inheritance import ConfigFile, list_inherited_names, read_config
 
 DATALOADER_KEYS = ('train_dataloader', 'val_dataloader', 'test_dataloader')
 _SIZE_ARGUMENTS = {
@@ -26,25 +32,36 @@ _KEYS_IN_USE = {
     *('activation_checkpointing', 'efficient_conv_bn_eval', 'data_root', 'image_size'),
     *('ann_file', 'val_ratio'),
 }
+# These are read from the file, before any option is applied, or by other packages' tools.
+_KEYS_OF_FILES = {'custom_imports', 'previous_stage', 'tta_model', 'tta_pipeline'}
 
 
-def _list_loader_dicts(config: Config) -> list[dict]:
+def _list_loader_dicts(config: Config | dict) -> list[dict]:
     return list(nested_dicts([config.get(name) for name in DATALOADER_KEYS]))
 
 
+def _list_data_roots(config: Config | dict) -> list[str]:
+    parts = _list_loader_dicts(config)
+    return sorted({str(part['data_root']) for part in parts if 'data_root' in part})
+
+
+def _move_data_root(config: Config | dict, parts: list[dict], old: str, new: str) -> None:
+    """Move the data sets among `parts`, and with them a tokenizer file that lies in `old`."""
+    for part in parts:
+        if str(part.get('data_root')) == old:
+            part['data_root'] = new
+    model = config.get('model') or {}
+    if model.get('tokenizer') and (tokenizer := Path(model['tokenizer'])).parent == Path(old):
+        model['tokenizer'] = str(Path(new, tokenizer.name))
+
+
 def _set_data_root(config: Config, root: str) -> None:
-    """Move all data sets to `root`, and with them a tokenizer file that lies in the old root."""
-    datasets = [part for part in _list_loader_dicts(config) if 'data_root' in part]
-    roots = sorted({str(dataset['data_root']) for dataset in datasets})
-    if len(roots) != 1:
+    if len(roots := _list_data_roots(config)) != 1:
         raise InputError(
             f'data_root= moves one root, and the data sets of {config.filename} have {roots}. '
             'Set train_dataloader.dataset.data_root and the like instead.'
         )
-    for dataset in datasets:
-        dataset['data_root'] = root
-    if Path(tokenizer := config.model.get('tokenizer', '')).parent == Path(roots[0]):
-        config.model.tokenizer = str(Path(root, Path(tokenizer).name))
+    _move_data_root(config, _list_loader_dicts(config), roots[0], root)
 
 
 def parse_image_size(size: Any) -> list[int]:
@@ -73,11 +90,102 @@ def set_transform_size(transforms: list[dict], size: Any) -> None:
             transform[_SIZE_ARGUMENTS[transform['type']]] = tuple(ordered)
 
 
-def _set_image_size(config: Config, size: Any) -> None:
-    set_transform_size(_list_loader_dicts(config), size)
-    for part in nested_dicts(config.model):
+def _set_image_size(config: Config | dict, parts: list[dict], size: Any) -> None:
+    """Resize the transforms among `parts`, and the model's backbones."""
+    set_transform_size(parts, size)
+    for part in nested_dicts(config.get('model')):
         if isinstance(part.get('backbone'), dict):
             part['backbone']['img_size'] = size
+
+
+def _apply_shortcuts_to_bases(inherited: dict, settings: dict) -> bool:
+    """Apply a file's `data_root` and `image_size` to its bases. Return whether it changes either.
+
+    In other packages' configs the two stay plain variables.
+    """
+    root, size = settings.get('data_root'), settings.get('image_size')
+    # A file that has moved every data set itself leaves the tokenizer where it is.
+    is_moved = root not in (None, inherited.get('data_root')) and _list_data_roots(settings) != [
+        root
+    ]
+    is_resized = size is not None and size != inherited.get('image_size')
+    if not ((is_moved or is_resized) and uses_vlc_mm(inherited, 'mmpretrain')):
+        return False
+    # The bases' variables change too, since the file may build on `_base_.train_pipeline`.
+    parts = list(nested_dicts([value for key, value in inherited.items() if key != 'model']))
+    if is_moved:
+        roots = _list_data_roots(inherited)
+        old = roots[0] if len(roots) == 1 else inherited.get('data_root', '')
+        _move_data_root(inherited, parts, str(old), os.fspath(root or ''))
+    if is_resized:
+        _set_image_size(inherited, parts, size)
+    return True
+
+
+def _uses_image_size(config: Config, size: Any) -> bool:
+    """Return whether a transform gives images of `size`, or else none sets a size at all."""
+
+    def is_changed_by(transform: dict, size: Any) -> bool:
+        resized = deepcopy(transform)
+        set_transform_size([resized], size)
+        changed = (key for key in resized if resized[key] != transform.get(key))
+        # One side stands for a square.
+        return any(resized[key] != (transform.get(key),) * 2 for key in changed)
+
+    sizing = [part for part in _list_loader_dicts(config) if is_changed_by(part, 1)]
+    return not sizing or not all(is_changed_by(transform, size) for transform in sizing)
+
+
+def _warn_of_unused_shortcuts(config: Config, options: dict) -> None:
+    """Warn of a shortcut that nothing follows, such as one that was edited in a run's dump."""
+    root, size = config.get('data_root'), config.get('image_size')
+    roots = _list_data_roots(config)
+    unused = {
+        'data_root': root and roots and not any(Path(path).is_relative_to(root) for path in roots),
+        'image_size': size and not _uses_image_size(config, size),
+    }
+    for key in unused:
+        if unused[key] and key not in options:
+            warnings.warn(
+                f'{key} = {config[key]!r} in {config.filename} has no effect, because the data '
+                f'sets state their own. To apply it, give it as --cfg-options {key}=VALUE.',
+                stacklevel=3,
+            )
+
+
+def _suggest_keys(config: Config, name: str) -> list[str]:
+    """Return the dotted keys in use that end in `name`, or else the closest top-level key."""
+
+    def search(node: Any, path: str) -> list[str]:
+        if not isinstance(node, dict):
+            return []
+        below = [key for child in node for key in search(node[child], f'{path}.{child}')]
+        return [f'{path}.{name}'] * (name in node) + below
+
+    found = [
+        key for section in sorted(_KEYS_IN_USE) for key in search(config.get(section), section)
+    ]
+    if stage := re.fullmatch('(train|val|test)_pipeline', name):
+        found = [f'{stage[1]}_dataloader.dataset.pipeline']
+    return found or get_close_matches(name, _KEYS_IN_USE, 1)
+
+
+def _warn_of_unread_variables(config: Config, files: list[ConfigFile], is_ours: bool) -> None:
+    """Warn of a variable that a file sets, and that neither a config nor the run reads."""
+    read = _KEYS_IN_USE | _KEYS_OF_FILES | list_inherited_names(config)
+    if not is_ours:
+        read -= {'data_root', 'image_size'} - list_inherited_names(config)
+    for file in files:
+        # A package's files also define variables for configs other than this one.
+        if {'.mim', '_base_'} & set(file.path.parts):
+            continue
+        for name in sorted(file.list_unread_variables() & set(config) - read):
+            # A dump keeps all the variables that it was made from, so only a typo counts there.
+            if file.has_bases or get_close_matches(name, _KEYS_IN_USE - {name}, 1, cutoff=0.85):
+                guesses = ' or '.join(key for key in _suggest_keys(config, name) if key != name)
+                remedy = f'Did you mean {guesses}?' if guesses else 'Set the nested key itself.'
+                message = f'{file.path} sets {name}, which nothing reads. {remedy}'
+                warnings.warn(message, stacklevel=3)
 
 
 def _check_option_keys(config: Config, options: dict) -> None:
@@ -87,15 +195,15 @@ def _check_option_keys(config: Config, options: dict) -> None:
             message = f'Overriding {key} does not reach the keys that were set from it.'
             warnings.warn(message, stacklevel=3)
             continue
-        sections = [name for name in _KEYS_IN_USE if isinstance(config.get(name), dict)]
-        nested = [f'{section}.{key}' for section in sections if key in config[section]]
-        guesses = sorted(nested) or get_close_matches(key, _KEYS_IN_USE, 1)
+        guesses = _suggest_keys(config, key)
         remedy = f'Did you mean {" or ".join(guesses)}?' if guesses else 'Give the full dotted key.'
         raise InputError(f'Nothing in {config.filename} reads {key!r}. {remedy}')
 
 
 def load_config(path: str | Path, options: dict | None = None) -> Config:
     """Read a config and apply overrides to it.
+
+    In a file that inherits a config, `data_root` and `image_size` act as they do in `options`.
 
     Args:
         path: A file, or a shipped config named as in `vlc_mm::vlc/vlc_base_pretrain.py`.
@@ -113,17 +221,21 @@ def load_config(path: str | Path, options: dict | None = None) -> Config:
     try:
         if '::' in file:
             file, _ = Config._get_cfg_path(file, '')
-        config = Config.fromfile(file)
+        config, files = read_config(file, _apply_shortcuts_to_bases, _KEYS_IN_USE)
     except Exception as error:  # A config is a program, and can raise anything.
         reason = ' '.join(str(error).split())
         raise InputError(f'The config {path} cannot be read ({reason}). Check it.') from error
     if 'model' not in config:
         raise InputError(f'The config {path} has no model. Give a whole config, not a part of one.')
     _check_option_keys(config, options)
+    is_ours = uses_vlc_mm(dict(config), 'mmpretrain')
+    _warn_of_unread_variables(config, files, is_ours)
+    if is_ours:
+        _warn_of_unused_shortcuts(config, options)
     if 'data_root' in options:
         _set_data_root(config, str(options['data_root']))
     if 'image_size' in options:
-        _set_image_size(config, options['image_size'])
+        _set_image_size(config, _list_loader_dicts(config), options['image_size'])
     try:
         config.merge_from_dict(options)
     except (TypeError, KeyError) as error:
