@@ -18,7 +18,9 @@ def build(file):
     from mmpretrain import registry
 
     from vlc_mm.training.configs import DATALOADER_KEYS, nested_dicts
+    from vlc_mm.training.settings import find_problems
 
+    assert find_problems(config) == []
     init_default_scope(config.default_scope)
     # MMPretrain's ResNet reads a tensor as it is built.
     with torch.device('cpu' if config.model.get('image_encoder') else 'meta'):

@@ -2,12 +2,13 @@
 
 import argparse
 import os
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING
 
 from vlc_mm.cli.options import add_cfg_options, add_custom_imports, parse_cfg_options
-from vlc_mm.errors import REQUEUE_STATUS, SavedInterrupt
+from vlc_mm.errors import REQUEUE_STATUS, InputError, SavedInterrupt
 
 if TYPE_CHECKING:
     from mmengine.config import Config
@@ -25,13 +26,27 @@ def add_run_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument('--local_rank', '--local-rank', type=int, default=0, help=argparse.SUPPRESS)
 
 
+def _check_options_apply(args: argparse.Namespace, options: dict) -> None:
+    """Refuse an option that a flag replaces, and warn of one that a test does not read."""
+    if options.get('launcher', args.launcher) != args.launcher:
+        raise InputError(f'Give the launcher as --launcher {options["launcher"]}.')
+    if getattr(args, 'command', None) != 'test':
+        return
+    for key in options:
+        twin = key.replace('val_', 'test_', 1)
+        if key.startswith(('val_dataloader.dataset', 'val_evaluator')) and twin not in options:
+            warnings.warn(f'A test does not read {key}. Did you mean {twin}?', stacklevel=1)
+
+
 def load_run_config(args: argparse.Namespace, file: str) -> 'Config':
     """Load a config file, and apply `--cfg-options` and the launcher, folder and loader flags."""
     from vlc_mm.apis import load_config
     from vlc_mm.training.configs import DATALOADER_KEYS
 
     os.environ.setdefault('LOCAL_RANK', str(args.local_rank))
-    config = load_config(file, parse_cfg_options(args))
+    options = parse_cfg_options(args)
+    _check_options_apply(args, options)
+    config = load_config(file, options)
     config.launcher = args.launcher
     if args.work_dir is not None:
         config.work_dir = args.work_dir
