@@ -1,6 +1,7 @@
-"""Configs and tools that cross packages, each in a process that has imported nothing yet."""
+"""Configs and tools that cross packages, most in a process that has imported nothing yet."""
 
 import re
+import runpy
 import shutil
 import subprocess
 import sys
@@ -9,11 +10,14 @@ from pathlib import Path
 import mmpretrain
 import pytest
 import torch
+from matplotlib import pyplot
+from mmengine.config import Config
 
-from tests.composition.examples import PAGE, TINY, execute, save, shell, tools_of
+from tests.composition.examples import PAGE, TINY, execute, save, shell, tiny_config, tools_of
 from tests.manual import block
 from tests.runs import Job, assert_identical, weights
 from tests.support import ROOT, as_flags, python
+from vlc_mm.apis import load_config, train
 from vlc_mm.checkpoints import read_checkpoint
 
 pytestmark = pytest.mark.slow
@@ -65,6 +69,74 @@ def test_mmpretrains_tool_trains_the_same_weights_as_ours(project):
     Job('train', config, '--work-dir', 'ours', **here).ends_with(0)
     theirs = weights(project / 'work_dirs/vlc_tiny_grounding_scenes', 2)
     assert_identical(weights(project / 'ours', 2), theirs)
+
+
+@pytest.fixture
+def tool(project, monkeypatch):
+    """Runs one of MMPretrain's scripts in this process."""
+
+    def run(script, *arguments):
+        monkeypatch.setattr(sys, 'argv', [script, *map(str, arguments)])
+        runpy.run_path(f'{tools_of(mmpretrain)}/tools/{script}', run_name='__main__')
+
+    pyplot.switch_backend('agg')
+    yield run
+    pyplot.close('all')
+
+
+def test_browse_dataset_reads_a_copy_of_a_config_that_inherits_ours(tool):
+    Path('mine.py').write_text("_base_ = 'vlc_mm::vlc/vlc_tiny_grounding_scenes.py'")
+    Config.fromfile('mine.py').dump('flat.py')
+    flags = ['--mode', 'original', '--show-number', '1', '--not-show', '--output-dir', 'drawn']
+    tool('visualization/browse_dataset.py', 'flat.py', *flags)
+    assert len(list(Path('drawn').glob('*.jpg'))) == 1
+
+
+@pytest.mark.parametrize(
+    'flags',
+    [
+        '--cfg-options train_cfg.max_iters=20',
+        '--dataset-size 320 --cfg-options train_cfg.max_iters=None train_cfg.max_epochs=2',
+    ],
+)
+def test_vis_scheduler_draws_the_warm_up_and_the_decay(tool, flags):
+    tool('visualization/vis_scheduler.py', tiny_config('grounding'), '--not-show', *flags.split())
+    [line] = pyplot.gca().lines
+    factors = [0.5, 1, *(left / 18 for left in range(18, 0, -1))]
+    assert line.get_ydata() == pytest.approx([3e-3 * factor for factor in factors])
+
+
+def test_get_flops_counts_the_encoder_of_a_classifier(tool, capsys):
+    tool('analysis_tools/get_flops.py', tiny_config('classification'), '--shape', 48)
+    assert re.search(r'Flops: 5\.\d+M', capsys.readouterr().out)
+    with pytest.raises(NotImplementedError, match='VLCGrounding'):
+        tool('analysis_tools/get_flops.py', tiny_config('grounding'))
+
+
+def test_the_tools_that_read_a_finished_run(tool, capsys):
+    options = {'train_cfg.max_iters': 2, 'default_hooks.logger.interval': 1}
+    runner = train(load_config(tiny_config('grounding'), options))
+    tool(
+        'analysis_tools/analyze_logs.py',
+        'plot_curve',
+        f'{runner.log_dir}/vis_data/scalars.json',
+        '--out',
+        'loss.png',
+    )
+    assert Path('loss.png').is_file()
+    capsys.readouterr()
+    tool('misc/print_config.py', tiny_config('grounding'))
+    assert 'VLCGrounding' in capsys.readouterr().out
+    tool(
+        'test.py',
+        tiny_config('grounding'),
+        f'{runner.work_dir}/iter_2.pth',
+        '--out',
+        'scores.json',
+        '--out-item',
+        'metrics',
+    )
+    assert 'box_accuracy' in Path('scores.json').read_text()
 
 
 def test_mim_trains_and_tests_the_installed_package(project):
