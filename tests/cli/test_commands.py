@@ -74,7 +74,7 @@ def test_one_command_starts_and_then_resumes(scenes, tmp_path, capsys):
         ('train {q}/grounding.py --cfg-options data_root', 'KEY=VALUE'),
         ('train {q}/grounding.py --cfg-options max_iters=1', 'mean train_cfg.max_iters?'),
         ('train {q}/grounding.py --cfg-options dataroot=x', 'mean data_root?'),
-        ('train {q}/grounding.py --cfg-options model.backbone.drop_path=1', "'drop_path'"),
+        ('train {q}/grounding.py --cfg-options model.backbone.drop_path=1', 'drop_path_rate?'),
         ('train {q}/grounding.py --cfg-options image_size=big', '[height,width]'),
         ('train {q}/pretrain.py --cfg-options default_hooks.checkpoint.by_epoch=True', 'by epoch'),
         ('train {q}/grounding.py --launcher pytorch', 'torchrun'),
