@@ -122,8 +122,6 @@ def test_a_wrong_size_in_a_file_is_refused(write):
 def test_shipped_configs_that_set_a_shortcut_read_the_same_in_other_tools():
     setting = re.compile('^(image_size|data_root) =', re.MULTILINE)
     files = [file for file in ROOT.glob('configs/[!_]*/*.py') if setting.search(file.read_text())]
-        file for file in files if re.search('^(image_size|data_root) =', file.read_text(), re.M)
-    ]
     assert len(files) > 10
     for file in files:
         config = load_config(file)
