@@ -5,11 +5,12 @@ from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from mmengine.config import Config
 from mmengine.registry import init_default_scope
 from mmpretrain.registry import DATASETS
 from tqdm import tqdm
@@ -17,11 +18,15 @@ from tqdm import tqdm
 from vlc_mm.datasets import GroundingDataset, ImageCaptionDataset, LoadPhoto
 from vlc_mm.datasets.annotations.base import AnnotationSource, Record
 from vlc_mm.datasets.annotations.reading import detect_task, expand_pattern, load_records
+from vlc_mm.datasets.base import FileDataset
 from vlc_mm.datasets.grounding import clip_box
 from vlc_mm.datasets.images import image_path, read_upright_size
+from vlc_mm.datasets.photo_sets import PhotoSet, describe_shared_photos
 from vlc_mm.datasets.records import RecordDataset, get_image_paths
+from vlc_mm.datasets.splits import SplitSelector
 from vlc_mm.errors import InputError
 from vlc_mm.training.configs import DATALOADER_KEYS, load_config
+from vlc_mm.training.splits import apply_split_settings, iter_dataset_configs
 
 _DECODE_CHUNK_SIZE = 1024
 
@@ -37,7 +42,8 @@ class DataReport:
         samples: The number of usable records.
         images: The number of distinct images.
         problems: A message for each record or image that cannot be used.
-        notes: What training would leave out or cut.
+        notes: How the data is divided, what training would leave out or cut, and which photos
+            are both trained on and scored.
     """
 
     source: str
@@ -146,6 +152,8 @@ def _check_file(path: Path, images: str | None, decode: bool, format: str | None
         else:
             records = load_records(source, report.task)
             root = images or _guess_image_root(path, [record.image for record in records[:50]])
+            everything = SplitSelector('all', val_ratio=None, test_mode=False)
+            report.notes = [note for note, _ in everything.select_records(records, '', [])[1]]
             _check_records(records, root, report, decode)
     except InputError as error:
         report.problems.append(str(error))
@@ -153,39 +161,62 @@ def _check_file(path: Path, images: str | None, decode: bool, format: str | None
     return report
 
 
-def _unwrap_datasets(config: dict) -> Iterator[dict]:
-    """Yield the configs of the data sets inside wrappers such as `ConcatDataset`."""
-    inner = config.get('datasets') or config.get('dataset')
-    if inner is None:
-        yield config
-        return
-    for child in [inner] if isinstance(inner, dict) else inner:
-        yield from _unwrap_datasets(child)
+def _gather_photos(samples: list[list[str]], indices: int | list[int] | None) -> PhotoSet:
+    """Return the photos of the samples, each a list of paths, that a data set's `indices` keep."""
+    if isinstance(indices, int):
+        samples = samples[:indices] if indices >= 0 else samples[indices:]
+    elif indices is not None:
+        samples = [samples[index] for index in indices if -len(samples) <= index < len(samples)]
+    return PhotoSet.from_paths(path for paths in samples for path in paths)
 
 
-def _check_dataset(stage: str, config: dict, decode: bool) -> DataReport:
+def _check_dataset(stage: str, config: dict, decode: bool) -> tuple[DataReport, PhotoSet]:
+    photos = PhotoSet.from_paths([])
     source = config.get('ann_file') or config.get('data_root') or ''
     report = DataReport(f'{stage}: {source}', 'unknown', str(config.get('type')))
     try:
         data = DATASETS.build({**config, 'lazy_init': True})
         report.task = getattr(data, 'task', report.task)
+        report.notes = data.notes if isinstance(data, FileDataset) else []
         if isinstance(data, ImageCaptionDataset):
             _check_captions(data, report, decode, guess_root=False)
+            photos = PhotoSet.from_captions(data)
         elif isinstance(data, GroundingDataset):
             data.require_files()
-            _check_records(list(data.read_expressions()), data.image_root, report, decode)
+            records = list(data.read_expressions())
+            paths = [[image_path(data.image_root, record.image)] for record in records]
+            photos = _gather_photos(paths, config.get('indices'))
+            _check_records(records, data.image_root, report, decode)
         elif isinstance(data, RecordDataset):
-            samples = data.checked_records()
-            report.samples = len(samples)
-            paths = (path for sample in samples for path in get_image_paths(sample))
-            _check_images(dict.fromkeys(paths), report, decode)
+            paths = list(map(get_image_paths, data.checked_records()))
+            photos, report.samples = _gather_photos(paths, config.get('indices')), len(paths)
+            _check_images(dict.fromkeys(chain.from_iterable(paths)), report, decode)
         else:
             report.problems.append(f'{report.layout} is not a vlc_mm data set, and is unchecked.')
     except InputError as error:
         report.problems.append(str(error))
     except (TypeError, KeyError) as error:
         report.problems.append(f'{report.source} cannot be built ({error}). Check the config.')
-    return report
+    return report, photos
+
+
+def _check_config(config: Config, decode: bool) -> list[DataReport]:
+    """Check each distinct data set, and note the scored photos that are also trained on."""
+    apply_split_settings(config)
+    reports: dict[str, DataReport] = {}
+    training: list[PhotoSet] = []
+    for loader in filter(config.get, DATALOADER_KEYS):
+        stage = loader.partition('_')[0]
+        for dataset in iter_dataset_configs(config[loader]['dataset']):
+            key = repr({name: value for name, value in dataset.items() if name != 'pipeline'})
+            if key in reports:
+                continue
+            reports[key], photos = _check_dataset(stage, dataset, decode)
+            if stage == 'train':
+                training.append(photos)
+            elif message := describe_shared_photos(training, [photos], stage):
+                reports[key].notes.append(message)
+    return list(reports.values())
 
 
 def check_data(
@@ -221,11 +252,4 @@ def check_data(
         raise InputError('A config says where its images are. Use --cfg-options data_root=FOLDER.')
     if format:
         raise InputError("A config names its data sets' formats. Set format there; drop --format.")
-    config = load_config(target, options)
-    reports = {}
-    for loader in filter(config.get, DATALOADER_KEYS):
-        for dataset in _unwrap_datasets(config[loader]['dataset']):
-            key = repr({name: value for name, value in dataset.items() if name != 'pipeline'})
-            if key not in reports:
-                reports[key] = _check_dataset(loader.partition('_')[0], dataset, decode)
-    return list(reports.values())
+    return _check_config(load_config(target, options), decode)
