@@ -1,5 +1,5 @@
-# A folder of your own, with train.jsonl and val.jsonl. A flip is the only augmentation, so that a
-# frozen stem's features can be cached.
+# A folder of your own, with train.jsonl and val.jsonl, or with one file: see "Splits" in
+# docs/data.md. A flip is the only augmentation, so that a frozen stem's features can be cached.
 data_root = 'data/grounding'
 image_size = 224
 
