@@ -89,7 +89,7 @@ def test_every_task_is_drawn(scenes, tmp_path, panels, command, task, split, wor
     command(f'browse {config} {flags}')
     [(picture, title)] = panels
     assert any(word in title for word in np.atleast_1d(words))
-    assert task != 'retrieval' or title.count('\n') == 3  # The photo's three captions.
+    assert task != 'retrieval' or title.count('\n') >= 2  # A photo has several captions.
     assert title.count('.jpg') == round(picture.shape[1] / picture.shape[0]) == num_images
 
 

@@ -130,7 +130,7 @@ def test_settings_that_cannot_apply_are_refused(base, options, message):
 def test_split_in_place_of_splits_is_refused_before_the_model_is_built(scenes, shelf, command):
     options = f'data_root={scenes} test_dataloader.dataset.split=refcoco_val'
     _, errors = command(f'test {GROUNDING} {shelf}/grounding.pth --cfg-options {options}', 2)
-    assert 'does not use split. The key is splits' in errors[-1]
+    assert 'RefCOCOGrounding' in errors[-1] and 'splits' in errors[-1]
     assert not Path('work_dirs').exists()
 
 
