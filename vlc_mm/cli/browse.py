@@ -5,7 +5,6 @@ import argparse
 from vlc_mm.cli.options import add_cfg_options, add_custom_imports, parse_cfg_options
 from vlc_mm.cli.output import ImageWriter, results_stream
 from vlc_mm.errors import InputError
-from vlc_mm.files import check_output
 
 _MAX_COUNT = 100
 
@@ -37,6 +36,6 @@ def run(args: argparse.Namespace) -> None:
         from vlc_mm.training.configs import load_config
 
         browser = SampleBrowser(load_config(args.config, parse_cfg_options(args)), args.split)
-        check_output(args.out, browser.iter_inputs())
+        browser.refuse_replacing(args.out)
         writer.save(browser.draw(args.count, args.seed))
         writer.print_summary()

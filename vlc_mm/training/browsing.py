@@ -1,13 +1,16 @@
 """Runs a config's pipeline on a few samples and draws them, for `vlc-mm browse`."""
 
+import os
 import warnings
 from collections.abc import Iterator
 from contextlib import suppress
 from copy import deepcopy
 from typing import Any
+from unittest import mock
 
 import numpy as np
 from mmengine.config import Config
+from mmengine.logging import MMLogger
 from mmengine.registry import init_default_scope
 from mmengine.runner import set_random_seed
 from mmpretrain.registry import DATASETS
@@ -18,6 +21,7 @@ from vlc_mm.datasets.photo_sets import PhotoSet
 from vlc_mm.datasets.retrieval import RetrievalDataset
 from vlc_mm.engine.wrappers import iter_leaf_datasets
 from vlc_mm.errors import InputError, UnreadableImageError
+from vlc_mm.files import check_output
 from vlc_mm.training.configs import DATALOADER_KEYS
 from vlc_mm.training.settings import check_settings
 from vlc_mm.training.splits import apply_split_settings
@@ -25,6 +29,8 @@ from vlc_mm.training.start_checks import StartChecksHook
 from vlc_mm.visualization.samples import draw_samples
 
 _MAX_UNREADABLE = 100
+# Following the links of more photos would take too long, so theirs are compared by path alone.
+_MAX_RESOLVED_PHOTOS = 100_000
 
 
 class SampleBrowser:
@@ -52,15 +58,27 @@ class SampleBrowser:
         with StartChecksHook().explain_setup_errors(self.config.filename):
             return DATASETS.build(self.config[loader_key]['dataset'])
 
-    def iter_inputs(self) -> Iterator[str]:
-        """Yield the annotation files and photos of all the config's data sets that can be read."""
+    def _build_all_datasets(self) -> list[Any]:
+        """Return the data sets of all the config's loaders, less any that cannot be read."""
+        built, logger = [self.dataset], MMLogger.get_current_instance()
         for key in filter(self.config.get, DATALOADER_KEYS):
-            with suppress(InputError):
-                whole = self.dataset if key == self.loader_key else self._build_dataset(key)
-                for dataset in iter_leaf_datasets(whole):
-                    yield getattr(dataset, 'ann_file', '')
-                    photos = PhotoSet.from_dataset(dataset)
+            if key != self.loader_key:
+                with suppress(InputError), mock.patch.object(logger, 'disabled', True):
+                    built.append(self._build_dataset(key))
+        return [leaf for dataset in built for leaf in iter_leaf_datasets(dataset)]
+
+    def refuse_replacing(self, out: str) -> None:
+        """Raise an `InputError` if the picture `out` is a photo of any of the config's data."""
+
+        def iter_photos() -> Iterator[str]:
+            target = PhotoSet.from_paths([os.path.expanduser(out)])
+            for photos in map(PhotoSet.from_dataset, self._build_all_datasets()):
+                if len(photos) <= _MAX_RESOLVED_PHOTOS:
                     yield from map(photos.get_path, range(len(photos)))
+                elif photos.contains(target).any():
+                    yield out
+
+        check_output(out, iter_photos())
 
     def _load_sample(self, index: int) -> dict:
         packed = self.dataset[index]
