@@ -100,7 +100,8 @@ def test_no_misspelt_key_is_silently_accepted(nothing_is_built, name, spellings)
 @pytest.mark.parametrize(
     ('option', 'message'),
     [
-        ('test_dataloader.dataset.split=refcoco_val', 'Did you mean splits?'),
+        ('test_dataloader.dataset.split=refcoco_val', 'The key is splits'),
+        ('model.backbone.lora.rnak=4', 'Did you mean rank?'),
         ('auto_scale_lr.enabled=True', 'Did you mean enable?'),
         ('env_cfg.cudnn_benchmrk=True', 'Did you mean cudnn_benchmark?'),
         ('optim_wrapper.clip_grad.maxnorm=1', 'Did you mean max_norm?'),
@@ -152,6 +153,18 @@ def test_a_mistake_in_an_unused_section_is_only_warned_of():
 def test_a_setting_with_no_effect_is_warned_of(options, message):
     with pytest.warns(UserWarning, match=message):
         check_settings(load_config('vlc_mm::vlc/vlc_base_grounding_refcoco.py', options))
+
+
+@pytest.mark.parametrize('task', ['grounding', 'classification'])
+def test_a_backbone_inside_mmpretrains_lora_model_is_checked(task):
+    config = load_config(f'vlc_mm::vlc/vlc_tiny_{task}_scenes.py')
+    targets = [dict(type='.*qkv'), dict(type='fc1', rank=2)]
+    module = config.model.backbone
+    config.model.backbone = dict(type='LoRAModel', module=module, rank=4, targets=targets)
+    assert find_problems(config) == []
+    config.model.backbone.module.with_cpp = True
+    [problem] = find_problems(config)
+    assert 'Did you mean with_cp?' in problem.message
 
 
 def test_custom_keys_are_compared_with_the_parameters():

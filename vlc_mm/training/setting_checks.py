@@ -18,9 +18,9 @@ from vlc_mm.captioning.captioner import SelfRetrievalCaptioner
 from vlc_mm.captioning.encoders import VLCFeatures
 from vlc_mm.captioning.retrievers import VLCRetriever
 from vlc_mm.captioning.reward import Reward
-from vlc_mm.datasets.refcoco import RefCOCOGrounding
 from vlc_mm.engine.optimizer import build_sharded_adamw
 from vlc_mm.models import VLCAnswerGeneration, VLCGrounding, VLCTask
+from vlc_mm.models.backbones import lora
 from vlc_mm.models.backbones.encoder import ARCHITECTURES
 from vlc_mm.training.setting_values import describe_wrong_value
 from vlc_mm.training.signatures import Arguments, inspect_arguments
@@ -61,8 +61,6 @@ _BUILDER_KEYS = {
     registry.TRANSFORMS: ['magnitude_key'],
     registry.VISUALIZERS: ['name'],
 }
-# Arguments that a class inherits and never reads.
-_UNREAD_ARGUMENTS = {RefCOCOGrounding: ('split', 'ann_file')}
 _SPECIAL_KEYS = ('type', '_scope_', '_delete_')
 _SWITCH_WORDS = ('yes', 'no', 'on', 'off', 'true', 'false')
 _TYPO_SIMILARITY, _HINT_SIMILARITY = 0.8, 0.6
@@ -108,9 +106,7 @@ def _inspect_component(target: Any) -> Arguments:
     # These two keep other keywords, and fail on them later.
     if _is_subclass(target, CheckpointHook) or target is build_sharded_adamw:
         return replace(arguments, others='refused')
-    unread = _UNREAD_ARGUMENTS.get(target, ())
-    parameters = {name: p for name, p in arguments.parameters.items() if name not in unread}
-    return replace(arguments, parameters=parameters)
+    return arguments
 
 
 @dataclass(frozen=True)
@@ -173,8 +169,10 @@ class Place:
         for scope in (self.scope, 'mmpretrain'):  # Our components also look in their own scope.
             with suppress(ImportError):
                 import_module(f'{scope}.registry')
-            if (target := root.children.get(scope, root).get(name)) is not None:
-                return target
+            # MMEngine takes an unknown name for a module's, and a pattern is no such name.
+            with suppress(RuntimeError, TypeError, ValueError):
+                if callable(target := root.children.get(scope, root).get(name)):
+                    return target
         return None
 
     def report(self, message: str, is_certain: bool = True) -> Problem:
@@ -237,6 +235,9 @@ def check_component(place: Place, root: Registry, default: Any = None) -> Iterat
             arguments = _inspect_component(target).including(_BUILDER_KEYS.get(root, ()))
             is_exact = _get_package(target) in ('vlc_mm', 'mmengine', 'torch')
             yield from check_keys(part, arguments, getattr(name, '__name__', name), is_exact)
+            for key, remedy in getattr(target, 'unused_arguments', {}).items():
+                if part[key].value:  # A data set inherits this argument, and has no use for it.
+                    yield part[key].report(f'is not used by {target.__name__}. {remedy}.')
             for key in filter(arguments.parameters.__contains__, part.names):
                 yield from check_argument(part[key], key, target, root)
         elif part.is_certain:
@@ -245,11 +246,15 @@ def check_component(place: Place, root: Registry, default: Any = None) -> Iterat
 
 def check_argument(place: Place, name: str, owner: Any, root: Registry) -> Iterator[Problem]:
     """Check the configs inside the argument `name` of the component `owner`."""
+    if name == 'backbone' and place.is_dict and _is_subclass(owner, VLCTask):
+        place = replace(place, value=lora.unwrap_lora_model(place.value))
     fitting = (row for row in _DEFAULT_TYPES if _is_subclass(owner, row[0]) and row[1] == name)
     if default := next((row[2] for row in fitting), None):
         yield from check_component(place, root, default)
     elif name == 'arch' and is_ours(owner):
         yield from check_keys(place, Arguments().including(ARCHITECTURES['base']))
+    elif name == 'lora' and is_ours(owner):
+        yield from check_keys(place, Arguments().including(lora._DEFAULTS))
     elif name == 'hparams' and owner in (AutoAugment, RandAugment):
         policies = [t for t in TRANSFORMS.module_dict.values() if _is_subclass(t, BaseAugTransform)]
         names = {name for policy in policies for name in inspect_arguments(policy).parameters}

@@ -53,11 +53,15 @@ def describe_wrong_value(value: Any, parameter: Parameter, is_exact: bool) -> st
         return None
     if (bool in accepted and value in (0, 1)) or value == parameter.default:
         return None
+    if Number in accepted and value == 'inf':  # PyTorch takes this text for a norm's order.
+        return None
     if not is_exact and not (kind is str and set(accepted) <= {bool, Number}):
         return None
     if kind is dict and Sequence in accepted:  # MMEngine often takes one config for a list of them.
         return None
     remedy = ' or '.join(_KINDS[kind] for kind in dict.fromkeys(accepted) if kind)
+    if parameter.default is None:
+        remedy += ', or None'
     if str in accepted:
         return f"""Give {remedy}. On the command line, quote a text twice: KEY="'TEXT'"."""
     return f'Give {remedy}.'
