@@ -17,7 +17,7 @@ import numpy as np
 import torch
 from mmdet.evaluation import RefExpMetric, RefSegMetric
 from mmdet.structures.mask import BitmapMasks
-from mmengine.logging import MMLogger, print_log
+from mmengine.logging import MessageHub, MMLogger, print_log
 from mmpretrain.registry import METRICS
 
 from vlc_mm.evaluation.base import GatheredMetric
@@ -113,8 +113,10 @@ class GroundingMetric(GatheredMetric):
             table += _format_table_row(split, len(split_results), *cells)
             if len(by_split) > 1:
                 metrics.update({f'{split}/{name}': score for name, score in scores.items()})
-        # With one split, the table would only repeat the line of scores that follows it.
-        MMLogger.get_current_instance().info(table, extra={'file_only': len(by_split) == 1})
+        # With one split, every validation would print its scores twice.
+        is_validation = MessageHub.get_current_instance().get_info('loop_stage') == 'val'
+        file_only = is_validation and len(by_split) == 1
+        MMLogger.get_current_instance().info(table, extra={'file_only': file_only})
         num_masks = sum('overlap' in result for result in results)
         if 0 < num_masks < len(results):
             text = f'Mask scores cover the {num_masks} of {len(results)} expressions with a mask.'
