@@ -64,6 +64,7 @@ def test_five_lines_divide_one_file(base):
     assert divide(resolve(base=base)) == [set(range(20)) - HELD_OUT, HELD_OUT, HELD_OUT]
 
 
+@pytest.mark.slow
 def test_options_a_second_call_and_the_dump_all_agree():
     config = resolve()
     as_options = resolve('', data_root='my_data', ann_file='labels.jsonl', val_ratio=0.3)
