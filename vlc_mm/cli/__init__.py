@@ -10,8 +10,10 @@ import os
 import re
 import signal
 import sys
+import warnings
 from collections.abc import Sequence
 from importlib import import_module
+from unittest import mock
 
 from vlc_mm import __version__
 from vlc_mm.cli.options import Parser, import_custom_modules
@@ -23,6 +25,10 @@ _COMMANDS = (
     *('quickstart', 'train', 'test', *PREDICTION_COMMANDS, 'search', 'draw', 'report', 'demo'),
     *('embed', 'export', 'convert', 'info', 'check-data', 'browse', 'score-captions', 'doctor'),
 )
+
+
+def _format_warning(message: object, *_: object, **__: object) -> str:
+    return f'warning: {message}\n'
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -45,8 +51,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         subparser.set_defaults(run=command.run)
     args = parser.parse_args(argv)
     try:
-        import_custom_modules(getattr(args, 'custom_imports', ()))
-        return args.run(args) or 0
+        with mock.patch.object(warnings, 'formatwarning', _format_warning):
+            import_custom_modules(getattr(args, 'custom_imports', ()))
+            return args.run(args) or 0
     except (InputError, HeadlessNodeError) as error:
         if os.environ.get('VLC_MM_TRACEBACK'):
             raise

@@ -26,6 +26,14 @@ from vlc_mm.files import remove_partials
 _MAX_LOG_HISTORY = 2000
 
 
+def _show_stock_arguments(init: Any) -> Any:
+    """Make a constructor's signature list `CheckpointHook`'s arguments in the place of `*args`."""
+    *stock, _ = inspect.signature(CheckpointHook.__init__).parameters.values()
+    _, _, *added = inspect.signature(init).parameters.values()
+    init.__signature__ = inspect.Signature([*stock, *added])
+    return init
+
+
 @HOOKS.register_module()
 class SafeCheckpointHook(CheckpointHook):
     """A `CheckpointHook` that removes only its own run's checkpoints, and only after a new save.
@@ -41,12 +49,13 @@ class SafeCheckpointHook(CheckpointHook):
         **kwargs: Arguments of `CheckpointHook`.
     """
 
+    @_show_stock_arguments
     def __init__(self, *args: Any, prefer_best: bool = False, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self.prefer_best = prefer_best
         self._resumed_file: Path | None = None
         for key in self.args:  # `CheckpointHook` passes unknown keys on at its first save.
-            known = ['prefer_best', *inspect.signature(CheckpointHook).parameters]
+            known = list(inspect.signature(SafeCheckpointHook).parameters)
             guess = ''.join(f' Did you mean {name}?' for name in get_close_matches(key, known, 1))
             raise InputError(f'default_hooks.checkpoint has no {key}.{guess or " Remove it."}')
         if self.filename_tmpl.count('{') != 1 or '/' in self.filename_tmpl:
@@ -125,7 +134,7 @@ class SafeCheckpointHook(CheckpointHook):
             if resumed:
                 latest.write_pointer(folder.work_dir, latest.LAST, needed[resumed])
         config_dump.dump_training_config(runner)
-        return {key: path and str(folder.checkpoint_dir / path.name) for key, path in best.items()}
+        return {key: str(folder.checkpoint_dir / p.name) if p else None for key, p in best.items()}
 
     def _list_best_paths(self) -> list[str | None]:
         by_score = getattr(self, 'best_ckpt_path_dict', None)

@@ -24,7 +24,7 @@ def _write_text(path: Path, text: str) -> None:
         file.write(text.encode())
 
 
-def _list_config_files(config: Config) -> set[Path]:
+def list_config_files(config: Config) -> set[Path]:
     """Return the config's file and its bases. `Config.text` has each one's path on a line."""
     paths = (line for line in (config.text or '').splitlines() if line.startswith('/'))
     return {Path(path).resolve() for path in [*paths, config.filename] if path}
@@ -33,7 +33,7 @@ def _list_config_files(config: Config) -> set[Path]:
 def list_unedited_dumps(work_dir: Path, config: Config) -> list[Path]:
     """List the dumps in `work_dir` that nobody has edited, and that `config` was not read from."""
     copies = {copy.read_bytes() for copy in work_dir.glob(f'*/{_COPY_IN_LOG_FOLDER}')}
-    inputs = _list_config_files(config)
+    inputs = list_config_files(config)
     files = (file for file in work_dir.glob('*.py') if file.is_file())
     return [file for file in files if file.resolve() not in inputs and file.read_bytes() in copies]
 

@@ -13,7 +13,7 @@ from mmpretrain.engine import VisualizationHook
 from vlc_mm.config_tree import nested_dicts
 from vlc_mm.datasets.annotations.reading import expand_pattern
 from vlc_mm.datasets.images import IMAGE_SUFFIXES
-from vlc_mm.engine.config_dump import _list_config_files
+from vlc_mm.engine.config_dump import list_config_files
 from vlc_mm.errors import InputError
 from vlc_mm.evaluation.submissions import SubmissionMetric
 from vlc_mm.files import check_output, check_picture_folder
@@ -40,7 +40,7 @@ def _list_named_paths(config: Config) -> Iterator[Path]:
 
 def _list_inputs(config: Config) -> Iterator[Path]:
     """Yield the config's file and bases, the checkpoint, and every file that the config names."""
-    yield from _list_config_files(config)
+    yield from list_config_files(config)
     paths = list(_list_named_paths(config))
     if source := config.get('load_from'):
         paths.append(weights := Path(source).expanduser())
