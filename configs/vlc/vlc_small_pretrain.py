@@ -32,8 +32,10 @@ val_dataloader = dict(
 )
 test_dataloader = val_dataloader
 
-train_cfg = dict(global_batch_size=32, max_iters=4000, val_interval=1000)
+train_cfg = dict(global_batch_size=32, max_iters=4000, val_interval=0.125)
 optim_wrapper = dict(optimizer=dict(lr=1e-3, weight_decay=0.05), clip_grad=dict(max_norm=1.0))
 param_scheduler = dict(warmup=0.03)
 auto_scale_lr = dict(base_batch_size=train_cfg['global_batch_size'])
-default_hooks = dict(logger=dict(interval=100))
+default_hooks = dict(
+    logger=dict(interval=100), checkpoint=dict(save_best='mlm_loss', prefer_best=True)
+)

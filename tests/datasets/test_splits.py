@@ -102,15 +102,16 @@ def test_split_fields_in_cocos_structure_and_in_winoground(tmp_path):
 
 def expected_held_out(count, ratio):
     """The rule that the manual states. A change to it would move photos in users' resumed runs."""
-    hashes = (hashlib.blake2b(f'{n}.jpg'.encode(), digest_size=8).digest() for n in range(count))
-    return {n for n, key in enumerate(hashes) if int.from_bytes(key, 'little') / 2**64 < ratio}
+    hashes = [hashlib.blake2b(f'{n}.jpg'.encode(), digest_size=8).digest() for n in range(count)]
+    order = sorted(range(count), key=lambda n: int.from_bytes(hashes[n], 'little'))
+    return set(order[: round(ratio * count)])
 
 
 @each_task
 def test_val_ratio_holds_out_the_same_whole_photos_everywhere(tmp_path, kind):
     rows = [make_row(kind, f'{n}.jpg', text=text) for n in range(40) for text in 'ab']
     held_out = expected_held_out(40, 0.25)
-    assert 5 <= len(held_out) <= 15
+    assert len(held_out) == 10
     file = write_data(tmp_path / 'here', rows)
     assert photos(build(kind, file, val_ratio=0.25)) == set(range(40)) - held_out
     assert photos(build(kind, file, val_ratio=0.25, test_mode=True)) == held_out

@@ -29,7 +29,7 @@ class FileDataset(BaseDataset):
         split: The split or splits to take where the records name theirs, 'all', or 'test_or_val'.
             The default is 'train', 'restval' and the rows that name none or, with `test_mode`,
             'val'. With `test_mode`, a file of one split or of test splits alone is taken whole.
-        val_ratio: Where the file has no 'val' split, about this fraction of its training photos
+        val_ratio: Where the file has no 'val' split, this fraction of its training photos
             form one. Give the training and the validation set the same value.
         **kwargs: The other arguments of `BaseDataset`, such as `pipeline` and `test_mode`.
 

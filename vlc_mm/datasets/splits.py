@@ -116,19 +116,16 @@ class SplitSelector:
         self.was_applied = False
 
     def _hold_out(self, division: Division, photos: np.ndarray, ratio: float) -> None:
-        """Move the training photos whose hash lies in the lowest `ratio` of its range to 'val'.
-
-        So a photo's side does not depend on the other photos, unless one side would be empty.
-        """
+        """Move the fraction `ratio` of the training photos to 'val', lowest hashes first."""
         training = division.mask(_FOR_TRAINING)
-        keys = photos[training, 0]
-        if not len(keys) or keys.min() == keys.max():
+        keys = np.unique(photos[training, 0])
+        if len(keys) < 2:
             raise InputError(
                 f'val_ratio needs two or more training photos to divide, and {division.source} '
-                f'has {min(len(keys), 1)}. Add photos, or check its split column.'
+                f'has {len(keys)}. Add photos, or check its split column.'
             )
-        limit = min(max(int(ratio * 2**64), int(keys.min())), int(keys.max()) - 1)
-        held_out = training & (photos[:, 0] <= np.uint64(limit))
+        count = min(max(round(ratio * len(keys)), 1), len(keys) - 1)
+        held_out = training & (photos[:, 0] < keys[count])
         division.assign(held_out, 'val')
         division.assign(division.mask(['']), 'train')
         if photos.shape[1] > 1:  # A training pair may share a photo with a held-out pair.
