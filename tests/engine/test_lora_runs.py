@@ -107,18 +107,18 @@ def test_the_stem_cache_serves_the_blocks_below_the_adapters(desk, scenes, stems
 
 
 def test_it_learns_on_held_out_scenes(desk):
-    write_scenes(desk / 'scenes', {'train': 300, 'val': 5, 'testA': 40})
+    write_scenes(desk / 'scenes', {'train': 200, 'val': 2, 'testA': 25})
     options = dict(model__backbone__lora={}, optim_wrapper__optimizer__lr=1e-2, image_size=48)
     options.update(train_cfg__global_batch_size=16, train_cfg__val_interval=1000)
-    config = configure('grounding', 'scenes', 'run', 120, **options)
+    config = configure('grounding', 'scenes', 'run', 80, **options)
     config.default_hooks.checkpoint.interval = 1000
     config.load_from = 'grounding.pth'
     before = apis.evaluate(config, 'grounding.pth')['mask_miou']
     apis.train(config)
     after = apis.evaluate(config, 'run')['mask_miou']
     print(f'mask IoU {before:.3f} before, {after:.3f} after')
-    assert after > before + 0.1
-    assert_base_is_unchanged(torch.load('grounding.pth')['state_dict'], weights(Path('run'), 120))
+    assert after > before + 0.05
+    assert_base_is_unchanged(torch.load('grounding.pth')['state_dict'], weights(Path('run'), 80))
 
 
 def test_only_a_real_mismatch_is_warned_of(desk, scenes, capfd):

@@ -87,8 +87,12 @@ def describe(source: str | PathLike) -> dict[str, Any]:
         raise InputError(f'{source} has damaged metadata ({error!r}). Copy it again.') from error
 
 
+def _count(number: int, noun: str) -> str:
+    return f'{number:,} {noun}{"" if number == 1 else "s"}'
+
+
 def _format_data(names: list[str] | None, samples: int | None) -> list[str]:
-    return [*(names or ()), *([f'{samples:,} samples'] if samples else ())]
+    return [*(names or ()), *([_count(samples, 'sample')] if samples else ())]
 
 
 def _format_origin(origin: Origin) -> str:
@@ -100,8 +104,8 @@ def _format_origin(origin: Origin) -> str:
 def _format_training(summary: dict[str, Any]) -> list[str]:
     lines = []
     if updates := summary['updates']:
-        batch = f' of {summary["batch_size"]:,} samples' if summary['batch_size'] else ''
-        lines.append(f'{updates:,} update{"s" * (updates != 1)}{batch}')
+        batch = f' of {_count(summary["batch_size"], "sample")}' if summary['batch_size'] else ''
+        lines.append(_count(updates, 'update') + batch)
     if summary['stages']:
         lines.append(f'stages: {", ".join(summary["stages"])}')
     if summary['lora'] is not None:
