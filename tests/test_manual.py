@@ -51,6 +51,8 @@ ELSEWHERE = {
     ('docs/extending.md', 'python'): 'tests/test_extending.py',
     ('docs/fine-tuning.md', 'bash'): 'tests/test_fine_tuning.py',
     ('docs/fine-tuning.md', 'python'): 'tests/test_fine_tuning.py',
+    ('docs/lora.md', 'bash'): 'tests/engine/test_lora_runs.py',
+    ('docs/lora.md', 'python'): 'tests/engine/test_lora_runs.py',
 }
 _PROGRAMS = 'vlc-mm python make pip source srun sbatch sed img2dataset hf mim tools/dist_train.sh'
 

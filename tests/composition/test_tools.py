@@ -106,11 +106,10 @@ def test_vis_scheduler_draws_the_warm_up_and_the_decay(tool, flags):
     assert line.get_ydata() == pytest.approx([3e-3 * factor for factor in factors])
 
 
-def test_get_flops_counts_the_encoder_of_a_classifier(tool, capsys):
-    tool('analysis_tools/get_flops.py', tiny_config('classification'), '--shape', 48)
+@pytest.mark.parametrize('task', ['classification', 'grounding'])
+def test_get_flops_counts_the_encoder(tool, capsys, task):
+    tool('analysis_tools/get_flops.py', tiny_config(task), '--shape', 48)
     assert re.search(r'Flops: 5\.\d+M', capsys.readouterr().out)
-    with pytest.raises(NotImplementedError, match='VLCGrounding'):
-        tool('analysis_tools/get_flops.py', tiny_config('grounding'))
 
 
 def test_the_tools_that_read_a_finished_run(tool, capsys):

@@ -20,7 +20,6 @@ from vlc_mm.datasets.scenes import write_scenes
 from vlc_mm.export.summary import describe
 
 pytestmark = pytest.mark.slow
-STATE_HOOK = dict(type='vlc_mm.engine.early_stopping.EarlyStoppingStateHook')
 EMA = dict(type='EMAHook', momentum=0.25)
 MISMATCH = re.compile('match exactly|only in part|random values')
 
@@ -182,7 +181,7 @@ def test_early_stopping_keeps_its_patience_over_a_resume(desk, scenes):
     stopping = dict(type='EarlyStoppingHook', monitor='mask_miou', patience=3, min_delta=0)
 
     def run(folder, resume=None, **changes):
-        hooks = [dict(type=f'{__name__}.PeakAtTwo'), STATE_HOOK, stopping | changes]
+        hooks = [dict(type=f'{__name__}.PeakAtTwo'), stopping | changes]
         options = dict(custom_hooks=hooks, train_cfg__val_interval=1)
         options['default_hooks__checkpoint'] = dict(save_best='mask_miou', prefer_best=True)
         return apis.train(configure('grounding', scenes, folder, 20, **options), resume).iter
@@ -196,7 +195,7 @@ def test_early_stopping_keeps_its_patience_over_a_resume(desk, scenes):
 def test_two_ranks_with_all_three(desk, scenes):
     stopping = dict(type='EarlyStoppingHook', monitor='mask_miou', patience=1, min_delta=2)
     options = dict(model__backbone__lora={}, load_from=str(desk / 'pretrain.pth'))
-    hooks = [EMA, STATE_HOOK, stopping]
+    hooks = [EMA, stopping]
     file = write_config(
         desk / 'run', scenes, GROUNDING, hooks, train_cfg__val_interval=2, **options
     )

@@ -22,15 +22,12 @@ from vlc_mm import apis
 from vlc_mm.checkpoints import metadata, origins
 from vlc_mm.export.summary import describe
 
-RECORD_HOOK = dict(type='vlc_mm.engine.training_record_hook.TrainingRecordHook')
-
 
 def train(config, scenes, folder, resume=None, **options):
     settings = {
         'data_root': str(scenes),
         'work_dir': str(folder),
         'load_from': None,
-        'custom_hooks': [RECORD_HOOK],
         'train_cfg': dict(max_iters=4, max_epochs=None, global_batch_size=4, val_interval=2),
         'default_hooks.checkpoint.interval': 1,
         'default_hooks.checkpoint.max_keep_ckpts': 9,

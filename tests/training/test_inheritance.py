@@ -63,7 +63,7 @@ def test_the_shortcuts_pass_through_levels_and_a_nested_key_wins(write):
         "val_dataloader = dict(dataset=dict(data_root='other'))",
         'train_dataloader = dict(dataset=dict(pipeline=_base_.test_pipeline))',
     )
-    config = load_config(write('third', './second.py', "ann_file = 'a.jsonl'", 'val_ratio = 0.2'))
+    config = load_config(write('third', './second.py', "log_level = 'INFO'"))
     assert [size_of(config, stage) for stage in ('train', 'val', 'test')] == [(96, 96)] * 3
     assert (len(config.train_dataloader.dataset.pipeline), config.model.backbone.img_size) == (
         3,

@@ -10,6 +10,7 @@ from tests.datasets.test_splits import expected_held_out, make_row, photos, writ
 from tests.support import GROUNDING, write_lines
 from vlc_mm.apis import load_config, train
 from vlc_mm.errors import InputError
+from vlc_mm.training import stages
 from vlc_mm.training.splits import apply_split_settings
 
 SIGLIP = 'vlc/vlc_siglip_grounding.py'
@@ -169,3 +170,16 @@ def test_a_run_logs_the_division_or_the_leak(scenes, is_divided):
     assert ('20 of the 20 val photos are also in the training set' in log) != is_divided
     trained = set(range(20)) - (HELD_OUT if is_divided else set())
     assert set(runner.model.answers) == {f'a{n}' for n in trained}
+
+
+def test_a_chain_gives_a_files_shortcuts_to_every_stage(tmp_path, monkeypatch, command):
+    lines = ["_base_ = 'vlc_mm::self_retrieval/resnet18_small_4_reinforce.py'", 'val_ratio = 0.2']
+    lines += ["data_root = 'mine'", "ann_file = 'all.csv'"]
+    (file := tmp_path / 'mine.py').write_text('\n'.join(lines))
+    configs = []
+    monkeypatch.setattr(stages, 'train_stages', lambda chain, _: configs.extend(chain))
+    command(f'train {file} --chain --cfg-options val_ratio=0.3')
+    datasets = [config.train_dataloader.dataset for config in configs]
+    assert [(d.data_root, d.ann_file, d.val_ratio) for d in datasets] == [
+        ('mine', 'all.csv', 0.3)
+    ] * 4

@@ -38,15 +38,18 @@ def _check_options_apply(args: argparse.Namespace, options: dict) -> None:
             warnings.warn(f'A test does not read {key}. Did you mean {twin}?', stacklevel=1)
 
 
-def load_run_config(args: argparse.Namespace, file: str) -> 'Config':
-    """Load a config file, and apply `--cfg-options` and the launcher, folder and loader flags."""
+def load_run_config(args: argparse.Namespace, file: str, **defaults: object) -> 'Config':
+    """Load a config file, and apply `--cfg-options` and the launcher, folder and loader flags.
+
+    `defaults` are further options, which `--cfg-options` override.
+    """
     from vlc_mm.apis import load_config
     from vlc_mm.training.configs import DATALOADER_KEYS
 
     os.environ.setdefault('LOCAL_RANK', str(args.local_rank))
     options = parse_cfg_options(args)
     _check_options_apply(args, options)
-    config = load_config(file, options)
+    config = load_config(file, {**defaults, **options})
     config.launcher = args.launcher
     if args.work_dir is not None:
         config.work_dir = args.work_dir

@@ -32,9 +32,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def _load_train_config(args: argparse.Namespace, file: str) -> 'Config':
+def _load_train_config(args: argparse.Namespace, file: str, **defaults: object) -> 'Config':
     """Load a config file, and apply the flags."""
-    config = load_run_config(args, file)
+    config = load_run_config(args, file, **defaults)
     if args.no_validate:
         config.val_cfg = config.val_dataloader = config.val_evaluator = None
     if args.amp:
@@ -55,11 +55,16 @@ def run(args: argparse.Namespace) -> None:
         raise InputError('--chain resumes each stage from its own folder. Drop --resume.')
     config = _load_train_config(args, args.config)
     from vlc_mm.apis import train
+    from vlc_mm.training.configs import read_user_shortcuts
     from vlc_mm.training.stages import list_stage_files, train_stages
 
     with closing_process_group():
         if args.chain:
-            stages = [_load_train_config(args, file) for file in list_stage_files(args.config)]
-            train_stages(stages, config.work_dir)
+            shortcuts = read_user_shortcuts(args.config)
+            stages = [  # A user's own stage files say for themselves where their data is.
+                _load_train_config(args, file, **(shortcuts if '::' in file else {}))
+                for file in list_stage_files(args.config)[:-1]
+            ]
+            train_stages([*stages, config], config.work_dir)
         else:
             train(config, args.resume)

@@ -21,6 +21,7 @@ from vlc_mm.engine import divergence
 from vlc_mm.engine.accumulation import accumulate_gradients, set_accumulation_steps
 from vlc_mm.engine.batch_plan import check_plan, log_plan, split_batch
 from vlc_mm.engine.checkpoint_hook import SafeCheckpointHook
+from vlc_mm.engine.early_stopping import EarlyStoppingStateHook
 from vlc_mm.engine.folder_lock import lock_folder
 from vlc_mm.engine.loop_state import LoopState
 from vlc_mm.engine.micro_batches import MicroBatchLoader, derive_seed, seed_cpu_generators
@@ -28,6 +29,7 @@ from vlc_mm.engine.preemption import PreemptionHook, make_signal_proof
 from vlc_mm.engine.resume import check_data_digest
 from vlc_mm.engine.sampler import EndlessBatchSampler
 from vlc_mm.engine.skipped_images import SkippedImages
+from vlc_mm.engine.training_record_hook import TrainingRecordHook
 from vlc_mm.engine.wrappers import unwrap_model
 from vlc_mm.errors import InputError, require_fraction
 
@@ -152,7 +154,8 @@ class UpdateTrainLoop(IterBasedTrainLoop):
         self.max_skipped_updates = max_skipped_updates
         self.data_wait = 0.0
         self._preemption = PreemptionHook()
-        runner.register_hook(self._preemption)
+        for hook in (self._preemption, TrainingRecordHook(), EarlyStoppingStateHook()):
+            runner.register_hook(hook)
         if (scaling := runner.auto_scale_lr) and 'base_batch_size' in scaling:
             # The runner scales by the loader's batch, and knows nothing of accumulation.
             loader_fraction = max_batch_size * runner.world_size / global_batch_size

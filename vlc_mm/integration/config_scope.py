@@ -7,8 +7,6 @@ from typing import Any
 from mmengine.config import Config, config
 from mmengine.config.utils import MODULE2PACKAGE
 
-from vlc_mm.compat.import_hooks import patch_on_import
-
 
 def _unmark_visualizer() -> None:
     """Drop the `_scope_` that a `vlc_mm::` base leaves on the visualizer, where it is not needed.
@@ -40,5 +38,4 @@ def apply() -> bool:
 
     config.get_installed_path = get_installed_path
     _unmark_visualizer()
-    patch_on_import('mmengine.runner', 'vlc_mm.integration.vis_scheduler')
     return True

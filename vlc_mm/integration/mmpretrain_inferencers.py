@@ -58,7 +58,8 @@ def _wrap_feature_extractor() -> None:
 
     @wraps(stock_forward)
     def forward(self: Any, inputs: Any, **kwargs: Any) -> Any:
-        if hasattr(self.model, 'extract_feat') or not uses_vlc_mm(self.model):
+        # Another package's model on our backbone has a preprocessor that MMPretrain understands.
+        if not uses_vlc_mm(getattr(self.model, 'data_preprocessor', None)):
             return stock_forward(self, inputs, **kwargs)
         return _extract_features(self.model, inputs, **kwargs)
 

@@ -12,11 +12,12 @@ from typing import Any
 from mmengine.config import Config
 from mmengine.runner import Runner
 
-import vlc_mm.registry  # noqa: F401 (`uses_vlc_mm` looks types up.)
+import vlc_mm.registry
 from vlc_mm.config_tree import nested_dicts
 from vlc_mm.errors import InputError
 from vlc_mm.integration.dispatch import uses_vlc_mm
 from vlc_mm.training.inheritance import ConfigFile, list_inherited_names, read_config
+from vlc_mm.training.splits import apply_split_settings
 
 DATALOADER_KEYS = ('train_dataloader', 'val_dataloader', 'test_dataloader')
 _SIZE_ARGUMENTS = {
@@ -25,12 +26,12 @@ _SIZE_ARGUMENTS = {
     'CenterCrop': 'crop_size',
     'RandomResizedCrop': 'scale',
 }
+_SHORTCUTS = ('data_root', 'image_size', 'ann_file', 'val_ratio')
 # The top-level keys that MMEngine or this module reads.
 _KEYS_IN_USE = {
     *inspect.signature(Runner.__init__).parameters,
     *('compile', 'model_wrapper_cfg', 'find_unused_parameters', 'sync_bn', 'runner_type'),
-    *('activation_checkpointing', 'efficient_conv_bn_eval', 'data_root', 'image_size'),
-    *('ann_file', 'val_ratio'),
+    *('activation_checkpointing', 'efficient_conv_bn_eval', *_SHORTCUTS),
 }
 # These are read from the file, before any option is applied, or by other packages' tools.
 _KEYS_OF_FILES = {'custom_imports', 'previous_stage', 'tta_model', 'tta_pipeline'}
@@ -105,9 +106,8 @@ def _apply_shortcuts_to_bases(inherited: dict, settings: dict) -> bool:
     """
     root, size = settings.get('data_root'), settings.get('image_size')
     # A file that has moved every data set itself leaves the tokenizer where it is.
-    is_moved = root not in (None, inherited.get('data_root')) and _list_data_roots(settings) != [
-        root
-    ]
+    is_new_root = root not in (None, inherited.get('data_root'))
+    is_moved = is_new_root and _list_data_roots(settings) != [root]
     is_resized = size is not None and size != inherited.get('image_size')
     if not ((is_moved or is_resized) and uses_vlc_mm(inherited, 'mmpretrain')):
         return False
@@ -200,6 +200,17 @@ def _check_option_keys(config: Config, options: dict) -> None:
         raise InputError(f'Nothing in {config.filename} reads {key!r}. {remedy}')
 
 
+def read_user_shortcuts(path: str | Path) -> dict[str, Any]:
+    """Return the shortcuts that a user's own files set on top of a shipped config."""
+    if '::' in str(path):
+        return {}
+    config, files = read_config(str(path), lambda *_: False, set())
+    shipped = (Path(vlc_mm.__file__).parent / '.mim/configs').resolve()
+    own = [file for file in files if not file.path.resolve().is_relative_to(shipped)]
+    names = {name for file in own if file.has_bases for name in file.list_unread_variables()}
+    return {name: config[name] for name in _SHORTCUTS if name in names}
+
+
 def load_config(path: str | Path, options: dict | None = None) -> Config:
     """Read a config and apply overrides to it.
 
@@ -240,6 +251,7 @@ def load_config(path: str | Path, options: dict | None = None) -> Config:
         config.merge_from_dict(options)
     except (TypeError, KeyError) as error:
         raise InputError(f'--cfg-options does not fit {path}: {error}') from error
+    apply_split_settings(config, options)
     if config.get('work_dir') is None:
         config.work_dir = str(Path('work_dirs', Path(file).stem))
     return config

@@ -16,13 +16,14 @@ from vlc_mm.engine.stem_memory_hook import StemMemoryHook
 from vlc_mm.training.config_defaults import apply_checkpoint_defaults
 from vlc_mm.training.configs import DATALOADER_KEYS
 from vlc_mm.training.console import log_stray_messages, short_console
+from vlc_mm.training.parameter_keys import ParameterKeysHook
+from vlc_mm.training.settings import STOCK_HOOKS
 from vlc_mm.training.splits import SharedPhotosHook, apply_split_settings
 from vlc_mm.training.start_checks import StartChecksHook
 from vlc_mm.training.summary_hook import SummaryHook
 from vlc_mm.visualization.curves_hook import CurvesHook
 
 _RUN_COUNTER = count()
-_STOCK_HOOKS = ('runtime_info', 'timer', 'sampler_seed', 'logger', 'param_scheduler', 'checkpoint')
 
 
 def _complete_config(config: Config) -> None:
@@ -44,7 +45,7 @@ def _complete_config(config: Config) -> None:
             loader.persistent_workers &= loader.get('num_workers', 0) > 0
     # None turns a hook off, but MMEngine accepts that only for the hooks that it adds itself.
     for name, hook in list((config.get('default_hooks') or {}).items()):
-        if hook is None and name not in _STOCK_HOOKS:
+        if hook is None and name not in STOCK_HOOKS:
             del config.default_hooks[name]
     if run_index := next(_RUN_COUNTER):
         # MMEngine would give two runs that start in one second the same logger and message hub.
@@ -73,6 +74,7 @@ def build_runner(config: Config, checks: StartChecksHook) -> Runner:
     runner.register_hook(checks)
     runner.register_hook(StemMemoryHook())
     runner.register_hook(SharedPhotosHook())
+    runner.register_hook(ParameterKeysHook())
     options = runner.cfg.get('compile')
     options = {} if options is True else options
     if isinstance(options, dict) and compile_blocks(runner.model, **options):

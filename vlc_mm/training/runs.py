@@ -85,7 +85,7 @@ def train(config: Config, resume: str | None = None) -> Runner:
     if config.get('train_cfg') is None:
         raise InputError(f'{config.filename} is a test, with nothing to train. Use tools/test.py.')
     config = deepcopy(config)
-    check_settings(config)
+    check_settings(config, unused=('test_',))
     if (hook := get_checkpoint_hook(config)).get('type') == 'CheckpointHook':
         hook.update(type='mmpretrain.SafeCheckpointHook')  # It came from another package's base.
     checks = StartChecksHook()

@@ -254,7 +254,7 @@ def check_argument(place: Place, name: str, owner: Any, root: Registry) -> Itera
     elif name == 'arch' and is_ours(owner):
         yield from check_keys(place, Arguments().including(ARCHITECTURES['base']))
     elif name == 'lora' and is_ours(owner):
-        yield from check_keys(place, Arguments().including(lora._DEFAULTS))
+        yield from check_keys(place, Arguments().including(lora.DEFAULTS))
     elif name == 'hparams' and owner in (AutoAugment, RandAugment):
         policies = [t for t in TRANSFORMS.module_dict.values() if _is_subclass(t, BaseAugTransform)]
         names = {name for policy in policies for name in inspect_arguments(policy).parameters}

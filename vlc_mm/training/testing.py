@@ -20,6 +20,7 @@ from vlc_mm.training.settings import check_settings
 from vlc_mm.training.start_checks import StartChecksHook
 
 _OUT_SUFFIXES = ('.pkl', '.pickle', '.json', '.yaml', '.yml')
+_TRAINING_SECTIONS = ('train_', 'val_', 'optim_wrapper', 'param_scheduler', 'auto_scale_lr')
 
 
 def evaluate(
@@ -39,7 +40,10 @@ def evaluate(
     if out is not None and Path(out).suffix not in _OUT_SUFFIXES:
         raise InputError(f'Cannot write {out}. End its name with {" or ".join(_OUT_SUFFIXES)}.')
     config = deepcopy(config)
-    check_settings(config)
+    check_settings(config, unused=_TRAINING_SECTIONS)
+    # Before any run, this hook builds the training loop, which would read the training data.
+    hooks = config.get('custom_hooks') or ()
+    config.custom_hooks = [h for h in hooks if not str(h.get('type')).endswith('EarlyStoppingHook')]
     config.load_from = str(checkpoint)
     config.resume = False
     check_out_file(out, config)

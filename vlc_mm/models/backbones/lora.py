@@ -18,7 +18,7 @@ from vlc_mm.errors import InputError
 
 _SETTING = 'model.backbone.lora'
 _LAYER_KEYS = ('rank', 'alpha', 'drop_rate')
-_DEFAULTS = dict(rank=8, alpha=None, drop_rate=0.0, targets='.*', trainable=())
+DEFAULTS = dict(rank=8, alpha=None, drop_rate=0.0, targets='.*', trainable=())
 
 
 def unwrap_lora_model(backbone: dict) -> dict:
@@ -32,7 +32,7 @@ def unwrap_lora_model(backbone: dict) -> dict:
     if 'module' not in rest:
         raise InputError(f"A LoRAModel needs the backbone's config as module. Or set {_SETTING}.")
     module, lora = rest.pop('module'), dict(alpha=1, rank=0, targets=[])  # Its defaults.
-    lora.update({key: rest.pop(key) for key in _DEFAULTS if key in rest})
+    lora.update({key: rest.pop(key) for key in DEFAULTS if key in rest})
     return {**module, **rest, 'lora': lora}  # `image_size` puts `img_size` on the wrapper.
 
 
@@ -102,8 +102,8 @@ def apply_lora(
     Raises:
         InputError: If a key or value is wrong, or a name matches nothing.
     """
-    _check_keys(lora, list(_DEFAULTS), _SETTING)
-    settings = {**_DEFAULTS, **lora}
+    _check_keys(lora, list(DEFAULTS), _SETTING)
+    settings = {**DEFAULTS, **lora}
     modules = dict(backbone.named_modules())
     in_blocks = {module for block in blocks for module in block.modules()}
     linears = [name for name, m in modules.items() if m in in_blocks and isinstance(m, nn.Linear)]

@@ -322,6 +322,14 @@ class VLCTask(CheckpointLoadingMixin, BaseModel):
         text = None if token_ids is None else self.backbone.text_stem(token_ids, token_mask)
         return self.backbone.fuse(image, text)
 
+    def extract_feat(self, images: Tensor) -> tuple[Tensor]:
+        """Encode images `(B, 3, H, W)` alone, for MMPretrain's `get_flops.py`.
+
+        Returns:
+            A tuple of one tensor: the mean of the patches' hidden states `(B, D)`.
+        """
+        return (self.encode(images).patches.mean(dim=1),)
+
     def in_full_precision(self, head: nn.Module, states: Tensor) -> Tensor:
         """Apply `head` to `states` in the dtype of its weights, with autocast off."""
         with torch.autocast(states.device.type, enabled=False):
