@@ -2,12 +2,14 @@ import atexit
 import os
 import shlex
 import shutil
+import signal
 import tempfile
 
 # These tests compare runs bit for bit, which GPU kernels do not allow.
 if not os.environ.get('VLC_MM_TEST_GPU'):
     os.environ['CUDA_VISIBLE_DEVICES'] = ''
 os.environ['OMP_NUM_THREADS'] = '1'
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job would ignore it.
 os.environ['VLC_MM_CACHE'] = tempfile.mkdtemp()
 atexit.register(shutil.rmtree, os.environ['VLC_MM_CACHE'], ignore_errors=True)
 

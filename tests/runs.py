@@ -51,7 +51,6 @@ def _run(arguments, variables, output):
     from vlc_mm.cli import main
 
     os.setsid()
-    signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
     os.environ.update(variables)
     os.chdir(variables.get('PWD', '.'))
     tempfile.tempdir = None

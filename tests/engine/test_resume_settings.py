@@ -9,6 +9,7 @@ import torch
 from tests.runs import NO_VALIDATION, write_config
 from vlc_mm import InputError
 from vlc_mm.apis import load_config, train
+from vlc_mm.engine.config_changes import compare_training
 from vlc_mm.training.stages import train_stages
 
 pytestmark = pytest.mark.slow
@@ -109,3 +110,14 @@ def test_a_chain_notices_changes_to_a_finished_stage(scenes, tmp_path, capsys):
     shutil.rmtree(tmp_path / 'run/first')
     chain(train_cfg__max_iters=3)
     assert 'last began from other weights' in capsys.readouterr().out
+
+
+def test_lora_cannot_be_added_to_a_resumed_run(trained, scenes, tmp_path):
+    with pytest.raises(InputError, match=r'trained without model\.backbone\.lora'):
+        run(tmp_path, scenes, trained[0], model__backbone__lora=dict(rank=2))
+
+
+def test_only_hooks_that_change_the_weights_count_as_a_change():
+    logging, ema = (f'custom_hooks = [dict(type={name!r})]' for name in ('MyLog', 'EMAHook'))
+    assert not compare_training('custom_hooks = []', logging)
+    assert list(compare_training(logging, ema)) == ['custom_hooks.0.type']

@@ -22,6 +22,7 @@ from vlc_mm import InputError
 from vlc_mm.apis import load_config, train
 from vlc_mm.checkpoints import read_checkpoint
 from vlc_mm.checkpoints.io import locate_checkpoint
+from vlc_mm.checkpoints.latest import find_latest_intact
 from vlc_mm.engine.folder_lock import lock_folder
 
 pytestmark = pytest.mark.slow
@@ -190,7 +191,11 @@ def test_a_disk_without_locks_gets_a_warning(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize(
     ('setting', 'message'),
-    [(dict(max_keep_ckpt=10), 'max_keep_ckpts'), (dict(filename_tmpl='model.pth'), 'iter_{}.pth')],
+    [
+        (dict(interval=0.5), 'whole number'),
+        (dict(max_keep_ckpt=10), 'max_keep_ckpts'),
+        (dict(filename_tmpl='model.pth'), 'iter_{}.pth'),
+    ],
 )
 def test_a_slip_in_the_checkpoint_hook_is_refused_at_once(setting, message):
     with pytest.raises(InputError, match=re.escape(message)):
@@ -315,3 +320,77 @@ def test_random_sequences_lose_no_checkpoint(scenes, tmp_path, seed):
         if action != 'test' and not kill:
             assert (folder / f'iter_{length}.pth').exists(), history
             assert locate_checkpoint(str(folder)).parent == folder, history
+
+
+def test_two_work_folders_of_one_name_do_not_share_an_out_dir(scenes, tmp_path):
+    options = dict(NO_VALIDATION, default_hooks__checkpoint__out_dir=str(tmp_path / 'out'))
+    for parent in 'xy':
+        (tmp_path / parent).mkdir()
+    run(tmp_path / 'x/run', scenes, train_cfg__max_iters=2, **options)
+    before = snapshot(tmp_path / 'out')
+    for resume in (None, 'auto'):
+        with pytest.raises(InputError, match=r'holds the checkpoints of .*x/run'):
+            run(tmp_path / 'y/run', scenes, resume, **options)
+    assert snapshot(tmp_path / 'out') == before
+    shutil.rmtree(tmp_path / 'y/run')
+    (tmp_path / 'x/run').rename(tmp_path / 'y/run')
+    assert run(tmp_path / 'y/run', scenes, 'auto', train_cfg__max_iters=3, **options).iter == 3
+
+
+def test_a_file_converted_in_the_folder_does_not_stand_for_the_run(folder, command):
+    command(f'convert {folder} {folder}/model.safetensors')
+    assert locate_checkpoint(str(folder)).name == 'iter_6.pth'
+
+
+def test_the_dump_of_a_resumed_run_still_starts_it(finished, scenes, tmp_path, command):
+    start, work = str(finished / 'iter_2.pth'), tmp_path / 'run'
+    config = write_config(tmp_path, scenes, load_from=start, train_cfg__max_iters=1)
+    command(f'train {config} --work-dir {work}')
+    command(f'train {config} --work-dir {work} --resume --cfg-options train_cfg.max_iters=2')
+    copy = Path(shutil.copytree(work, tmp_path / 'copy'))
+    dump = load_config(copy / 'config.py')
+    assert (dump.resume, dump.load_from, dump.work_dir) == (False, start, str(copy))
+    before = snapshot(work)
+    command(f'train {copy}/config.py')
+    command(f'test {copy}/earlier_run_1')
+    assert snapshot(work) == before
+
+
+def test_new_settings_for_a_finished_run_are_named_and_not_dumped(folder, scenes, capsys):
+    dump = (folder / 'last_config').read_text()
+    before = (folder / dump).read_text()
+    hooks = [dict(type='ScriptedScores', best=6)]
+    run(folder, scenes, 'auto', hooks, **BEST)
+    assert 'train nothing' not in capsys.readouterr().out
+    run(folder, scenes, 'auto', hooks, optim_wrapper__optimizer__lr=0.5, **BEST)
+    assert 'nothing: optim_wrapper.optimizer.lr (was 0.002, now 0.5).' in capsys.readouterr().out
+    assert (folder / dump).read_text() == before
+
+
+def test_scores_on_another_validation_set_do_not_retire_the_best(folder, scenes, capsys):
+    options = dict(BEST, train_cfg__max_iters=8, val_dataloader__dataset__indices=4)
+    run(folder, scenes, 'auto', [dict(type='ScriptedScores', best=8)], **options)
+    assert 'The validation set has changed' in capsys.readouterr().out
+    assert names(folder, 'best*.pth') == ['best_mlm_loss_iter_6.pth', 'best_mlm_loss_iter_8.pth']
+
+
+def test_a_checkpoint_hook_among_the_custom_hooks_is_safe_too(folder, scenes):
+    before = (folder / 'iter_2.pth').read_bytes()
+    hooks = [dict(type='CheckpointHook', by_epoch=False, interval=2)]
+    config = load_config(write_config(folder, scenes, hooks=hooks, train_cfg__max_iters=2))
+    config.default_hooks.checkpoint = None
+    train(config)
+    assert (folder / 'earlier_run_1/iter_2.pth').read_bytes() == before
+
+
+def test_a_damaged_checkpoint_of_any_name_gives_way_to_the_one_before(finished, tmp_path):
+    shutil.copy(finished / 'iter_4.pth', tmp_path / 'epoch_4.pth')
+    (tmp_path / 'epoch_5.pth').write_bytes(b'PK\x03\x04 cut short')
+    (tmp_path / 'last_checkpoint').write_text(str(tmp_path / 'epoch_5.pth'))
+    assert find_latest_intact(str(tmp_path))[0] == str(tmp_path / 'epoch_4.pth')
+
+
+def test_starting_weights_in_the_folder_stay(finished, scenes, tmp_path):
+    mine = shutil.copy(finished / 'iter_6.pth', tmp_path / 'epoch_300.pth')
+    run(tmp_path, scenes, load_from=str(mine), train_cfg__max_iters=1, **NO_VALIDATION)
+    assert names(tmp_path) == ['epoch_300.pth', 'iter_1.pth']

@@ -127,3 +127,10 @@ def test_shipped_configs_that_set_a_shortcut_read_the_same_in_other_tools():
         config = load_config(file)
         config.pop('work_dir')
         assert config.to_dict() == Config.fromfile(file).to_dict(), file.name
+
+
+def test_a_pathlib_path_can_be_dumped(write):
+    config = load_config(
+        write('mine', REFCOCO, 'import pathlib', "data_root = pathlib.Path('one')")
+    )
+    assert "data_root = 'one'" in config.pretty_text

@@ -96,7 +96,8 @@ def _choose_in_folder(folder: Path) -> str:
     exported = [str(folder / name) for name in HUB_WEIGHT_FILES if (folder / name).is_file()]
     if exported and not (folder / LAST).exists():
         return exported[0]
-    choice = (exported[0], 'converted') if exported else choose_checkpoint(folder)
+    # A file that was converted in a work folder may be of an earlier run.
+    choice = choose_checkpoint(folder) or ((exported[0], 'converted') if exported else None)
     if choice is None:
         names = ', '.join(HUB_WEIGHT_FILES)
         runs = sorted(folder.glob(f'*/{LAST}'), key=lambda file: file.stat().st_mtime)

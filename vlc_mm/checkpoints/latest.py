@@ -35,6 +35,12 @@ def compile_template(template: str) -> re.Pattern:
     return re.compile(r'(\d+)'.join(map(re.escape, re.split(r'{[^}]*}', template))))
 
 
+def infer_template(work_dir: Path) -> str | None:
+    """Return the template of the name that `last_checkpoint` holds, such as 'epoch_{}.pth'."""
+    template = re.sub(r'\d+(?=\D*$)', '{}', Path(read_pointer(work_dir, LAST)).name)
+    return template if '{}' in template else None
+
+
 def get_checkpoint_folder(work_dir: str, out_dir: str | Path | None) -> str:
     """Return the folder in which a `CheckpointHook` with this `out_dir` saves."""
     work_dir = os.path.abspath(work_dir)
@@ -93,7 +99,7 @@ def find_latest_intact(
     Args:
         work_dir: The run's work folder.
         out_dir: The checkpoint hook's `out_dir`, if it saves elsewhere.
-        template: The checkpoint hook's `filename_tmpl`. Default: 'iter_{}.pth'.
+        template: The checkpoint hook's `filename_tmpl`. Default: that of the latest one saved.
 
     Returns:
         The checkpoint, or None if the run has saved none, and the later ones that are damaged.
@@ -104,7 +110,8 @@ def find_latest_intact(
     root = Path(work_dir).absolute()
     folder = Path(get_checkpoint_folder(work_dir, out_dir))
     damaged: list[str] = []
-    for path in _list_checkpoints(root, folder, template or 'iter_{}.pth'):
+    template = template or infer_template(root) or 'iter_{}.pth'
+    for path in _list_checkpoints(root, folder, template):
         if '://' in path or is_intact(path):
             return path, damaged
         damaged.append(path)

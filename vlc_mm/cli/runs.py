@@ -32,6 +32,8 @@ def _check_options_apply(args: argparse.Namespace, options: dict) -> None:
         raise InputError(f'Give the launcher as --launcher {options["launcher"]}.')
     if getattr(args, 'command', None) != 'test':
         return
+    if 'load_from' in options:
+        warnings.warn(f'A test does not read load_from. It scores {args.checkpoint}.', stacklevel=1)
     for key in options:
         twin = key.replace('val_', 'test_', 1)
         if key.startswith(('val_dataloader.dataset', 'val_evaluator')) and twin not in options:

@@ -32,9 +32,11 @@ def _use_own_config(args: argparse.Namespace) -> None:
     path = Path(args.config).expanduser()
     folder = path if path.is_dir() else path.parent
     if path.suffix == '.py' or not (folder / LAST).is_file():
+        runs = sorted(path.glob(f'*/{LAST}')) if path.is_dir() else []
+        hint = f'a folder in it, such as {runs[-1].parent}, or ' if runs else ''
         raise InputError(
             f'{args.config} is neither the work folder of a training run nor a checkpoint in one. '
-            'Give a config and a checkpoint: vlc-mm test CONFIG CHECKPOINT'
+            f'Give {hint}a config and a checkpoint: vlc-mm test CONFIG CHECKPOINT'
         )
     args.config, args.checkpoint = str(find_training_config(folder)), str(path)
     args.work_dir = args.work_dir or str(folder)

@@ -14,7 +14,9 @@ from mmengine.runner import Runner
 from mmpretrain.registry import HOOKS
 
 from vlc_mm.checkpoints import latest
+from vlc_mm.config_tree import nested_dicts
 from vlc_mm.engine import config_dump
+from vlc_mm.engine.data_changes import has_validation_changed
 from vlc_mm.engine.divergence import find_nonfinite_weight
 from vlc_mm.engine.main_process import run_on_main_process
 from vlc_mm.engine.optimizer import ZeroAdamW
@@ -32,6 +34,22 @@ def _show_stock_arguments(init: Any) -> Any:
     _, _, *added = inspect.signature(init).parameters.values()
     init.__signature__ = inspect.Signature([*stock, *added])
     return init
+
+
+def _set_earlier_run_aside(runner: Runner, folder: WorkFolder, needed: dict[Path, Path]) -> None:
+    """Move the folder's run away, and copy the `needed` checkpoints to their new paths."""
+    metrics = nested_dicts([runner.cfg.get('val_evaluator'), runner.cfg.get('test_evaluator')])
+    submissions = {Path(metric['submission']) for metric in metrics if metric.get('submission')}
+    outputs = [file for file in submissions if file.parent.resolve() == folder.work_dir.resolve()]
+    outputs += config_dump.list_unedited_dumps(folder.work_dir)
+    inputs = [*needed, *config_dump.list_config_files(runner.cfg)]
+    if moved_to := folder.set_aside(outputs, inputs, runner.log_dir):
+        checkpoints = folder.checkpoint_dir / moved_to.name
+        detail = '' if checkpoints == moved_to else f', and its checkpoints to {checkpoints}'
+        runner.logger.warning(f'The earlier run in this folder was moved to {moved_to}{detail}.')
+    for source, target in needed.items():
+        if source.resolve() != target.resolve():
+            copy_atomically(source, target)
 
 
 @HOOKS.register_module()
@@ -58,6 +76,11 @@ class SafeCheckpointHook(CheckpointHook):
             known = list(inspect.signature(SafeCheckpointHook).parameters)
             guess = ''.join(f' Did you mean {name}?' for name in get_close_matches(key, known, 1))
             raise InputError(f'default_hooks.checkpoint has no {key}.{guess or " Remove it."}')
+        if self.interval % 1:
+            raise InputError(
+                f'default_hooks.checkpoint.interval is {self.interval}. Give a whole number. A '
+                'checkpoint is also saved before each validation.'
+            )
         if self.filename_tmpl.count('{') != 1 or '/' in self.filename_tmpl:
             raise InputError(
                 f'default_hooks.checkpoint.filename_tmpl is {self.filename_tmpl!r}. Give a file '
@@ -117,23 +140,24 @@ class SafeCheckpointHook(CheckpointHook):
             config_dump.dump_training_config(runner)
             return {}
         folder = WorkFolder(runner.work_dir, checkpoint_dir, self.filename_tmpl)
+        folder.claim_checkpoint_dir()
         step = runner.epoch if self.by_epoch else runner.iter
         resumed = self._resumed_file if runner.iter else None
         best = self._find_resumed_best(runner)
-        if not (resumed and folder.is_continued_by(resumed, step)):
+        is_finished = runner.iter >= runner.max_iters
+        if self.save_best and not is_finished and has_validation_changed(runner):
+            best = dict.fromkeys(best)
+        is_continued = resumed and folder.is_continued_by(resumed, step)
+        if not is_continued:
             # The checkpoints that a resumed run builds on, and where it needs them.
             needed = {path: folder.checkpoint_dir / path.name for path in best.values() if path}
             if resumed:
                 needed[resumed] = folder.checkpoint_dir / self.filename_tmpl.format(step)
-            dumps = config_dump.list_unedited_dumps(folder.work_dir, runner.cfg)
-            if moved_to := folder.set_aside(dumps, needed, runner.log_dir):
-                runner.logger.warning(f'The earlier run in this folder was moved to {moved_to}.')
-            for source, target in needed.items():
-                if source.resolve() != target.resolve():
-                    copy_atomically(source, target)
+            _set_earlier_run_aside(runner, folder, needed)
             if resumed:
                 latest.write_pointer(folder.work_dir, latest.LAST, needed[resumed])
-        config_dump.dump_training_config(runner)
+        if not (is_continued and is_finished):  # Then the config has trained nothing.
+            config_dump.dump_training_config(runner)
         return {key: str(folder.checkpoint_dir / p.name) if p else None for key, p in best.items()}
 
     def _list_best_paths(self) -> list[str | None]:
@@ -144,8 +168,9 @@ class SafeCheckpointHook(CheckpointHook):
         best = self._list_best_paths()[0]
         if self.prefer_best and best and runner.val_loop is not None:
             latest.write_pointer(Path(runner.work_dir), latest.BEST, best)
-        else:
-            Path(runner.work_dir, latest.BEST).unlink(missing_ok=True)
+        elif (pointer := Path(runner.work_dir, latest.BEST)).exists():
+            pointer.unlink()
+            runner.logger.warning('The work folder now stands for its latest checkpoint.')
 
     def save_now(self, runner: Runner) -> None:
         """Save between two updates, unless the current update has been saved already."""

@@ -4,6 +4,7 @@ MMEngine writes this dump under the name of the config, over whatever is there. 
 keeps a copy in its log folder, so a file that equals such a copy is known to be an unedited dump.
 """
 
+from copy import deepcopy
 from itertools import count
 from pathlib import Path
 
@@ -11,11 +12,15 @@ from mmengine.config import Config
 from mmengine.dist import master_only
 from mmengine.runner import Runner
 
+from vlc_mm.checkpoints.latest import LAST
 from vlc_mm.errors import InputError
 from vlc_mm.files import atomic_write
 
 # Like `last_checkpoint`, this file names another: the dump of the latest training run.
 LAST_CONFIG = 'last_config'
+# The attribute of a runner that holds, by dotted key, the settings which `--resume` has replaced.
+# The dump keeps the user's, so that training it again starts as the run itself once did.
+CONFIGURED_START = 'vlc_mm_configured_start'
 _COPY_IN_LOG_FOLDER = 'vis_data/config.py'
 
 
@@ -30,12 +35,10 @@ def list_config_files(config: Config) -> set[Path]:
     return {Path(path).resolve() for path in [*paths, config.filename] if path}
 
 
-def list_unedited_dumps(work_dir: Path, config: Config) -> list[Path]:
-    """List the dumps in `work_dir` that nobody has edited, and that `config` was not read from."""
+def list_unedited_dumps(work_dir: Path) -> list[Path]:
+    """List the dumps in `work_dir` that nobody has edited."""
     copies = {copy.read_bytes() for copy in work_dir.glob(f'*/{_COPY_IN_LOG_FOLDER}')}
-    inputs = list_config_files(config)
-    files = (file for file in work_dir.glob('*.py') if file.is_file())
-    return [file for file in files if file.resolve() not in inputs and file.read_bytes() in copies]
+    return [f for f in work_dir.glob('*.py') if f.is_file() and f.read_bytes() in copies]
 
 
 def _get_dump_stem(runner: Runner) -> str:
@@ -51,18 +54,30 @@ def dump_config_if_absent(runner: Runner) -> None:
     text = runner.cfg.pretty_text
     _write_text(Path(runner.log_dir, _COPY_IN_LOG_FOLDER), text)
     dump = Path(runner.work_dir, f'{_get_dump_stem(runner)}.py')
-    if not dump.exists() and not Path(runner.work_dir, LAST_CONFIG).exists():
+    if not dump.exists() and not any(
+        Path(runner.work_dir, n).exists() for n in (LAST, LAST_CONFIG)
+    ):
         _write_text(dump, text)
 
 
 def dump_training_config(runner: Runner) -> None:
     """Dump under the config's name or, if a user's file has that, under NAME_dump1.py and so on."""
     work_dir, stem = Path(runner.work_dir), _get_dump_stem(runner)
-    replaceable = list_unedited_dumps(work_dir, runner.cfg)
+    inputs = list_config_files(runner.cfg)
+    replaceable = [file for file in list_unedited_dumps(work_dir) if file.resolve() not in inputs]
     paths = (work_dir / (f'{stem}_dump{n}.py' if n else f'{stem}.py') for n in count())
     dump = next(path for path in paths if path in replaceable or not path.exists())
-    _write_text(dump, runner.cfg.pretty_text)
+    config = deepcopy(runner.cfg)
+    config.merge_from_dict(getattr(runner, CONFIGURED_START, {}))
+    for file in (Path(runner.log_dir, _COPY_IN_LOG_FOLDER), dump):
+        _write_text(file, config.pretty_text)
     _write_text(work_dir / LAST_CONFIG, dump.name)
+
+
+def is_training_dump(file: Path) -> bool:
+    """Return whether `file` is the dump of the run in its folder."""
+    pointer = file.with_name(LAST_CONFIG)
+    return pointer.is_file() and pointer.read_text().strip() == file.name
 
 
 def find_training_config(work_dir: Path) -> Path:

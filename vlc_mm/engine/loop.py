@@ -21,12 +21,12 @@ from vlc_mm.engine import divergence
 from vlc_mm.engine.accumulation import accumulate_gradients, set_accumulation_steps
 from vlc_mm.engine.batch_plan import check_plan, log_plan, split_batch
 from vlc_mm.engine.checkpoint_hook import SafeCheckpointHook
+from vlc_mm.engine.data_changes import check_data_digest
 from vlc_mm.engine.early_stopping import EarlyStoppingStateHook
 from vlc_mm.engine.folder_lock import lock_folder
 from vlc_mm.engine.loop_state import LoopState
 from vlc_mm.engine.micro_batches import MicroBatchLoader, derive_seed, seed_cpu_generators
 from vlc_mm.engine.preemption import PreemptionHook, make_signal_proof
-from vlc_mm.engine.resume import check_data_digest
 from vlc_mm.engine.sampler import EndlessBatchSampler
 from vlc_mm.engine.skipped_images import SkippedImages
 from vlc_mm.engine.training_record_hook import TrainingRecordHook
@@ -144,6 +144,8 @@ class UpdateTrainLoop(IterBasedTrainLoop):
         self._epoch = self._iter = 0
         if val_interval < 1:
             val_interval = math.ceil(round(val_interval * self._max_iters, 6))
+        if val_begin > self._max_iters:
+            runner.logger.warning('train_cfg.val_begin is past the end, so nothing is validated.')
         self.val_begin, self.val_interval = val_begin, int(val_interval)
         self.stop_training = False
         self.dynamic_milestones, self.dynamic_intervals = calc_dynamic_intervals(

@@ -4,63 +4,23 @@ MMEngine restores the optimizer's and the schedulers' settings along with their 
 value in the config would appear in the log and have no effect.
 """
 
-import json
-import os
+import re
 from copy import deepcopy
 from typing import Any
 
-from mmengine.dist import master_only
 from mmengine.hooks import Hook
 from mmengine.optim import OptimWrapperDict
 from mmengine.runner import Runner
 
 from vlc_mm.checkpoints.saved_config import read_sections
-from vlc_mm.config_tree import compare_configs
-from vlc_mm.engine.digests import compute_digest
+from vlc_mm.config_tree import compare_configs, nested_dicts
+from vlc_mm.engine.config_changes import compare_training
 from vlc_mm.engine.schedule import WarmupLinearLR
 from vlc_mm.errors import InputError
 
 _SECTIONS = ('optim_wrapper', 'param_scheduler', 'auto_scale_lr')
 _GROUP_SETTINGS = ('optim_wrapper.optimizer.', 'optim_wrapper.paramwise_cfg', 'auto_scale_lr.')
-_DATA_DIGEST_KEY = 'vlc_mm_data_digest'
-_MAX_FULLY_HASHED, _NUM_SAMPLED = 50_000, 2000
 _INSTEAD = 'Undo the change, or start a new run from these weights with --cfg-options load_from=.'
-
-
-def _to_list_or_none(value: Any) -> list | None:
-    """Keep an array's values. Another object's `repr` may differ from run to run."""
-    return value.tolist() if hasattr(value, 'tolist') else None
-
-
-def _describe_record(record: dict) -> str:
-    """Return a sample's annotations as text, without the folders, which change when data moves."""
-    fields = {key: value for key, value in record.items() if key not in ('img_stored', 'where')}
-    for key in [key for key in fields if key.endswith('_path') and fields[key]]:
-        paths = fields[key] if isinstance(fields[key], list | tuple) else [fields[key]]
-        fields[key] = [os.path.basename(str(path)) for path in paths]
-    return json.dumps(fields, skipkeys=True, default=_to_list_or_none)
-
-
-@master_only
-def check_data_digest(runner: Runner, dataset: Any, same_size: bool) -> None:
-    """Store a hash of the training annotations, and warn if a resumed run's was different.
-
-    Args:
-        runner: The run, whose checkpoints will hold the hash.
-        dataset: The training set. Of a large one, only evenly spaced samples are hashed.
-        same_size: Whether it has as many samples as before. If not, the loop warns of that.
-    """
-    if not hasattr(dataset, 'get_data_info'):
-        return
-    stride = 1 if len(dataset) <= _MAX_FULLY_HASHED else len(dataset) // _NUM_SAMPLED
-    records = map(dataset.get_data_info, range(0, len(dataset), stride))
-    digest = compute_digest(*map(_describe_record, records))
-    if same_size and runner.message_hub.get_info(_DATA_DIGEST_KEY, digest) != digest:
-        runner.logger.warning(
-            'The training annotations are not those that this run has used so far, though there '
-            'are as many. It continues on the new ones, and will differ from an uninterrupted run.'
-        )
-    runner.message_hub.update_info(_DATA_DIGEST_KEY, digest)
 
 
 def _list_saved_parameters(runner: Runner, saved_wrapper: dict) -> list[Any]:
@@ -123,14 +83,42 @@ def _require_same_kind(changes: dict[str, str], saved_wrapper: dict, runner: Run
             raise InputError(f'A resumed run cannot change {changes[key]}. {_INSTEAD}')
 
 
+def _require_same_adapters(old: str, new: str) -> None:
+    """Refuse to resume with LoRA added or left out, which trains other parameters."""
+    models = (read_sections(text, 'model').get('model') for text in (old, new))
+    had, has = (any(part.get('lora') is not None for part in nested_dicts(m)) for m in models)
+    if had != has and old:
+        raise InputError(
+            f'The run was trained {"with" if had else "without"} model.backbone.lora, and must be '
+            f'resumed so. {_INSTEAD}'
+        )
+
+
 class ResumeSettingsHook(Hook):
     """Gives a resumed run the optimizer settings of its config, and warns of those it cannot."""
+
+    _saved_config = ''
+
+    def before_train(self, runner: Runner) -> None:
+        """Warn of changed settings if no update is left for them to act on."""
+        if not self._saved_config or runner.iter < runner.max_iters:
+            return
+        changes = compare_training(self._saved_config, runner.cfg.pretty_text)
+        # Resuming itself replaces the starting weights, and spells out the model's settings.
+        pattern = r'load_from|model\.init_cfg|model\S* \(was None'
+        if idle := [text for text in changes.values() if not re.match(pattern, text)]:
+            runner.logger.warning(
+                f'The run has finished, so these changes train nothing: {", ".join(idle)}. '
+                'Make it longer, or train it afresh.'
+            )
 
     def after_load_checkpoint(self, runner: Runner, checkpoint: dict) -> None:
         """Compare the checkpoint's config with the run's, before the optimizer's state is set."""
         if not runner.cfg.get('resume') or isinstance(runner.optim_wrapper, OptimWrapperDict):
             return
-        saved = read_sections(checkpoint.get('meta', {}).get('cfg') or '', *_SECTIONS)
+        self._saved_config = checkpoint.get('meta', {}).get('cfg') or ''
+        _require_same_adapters(self._saved_config, runner.cfg.pretty_text)
+        saved = read_sections(self._saved_config, *_SECTIONS)
         if 'optimizer' not in checkpoint or 'optimizer' not in (saved.get('optim_wrapper') or {}):
             return
         changes = compare_configs(saved, read_sections(runner.cfg.pretty_text, *_SECTIONS))

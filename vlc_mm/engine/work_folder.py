@@ -4,6 +4,7 @@ Unless a run continues from the folder's latest checkpoint, the run that is ther
 a subfolder, `earlier_run_N`, which is a work folder like any other.
 """
 
+import os
 import re
 import shutil
 from collections.abc import Collection, Iterable
@@ -12,11 +13,12 @@ from pathlib import Path
 
 from vlc_mm.checkpoints import latest
 from vlc_mm.engine.config_dump import LAST_CONFIG
+from vlc_mm.errors import InputError
 from vlc_mm.files import atomic_write
 
 _LOG_FOLDER = re.compile(r'\d{8}_\d{6}')
 RUN_FILES = (LAST_CONFIG, latest.LAST_JOB, 'finished', 'skipped_images.tsv', 'curves.png')
-_MMENGINE_TEMPLATES = ('iter_{}.pth', 'epoch_{}.pth')
+_OWNER_FILE = 'work_dir'
 
 
 def copy_atomically(source: Path, target: Path) -> None:
@@ -40,10 +42,9 @@ class WorkFolder:
 
     def list_checkpoints(self) -> dict[Path, int]:
         """Return the update or epoch of each checkpoint, best and published ones too, in order."""
-        templates = [self.template, *_MMENGINE_TEMPLATES]
-        if last := latest.read_pointer(self.work_dir, latest.LAST):  # It may have another template.
-            templates.append(re.sub(r'\d+(?=\D*$)', '{}', Path(last).name))
-        numbered = [latest.compile_template(template) for template in templates if '{' in template]
+        # Files that neither this run nor the one before would have saved are the user's own.
+        templates = filter(None, [self.template, latest.infer_template(self.work_dir)])
+        numbered = [latest.compile_template(template) for template in templates]
         steps = {}
         for path in self.checkpoint_dir.glob('*'):
             name = re.sub(r'-[0-9a-f]{8}(?=\.pth$)', '', path.name)  # MMEngine's published copies.
@@ -52,17 +53,35 @@ class WorkFolder:
                     steps[path] = int(match[1])
         return dict(sorted(steps.items(), key=lambda entry: entry[1]))
 
+    def claim_checkpoint_dir(self) -> None:
+        """Refuse an `out_dir` in which another work folder of the same name has checkpoints."""
+        if self.checkpoint_dir.resolve() == self.work_dir.resolve():
+            return
+        file = self.checkpoint_dir / _OWNER_FILE
+        owner = Path(os.fsdecode(file.read_bytes())) if file.is_file() else self.work_dir
+        last = Path(latest.read_pointer(owner, latest.LAST)).resolve()
+        is_other = owner.resolve() != self.work_dir.resolve()
+        if is_other and last.parent == self.checkpoint_dir.resolve():
+            raise InputError(
+                f'{self.checkpoint_dir} holds the checkpoints of {owner}. Give the work folder '
+                'another name, or change default_hooks.checkpoint.out_dir.'
+            )
+        with atomic_write(file) as stream:
+            stream.write(os.fsencode(self.work_dir.resolve()))
+
     def is_continued_by(self, resumed: Path, step: int) -> bool:
         """Return whether `resumed`, saved at `step`, is this run's latest intact checkpoint."""
         expected = self.checkpoint_dir / self.template.format(step)
         later = (path for path, number in self.list_checkpoints().items() if number > step)
         return expected.resolve() == resumed.resolve() and not any(map(latest.is_intact, later))
 
-    def set_aside(self, dumps: Iterable[Path], keep: Collection[Path], log_dir: str) -> Path | None:
+    def set_aside(
+        self, outputs: Iterable[Path], keep: Collection[Path], log_dir: str
+    ) -> Path | None:
         """Move the run to a new subfolder, and return that, or None if it saved no checkpoint.
 
         Args:
-            dumps: The dumps of the run's config.
+            outputs: The dumps of the run's config, and the submissions that its metrics wrote.
             keep: Files that the new run needs. They are copied instead of moved.
             log_dir: The new run's log folder, which stays.
         """
@@ -72,7 +91,7 @@ class WorkFolder:
         folders = (self.work_dir, self.checkpoint_dir)
         name = next(name for name in names if not any((f / name).exists() for f in folders))
         logs = [path for path in self.work_dir.iterdir() if _LOG_FOLDER.fullmatch(path.name)]
-        files = [*dumps, *(self.work_dir / file for file in RUN_FILES)]
+        files = [*outputs, *(self.work_dir / file for file in RUN_FILES)]
         files += [path for path in logs if path.name != Path(log_dir).name]
         for pointer in (latest.LAST, latest.BEST):
             if target := latest.read_pointer(self.work_dir, pointer):

@@ -14,6 +14,7 @@ from mmengine.runner import Runner
 
 import vlc_mm.registry
 from vlc_mm.config_tree import nested_dicts
+from vlc_mm.engine.config_dump import is_training_dump
 from vlc_mm.errors import InputError
 from vlc_mm.integration.dispatch import uses_vlc_mm
 from vlc_mm.training.inheritance import ConfigFile, list_inherited_names, read_config
@@ -165,6 +166,8 @@ def _suggest_keys(config: Config, name: str) -> list[str]:
     found = [
         key for section in sorted(_KEYS_IN_USE) for key in search(config.get(section), section)
     ]
+    if name == 'img_size':
+        found = ['image_size']
     if stage := re.fullmatch('(train|val|test)_pipeline', name):
         found = [f'{stage[1]}_dataloader.dataset.pipeline']
     return found or get_close_matches(name, _KEYS_IN_USE, 1)
@@ -198,6 +201,14 @@ def _check_option_keys(config: Config, options: dict) -> None:
         guesses = _suggest_keys(config, key)
         remedy = f'Did you mean {" or ".join(guesses)}?' if guesses else 'Give the full dotted key.'
         raise InputError(f'Nothing in {config.filename} reads {key!r}. {remedy}')
+
+
+def _convert_paths_to_text(config: Config) -> None:
+    """Replace `pathlib` paths, in place. MMEngine cannot dump them."""
+    for part in [config, *nested_dicts(list(config.values()))]:
+        for key, value in list(part.items()):
+            if isinstance(value, os.PathLike):
+                part[key] = os.fspath(value)
 
 
 def read_user_shortcuts(path: str | Path) -> dict[str, Any]:
@@ -238,6 +249,7 @@ def load_config(path: str | Path, options: dict | None = None) -> Config:
         raise InputError(f'The config {path} cannot be read ({reason}). Check it.') from error
     if 'model' not in config:
         raise InputError(f'The config {path} has no model. Give a whole config, not a part of one.')
+    _convert_paths_to_text(config)
     _check_option_keys(config, options)
     is_ours = uses_vlc_mm(dict(config), 'mmpretrain')
     _warn_of_unread_variables(config, files, is_ours)
@@ -252,6 +264,8 @@ def load_config(path: str | Path, options: dict | None = None) -> Config:
     except (TypeError, KeyError) as error:
         raise InputError(f'--cfg-options does not fit {path}: {error}') from error
     apply_split_settings(config, options)
+    if 'work_dir' not in options and is_training_dump(Path(file)):
+        config.work_dir = str(Path(file).parent)  # The folder may have been copied or moved.
     if config.get('work_dir') is None:
         config.work_dir = str(Path('work_dirs', Path(file).stem))
     return config

@@ -14,11 +14,13 @@ from mmengine.dist import is_distributed
 from mmengine.runner import Runner
 
 from vlc_mm.checkpoints.latest import (
+    LAST,
     find_latest_intact,
     get_checkpoint_folder,
     is_intact,
     was_saved_before_requeue,
 )
+from vlc_mm.engine.config_dump import CONFIGURED_START
 from vlc_mm.engine.folder_lock import lock_folder
 from vlc_mm.engine.launcher import init_dist
 from vlc_mm.engine.resume import ResumeSettingsHook
@@ -32,7 +34,16 @@ from vlc_mm.training.start_checks import StartChecksHook
 
 def get_checkpoint_hook(config: Config) -> dict:
     """Return the config of the run's checkpoint hook, which is empty if it has none."""
-    return (config.get('default_hooks') or {}).get('checkpoint') or {}
+    custom = (h for h in config.get('custom_hooks') or () if 'CheckpointHook' in str(h.get('type')))
+    return (config.get('default_hooks') or {}).get('checkpoint') or next(custom, {})
+
+
+def _use_safe_checkpoint_hook(config: Config) -> None:
+    """Replace MMEngine's checkpoint hook, which another package's base names or leaves implied."""
+    config.default_hooks = config.get('default_hooks') or {}
+    config.default_hooks.setdefault('checkpoint', dict(type='CheckpointHook', interval=1))
+    if (hook := get_checkpoint_hook(config)).get('type') == 'CheckpointHook':
+        hook.update(type='mmpretrain.SafeCheckpointHook')
 
 
 def find_latest_checkpoint(config: Config) -> tuple[str | None, list[str]]:
@@ -56,6 +67,10 @@ def _choose_resume_point(config: Config, resume: str | None) -> tuple[str | None
             f'{resume} is cut short or damaged. A bare --resume takes the latest intact one.'
         )
     return resume, []
+
+
+def _has_saved_before(work_dir: Path) -> bool:
+    return (work_dir / LAST).exists() or any(work_dir.glob(f'earlier_run_*/{LAST}'))
 
 
 @contextmanager
@@ -86,10 +101,14 @@ def train(config: Config, resume: str | None = None) -> Runner:
         raise InputError(f'{config.filename} is a test, with nothing to train. Use tools/test.py.')
     config = deepcopy(config)
     check_settings(config, unused=('test_',))
-    if (hook := get_checkpoint_hook(config)).get('type') == 'CheckpointHook':
-        hook.update(type='mmpretrain.SafeCheckpointHook')  # It came from another package's base.
+    _use_safe_checkpoint_hook(config)
+    start = {key: config.get(key) for key in ('resume', 'load_from')}
+    start['resume'] = bool(start['resume'])
+    if config.model.get('init_cfg'):
+        start['model.init_cfg'] = config.model.init_cfg
     checks = StartChecksHook()
     with our_run(), checks.explain_setup_errors(config.filename), _lock_run_folders(config):
+        wants_resume = bool(resume or config.get('resume'))
         resume, damaged = _choose_resume_point(config, resume and str(resume))
         # With nothing to resume yet, `load_from` still applies: one command serves a requeued job.
         config.resume = resume is not None
@@ -98,6 +117,13 @@ def train(config: Config, resume: str | None = None) -> Runner:
             config.model.init_cfg = None  # It would be fetched only to be overwritten.
         runner = build_runner(config, checks)
         runner.register_hook(ResumeSettingsHook())
+        if resume:
+            setattr(runner, CONFIGURED_START, start)
+        elif wants_resume and _has_saved_before(Path(config.work_dir)):
+            runner.logger.warning(
+                'There is no checkpoint to resume, so the run starts afresh. To continue an '
+                'earlier run in this folder, name its checkpoint after --resume.'
+            )
         for path in damaged:
             runner.logger.warning(f'{path} is cut short or damaged. Resuming from {resume}.')
         with limit_threads(runner.model):

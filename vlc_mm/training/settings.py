@@ -62,6 +62,8 @@ def _check_stage(config: Place, stage: str) -> Iterator[Problem]:
     loader, loop = config[f'{stage}_dataloader'], config[f'{stage}_cfg']
     taken = list_keys_read(Runner.build_dataloader, 'dataloader_cfg')
     yield from check_call(loader, DataLoader, also=taken)
+    if 'shuffle' in loader.names:
+        yield loader['shuffle'].report(f'has no effect. Set {loader.key}.sampler.shuffle.', False)
     for name in filter(REGISTRIES.__contains__, loader.names):
         yield from check_component(loader[name], REGISTRIES[name])
     default = f'{stage.title()}Loop'

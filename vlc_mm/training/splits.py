@@ -174,8 +174,7 @@ def apply_split_settings(config: Config, options: Collection[str] = ()) -> None:
         options: The dotted keys of its `--cfg-options`, if they are known.
 
     Raises:
-        InputError: If the settings do not fit the data sets, or a data set has an argument that it
-            would ignore.
+        InputError: If the settings do not fit the data sets.
     """
     if present := [name for name in _SETTINGS if name in config]:
         names, chosen = _trace_settings(config)
@@ -191,9 +190,6 @@ def apply_split_settings(config: Config, options: Collection[str] = ()) -> None:
             for _, dataset in _list_datasets(config):
                 dataset.pop('val_ratio', None)
     _release_other_test_file(config)
-    for _, dataset in _list_datasets(config):  # Building them would say so only after the model.
-        if cls := _find_file_dataset(dataset):
-            cls.refuse_unused(dataset)
 
 
 class SharedPhotosHook(Hook):

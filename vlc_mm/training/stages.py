@@ -10,8 +10,8 @@ from mmengine.config import Config
 from mmengine.dist import barrier, is_main_process
 from mmengine.logging import print_log
 
-from vlc_mm.checkpoints.saved_config import read_sections
-from vlc_mm.config_tree import compare_configs
+from vlc_mm.checkpoints.latest import BEST, read_pointer
+from vlc_mm.engine.config_changes import compare_training
 from vlc_mm.engine.preemption import exit_if_preempted
 from vlc_mm.errors import InputError
 from vlc_mm.files import atomic_write
@@ -20,15 +20,6 @@ from vlc_mm.training.runs import find_latest_checkpoint, get_checkpoint_hook, tr
 
 # It marks a finished stage, and holds that stage's flattened config.
 _FINISHED_FILE = 'finished'
-_SECTIONS = (
-    *('model', 'data_preprocessor', 'load_from', 'train_dataloader', 'train_cfg'),
-    *('optim_wrapper', 'param_scheduler', 'auto_scale_lr', 'randomness'),
-)
-# These change the speed or the memory use, and may well differ from one job to the next.
-_HARMLESS_SETTINGS = (
-    *('.num_workers', '.persistent_workers', '.pin_memory', '.prefetch_factor', '.batch_size'),
-    *('.with_cp', '.val_interval', '.max_skipped_images', '.max_skipped_updates'),
-)
 _LENGTH_SETTINGS = {'train_cfg.max_iters', 'train_cfg.max_epochs'}
 
 
@@ -43,21 +34,12 @@ def list_stage_files(last: str) -> list[str]:
     return files
 
 
-def _compare_with_finished(config: Config, marker: Path) -> dict[str, str]:
-    """Return the settings in which `config` differs from the one that finished its stage."""
-    changes = compare_configs(
-        read_sections(marker.read_text('utf-8'), *_SECTIONS),
-        read_sections(config.pretty_text, *_SECTIONS),
-    )
-    return {key: text for key, text in changes.items() if not key.endswith(_HARMLESS_SETTINGS)}
-
-
 def _check_finished_stage(config: Config, later: Sequence[Config]) -> None:
     """Refuse to reuse a stage that finished with other settings than `config` now has."""
     marker = Path(config.work_dir, _FINISHED_FILE)
     if not marker.is_file() or not marker.stat().st_size:  # Older releases left the file empty.
         return
-    changes = _compare_with_finished(config, marker)
+    changes = compare_training(marker.read_text('utf-8'), config.pretty_text)
     if not changes:
         return
     message = f'{config.work_dir} was finished with other settings: {", ".join(changes.values())}.'
@@ -95,10 +77,10 @@ def train_stages(configs: Sequence[Config], work_dir: str | Path) -> str:
             hook['out_dir'] = os.path.join(hook['out_dir'], Path(work_dir).absolute().name)
     for number, config in enumerate(stages[:-1], 1):
         _check_finished_stage(config, stages[number:])
-    checkpoint, is_retrained = None, False
+    checkpoint, start, is_retrained = None, None, False
     for config in stages:
         marker, settings = Path(config.work_dir, _FINISHED_FILE), config.pretty_text
-        config.load_from = checkpoint or config.get('load_from')
+        config.load_from = start or config.get('load_from')
         if is_retrained and find_latest_checkpoint(config)[0]:
             message = (
                 f'{config.work_dir} began from other weights than the stage before it now has. To '
@@ -121,4 +103,5 @@ def train_stages(configs: Sequence[Config], work_dir: str | Path) -> str:
             exit_if_preempted(runner)
         if (checkpoint := find_latest_checkpoint(config)[0]) is None:
             raise InputError(f'{config.work_dir} holds no checkpoint. Remove it to train it again.')
+        start = read_pointer(Path(config.work_dir), BEST) or checkpoint
     return str(checkpoint)
