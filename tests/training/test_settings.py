@@ -100,7 +100,8 @@ def test_no_misspelt_key_is_silently_accepted(nothing_is_built, name, spellings)
 @pytest.mark.parametrize(
     ('option', 'message'),
     [
-        ('test_dataloader.dataset.split=refcoco_val', 'The key is splits'),
+        ('val_dataloader.dataset.split=refcoco_val', 'The key is splits'),
+        ('train_dataloader.dataset.data_prefix.img=photos', 'Use img_path'),
         ('model.backbone.lora.rnak=4', 'Did you mean rank?'),
         ('auto_scale_lr.enabled=True', 'Did you mean enable?'),
         ('env_cfg.cudnn_benchmrk=True', 'Did you mean cudnn_benchmark?'),

@@ -57,7 +57,9 @@ class FileDataset(BaseDataset):
         if format is not None:
             list_formats(self.task, format)  # Rejects a wrong name before any file is looked for.
         given = dict(ann_file=ann_file, data_prefix=data_prefix, split=split, val_ratio=val_ratio)
-        self.refuse_unused(dict(given, filter_cfg=kwargs.get('filter_cfg')))
+        unused = self.find_unused(dict(given, filter_cfg=kwargs.get('filter_cfg')))
+        for name, remedy in unused.items():
+            raise InputError(f'{type(self).__name__} does not use {name}. {remedy}.')
         self.format = format
         self.split_selector = SplitSelector(split, val_ratio, kwargs.get('test_mode', False))
         self.notes: list[str] = []
@@ -66,16 +68,15 @@ class FileDataset(BaseDataset):
         super().__init__(ann_file, data_root=data_root, data_prefix=prefix, **kwargs)
 
     @classmethod
-    def refuse_unused(cls, arguments: Mapping[str, Any]) -> None:
-        """Raise an `InputError` for an argument that this class accepts and would ignore."""
+    def find_unused(cls, arguments: Mapping[str, Any]) -> dict[str, str]:
+        """Return the remedy for each of `arguments` that this class accepts and would ignore."""
         if not cls.__module__.startswith('vlc_mm.'):  # A user's subclass may well read them.
-            return
-        for name, remedy in {'filter_cfg': 'Use indices', **cls.unused_arguments}.items():
-            if arguments.get(name):
-                raise InputError(f'{cls.__name__} does not use {name}. {remedy}.')
-        prefix = arguments.get('data_prefix')
-        if isinstance(prefix, dict) and (others := sorted(prefix.keys() - {'img_path'})):
-            raise InputError(f'{cls.__name__} does not use data_prefix.{others[0]}. Use img_path.')
+            return {}
+        remedies = {'filter_cfg': 'Use indices', **cls.unused_arguments}
+        unused = {name: remedy for name, remedy in remedies.items() if arguments.get(name)}
+        if isinstance(prefix := arguments.get('data_prefix'), dict):
+            unused |= {f'data_prefix.{key}': 'Use img_path' for key in prefix if key != 'img_path'}
+        return unused
 
     def log_note(self, message: str, level: int = logging.WARNING) -> None:
         """Log a message about the annotations, and keep it in `notes`."""

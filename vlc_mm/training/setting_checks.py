@@ -235,8 +235,8 @@ def check_component(place: Place, root: Registry, default: Any = None) -> Iterat
             arguments = _inspect_component(target).including(_BUILDER_KEYS.get(root, ()))
             is_exact = _get_package(target) in ('vlc_mm', 'mmengine', 'torch')
             yield from check_keys(part, arguments, getattr(name, '__name__', name), is_exact)
-            for key, remedy in getattr(target, 'unused_arguments', {}).items():
-                if part[key].value:  # A data set inherits this argument, and has no use for it.
+            if hasattr(target, 'find_unused'):  # A data set inherits arguments that it ignores.
+                for key, remedy in target.find_unused(part.value).items():
                     yield part[key].report(f'is not used by {target.__name__}. {remedy}.')
             for key in filter(arguments.parameters.__contains__, part.names):
                 yield from check_argument(part[key], key, target, root)
