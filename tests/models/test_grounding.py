@@ -112,3 +112,38 @@ def test_bad_input():
         small_model('VLCGrounding').predict(torch.zeros(1, 3, 24, 32), [sample(' ')])
     with pytest.raises(InputError, match='decoding method'):
         small_model('VLCGrounding', head=dict(method='best'))
+
+
+def test_several_boxes_a_crowd_and_no_box_are_targets():
+    model = small_model('VLCGrounding').double()
+    images = torch.randn(3, 3, 24, 32, dtype=torch.float64)
+    a, b, none = [3, 5, 40, 31], [50, 0, 64, 48], np.zeros((0, 4))
+    samples = [
+        sample('cat', size=(48, 64), gt_bboxes=np.array([a, b])),
+        sample('dog', size=(48, 64), gt_bboxes=none),
+        sample('mat', size=(48, 64), gt_bboxes=none, crowd_bboxes=np.array([b])),
+    ]
+    first, second = pixel_overlap(a, (48, 64)), pixel_overlap(b, (48, 64))
+    terms = []
+    for image, item, target in zip(images, samples, [first.max(second), 0, second], strict=True):
+        text, _, patches = plain.encode(model.backbone, image, model.tokenize([item.text]).ids[0])
+        p = torch.sigmoid(2 * torch.cosine_similarity(text[:1], patches))
+        terms.append(-(target * p.log() + (1 - target) * (1 - p).log()).mean())
+    for rows in (slice(0, 3), slice(1, 2)):
+        loss = model.loss(images[rows], samples[rows])['loss_affinity']
+        torch.testing.assert_close(loss, torch.stack(terms[rows]).mean(), atol=1e-7, rtol=0)
+    assert model.count_targets(samples) == 3
+
+
+def test_a_checkpoint_carries_its_threshold_unless_the_config_sets_one():
+    trained, plain_model = small_model('VLCGrounding'), small_model('VLCGrounding')
+    trained.calibrate(0.3, knows_absence=True)
+    for options, expected in (({}, 0.3), (dict(min_score=0.9), 0.9)):
+        model = small_model('VLCGrounding', **options).eval()
+        model.load_state_dict(trained.state_dict())
+        [result] = model.predict(torch.randn(1, 3, 24, 32), [sample('cat', size=(48, 64))])
+        assert (result.min_score, model.knows_absence) == (expected, True)
+        peak = torch.sigmoid(2 * result.pred_score)
+        torch.testing.assert_close(result.pred_instance_scores[:1], peak, atol=0.03, rtol=0)
+    trained.load_state_dict(plain_model.state_dict())
+    assert (trained.min_score, trained.knows_absence) == (None, False)

@@ -34,6 +34,7 @@ class CheckpointMetadata(TypedDict, total=False):
         steps: The configs of the transforms that resized the test images.
         answers: The answer for each row of a VQA head.
         answers_replaced: Whether training replaced the answer list that the config gave.
+        instances: A grounding model's `min_score`, and whether it `knows_absence`.
         vision_only: Whether the weights lack text embeddings, as MAE's do.
         heads: The encoder's number of attention heads, for another project's weights.
         decoder_heads: The same for the MIM decoder.
@@ -51,6 +52,7 @@ class CheckpointMetadata(TypedDict, total=False):
     steps: list[dict]
     answers: list[str] | None
     answers_replaced: bool
+    instances: dict[str, Any]
     vision_only: bool
     heads: int | None
     decoder_heads: int | None

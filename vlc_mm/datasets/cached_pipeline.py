@@ -45,7 +45,7 @@ class CachedPipeline:
         self.steps = steps
         self.flip = next((t for t in steps if isinstance(t, FlipWithText)), None)
         self.image_size, self.patch_grid = image_size, patch_grid
-        self._stores: dict[bool, tuple[FeatureStore, dict[str, int]]] = {}
+        self._stores: dict[bool, dict[str, tuple[FeatureStore, int]]] = {}
 
     def load_pixels(self, record: dict, flipped: bool) -> Tensor:
         """Run the real pipeline, with or without the flip, and return the (3, H, W) image."""
@@ -53,15 +53,15 @@ class CachedPipeline:
         transforms = [mirror_pixels if t is self.flip else t for t in transforms]
         return Compose(transforms)(dict(record))['inputs']
 
-    def add(self, flipped: bool, store: FeatureStore, paths: Sequence[str]) -> None:
-        """Set the store of the flipped or the unflipped images. Its row i is for `paths[i]`."""
-        self._stores[flipped] = store, {path: row for row, path in enumerate(paths)}
+    def add(self, flipped: bool, locations: dict[str, tuple[FeatureStore, int]]) -> None:
+        """Say where the flipped or the unflipped images are: a store and a row for each path."""
+        self._stores[flipped] = locations
 
     def __call__(self, record: dict) -> dict:
         """Return a packed sample, with the cached `features` in place of the pixels."""
         flipped = self.flip is not None and self.flip.should_flip(record['text'])
-        store, rows = self._stores[flipped]
-        features = store.read(rows[record['img_path']], record['img_path'])
+        store, row = self._stores[flipped][record['img_path']]
+        features = store.read(row, record['img_path'])
         results = dict(record, img_shape=self.image_size)
         if 'height' in record:
             results['ori_shape'] = record['height'], record['width']

@@ -179,6 +179,12 @@ class SafeCheckpointHook(CheckpointHook):
             meta = dict(epoch=runner.epoch, iter=runner.iter)
             self._save_checkpoint_with_step(runner, runner.iter, meta)
 
+    def save_again(self, runner: Runner) -> None:
+        """Rewrite the current update's checkpoint, if it has one, after its metadata changed."""
+        if self._saved_step == (runner.epoch if self.by_epoch else runner.iter):
+            meta = dict(epoch=runner.epoch, iter=runner.iter)
+            self._save_checkpoint_with_step(runner, self._saved_step, meta)
+
     @contextmanager
     def _defer_removals(self) -> Iterator[None]:
         """Delay removals until the block succeeds. MMEngine removes old files before it saves."""

@@ -26,6 +26,7 @@ from vlc_mm.engine.early_stopping import EarlyStoppingStateHook
 from vlc_mm.engine.folder_lock import lock_folder
 from vlc_mm.engine.loop_state import LoopState
 from vlc_mm.engine.micro_batches import MicroBatchLoader, derive_seed, seed_cpu_generators
+from vlc_mm.engine.min_score_hook import MinScoreHook
 from vlc_mm.engine.preemption import PreemptionHook, make_signal_proof
 from vlc_mm.engine.sampler import EndlessBatchSampler
 from vlc_mm.engine.skipped_images import SkippedImages
@@ -158,6 +159,7 @@ class UpdateTrainLoop(IterBasedTrainLoop):
         self._preemption = PreemptionHook()
         for hook in (self._preemption, TrainingRecordHook(), EarlyStoppingStateHook()):
             runner.register_hook(hook)
+        MinScoreHook.add_to(runner)
         if (scaling := runner.auto_scale_lr) and 'base_batch_size' in scaling:
             # The runner scales by the loader's batch, and knows nothing of accumulation.
             loader_fraction = max_batch_size * runner.world_size / global_batch_size

@@ -27,6 +27,7 @@ from vlc_mm.text.directions import can_mirror, swap_left_right
 
 _SETTING = 'default_hooks.stem_cache.folder'
 _TextLocations = dict[tuple[int, ...], tuple[FeatureStore, int]]  # Token ids -> (store, row).
+_PhotoLocations = dict[str, tuple[FeatureStore, int]]  # Path -> (store, row).
 
 
 def _load_row(pipeline: CachedPipeline, records: Sequence[dict], flipped: bool, row: int) -> Tensor:
@@ -92,6 +93,7 @@ class StemCacheHook(Hook):
         if runner.val_loop is not None:
             loaders['predict'] = runner.val_dataloader
         for mode, loader in loaders.items():
+            self._photos: dict[str, _PhotoLocations] = {}  # By all that affects the features.
             for dataset in iter_leaf_datasets(loader.dataset):
                 self._cache_dataset(dataset, mode)
         if self._texts:
@@ -126,22 +128,26 @@ class StemCacheHook(Hook):
     def _cache_photos(self, pipeline: CachedPipeline, records: list[dict], flipped: bool) -> None:
         backbone = self._model.backbone
         preprocessor = self._model.data_preprocessor
-        by_path = {record['img_path']: record for record in records}
-        photos = list(by_path.values())
-        load_image = partial(_load_row, pipeline, photos, flipped)
         # The cache is named by everything that affects the features.
         steps = [step for step in pipeline.steps[:-1] if step is not pipeline.flip]
         sizing = [(type(step).__name__, vars(step)) for step in steps]
         colours = (preprocessor.mean.tolist(), preprocessor.std.tolist(), preprocessor.to_rgb)
         settings = (FORMAT_VERSION, backbone.stem_settings(), sizing, flipped, *colours)
+        # Data sets of the same photos, such as expressions and categories, share their features.
+        locations = self._photos.setdefault(repr(settings), {})
+        pipeline.add(flipped, locations)
+        by_path = {r['img_path']: r for r in records if r['img_path'] not in locations}
+        if not (photos := list(by_path.values())):
+            return
+        load_image = partial(_load_row, pipeline, photos, flipped)
         store = self._fill(
-            len(by_path),
+            len(photos),
             items='flipped images' if flipped else 'images',
             encoder_digest=lambda: compute_digest(*settings, model=backbone.frozen_image_stem()),
             shard_digest=lambda rows: compute_images_digest([photos[row] for row in rows]),
             compute=partial(self._run_image_stem, load_image),
         )
-        pipeline.add(flipped, store, list(by_path))
+        locations.update({path: (store, row) for row, path in enumerate(by_path)})
 
     def _cache_texts(self, texts: list[str]) -> None:
         backbone = self._model.backbone

@@ -6,5 +6,6 @@ size, T counts text tokens, P counts patches, L counts both, and D is the size o
 
 from vlc_mm.ops.affinity import cosine_affinity, overlap_targets
 from vlc_mm.ops.decoding import decode_boxes, decode_masks
+from vlc_mm.ops.instances import decode_instances
 
-__all__ = ['cosine_affinity', 'decode_boxes', 'decode_masks', 'overlap_targets']
+__all__ = ['cosine_affinity', 'decode_boxes', 'decode_instances', 'decode_masks', 'overlap_targets']

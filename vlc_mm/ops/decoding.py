@@ -73,7 +73,7 @@ ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
 }
 
 
-def _compute_active_values(affinity: Tensor, size: tuple[int, int], activation: str) -> Tensor:
+def compute_active_values(affinity: Tensor, size: tuple[int, int], activation: str) -> Tensor:
     """Interpolate cosine maps bilinearly to `(N, *size)`, and apply the activation."""
     if affinity.ndim != 3 or 0 in affinity.shape[1:]:
         raise InputError(f'Affinity maps have shape {[*affinity.shape]}. Give (N, rows, columns).')
@@ -96,10 +96,11 @@ def compute_search_grid(
     """
     rows, columns = (max(1, round(side / step)) for side in image_size)
     # The search runs on the CPU, and the maps are far smaller to move than their grids.
-    return _compute_active_values(affinity.cpu(), (rows, columns), activation)
+    return compute_active_values(affinity.cpu(), (rows, columns), activation)
 
 
-def _check_size(image_size: tuple[int, int]) -> None:
+def check_image_size(image_size: tuple[int, int]) -> None:
+    """Raise an `InputError` unless `image_size` is a positive (height, width)."""
     if len(image_size) != 2 or min(image_size) <= 0:
         raise InputError(f'image_size is {image_size}. Give (height, width) in pixels.')
 
@@ -133,7 +134,7 @@ def decode_boxes(
     Raises:
         InputError: If an option is invalid, or a map is malformed or not finite.
     """
-    _check_size(image_size)
+    check_image_size(image_size)
     if method not in ('exact', 'push'):
         raise InputError(f"Unknown decoding method {method!r}. Use 'exact' or 'push'.")
     if sorted(order) != sorted('TLBR'):
@@ -169,5 +170,5 @@ def decode_masks(
     Returns:
         Boolean masks `(N, height, width)`, on the device of `affinity`.
     """
-    _check_size(image_size)
-    return _compute_active_values(affinity, (image_size[0], image_size[1]), activation) > threshold
+    check_image_size(image_size)
+    return compute_active_values(affinity, (image_size[0], image_size[1]), activation) > threshold

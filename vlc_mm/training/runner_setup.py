@@ -12,6 +12,7 @@ from mmengine.runner import Runner
 from vlc_mm.checkpoints.io import locate_checkpoint
 from vlc_mm.config_tree import nested_dicts
 from vlc_mm.engine.compiling import compile_blocks
+from vlc_mm.engine.min_score_hook import MinScoreHook
 from vlc_mm.engine.stem_memory_hook import StemMemoryHook
 from vlc_mm.training.config_defaults import apply_checkpoint_defaults
 from vlc_mm.training.configs import DATALOADER_KEYS
@@ -75,6 +76,7 @@ def build_runner(config: Config, checks: StartChecksHook) -> Runner:
     runner.register_hook(StemMemoryHook())
     runner.register_hook(SharedPhotosHook())
     runner.register_hook(ParameterKeysHook())
+    MinScoreHook.add_to(runner)  # For MMEngine's own loops too.
     options = runner.cfg.get('compile')
     options = {} if options is True else options
     if isinstance(options, dict) and compile_blocks(runner.model, **options):

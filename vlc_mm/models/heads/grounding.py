@@ -13,8 +13,9 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from vlc_mm.errors import InputError, require_at_least, require_fraction
-from vlc_mm.ops import decode_boxes, decode_masks, overlap_targets
+from vlc_mm.ops import decode_boxes, decode_instances, decode_masks, overlap_targets
 from vlc_mm.ops.decoding import compute_search_grid
+from vlc_mm.ops.instances import DEFAULT_VALLEY, Instances, decode_instance_masks
 from vlc_mm.text import Tokens
 
 # The paper's k, which the decoder's activations apply to a map.
@@ -46,6 +47,7 @@ class AffinityGroundingHead(nn.Module):
         mask_threshold: The active value above which a pixel belongs to the mask.
         learn_scale: Start from `scale` and learn it. The decoder then uses it too.
         dice_weight: Add this much of the Dice loss, which weighs small and large objects alike.
+        valley: As in `vlc_mm.ops.decode_instances`.
     """
 
     def __init__(
@@ -59,6 +61,7 @@ class AffinityGroundingHead(nn.Module):
         mask_threshold: float = 0.5,
         learn_scale: bool = False,
         dice_weight: float = 0.0,
+        valley: float = DEFAULT_VALLEY,
     ) -> None:
         super().__init__()
         if not isinstance(learn_scale, bool):
@@ -71,9 +74,11 @@ class AffinityGroundingHead(nn.Module):
         self.activation = activation
         self.mask_threshold = require_fraction('head.mask_threshold', mask_threshold)
         self.search: dict = dict(method=method, step=step, order=order, tightness=tightness)
+        self.instance_search: dict = dict(step=step, tightness=tightness, valley=valley)
         # A wrong option should stop the run now, not at the first validation.
         dummy_map = torch.zeros(1, 1, 1, device='cpu')
         decode_boxes(dummy_map, (1, 1), activation=activation, **self.search)
+        decode_instances(dummy_map, (1, 1), **self.instance_search)
 
     @property
     def gain(self) -> Tensor | float:
@@ -86,25 +91,28 @@ class AffinityGroundingHead(nn.Module):
         """Compute each token's target map (equation 8).
 
         A box for the whole sentence is the target of [CLS], and a phrase's box is the target of
-        each of its tokens. A token with several boxes takes each patch's greatest overlap.
+        each of its tokens. A token with several boxes takes each patch's greatest overlap. An
+        empty `gt_bboxes` says that there is no such object, so [CLS] gets a map of zeros.
 
         Args:
             samples: B samples with `ori_shape`, and with `gt_bboxes` for the sentence, or
-                `phrase_bboxes` and `phrase_spans`. Boxes are xyxy in the original image's pixels.
+                `phrase_bboxes` and `phrase_spans`. Any `crowd_bboxes` count for the sentence too.
+                Boxes are xyxy in the original image's pixels.
             tokens: Their tokenised texts `(B, T)`.
             grid: The (rows, columns) of patches.
 
         Returns:
-            The targets `(B, T, P)` in 0..1, and booleans `(B, T)` that mark the tokens with a box.
+            The targets `(B, T, P)` in 0..1, and booleans `(B, T)` that mark the tokens with one.
 
         Raises:
-            InputError: If no sample has a box.
+            InputError: If no sample is annotated.
         """
         boxes: list[list[float]] = []
         image_sizes, assignments = [], []
         length = tokens.ids.shape[1]
         for index, sample in enumerate(samples):
-            annotations = [(box, [0]) for box in sample.get('gt_bboxes', ())]
+            sentence_boxes = [*sample.get('gt_bboxes', ()), *sample.get('crowd_bboxes', ())]
+            annotations = [(box, [0]) for box in sentence_boxes]
             spans = sample.get('phrase_spans', ())
             for box, span in zip(sample.get('phrase_bboxes', ()), spans, strict=True):
                 positions = find_span_tokens(tokens, index, span).nonzero()[:, 0].tolist()
@@ -113,14 +121,17 @@ class AffinityGroundingHead(nn.Module):
                 assignments += [(index * length + position, len(boxes)) for position in positions]
                 boxes.append([float(value) for value in box])
                 image_sizes.append([sample.ori_shape[1], sample.ori_shape[0]] * 2)
-        if not boxes:
+        has_sentence_target = torch.tensor(['gt_bboxes' in sample for sample in samples])
+        if not boxes and not has_sentence_target.any():
             raise InputError('No sample of this batch has a box. Train on annotated expressions.')
-        overlaps = overlap_targets(torch.tensor(boxes) / torch.tensor(image_sizes), (1, 1), grid)
+        fractions = (torch.tensor(boxes) / torch.tensor(image_sizes)).view(-1, 4)
+        overlaps = overlap_targets(fractions, (1, 1), grid)
         token_index, box_index = torch.tensor(assignments, dtype=torch.long).view(-1, 2).unbind(1)
         values = overlaps.flatten(1)[box_index]
         targets = values.new_zeros(len(samples) * length, grid[0] * grid[1])
         targets.scatter_reduce_(0, token_index[:, None].expand_as(values), values, 'amax')
         annotated = torch.zeros(len(targets), dtype=torch.bool).index_fill_(0, token_index, True)
+        annotated[::length] |= has_sentence_target
         return targets.unflatten(0, (-1, length)), annotated.view(-1, length)
 
     def loss(self, affinity: Tensor, targets: Tensor, annotated: Tensor) -> Tensor:
@@ -158,3 +169,11 @@ class AffinityGroundingHead(nn.Module):
         """Decode cosine maps `(N, rows, columns)` to boolean masks `(N, *image_size)`."""
         maps = self._apply_gain(maps)
         return decode_masks(maps, image_size, self.mask_threshold, activation=self.activation)
+
+    def instances(self, maps: Tensor, image_size: tuple[int, int]) -> list[Instances]:
+        """Decode cosine maps `(N, rows, columns)` to all their objects, however low the score."""
+        return decode_instances(self._apply_gain(maps), image_size, 0.0, **self.instance_search)
+
+    def instance_masks(self, map: Tensor, boxes: Tensor, image_size: tuple[int, int]) -> Tensor:
+        """Decode one cosine map to a boolean mask for each of its `boxes`: `(K, *image_size)`."""
+        return decode_instance_masks(self._apply_gain(map), boxes, image_size)

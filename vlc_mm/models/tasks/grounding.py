@@ -2,6 +2,7 @@
 
 An affinity map holds the cosine between one token's hidden state and each patch's. Training teaches
 the map to cover the token's box, and prediction decodes a box and a mask from the map of [CLS].
+Beyond the paper, a text may refer to several objects or to none: a map has any number of peaks.
 """
 
 from collections.abc import Sequence
@@ -13,12 +14,13 @@ from mmpretrain.structures import DataSample
 from torch import Tensor
 
 from vlc_mm.checkpoints.metadata import CheckpointMetadata
-from vlc_mm.errors import InputError
+from vlc_mm.errors import InputError, require_fraction
 from vlc_mm.models.backbones.staged import Images, ImageTokens, TextTokens
 from vlc_mm.models.heads.grounding import AffinityGroundingHead, find_span_tokens
 from vlc_mm.models.tasks.base import VLCTask
 from vlc_mm.models.tasks.spec import TaskSpec
 from vlc_mm.ops import cosine_affinity
+from vlc_mm.ops.instances import DEFAULT_MIN_SCORE
 from vlc_mm.ops.masking import find_true_columns
 from vlc_mm.ops.patches import gather_rows
 from vlc_mm.ops.zoom import LazyMask, compute_zoom_windows, crop_windows
@@ -34,6 +36,17 @@ def _grounding_outputs(sample: DataSample) -> dict[str, Any]:
     )
 
 
+def _rescale_boxes(boxes: Tensor, size: Sequence[int], new_size: Sequence[int]) -> Tensor:
+    """Move xyxy boxes from an image of (height, width) `size` to one of `new_size`."""
+    return boxes / boxes.new_tensor([*size[::-1]] * 2) * boxes.new_tensor([*new_size[::-1]] * 2)
+
+
+def _needs_instances(sample: DataSample) -> bool:
+    """Return whether the caller or the sample's labels ask for more than the one best box."""
+    has_one_box = len(sample.get('gt_bboxes', [None])) == 1
+    return bool(sample.get('wants_instances') or 'category' in sample or not has_one_box)
+
+
 @MODELS.register_module()
 class VLCGrounding(VLCTask):
     """Finds what a text refers to. The input is the whole image, stretched to the input size.
@@ -42,13 +55,20 @@ class VLCGrounding(VLCTask):
         backbone: See `VLCTask`, also for the other keyword arguments.
         head: The config of an `AffinityGroundingHead`.
         zoom: If set, predict a second time, on a window this many times the size of the first box.
+        min_score: Report the objects that score at least this, in place of the threshold that
+            validation chooses and the checkpoint stores.
     """
 
     spec = TaskSpec('ground', outputs=_grounding_outputs, onnx_task='grounding')
     has_head_weights = False
 
     def __init__(
-        self, backbone: dict, head: dict | None = None, zoom: float | None = None, **kwargs: Any
+        self,
+        backbone: dict,
+        head: dict | None = None,
+        zoom: float | None = None,
+        min_score: float | None = None,
+        **kwargs: Any,
     ) -> None:
         super().__init__(backbone, **kwargs)
         if zoom is not None and (isinstance(zoom, bool) or zoom < 1):
@@ -56,6 +76,29 @@ class VLCGrounding(VLCTask):
         self.head = MODELS.build({'type': AffinityGroundingHead, **(head or {})})
         self.zoom = zoom
         self._has_activation_config = 'activation' in (head or {})
+        if min_score is not None:
+            require_fraction('model.min_score', min_score, closed=True)
+        self._configured_min_score = min_score
+
+    @property
+    def min_score(self) -> float | None:
+        """The score from which an object counts as found, or None after single boxes alone."""
+        if self._configured_min_score is not None:
+            return self._configured_min_score
+        return self._shared.entries.get('instances', {}).get('min_score')
+
+    @property
+    def knows_absence(self) -> bool:
+        """Whether training had texts with no target. If not, a low score says little."""
+        return self._shared.entries.get('instances', {}).get('knows_absence', False)
+
+    def calibrate(self, min_score: float | None, knows_absence: bool = False) -> None:
+        """Set the `min_score` and `knows_absence` that checkpoints store. None stores neither."""
+        self._shared.entries.pop('instances', None)
+        if min_score is not None:
+            require_fraction('min_score', min_score, closed=True)
+            entry = dict(min_score=min_score, knows_absence=knows_absence)
+            self._shared.entries['instances'] = entry
 
     def affinity(self, images: Images, tokens: Tokens, rows: Tensor) -> Tensor:
         """Compute the affinity maps of some of each text's tokens.
@@ -73,7 +116,7 @@ class VLCGrounding(VLCTask):
         return cosine_affinity(encoding.text, encoding.patches).unflatten(2, encoding.grid)
 
     def loss(self, images: Images, data_samples: Sequence[DataSample]) -> dict[str, Tensor]:
-        """Compute `loss_affinity` (equation 9) over the maps of the tokens that have a box."""
+        """Compute `loss_affinity` (equation 9) over the maps of the tokens that have a target."""
         tokens = self.tokenize([sample.text for sample in data_samples])
         targets, annotated = self.head.targets(data_samples, tokens, self.grid_of(images))
         rows = find_true_columns(annotated)
@@ -85,7 +128,7 @@ class VLCGrounding(VLCTask):
         return {'loss_affinity': loss}
 
     def count_targets(self, samples: Sequence[DataSample]) -> int:
-        """Count the tokens that have a box."""
+        """Count the tokens that have a target."""
         tokens = self.tokenizer([sample.text for sample in samples], self.backbone.max_text_length)
         return int(self.head.targets(samples, tokens, (1, 1))[1].sum())
 
@@ -99,7 +142,14 @@ class VLCGrounding(VLCTask):
           `mask_recipe` instead.
         - `pred_affinity` `(rows, columns)`, the map of [CLS] over the whole image, without `zoom`.
         - `pred_phrase_bboxes` `(K, 4)`, if the sample has K `phrase_spans`. Each comes from the
-          mean of its tokens' maps.
+          mean of its tokens' maps. `pred_phrase_instances` lists each phrase's objects, as rows
+          of a box and a score.
+
+        If the model has a `min_score`, or the sample sets `wants_instances` or is labelled with
+        other than one box, it also gets every object in `pred_affinity`, best first:
+
+        - `pred_instance_bboxes` `(N, 4)` and `pred_instance_scores` `(N,)`. N is at least 1.
+        - `min_score`, the score from which one of them counts as found.
         """
         tokens = self.tokenize(self.texts_of(data_samples))
         has_phrases = any(len(sample.get('phrase_spans', ())) for sample in data_samples)
@@ -134,7 +184,24 @@ class VLCGrounding(VLCTask):
                 weights = in_phrase / in_phrase.sum(dim=1, keepdim=True).clamp(min=1)
                 phrase_maps = (self.on_device(weights)[..., None, None] * token_maps[index]).sum(1)
                 sample.pred_phrase_bboxes = self._decode_boxes(phrase_maps, size) * to_pixels
+                sample.pred_phrase_instances = [
+                    torch.column_stack([_rescale_boxes(boxes, size, (height, width)), scores])
+                    for boxes, scores in self.head.instances(phrase_maps.cpu(), size)
+                ]
+        self._add_instances(data_samples, size)
         return list(data_samples)
+
+    def _add_instances(self, samples: Sequence[DataSample], size: tuple[int, ...]) -> None:
+        """Decode the objects in `pred_affinity`, for the samples that need them."""
+        samples = [s for s in samples if self.min_score is not None or _needs_instances(s)]
+        if not samples:
+            return
+        maps = torch.stack([sample.pred_affinity for sample in samples]).cpu()
+        for sample, (boxes, scores) in zip(samples, self.head.instances(maps, size), strict=True):
+            height, width = sample.get('ori_shape', size)[:2]
+            sample.pred_instance_bboxes = _rescale_boxes(boxes, size, (height, width))
+            sample.pred_instance_scores = scores
+            sample.min_score = DEFAULT_MIN_SCORE if self.min_score is None else self.min_score
 
     def _decode_boxes(self, maps: Tensor, size: tuple[int, ...]) -> Tensor:
         """Decode maps over inputs of (height, width) `size` to xyxy boxes `(N, 4)` in 0..1."""
@@ -165,8 +232,9 @@ class VLCGrounding(VLCTask):
         return arguments
 
     def adopt(self, fields: CheckpointMetadata) -> None:
-        """Take a grounding checkpoint's activation too, unless the config sets one."""
+        """Take a grounding checkpoint's threshold and activation, unless the config sets them."""
         super().adopt(fields)
+        self.calibrate(**fields.get('instances', {'min_score': None}))
         stored = fields.get('model', {})
         is_grounding = fields.get('task') in (None, type(self).__name__)
         # The activation that suits SigLIP's own map does not suit a model trained from it.
