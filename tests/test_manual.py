@@ -205,13 +205,13 @@ def test_export(desk):
 
 @pytest.mark.slow
 def test_own_data(reader):
-    own_files('my_data', 'docs/data.md', 'bbox')
+    own_files('my_data', 'docs/grounding-data.md', 'bbox')
     assert read_expressions('my_data/val.jsonl')[0].box == (12, 40, 192, 190)
     [table] = [code for code in blocks('docs/data.md', '') if code.startswith('image,caption')]
     shutil.copy('photos/2.jpg', 'my_data/2.jpg')
     for split in ('train', 'val'):
         Path(f'my_data/{split}.csv').write_text(f'{table}2.jpg,a red circle\n')
-    Path('mine.py').write_text(block('docs/data.md', 'python', 'vlc_base_grounding'))
+    Path('mine.py').write_text(block('docs/grounding-data.md', 'python', 'vlc_base_grounding'))
     assert main(['train', 'mine.py']) == 0
     own_files('my_questions', 'docs/tasks.md', 'question')
     for page in ('docs/tasks.md', 'docs/data.md', 'docs/training.md'):

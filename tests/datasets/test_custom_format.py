@@ -55,7 +55,7 @@ def test_check_data_reads_it_by_name_or_by_detection(capsys):
         assert expected in capsys.readouterr().out
     for line, problem in (
         ('photos/1.jpg 1 2 999 4 far', 'line 1: the box from (1, 2) to (999, 4) lies outside'),
-        ('photos/1.jpg 5 5 5 9 thin', 'line 1: the box (5.0, 5.0, 5.0, 9.0) has no area'),
+        ('photos/1.jpg 5 5 5 9 thin', 'line 1: the box [5, 5, 5, 9] has no area'),
         ('photos/1.jpg too short', "train.regions cannot be read as 'region_lines'"),
     ):
         Path('my_data/train.regions').write_text(line)

@@ -65,6 +65,10 @@ SAMPLES = {
     'caption_list': ({'a.json': [['a.jpg', 'a cat']]}, CAT),
     'caption_table': ({'a.csv': 'image,caption,split\na.jpg,a cat,Val'}, dict(CAT, split='val')),
     'coco_captions': ({'a.json': coco(caption=' a cat\n')}, CAT),
+    'coco_instances': (
+        {'a.json': dict(coco(bbox=BOX, category_id=3), categories=[dict(id=3, name='a_cat')])},
+        BOXED_CAT,
+    ),
     'columnar': ({'a.parquet': write_parquet}, CAT),
     'conceptual_captions': (
         {'a.tsv': 'a cat\thttp://a.test/1', '00000/000000000.jpg': b''},
@@ -97,6 +101,11 @@ SAMPLES = {
          'dev/dev-1-2-img0.png': b''},
         dict(images=('dev/dev-1-2-img0.png', 'dev/dev-1-2-img1.png'), text='So.',
              fields=dict(identifier='dev-1-2-0', gt_label=1)),
+    ),
+    'odvg': (
+        {'a.jsonl': dict(filename='a.jpg', detection=dict(instances=[
+            dict(bbox=[1, 2, 4, 6], label=0, category='a cat')]))},
+        BOXED_CAT,
     ),
     'question_jsonl': (
         {'a.jsonl': dict(image='a.jpg', question='Who?', answer='cat')},
@@ -186,7 +195,7 @@ def test_the_manual_lists_every_format_under_its_task():
 
 def test_a_wrong_name_lists_the_right_ones(tmp_path, command):
     file = str(write_sample(tmp_path, 'coco_captions'))
-    choices = 'Choose one of grounding_jsonl, mdetr, refs, transvg'
+    choices = 'Choose one of coco_instances, grounding_jsonl, mdetr, odvg, refs, transvg'
     with pytest.raises(InputError, match=f"no format 'yolo'. {choices}; or add it"):
         GroundingDataset(file, format='yolo')
     with pytest.raises(InputError, match=f"'karpathy' is for captions, not grounding. {choices}"):

@@ -125,8 +125,7 @@ def test_phrases_from_json_lines_and_mdetr(tmp_path):
         record = GroundingDataset(str(tmp_path / name))[0]
         assert record['phrase_spans'] == [[2, 5], [9, 14]]
         assert record['phrase_bboxes'].tolist() == [[1, 2, 4, 6], [5, 6, 12, 14]]
-        with pytest.raises(InputError, match='no box for the whole expression'):
-            GroundingDataset(str(tmp_path / name), test_mode=True)
+        assert 'gt_bboxes' not in GroundingDataset(str(tmp_path / name), test_mode=True)[0]
 
 
 def test_shuffling_moves_only_the_texts(scenes):
@@ -143,7 +142,7 @@ def test_shuffling_moves_only_the_texts(scenes):
     ('change', 'message'),
     [
         (dict(text='  '), 'the text is empty'),
-        (dict(bbox=[30, 5, 38, 25]), r'outside a\.jpg, which is 40 x 30.*\[x, y, width, height\]'),
+        (dict(bbox=[30, 5, 38, 25]), r'outside a\.jpg, which is 40 x 30.*box_format'),
         (dict(bbox=[-9, 5, 20, 5]), 'outside'),
         (dict(bbox=[5, 5, 0, 5]), 'no area'),
         (dict(bbox=[5, 5, float('nan'), 5]), 'not finite'),

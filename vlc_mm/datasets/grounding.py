@@ -1,64 +1,72 @@
-"""The data set for visual grounding: referring expressions with their boxes."""
+"""The data set for visual grounding: texts with the boxes of what they refer to."""
 
+import logging
 import os
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from mmpretrain.registry import DATASETS
 
-from vlc_mm.datasets.annotations.base import Record
+from vlc_mm.datasets.annotations.base import AnnotationSource, Record
+from vlc_mm.datasets.annotations.boxes import check_convention, clip_box
+from vlc_mm.datasets.annotations.categories import choose_categories, read_label_map
+from vlc_mm.datasets.annotations.coco import unite_masks
 from vlc_mm.datasets.annotations.fields import Box
+from vlc_mm.datasets.annotations.reading import load_records
 from vlc_mm.datasets.base import FileDataset
 from vlc_mm.datasets.images import image_path, read_upright_size
 from vlc_mm.datasets.transforms import refuse_unsafe_geometry
 from vlc_mm.errors import InputError, UnreadableImageError
 
-# COCO's own boxes overshoot by a pixel or so.
-_MAX_OVERSHOOT_PIXELS = 2.0
+_TRAINING_NEGATIVES = 2
 
 
-def clip_box(box: Box, size: tuple[int, int], expression: Record) -> list[float]:
-    """Clip a box that slightly overshoots its image.
+def _merge_rows(records: Iterable[Record]) -> list[Record]:
+    """Join the records that have the same image, text and split. Each box is kept once."""
+    groups: dict[tuple[str, str, str], list[Record]] = {}
+    for record in records:
+        groups.setdefault((record.image, record.text, record.split), []).append(record)
+    for first, *others in groups.values():
+        if others:
+            stated = [record for record in (first, *others) if record.boxes is not None]
+            boxes = list(dict.fromkeys(box for record in stated for box in record.boxes or ()))
+            first.segmentation = unite_masks([r.segmentation for r in stated if r.boxes])
+            first.box, first.boxes = None, boxes if stated else None
+            first.phrases = list(dict.fromkeys(p for r in (first, *others) for p in r.phrases))
+    return [group[0] for group in groups.values()]
 
-    Args:
-        box: (x1, y1, x2, y2) in pixels.
-        size: The image's (height, width).
-        expression: The record that the box belongs to, for error messages.
 
-    Raises:
-        InputError: If the box lies further outside, or seems to be in fractions of the image.
-    """
-    if max(box) <= 1 < min(size):
-        raise InputError(
-            f'{expression.where}: the box lies within one pixel, so it seems to be in fractions of '
-            'the image. Give [x, y, width, height] in pixels.'
-        )
-    limits = [size[1], size[0]] * 2
-    clipped = [min(max(value, 0.0), limit) for value, limit in zip(box, limits, strict=True)]
-    overshoot = max(abs(a - b) for a, b in zip(box, clipped, strict=True))
-    if overshoot > _MAX_OVERSHOOT_PIXELS or clipped[0] >= clipped[2] or clipped[1] >= clipped[3]:
-        raise InputError(
-            f'{expression.where}: the box from ({box[0]:g}, {box[1]:g}) to ({box[2]:g}, '
-            f'{box[3]:g}) lies outside {expression.image}, which is {size[1]} x {size[0]}. '
-            "Give [x, y, width, height] in that image's pixels."
-        )
-    return clipped
+def _count_divided_texts(records: Iterable[Record]) -> int:
+    """Count the texts that have other boxes in another record of the same image."""
+    boxes: dict[tuple[str, str], Any] = {}
+    keyed = (((record.image, record.text), record.boxes) for record in records)
+    return len({key for key, own in keyed if boxes.setdefault(key, own) != own})
 
 
 @DATASETS.register_module()
 class GroundingDataset(FileDataset):
-    """One annotation file: JSON Lines, `refs(*).p`, MDETR-style JSON or TransVG's `.pth`.
+    """One annotation file of expressions, of captions with phrases, or of detections.
 
-    A sample has `img_path`, `text`, `split`, `height`, `width`, and `gt_bboxes` of shape (1, 4),
-    as float32 (x1, y1, x2, y2) in pixels. It may also have `phrase_spans` with `phrase_bboxes`,
-    and a `segmentation`.
+    A sample has `img_path`, `text`, `split`, `height` and `width`. It has `gt_bboxes` of shape
+    (K, 4), as float32 (x1, y1, x2, y2) in pixels, where K may be 0; or `phrase_spans` with
+    `phrase_bboxes`; or both. It may have a `segmentation`, which covers all K objects. A detection
+    file's sample also has a `category`, and `crowd_bboxes` if the photo has crowds of that.
 
     Args:
         split: The split or splits to take from a file that holds several; see `FileDataset`.
         shuffle_text: Deal the expressions out at random: a control for how much the text matters.
+        box_format: 'xywh', 'xyxy' or 'cxcywh'. The default is that of the file's format.
+        box_units: 'pixels' (the default), or 'fraction' or 'percent' of the image's sides.
+        merge_rows: Make one sample of the rows that have the same image and text.
+        negatives: For a detection file, how many of the categories that a photo lacks become
+            samples with no box, or 'all'. The default is 2 or, with `test_mode`, all.
+        min_area: For a detection file, leave out a category whose boxes together cover less than
+            this fraction of the photo. It does not count as absent either.
+        label_map: For a detection file, the text for each category's id or name: a dict, a list,
+            or a JSON file of either, relative to `data_root`.
     """
 
     task = 'grounding'
@@ -68,20 +76,134 @@ class GroundingDataset(FileDataset):
         ann_file: str = '',
         split: str | Sequence[str] | None = None,
         shuffle_text: bool = False,
+        *,
+        box_format: str | None = None,
+        box_units: str | None = None,
+        merge_rows: bool = False,
+        negatives: int | str | None = None,
+        min_area: float = 0,
+        label_map: str | dict | Sequence[str] | None = None,
         **kwargs: Any,
     ) -> None:
-        self.split = split
-        self.shuffle_text = shuffle_text
+        check_convention(box_format, box_units)
+        if negatives not in (None, 'all') and not (type(negatives) is int and negatives >= 0):
+            raise InputError(f"negatives is {negatives!r}. Give 0 or more, or 'all'.")
+        if not (isinstance(min_area, int | float) and 0 <= min_area < 1):
+            raise InputError(f'min_area is {min_area!r}. Give a fraction, such as 0.02.')
+        self.split, self.shuffle_text, self.merge_rows = split, shuffle_text, merge_rows
+        self.box_format, self.box_units = box_format, box_units
+        self.negatives, self.min_area, self.label_map = negatives, min_area, label_map
+        for name, remedy in self.find_unused(vars(self)).items():
+            raise InputError(f'{type(self).__name__} does not use {name}. {remedy}.')
+        self._searches_images = not kwargs.get('data_prefix')
+        self._checked: list[AnnotationSource] | None = None
         self._sizes: dict[str, tuple[int, int] | None] = {}
         super().__init__(ann_file, split=split, **kwargs)
 
+    def _open_source(self, path: str | Path) -> AnnotationSource:
+        source = AnnotationSource(Path(path), self.image_root, format=self.format)
+        source.box_format, source.box_units = self.box_format, self.box_units
+        source.searches_images = self._searches_images
+        source.reads_masks = self.test_mode  # Masks are only scored.
+        if isinstance(label_map := self.label_map, str | Path):
+            label_map = os.path.join(self.data_root, os.path.expanduser(label_map))
+        source.label_map = read_label_map(label_map or {})
+        if self._checked is not None:
+            source.lists_problems = True
+            self._checked.append(source)
+        return source
+
+    def _log_notes(self, source: AnnotationSource) -> None:
+        """Log what was assumed and left out in reading, unless that is logged already."""
+        counts = {f'{n:,} {what}, from {at} on.': True for what, (n, at) in source.counts.items()}
+        for message, warn in (source.notes | counts).items():
+            if message not in self.notes:
+                self.log_note(message, logging.WARNING if warn else logging.INFO)
+
+    def _read_source(self, source: AnnotationSource) -> list[Record]:
+        records = load_records(source, self.task)
+        if source.image_root != self.image_root:
+            self.data_prefix['img_path'] = source.image_root
+        self._sizes.update((path, size) for path, size in source.sizes.items() if size)
+        return records
+
+    def read_annotations(self, path: str | Path) -> list[Record]:
+        """Return the records of a file, with their boxes as (x1, y1, x2, y2) in pixels."""
+        records = self._read_source(source := self._open_source(path))
+        self._log_notes(source)
+        return records
+
+    def _choose_categories(self, records: list[Record], source: AnnotationSource) -> list[Record]:
+        """Apply `negatives` and `min_area` to the records of a detection file."""
+        negatives = self.negatives
+        if negatives is None:
+            negatives = 'all' if self.test_mode else _TRAINING_NEGATIVES
+        count = negatives if isinstance(negatives, int) else None
+        chosen = list(choose_categories(records, source, count, self.min_area, self.test_mode))
+        absent = sum(not record.boxes and not record.crowds for record in chosen)
+        source.note(
+            f'{len(chosen) - absent:,} text(s) name a category that is in the photo, and '
+            f'{absent:,} one that is not (negatives={negatives}).',
+            warn=False,
+        )
+        return chosen
+
     def read_expressions(self) -> Iterable[Record]:
         """Return the expressions. Each one's `split` is the name under which it is scored."""
-        path = self.ann_file
-        if not path:
+        if not self.ann_file:
             raise InputError(f'{type(self).__name__} has no ann_file. Set it in the config.')
-        expressions, stem = self.select_split(self.read_annotations(path)), Path(path).stem
-        return [replace(expression, split=expression.split or stem) for expression in expressions]
+        source = self._open_source(self.ann_file)
+        records = self.select_split(self._read_source(source))
+        expressions = [record for record in records if not record.categories]
+        if self.merge_rows:
+            expressions = _merge_rows(expressions)
+        elif divided := _count_divided_texts(expressions):
+            source.note(
+                f'{divided:,} text(s) have other boxes in another row of the same image. If each '
+                'refers to all of them, set merge_rows=True.',
+                warn=False,
+            )
+        if detections := [record for record in records if record.categories]:
+            expressions += self._choose_categories(detections, source)
+        elif idle := [n for n in ('negatives', 'min_area', 'label_map') if getattr(self, n)]:
+            source.note(f'{" and ".join(idle)}: no effect, because this is not a detection file.')
+        self._log_notes(source)
+        stem = Path(self.ann_file).stem
+        for expression in expressions:
+            expression.split = expression.split or stem
+        return expressions
+
+    def check_expressions(self) -> tuple[list[Record], list[str], str]:
+        """Read the expressions as `load_data_list` would, but go on past the faulty ones.
+
+        What was assumed and left out goes to `notes`. Images are not decoded.
+
+        Returns:
+            The usable expressions, a message for every fault, and the layout that was read.
+        """
+        self._checked = sources = []
+        usable, problems = [], []
+        try:
+            self.require_files()
+            expressions = list(self.read_expressions())
+        except InputError as error:
+            expressions, problems = [], [str(error)]
+        finally:
+            self._checked = None
+        for expression in expressions:
+            size = expression.size
+            with suppress(InputError):  # Decoding the image will say what is wrong with it.
+                path = image_path(self.image_root, expression.image)
+                size = size or self._find_size(path, expression)
+            try:
+                for box in expression.all_boxes if size else ():
+                    clip_box(box, size, expression)
+                usable.append(expression)
+            except InputError as error:
+                problems.append(str(error))
+        faulty_rows = [problem for source in sources for problem in source.problems]
+        layouts = dict.fromkeys(source.layout for source in sources)
+        return usable, list(dict.fromkeys(faulty_rows + problems)), ', '.join(layouts)
 
     def load_data_list(self) -> list[dict]:
         """Check the pipeline and the files, and return a sample for each expression."""
@@ -99,6 +221,11 @@ class GroundingDataset(FileDataset):
             order = np.random.default_rng(0).permutation(len(samples))
             for sample, index in zip(samples, order, strict=True):
                 sample.update(text=texts[index])
+                if 'gt_bboxes' not in sample:
+                    raise InputError(
+                        f'shuffle_text needs boxes for whole texts, and {self.ann_file} has '
+                        'captions with phrases alone. Remove the setting.'
+                    )
                 sample.pop('phrase_spans', None)
                 sample.pop('phrase_bboxes', None)
         return samples
@@ -114,29 +241,30 @@ class GroundingDataset(FileDataset):
                     problem = f'{expression.where}: the image {path} {error.reason}'
                     raise self.missing(problem) from error
                 self._sizes[path] = None
-        return self._sizes[path]
+        return self._sizes[path] and (expression.size or self._sizes[path])
 
     def _make_sample(self, expression: Record) -> dict:
         path = image_path(self.image_root, expression.image)
         size = self._find_size(path, expression)
 
-        def to_array(boxes: list[Box]) -> np.ndarray:
+        def to_array(boxes: Sequence[Box]) -> np.ndarray:
             clipped = [clip_box(box, size, expression) if size else box for box in boxes]
-            return np.array(clipped, dtype=np.float32)
+            return np.array(clipped, dtype=np.float32).reshape(-1, 4)
 
         sample: dict[str, Any] = dict(img_path=path, text=expression.text, split=expression.split)
         if size:
             sample.update(height=size[0], width=size[1])
-        if expression.box:
+        if expression.boxes is not None:
+            sample['gt_bboxes'] = to_array(expression.boxes)
+        elif expression.box:
             sample['gt_bboxes'] = to_array([expression.box])
-        elif self.test_mode:
-            raise InputError(
-                f'{expression.where}: there is no box for the whole expression to score against. '
-                'Give the record a single box, or use this file for training only.'
-            )
         if expression.phrases:
             sample['phrase_spans'] = [list(span) for span, _ in expression.phrases]
             sample['phrase_bboxes'] = to_array([box for _, box in expression.phrases])
+        if expression.categories:
+            sample['category'] = expression.text
+        if expression.crowds:
+            sample['crowd_bboxes'] = to_array(expression.crowds)
         if expression.segmentation:
             sample['segmentation'] = expression.segmentation
         return sample

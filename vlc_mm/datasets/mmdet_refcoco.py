@@ -1,7 +1,7 @@
 """MMDetection's `RefCocoDataset` as a source of referring expressions."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from mmpretrain.registry import DATASETS
@@ -9,7 +9,7 @@ from pycocotools import mask as coco_mask
 
 from vlc_mm.datasets.annotations.base import Record
 from vlc_mm.datasets.annotations.coco import get_image_size
-from vlc_mm.datasets.annotations.fields import Box, check_box, check_segmentation, expecting
+from vlc_mm.datasets.annotations.fields import Box, check_segmentation, expecting, parse_box
 from vlc_mm.datasets.annotations.reading import check_record
 from vlc_mm.datasets.grounding import GroundingDataset
 from vlc_mm.errors import InputError
@@ -26,10 +26,11 @@ def _compute_box(mask: list | dict | None, where: str) -> Box:
         )
     if isinstance(mask, list):
         points = np.concatenate(mask).reshape(-1, 2)
-        return check_box([*points.min(axis=0), *points.max(axis=0)], where, corners=True)
+        return parse_box([*points.min(axis=0), *points.max(axis=0)], where)
     if isinstance(mask['counts'], list):
         mask = coco_mask.frPyObjects(mask, *mask['size'])
-    return check_box(coco_mask.toBbox(mask), where)
+    x, y, width, height = parse_box(coco_mask.toBbox(mask), where)
+    return x, y, x + width, y + height
 
 
 @DATASETS.register_module()
@@ -40,7 +41,11 @@ class MMDetGrounding(GroundingDataset):
         dataset: The config of a `mmdet.RefCocoDataset`. Its own pipeline is not run.
     """
 
-    unused_arguments = dict.fromkeys(('ann_file', 'split', 'val_ratio'), 'Configure its dataset')
+    unused_arguments: ClassVar = {
+        **dict.fromkeys(('ann_file', 'split', 'val_ratio'), 'Configure its dataset'),
+        **dict.fromkeys(('box_format', 'box_units'), 'Its boxes come from masks'),
+        **dict.fromkeys(('negatives', 'min_area', 'label_map', 'merge_rows'), 'Remove it'),
+    }
 
     def __init__(self, dataset: dict, **kwargs: Any) -> None:
         if kwargs.get('format'):

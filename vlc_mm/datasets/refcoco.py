@@ -41,6 +41,7 @@ class RefCOCOGrounding(GroundingDataset):
         'split': 'The key is splits',
         'val_ratio': 'Choose among the official splits with splits',
         'ann_file': 'For a file of your own, use GroundingDataset, as vlc_siglip_grounding.py does',
+        **dict.fromkeys(('negatives', 'min_area', 'label_map', 'merge_rows'), 'Remove it'),
     }
 
     def __init__(

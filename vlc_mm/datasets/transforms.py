@@ -18,7 +18,7 @@ from vlc_mm.datasets.images import read_bgr
 from vlc_mm.errors import InputError, UnreadableImageError, require_fraction
 from vlc_mm.text.directions import can_mirror, swap_left_right
 
-_BOX_KEYS = ('gt_bboxes', 'phrase_bboxes')
+_BOX_KEYS = ('gt_bboxes', 'phrase_bboxes', 'crowd_bboxes')
 # Annotations that are measured in pixels, so that the image must be decoded at its full size.
 _PIXEL_KEYS = ('height', *_BOX_KEYS, 'segmentation', 'instances')
 _GEOMETRIC = re.compile('Crop|Flip|Resize|Pad|Rotat|Shear|Translate|Affine|Perspective|Mosaic')
@@ -193,8 +193,10 @@ class CropAroundTargets(BaseTransform):
             return results
         _require_original_size(results, self)
         keys = [key for key in _BOX_KEYS if key in results]
-        boxes = np.concatenate([results[key] for key in keys])
         size = np.array(results['img'].shape[1::-1])
+        boxes = np.concatenate([results[key] for key in keys])
+        if not len(boxes):  # With no target, keep the centre.
+            boxes = np.array([[*(size - 1) // 2, *size // 2 + 1]])
         margins = np.array([boxes[:, :2].min(axis=0), size - boxes[:, 2:].max(axis=0)])
         trims = (np.random.rand(2, 2) * margins.clip(0, size * self.max_trim)).astype(int)
         (left, top), (right, bottom) = trims[0], size - trims[1]
@@ -208,12 +210,13 @@ class CropAroundTargets(BaseTransform):
 
 @TRANSFORMS.register_module()
 class PackGroundingInputs(PackInputs):
-    """MMPretrain's `PackInputs`, set to keep an expression's text, boxes, split and mask."""
+    """MMPretrain's `PackInputs`, set to keep a sample's text, boxes, category, split and mask."""
 
     def __init__(self) -> None:
+        image_keys = ('sample_idx', 'img_path', 'ori_shape', 'img_shape')
         super().__init__(
             algorithm_keys=('text', *_BOX_KEYS, 'phrase_spans'),
-            meta_keys=('sample_idx', 'img_path', 'ori_shape', 'img_shape', 'split', 'segmentation'),
+            meta_keys=(*image_keys, 'split', 'segmentation', 'category'),
         )
 
     def transform(self, results: dict) -> dict:

@@ -25,7 +25,8 @@ from vlc_mm.training.inheritance import list_inherited_names, read_config
 _SETTINGS = ('ann_file', 'val_ratio')
 _SPLITS = {'train_dataloader': None, 'val_dataloader': 'val', 'test_dataloader': TEST_OR_VAL}
 # One file is read in one way, so the other data sets take these from the training set.
-_READING_KEYS = ('data_root', 'data_prefix', 'format', 'image_info', 'image_name')
+_READING_KEYS = ('data_root', 'data_prefix', 'format', 'image_info', 'image_name', 'box_format',
+                 'box_units', 'label_map', 'merge_rows')  # fmt: skip
 _INHERITED = '<inherited>'
 
 

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -11,14 +11,15 @@ from typing import Any
 from mmengine.registry import Registry
 
 from vlc_mm.datasets.annotations import text_files
-from vlc_mm.datasets.annotations.fields import Box, Span
+from vlc_mm.datasets.annotations.fields import Box, Span, expecting
 from vlc_mm.datasets.annotations.image_info import ImageInfo, read_image_info
-from vlc_mm.datasets.images import ByteRange
-from vlc_mm.errors import InputError
-from vlc_mm.files import get_file_signature
+from vlc_mm.datasets.images import ByteRange, image_path, read_upright_size
+from vlc_mm.errors import InputError, UnreadableImageError
+from vlc_mm.files import get_file_signature, open_text
 
 FORMATS = Registry('annotation format', scope='vlc_mm')
 _MAX_LISTED_PROBLEMS = 1000
+_HEAD_CHARACTERS = 1 << 20
 
 
 @dataclass(slots=True)
@@ -32,12 +33,19 @@ class Record:
         split: The split, such as 'train' or 'val', if the file holds several.
         url: The image's address, by which held-out photos are recognised across data sets.
         stored: For an image that is not a file of its own, its bytes or their position in a shard.
-        box: The region that the whole text refers to, as (x1, y1, x2, y2) in pixels.
+        box: The one object that the whole text refers to, as (x1, y1, x2, y2) in pixels.
         phrases: Pairs of a (start, end) character span of the text and that phrase's box.
         size: The image's (height, width), if the file states it.
         segmentation: The region's mask, as COCO polygons or run-length encoding.
         second_image: The right-hand image, for tasks on a pair of images.
         fields: Labels and other values that are copied into the sample, such as `gt_answer`.
+        boxes: Every object that the whole text refers to, in place of `box`. Empty says that there
+            is none, and None that the file does not say.
+        box_format: What the four numbers of its boxes are, unless the data set says otherwise:
+            'xyxy', 'xywh' or 'cxcywh'. They are converted to 'xyxy' in pixels when they are read.
+        categories: For a detection file, the names of all the categories that the image was
+            searched for. The text is one of them, and those that have no record are absent.
+        crowds: The boxes of regions that hold many objects of the text's category.
     """
 
     image: str
@@ -52,11 +60,20 @@ class Record:
     segmentation: list | dict | None = None
     second_image: str | None = None
     fields: dict[str, Any] = field(default_factory=dict)
+    boxes: Sequence[Box] | None = None
+    box_format: str = 'xyxy'
+    categories: Sequence[str] = ()
+    crowds: Sequence[Box] = ()
 
     @property
     def images(self) -> tuple[str, ...]:
         """The record's one or two images."""
         return (self.image,) if self.second_image is None else (self.image, self.second_image)
+
+    @property
+    def all_boxes(self) -> list[Box]:
+        """The boxes of the whole text, of its phrases and of crowds."""
+        return [*(self.boxes or ()), *(box for _, box in self.phrases), *self.crowds]
 
 
 @dataclass
@@ -74,6 +91,17 @@ class AnnotationSource:
         problems: Messages about the first of the `problem_count` unusable records.
         absent: How many records have an image that was never downloaded.
         shards: How many shards were read. `damaged_shards` of them were cut short or corrupt.
+        box_format: What the numbers of a box are, or None to leave that to the format.
+        box_units: What they are measured in, or None for pixels.
+        label_map: The names of a detection file's categories, by id.
+        reads_masks: Whether a detection file's masks are needed.
+        searches_images: Whether boxes' images may be looked for outside `image_root`.
+        lists_problems: Go on past unusable records of any task, and keep every message.
+        mends_boxes: Set by a format whose published files have empty and overshooting boxes, which
+            are then left out or clipped instead of refused.
+        notes: What was assumed in reading, each with whether it is a warning.
+        counts: For each thing that was left out or mended, how often, and where first.
+        sizes: The (height, width) of the images looked at so far; None for an unreadable one.
     """
 
     path: Path
@@ -88,6 +116,16 @@ class AnnotationSource:
     absent: int = 0
     shards: int = 0
     damaged_shards: int = 0
+    box_format: str | None = None
+    box_units: str | None = None
+    label_map: dict[str, str] = field(default_factory=dict)
+    reads_masks: bool = True
+    searches_images: bool = False
+    lists_problems: bool = False
+    mends_boxes: bool = False
+    notes: dict[str, bool] = field(default_factory=dict)
+    counts: dict[str, tuple[int, str]] = field(default_factory=dict)
+    sizes: dict[str, tuple[int, int] | None] = field(default_factory=dict)
 
     def watch(self, path: str | Path) -> Path:
         """Make the caption index depend on a file or folder, and return its path."""
@@ -95,10 +133,38 @@ class AnnotationSource:
         return Path(path)
 
     def report(self, problem: str) -> None:
-        """Count an unusable caption record, and keep the message about it."""
+        """Count an unusable record, and keep the message about it."""
         self.problem_count += 1
-        if len(self.problems) < _MAX_LISTED_PROBLEMS:
+        if self.lists_problems or len(self.problems) < _MAX_LISTED_PROBLEMS:
             self.problems.append(problem)
+
+    @contextmanager
+    def reporting(self, where: str, layout: str) -> Iterator[None]:
+        """Report what goes wrong with one record, as `expecting` words it, and go on."""
+        try:
+            with expecting(where, layout):
+                yield
+        except InputError as error:
+            self.report(str(error))
+
+    def note(self, message: str, warn: bool = True) -> None:
+        """Keep a message for the user about how the annotations were read."""
+        self.notes[message] = warn
+
+    def count(self, what: str, where: str) -> None:
+        """Count something that is left out or mended. `what` is worded to follow a number."""
+        number, first = self.counts.get(what, (0, where))
+        self.counts[what] = number + 1, first
+
+    def find_size(self, record: Record) -> tuple[int, int] | None:
+        """Return the (height, width) that a record states, or else its image's, if readable."""
+        if record.size:
+            return record.size
+        if (path := image_path(self.image_root, record.image)) not in self.sizes:
+            self.sizes[path] = None
+            with suppress(UnreadableImageError):
+                self.sizes[path] = read_upright_size(path)
+        return self.sizes[path]
 
     def report_damage(self, shard: Path, error: Exception, remedy: str) -> None:
         """Count a shard that could not be read to its end.
@@ -147,6 +213,13 @@ class AnnotationFile:
     def first_line(self) -> str:
         """The first line that is not blank, or '' if there is none."""
         return next((line for _, line in self.lines()), '')
+
+    @cached_property
+    def head(self) -> str:
+        """The start of a text file, from its first character that is not blank; else ''."""
+        with suppress(OSError, UnicodeError), open_text(self.path, errors='replace') as file:
+            return file.read(_HEAD_CHARACTERS).lstrip()
+        return ''
 
     @cached_property
     def json(self) -> Any:

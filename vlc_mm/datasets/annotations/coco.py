@@ -1,6 +1,9 @@
 """The structure that COCO's JSON files share: `images`, and `annotations` that point to them."""
 
+from collections.abc import Sequence
 from pathlib import Path
+
+from pycocotools import mask as coco_mask
 
 from vlc_mm.datasets.annotations.fields import expecting
 from vlc_mm.errors import InputError
@@ -8,11 +11,25 @@ from vlc_mm.errors import InputError
 _LAYOUT = 'a JSON object with "images" (each with an "id") and "annotations", as in COCO'
 
 
+def index_images(path: Path, content: dict) -> dict[object, dict]:
+    """Return the image entries of the parsed file by id. An entry may repeat, but not differ."""
+    images: dict[object, dict] = {}
+    with expecting(str(path), _LAYOUT):
+        for image in content['images']:
+            other = images.setdefault(image['id'], image)
+            if any(other.get(key) != image.get(key) for key in ('file_name', 'caption')):
+                raise InputError(
+                    f'{path}: two entries of "images" have the id {image["id"]!r}. Give each its '
+                    "own, and correct their annotations' image_id."
+                )
+    return images
+
+
 def join_coco(path: Path, content: dict) -> list[tuple[str, dict, dict]]:
     """Return `(where, annotation, image entry)` for each annotation of the parsed file."""
     joined = []
+    images = index_images(path, content)
     with expecting(str(path), _LAYOUT):
-        images = {image['id']: image for image in content['images']}
         for index, annotation in enumerate(content['annotations']):
             where = f'{path}, annotation {annotation.get("id", index)}'
             if annotation.get('image_id') not in images:
@@ -25,5 +42,30 @@ def join_coco(path: Path, content: dict) -> list[tuple[str, dict, dict]]:
 
 
 def get_image_size(image: dict) -> tuple[int, int] | None:
-    """Return the (height, width) that an image entry states, if it does."""
-    return (int(image['height']), int(image['width'])) if 'height' in image else None
+    """Return the (height, width) that an image entry states, if it does.
+
+    Label Studio writes null for a photo that it could not open.
+    """
+    if not image.get('height'):
+        return None
+    return int(float(image['height'])), int(float(image['width']))
+
+
+def unite_masks(masks: Sequence[list | dict | None]) -> list | dict | None:
+    """Return the union of several objects' COCO masks, or None unless each has one."""
+    if len(masks) == 1:
+        return masks[0]
+    if not masks or not all(masks):
+        return None
+    polygons = [polygon for mask in masks if isinstance(mask, list) for polygon in mask]
+    encoded = [mask for mask in masks if isinstance(mask, dict)]
+    if not encoded:
+        return polygons
+    size = encoded[0]['size']
+    if any(mask['size'] != size for mask in encoded):
+        raise ValueError("the objects' masks differ in size")
+    parts = [
+        coco_mask.frPyObjects(m, *size) if isinstance(m['counts'], list) else m for m in encoded
+    ]
+    union = coco_mask.merge(parts + (coco_mask.frPyObjects(polygons, *size) if polygons else []))
+    return {'size': list(size), 'counts': union['counts'].decode()}

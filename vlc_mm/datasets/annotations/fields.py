@@ -5,6 +5,7 @@ with it.
 """
 
 import math
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -89,33 +90,58 @@ def check_png_name(name: Any, where: str) -> str:
     return check_image(name, where).removesuffix('.png') + '.png'
 
 
-def check_box(values: Any, where: str, corners: bool = False) -> Box:
-    """Return a finite box with a positive area, as (x1, y1, x2, y2).
+def parse_number(value: Any) -> float:
+    """Return a number, which a table's cell may spell with a decimal comma."""
+    if isinstance(value, str) and re.fullmatch(r'-?(0,\d+|\d+,(\d\d?|\d{4,}))', value):
+        value = value.replace(',', '.')  # In "1,234" the comma may divide thousands instead.
+    return float(value)
 
-    Args:
-        values: [x, y, width, height], or with `corners` [x1, y1, x2, y2].
-        where: The file and the record.
-        corners: Whether `values` are corners already.
-    """
-    layout = '[x1, y1, x2, y2]' if corners else '[x, y, width, height]'
+
+def _split_numbers(text: str) -> list:
+    """Return the numbers in a list, or a list of lists, as JSON, Python or NumPy prints it."""
+    if '[' in text or '(' in text:
+        text = re.sub(r'np\.\w+\(([^)]*)\)', r'\1', text).replace('array', '')
+    groups = re.findall(r'[\[(]([^\[\]()]*)[\])]', text) or [text]
+    boxes = [re.findall(r'[^\s,;\'"]+', group) for group in groups]
+    return boxes[0] if len(boxes) == 1 else boxes
+
+
+def parse_box(values: Any, where: str) -> Box:
+    """Return a box's four finite numbers, whatever they mean. They may be written as a text."""
     try:
-        # A string of four digits would unpack too.
-        left, top, right, bottom = map(float, () if isinstance(values, str) else values)
+        numbers = _split_numbers(values) if isinstance(values, str) else values
+        first, second, third, fourth = map(parse_number, numbers)
     except (TypeError, ValueError):
-        raise InputError(f'{where}: the box is {values!r}. Give four numbers, {layout}.') from None
-    if not corners:
-        right, bottom = left + right, top + bottom
-    if not math.isfinite(left + top + right + bottom):
-        raise InputError(f'{where}: the box {values} is not finite. Give {layout} in pixels.')
-    if right <= left or bottom <= top:
-        raise InputError(f'{where}: the box {values} has no area. Give {layout} in pixels.')
-    return left, top, right, bottom
+        raise InputError(f'{where}: the box is {values!r}. Give four numbers.') from None
+    if not math.isfinite(first + second + third + fourth):
+        raise InputError(f'{where}: the box {values} is not finite. Give four numbers.')
+    return first, second, third, fourth
+
+
+def parse_boxes(values: Any, where: str) -> list[Box]:
+    """Return the boxes in a field that holds one box, or a list of any number of them."""
+    entries = _split_numbers(values) if isinstance(values, str) else values
+    if isinstance(entries, list) and all(isinstance(entry, list | tuple) for entry in entries):
+        return [parse_box(entry, where) for entry in entries]
+    return [parse_box(values, where)]
+
+
+def get_spans(entry: dict, where: str) -> list:
+    """Return the `tokens_positive` of an MDETR or ODVG entry, which is a list of spans."""
+    spans = entry['tokens_positive']
+    if not isinstance(spans, list) or not all(isinstance(span, list) for span in spans):
+        raise InputError(
+            f'{where}: "tokens_positive" is {spans!r}. Give a list of spans, [[start, end], ...], '
+            'even for one.'
+        )
+    return spans
 
 
 def check_span(span: Any, text: str, where: str) -> Span:
     """Return (start, end), which must be a non-empty range of the characters of `text`."""
-    with expecting(where, 'a span of [start, end] in characters'):
-        start, end = span
+    if not isinstance(span, list | tuple) or len(span) != 2:
+        raise InputError(f'{where}: the span is {span!r}. Give [start, end] in characters.')
+    start, end = span
     if not (isinstance(start, int) and isinstance(end, int) and 0 <= start < end <= len(text)):
         raise InputError(
             f'{where}: the span {span} is not within the text, which has {len(text)} characters. '

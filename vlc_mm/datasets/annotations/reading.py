@@ -10,6 +10,8 @@ from pathlib import Path
 
 from vlc_mm.datasets.annotations import fields
 from vlc_mm.datasets.annotations.base import AnnotationSource
+from vlc_mm.datasets.annotations.boxes import BOX_FORMATS, check_convention, convert_boxes
+from vlc_mm.datasets.annotations.image_folders import locate_images
 from vlc_mm.datasets.formats import FORMATS, AnnotationFile, AnnotationFormat, Record
 from vlc_mm.errors import InputError
 
@@ -91,25 +93,30 @@ def check_record(record: Record, task: str) -> Record:
                 f'{where}: the text has {len(text)} characters, and the limit is '
                 f'{fields.MAX_TEXT_CHARACTERS}. Shorten it, or remove the record.'
             )
-        if record.box is not None:
-            record.box = fields.check_box(record.box, where, corners=True)
+        if (boxes := record.boxes) is None and record.box is not None:
+            boxes = [record.box]
+        if boxes is None and not record.phrases:
+            raise InputError(f'{where} has no box. Give it one, or [] if the text refers to none.')
+        if record.box_format not in BOX_FORMATS:
+            check_convention(record.box_format, None)
+        record.boxes = None if boxes is None else [fields.parse_box(box, where) for box in boxes]
         record.phrases = [
-            (fields.check_span(span, text, where), fields.check_box(box, where, corners=True))
+            (fields.check_span(span, text, where), fields.parse_box(box, where))
             for span, box in record.phrases
-        ]
+        ] or ()
         record.segmentation = fields.check_segmentation(record.segmentation, where)
     return record
 
 
 def _read_file(file: AnnotationFile, format: AnnotationFormat, task: str) -> Iterator[Record]:
-    """Yield the checked records. A bad caption is reported and skipped; other bad records raise."""
+    """Yield the checked records. Bad captions and expressions are reported; the rest raise."""
     try:
         for index, record in enumerate(format.read(file)):
             record.where = record.where or f'{file.path}, record {index}'
             try:
                 yield check_record(record, task)
             except InputError as error:
-                if task != 'captions':
+                if task not in ('captions', 'grounding'):
                     raise
                 file.source.report(str(error))
     except (InputError, MemoryError):
@@ -143,11 +150,12 @@ def stream_records(source: AnnotationSource, task: str = 'captions') -> Iterator
     """Yield the checked records of a file, a folder or a pattern, without holding them all.
 
     Args:
-        source: What to read. Unusable captions and damaged shards are reported to it.
+        source: What to read. Unusable captions, expressions and shards are reported to it.
         task: What the records are needed for. Only formats that serve it are considered.
 
     Raises:
-        InputError: If a file cannot be parsed, or a record other than a caption is unusable.
+        InputError: If a file cannot be parsed, or a record is unusable that is neither a caption
+            nor for grounding.
     """
     formats = list_formats(task, source.format)
     parallel_jobs = []
@@ -167,10 +175,20 @@ def stream_records(source: AnnotationSource, task: str = 'captions') -> Iterator
 def load_records(source: AnnotationSource, task: str) -> list[Record]:
     """Return all that `stream_records` yields. Each question gets a unique `question_id`.
 
+    Boxes become (x1, y1, x2, y2) in pixels.
+
     Raises:
-        InputError: As `stream_records`, or if two questions state the same id.
+        InputError: As `stream_records`; if two questions state the same id; if the boxes are in
+            another convention; or, unless `source.lists_problems`, if an expression is unusable.
     """
     records = list(stream_records(source, task))
+    if task == 'grounding':
+        locate_images(records, source)
+        records = convert_boxes(records, source)
+        if source.problems and not source.lists_problems:
+            others = source.problem_count - 1
+            more = f' vlc-mm check-data lists this and {others:,} more.' if others else ''
+            raise InputError(source.problems[0] + more)
     if task == 'questions':
         question_ids = set()
         for index, record in enumerate(records):

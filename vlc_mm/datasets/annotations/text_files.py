@@ -58,12 +58,12 @@ def read_numbered_lines(path: Path) -> Iterator[tuple[str, str]]:
             yield f'{path}, line {number}', line.rstrip('\r\n')
 
 
-def read_json(path: Path) -> Any:
-    """Return the parsed content of a JSON file."""
+def read_json(path: Path, object_hook: Callable[[dict], Any] | None = None) -> Any:
+    """Return the parsed content of a JSON file. `object_hook` is as in `json.loads`."""
     if not (text := ''.join(read_lines(path))).strip():
         raise InputError(f'{path} is empty. Copy or export it again.')
     try:
-        return json.loads(text)
+        return json.loads(text, object_hook=object_hook)
     except json.JSONDecodeError as error:
         fix = 'Name it .jsonl if it holds one object a line' if 'Extra' in error.msg else 'Fix it'
         where = f'{path}, line {error.lineno}'

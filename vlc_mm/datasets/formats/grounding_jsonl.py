@@ -1,31 +1,11 @@
-"""A user's own referring expressions, in JSON Lines."""
+"""A user's own referring expressions, or the output of `vlc-mm ground --json`, in JSON Lines."""
 
 from collections.abc import Iterator
 
-from vlc_mm.datasets.annotations import fields
+from vlc_mm.datasets.annotations import grounding_rows
 from vlc_mm.datasets.annotations.base import FORMATS, AnnotationFile, AnnotationFormat, Record
-from vlc_mm.datasets.annotations.text_files import JSON_LINES, read_json_lines
-from vlc_mm.errors import InputError
-
-_EXPECTED_ROW = '{"image": PATH, "text": TEXT, "bbox": [x, y, width, height]}'
-_TEXT_NAMES = ('text', 'expression', 'phrase', 'sentence', 'caption', 'query')
-
-
-def _parse_phrase(phrase: dict, text: str, where: str) -> tuple[fields.Span, fields.Box]:
-    """Return a phrase's character span and xyxy box. Without a `span`, find its `text` in `text`.
-
-    The span is checked later, as it is for every format.
-    """
-    box = fields.check_box(phrase['bbox'], where)
-    if 'span' in phrase:
-        return phrase['span'], box
-    if (count := text.count(phrase['text'])) != 1:
-        raise InputError(
-            f'{where}: the phrase {phrase["text"]!r} occurs {count} times in the text. '
-            'Give its "span": [start, end] in characters.'
-        )
-    start = text.index(phrase['text'])
-    return (start, start + len(phrase['text'])), box
+from vlc_mm.datasets.annotations.fields import IMAGE_NAMES
+from vlc_mm.datasets.annotations.text_files import JSON_LINES
 
 
 @FORMATS.register_module('grounding_jsonl')
@@ -38,21 +18,19 @@ class GroundingJsonLines(AnnotationFormat):
 
     tasks = ('grounding',)
     suffixes = JSON_LINES
+    priority = 46
     layout = 'JSON Lines'
+
+    def matches(self, file: AnnotationFile) -> bool:
+        """Accept JSON Lines, even under the suffix `.json`, as the output of `--json` is named."""
+        if file.suffix != '.json':
+            return super().matches(file)
+        return not grounding_rows.peek_json_row(file).keys().isdisjoint(IMAGE_NAMES)
 
     def identifies_task(self, file: AnnotationFile) -> bool:
         """Return whether the file is clearly for grounding. Other tasks use JSON Lines too."""
-        return self.matches(file) and bool(file.keys & {'bbox', 'phrases'})
+        return self.matches(file) and grounding_rows.has_boxes(grounding_rows.peek_json_row(file))
 
     def read(self, file: AnnotationFile) -> Iterator[Record]:
-        """Yield a record for each line."""
-        for where, row in read_json_lines(file.path):
-            with fields.expecting(where, _EXPECTED_ROW):
-                text = fields.check_text(fields.get_field(row, _TEXT_NAMES, where), where)
-                record = Record(fields.get_field(row, fields.IMAGE_NAMES, where), text, where)
-                record.phrases = [_parse_phrase(p, text, where) for p in row.get('phrases') or ()]
-                if row.get('bbox') is not None or not record.phrases:  # Else it is optional.
-                    record.box = fields.check_box(row['bbox'], where)
-                record.segmentation = row.get('segmentation')
-                record.split = fields.get_split(row)
-            yield record
+        """Yield a record for each text of each line."""
+        return grounding_rows.parse_rows(file.source, grounding_rows.read_json_rows(file))

@@ -1,44 +1,87 @@
-"""RefCOCO's official layout: a Python 2 pickle, `refs(*).p`, beside `instances.json`."""
+"""The official layout of RefCOCO and gRefCOCO: a list of references beside `instances.json`."""
 
 from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
 
 from vlc_mm.compat.pickles import load_pickle
+from vlc_mm.datasets.annotations import fields
 from vlc_mm.datasets.annotations.base import FORMATS, AnnotationFile, AnnotationFormat, Record
-from vlc_mm.datasets.annotations.coco import get_image_size, join_coco
-from vlc_mm.datasets.annotations.fields import check_box, expecting, number_entries
+from vlc_mm.datasets.annotations.coco import get_image_size, index_images, join_coco, unite_masks
 from vlc_mm.datasets.annotations.text_files import read_json
 from vlc_mm.errors import InputError
 
 _LAYOUT = 'a list of refs, each with "ann_id", "split" and "sentences"'
+_NO_TARGET = -1
+
+
+class _Instances:
+    """The objects and the photos in `instances.json`."""
+
+    def __init__(self, path: Path) -> None:
+        content = read_json(path)
+        self.path, self.images = path, index_images(path, content)
+        self.objects: dict[object, list[dict]] = {}
+        for _, annotation, _ in join_coco(path, content):
+            self.objects.setdefault(annotation.get('id'), []).append(annotation)
+
+    def find_object(self, ann_id: object, where: str) -> dict:
+        """Return the one annotation that has this id."""
+        found = self.objects.get(ann_id, [])
+        if not found or any(other != found[0] for other in found):
+            problem = 'belongs to several annotations' if found else 'is not'
+            raise InputError(
+                f'{where}: its ann_id {ann_id} {problem} in {self.path}. '
+                'Use the instances.json that came with this file.'
+            )
+        return found[0]
+
+    def make_record(self, ref: dict, where: str) -> Record:
+        """Return what the records of a reference's sentences share."""
+        ids = ref['ann_id'] if isinstance(ref['ann_id'], list) else [ref['ann_id']]
+        objects = [self.find_object(ann_id, where) for ann_id in ids if ann_id != _NO_TARGET]
+        # A reference's own `file_name` has a suffix that the photo's lacks.
+        photos = {annotation['image_id'] for annotation in objects} or {ref['image_id']}
+        if len(photos) > 1 or not photos <= self.images.keys():
+            raise InputError(
+                f'{where} does not lead to one photo of {self.path}, but to the image_id(s) '
+                f'{sorted(photos)}. Use the instances.json that came with this file.'
+            )
+        image = self.images[photos.pop()]
+        record = Record(image['file_name'], '', where, ref['split'], box_format='xywh')
+        record.size = get_image_size(image)
+        record.boxes = [fields.parse_box(annotation['bbox'], where) for annotation in objects]
+        masks = [fields.check_segmentation(a.get('segmentation'), where) for a in objects]
+        record.segmentation = unite_masks(masks)
+        return record
 
 
 @FORMATS.register_module('refs')
 class Refs(AnnotationFormat):
-    """A list of references, each of which points to an object in `instances.json`."""
+    """`refs(*).p`, a Python 2 pickle, or gRefCOCO's `grefs(unc).json` or `grefs(unc).p`.
+
+    A reference points to an object in `instances.json`; in gRefCOCO, to any number of them.
+    """
 
     tasks = ('grounding',)
     suffixes = ('.p',)
+    priority = 44
+
+    def matches(self, file: AnnotationFile) -> bool:
+        """Accept a pickle, or a JSON list of references."""
+        has_refs = {'ann_id', 'sentences'} <= file.keys and 'bbox' not in file.keys
+        return super().matches(file) or (has_refs and file.head.startswith('['))
 
     def read(self, file: AnnotationFile) -> Iterator[Record]:
         """Yield a record for each sentence, in every split."""
-        instances = file.path.with_name('instances.json')
-        joined = join_coco(instances, read_json(instances))
-        objects = {annotation.get('id'): (annotation, image) for _, annotation, image in joined}
-        refs = load_pickle(file.path)
+        instances = _Instances(file.path.with_name('instances.json'))
+        refs = file.json if file.suffix == '.json' else load_pickle(file.path)
         if not isinstance(refs, list):
             raise InputError(f'{file.path} holds a {type(refs).__name__}. Expected {_LAYOUT}.')
-        for where, ref in number_entries(file.path, 'ref', refs):
-            with expecting(where, _LAYOUT):
-                if ref['ann_id'] not in objects:
-                    raise InputError(
-                        f'{where}: its ann_id {ref["ann_id"]} is not in {instances}. '
-                        'Use the instances.json that came with this file.'
-                    )
-                annotation, image = objects[ref['ann_id']]
+        for where, ref in fields.number_entries(file.path, 'ref', refs):
+            with file.source.reporting(where, _LAYOUT):
+                shared = instances.make_record(ref, where)
+                if not ref['sentences']:  # gRefCOCO has some.
+                    file.source.count('ref(s) have no sentence, and are left out', where)
                 for sentence in ref['sentences']:
-                    text = sentence.get('sent') or sentence.get('raw')
-                    record = Record(image['file_name'], text, where, split=ref['split'])
-                    record.box = check_box(annotation['bbox'], where)
-                    record.size = get_image_size(image)
-                    record.segmentation = annotation.get('segmentation')
-                    yield record
+                    yield replace(shared, text=sentence.get('sent') or sentence.get('raw'))

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from vlc_mm.compat.pickles import load_pickle
 from vlc_mm.datasets.annotations.base import FORMATS, AnnotationFile, AnnotationFormat, Record
-from vlc_mm.datasets.annotations.fields import check_box, expecting, number_entries
+from vlc_mm.datasets.annotations.fields import number_entries
 from vlc_mm.errors import InputError
 
 _LAYOUT = 'a list of (image, mask file, box, phrase, attributes) or of (image, box, phrase)'
@@ -24,8 +24,8 @@ class TransVG(AnnotationFormat):
         if not isinstance(rows, list):
             raise InputError(f'{file.path} holds a {type(rows).__name__}. Expected {_LAYOUT}.')
         for where, row in number_entries(file.path, 'record', rows):
-            with expecting(where, _LAYOUT):
+            with file.source.reporting(where, _LAYOUT):
                 image, box, text = row if len(row) == 3 else (row[0], row[2], row[3])
-            # RefCOCO's files hold xywh; Flickr30K's (three fields) and ReferIt's hold corners.
-            corners = len(row) == 3 or 'referit' in file.path.name
-            yield Record(image, text, where, box=check_box(box, where, corners))
+                # RefCOCO's files hold xywh; Flickr30K's (three fields) and ReferIt's hold corners.
+                box_format = 'xyxy' if len(row) == 3 or 'referit' in file.path.name else 'xywh'
+                yield Record(image, text, where, box=box, box_format=box_format)

@@ -1,0 +1,209 @@
+"""Reads rows of an image, a text and its boxes, whichever kind of file holds them."""
+
+import json
+import re
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from vlc_mm.datasets.annotations import fields
+from vlc_mm.datasets.annotations.base import AnnotationFile, AnnotationSource, Record
+from vlc_mm.datasets.annotations.categories import Detections
+from vlc_mm.datasets.annotations.coco import get_image_size
+from vlc_mm.datasets.annotations.text_files import normalise_keys
+from vlc_mm.errors import InputError
+
+_EXPECTED_ROW = '{"image": PATH, "text": TEXT, "bbox": [x, y, width, height]}'
+_TEXT_NAMES = ('text', 'expression', 'phrase', 'sentence', 'caption', 'query')
+# Hugging Face's copies of RefCOCO list an object's expressions under one of these.
+_LIST_NAMES = ('sentences', 'captions', 'texts', 'expressions', 'answer')
+_CATEGORY_NAMES = ('category', 'class', 'label', 'class_name', 'category_name', 'categories',
+                   'labels', 'category_id')  # fmt: skip
+# The first key that a row has gives its boxes. `box` and `boxes` are what `vlc-mm ground` writes.
+_BOX_KEYS = {'bboxes': 'xywh', 'bbox': 'xywh', 'boxes': 'xyxy', 'box': 'xyxy'}
+_BOX_COLUMNS = {
+    ('x1', 'y1', 'x2', 'y2'): 'xyxy',
+    ('x0', 'y0', 'x1', 'y1'): 'xyxy',
+    ('xmin', 'ymin', 'xmax', 'ymax'): 'xyxy',
+    ('x_min', 'y_min', 'x_max', 'y_max'): 'xyxy',
+    ('left', 'top', 'right', 'bottom'): 'xyxy',
+    ('bbox_x', 'bbox_y', 'bbox_width', 'bbox_height'): 'xywh',
+    ('x', 'y', 'w', 'h'): 'xywh',
+    ('x', 'y', 'width', 'height'): 'xywh',
+    ('left', 'top', 'width', 'height'): 'xywh',
+    ('cx', 'cy', 'w', 'h'): 'cxcywh',
+    ('cx', 'cy', 'width', 'height'): 'cxcywh',
+    ('x_center', 'y_center', 'width', 'height'): 'cxcywh',
+}
+
+
+def names_boxes(keys: Collection[str]) -> bool:
+    """Return whether any of a file's keys or columns hold boxes."""
+    present = set(keys)
+    has_columns = any(map(present.issuperset, _BOX_COLUMNS))
+    return has_columns or not present.isdisjoint({*_BOX_KEYS, 'phrases'})
+
+
+def has_boxes(row: dict) -> bool:
+    """Return whether a row has boxes, in itself or among its `objects`."""
+    objects = row.get('objects')
+    first = objects[0] if isinstance(objects, list) and objects else objects
+    return names_boxes(row) or objects == [] or (isinstance(first, dict) and names_boxes(first))
+
+
+def peek_json_row(file: AnnotationFile) -> dict:
+    """Return the first row of a JSON list or of JSON Lines, or {} if that is not in its head."""
+    with suppress(ValueError, AttributeError):
+        return normalise_keys(json.JSONDecoder().raw_decode(file.head.lstrip('[ \t\r\n'))[0])
+    return {}
+
+
+def read_json_rows(file: AnnotationFile) -> Iterator[tuple[str, dict]]:
+    """Yield `(where, object)` for each line of a JSON Lines file, and report the other lines."""
+    for where, line in file.lines():
+        # Files that were joined have a byte order mark in the middle.
+        if not (line := line.strip().lstrip('\ufeff')):
+            continue
+        if line.startswith('['):
+            raise InputError(f'{where} starts a JSON list. Write one object a line, with no list.')
+        try:
+            yield where, normalise_keys(json.loads(line))
+        except json.JSONDecodeError as error:
+            problem = f'is not valid JSON ({error.msg})'
+            file.source.report(f'{where} {problem}. Write one whole object a line.')
+        except AttributeError:
+            file.source.report(f'{where} is not a JSON object. Write one object a line.')
+
+
+def _is_given(value: Any) -> bool:
+    """Return False for a gap, which is null in JSON, blank in a table, and NaN from pandas."""
+    return value is not None and value != '' and value == value
+
+
+def _find_boxes(row: dict, where: str) -> tuple[list[fields.Box] | None, str]:
+    """Return a row's boxes, or None if it states none, and the format that their key implies."""
+    for key, box_format in _BOX_KEYS.items():
+        if _is_given(value := row.get(key)):
+            if isinstance(value, dict):
+                return _find_boxes(normalise_keys(value), where)
+            return fields.parse_boxes(value, where), box_format
+    for names, box_format in _BOX_COLUMNS.items():
+        if all(name in row for name in names) and any(_is_given(row[name]) for name in names):
+            return [fields.parse_box([row[name] for name in names], where)], box_format
+    return None, 'xywh'
+
+
+def _find_size(row: dict, boxes: list[fields.Box] | None) -> tuple[int, int] | None:
+    """Return the image's (height, width), if the row states it."""
+    for prefix in ('image_', 'img_', ''):
+        sides = {side: row.get(prefix + side) for side in ('height', 'width')}
+        if not all(map(_is_given, sides.values())):
+            continue
+        if not prefix and boxes:  # The two may be the size of the box instead.
+            x, y, *rest = boxes[0]
+            stated = [fields.parse_number(sides[side]) for side in ('width', 'height')]
+            for size in (rest, [rest[0] - x, rest[1] - y]):
+                if all(abs(a - b) < 0.01 for a, b in zip(size, stated, strict=True)):
+                    return None
+        return get_image_size(sides)
+    return None
+
+
+def _find_texts(row: dict, where: str) -> list:
+    lists = [row[name] for name in _LIST_NAMES if isinstance(row.get(name), list)]
+    is_listed = lists and row.keys().isdisjoint(_TEXT_NAMES)
+    texts = lists[0] if is_listed else fields.get_field(row, _TEXT_NAMES, where)
+    texts = (texts or [None]) if isinstance(texts, list) else [texts]
+    return [t.get('sent') or t.get('raw') if isinstance(t, dict) else t for t in texts]
+
+
+def _parse_phrase(phrase: dict, text: str, where: str) -> tuple[list, str]:
+    """Return a phrase's character span with each of its boxes, and the boxes' format.
+
+    Without a `span`, its `text` is found in `text`. The span is checked later, as in every format.
+    """
+    boxes, box_format = _find_boxes(phrase, where)
+    if not boxes:
+        raise InputError(f'{where}: the phrase {phrase} has no box. Give it a "bbox".')
+    if (span := phrase.get('span')) is None:
+        if (count := text.count(phrase['text'])) != 1:
+            raise InputError(
+                f'{where}: the phrase {phrase["text"]!r} occurs {count} times in the text. '
+                'Give its "span": [start, end] in characters.'
+            )
+        start = text.index(phrase['text'])
+        span = start, start + len(phrase['text'])
+    return [(span, box) for box in boxes], box_format
+
+
+def _read_nested(row: dict, key: str) -> Any:
+    """Return a list or an object, which a table's cell holds as JSON."""
+    value = row.get(key) if _is_given(row.get(key)) else None
+    return json.loads(value) if isinstance(value, str) else value
+
+
+def _parse_expressions(photo: Record, row: dict) -> list[Record]:
+    """Return a record for each text of a row. `photo` has the row's boxes."""
+    where, records = photo.where, []
+    # As Hugging Face's RefCOCO stores it, a single polygon has no list around it.
+    if isinstance(mask := _read_nested(row, 'segmentation'), list) and 'question_id' in row:
+        mask = [mask] if mask and not isinstance(mask[0], list) and len(mask) % 2 == 0 else None
+    for text in _find_texts(row, where):
+        record = replace(photo, text=fields.check_text(text, where), segmentation=mask)
+        parsed = [_parse_phrase(p, text, where) for p in _read_nested(row, 'phrases') or ()]
+        record.phrases = [pair for pairs, _ in parsed for pair in pairs]
+        formats = {f for _, f in parsed} | ({photo.box_format} if photo.boxes else set())
+        if len(formats) > 1:
+            raise InputError(f'{where} has both "bbox" and "box". Use one of them throughout.')
+        if record.boxes is None and not record.phrases:
+            raise InputError(
+                f'{where} has no "bbox". Give it [x, y, width, height], or [] if the text refers '
+                'to nothing in the image.'
+            )
+        records.append(replace(record, box_format=next(iter(formats), photo.box_format)))
+    return records
+
+
+def _list_objects(objects: dict | list) -> list[dict]:
+    """Hugging Face stores `objects` as a list for each attribute, or as one entry for each."""
+    if isinstance(objects, list):
+        return objects
+    columns = {key: column for key, column in objects.items() if isinstance(column, list)}
+    return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+
+
+def _add_objects(photo: Record, objects: list[dict], detections: Detections) -> None:
+    labels = []
+    for entry in objects:
+        boxes, photo.box_format = _find_boxes(entry, photo.where)
+        label = next((entry[name] for name in _CATEGORY_NAMES if name in entry), None)
+        if boxes is None and _is_given(label):
+            raise InputError(f'{photo.where} has no "bbox". Give it [x, y, width, height].')
+        labels += [(label, None, box) for box in boxes or ()]
+    detections.add(photo, labels)
+
+
+def parse_rows(source: AnnotationSource, rows: Iterable[tuple[str, dict]]) -> Iterator[Record]:
+    """Yield the records of `(where, row)` pairs, and report the faulty rows to `source`.
+
+    A row has texts, or else the categories of a detection file: one, or several `objects`.
+    """
+    detections = Detections(source)
+    for where, row in rows:
+        with source.reporting(where, _EXPECTED_ROW):
+            image = fields.get_field(row, fields.IMAGE_NAMES, where)
+            photo = Record(image, '', where, fields.get_split(row))
+            photo.boxes, photo.box_format = _find_boxes(row, where)
+            photo.size = _find_size(row, photo.boxes)
+            if re.fullmatch(r'false|no|0(\.0)?', str(row.get('found')), re.IGNORECASE):
+                photo.boxes = []
+            has_text = not row.keys().isdisjoint((*_TEXT_NAMES, *_LIST_NAMES))
+            if photo.boxes is None and not row.get('phrases') and _is_given(row.get('objects')):
+                _add_objects(photo, _list_objects(_read_nested(row, 'objects')), detections)
+            elif not has_text and not row.keys().isdisjoint(_CATEGORY_NAMES):
+                is_list = any(isinstance(row.get(name), list) for name in _CATEGORY_NAMES)
+                _add_objects(photo, _list_objects(row) if is_list else [row], detections)
+            else:
+                yield from _parse_expressions(photo, row)
+    yield from detections.make_records()

@@ -1,0 +1,69 @@
+"""ODVG, the JSON Lines on which Grounding DINO is trained, in its two modes."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+from vlc_mm.datasets.annotations import categories, fields
+from vlc_mm.datasets.annotations.base import FORMATS, AnnotationFile, AnnotationFormat, Record
+from vlc_mm.datasets.annotations.coco import get_image_size
+from vlc_mm.datasets.annotations.grounding_rows import read_json_rows
+
+_LAYOUT = (
+    'ODVG\'s layout: a "filename", with "detection": {"instances": [...]} or "grounding": '
+    '{"caption": TEXT, "regions": [...]}'
+)
+
+
+def _read_regions(photo: Record, grounding: dict) -> Iterator[Record]:
+    """Yield the caption with its phrases. A phrase with no place in it is a text of its own."""
+    caption, regions = grounding.get('caption') or '', grounding['regions']
+    phrases: list[Any] = []
+    for region in regions:
+        boxes = fields.parse_boxes(region['bbox'], photo.where)
+        spans = fields.get_spans(region, photo.where) if 'tokens_positive' in region else []
+        if spans and len(regions) == 1:  # A referring expression; the span is only its head noun.
+            yield replace(photo, text=caption, boxes=boxes)
+            return
+        if not spans:
+            words = region['phrase']
+            phrase = ' '.join(words) if isinstance(words, list) else words
+            if not phrase or phrase == caption or caption.count(phrase) != 1:
+                yield replace(photo, text=phrase or caption, boxes=boxes)
+                continue
+            spans = [(caption.index(phrase), caption.index(phrase) + len(phrase))]
+        phrases += [(span, box) for box in boxes for span in spans]
+    if phrases:
+        yield replace(photo, text=caption, phrases=phrases)
+
+
+@FORMATS.register_module('odvg')
+class Odvg(AnnotationFormat):
+    """A photo on each line, with xyxy boxes for categories or for the phrases of a caption."""
+
+    tasks = ('grounding',)
+    priority = 40
+    layout = 'ODVG'
+
+    def matches(self, file: AnnotationFile) -> bool:
+        """Look for its keys. MMDetection's converters give these files the suffix `.json`."""
+        return 'filename' in file.keys and bool(file.keys & {'detection', 'grounding'})
+
+    def read(self, file: AnnotationFile) -> Iterator[Record]:
+        """Yield a record for each caption, and for each category in each photo."""
+        source = file.source
+        source.mends_boxes = True
+        detections = categories.Detections(source)
+        for where, row in read_json_rows(file):
+            with source.reporting(where, _LAYOUT):
+                photo = Record(row['filename'], '', where, fields.get_split(row))
+                photo.size = get_image_size(row)
+                if grounding := row.get('grounding'):
+                    if not grounding['regions']:
+                        source.count('caption(s) have no region, and are left out', where)
+                    yield from _read_regions(photo, grounding)
+                if not grounding or row.get('detection'):
+                    objects = row['detection']['instances']
+                    labels = [(o.get('label'), o.get('category'), o['bbox']) for o in objects]
+                    detections.add(photo, labels)
+        yield from detections.make_records()
