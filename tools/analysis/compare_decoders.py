@@ -1,6 +1,6 @@
 """Compare the ways to decode a box from a heat map, on a trained model's saved predictions.
 
-The predictions come from `tools/test.py --out`.
+The predictions come from `tools/test.py --out`. Only the texts with exactly one target count.
 """
 
 import argparse
@@ -21,7 +21,12 @@ def main() -> None:
         '--scale', type=float, default=2, help='the scale that the head has learned'
     )
     args = parser.parse_args()
-    predictions = mmengine.load(args.predictions)
+    saved = mmengine.load(args.predictions)
+    predictions = [p for p in saved if len(p.get('gt_bboxes', ())) == 1]
+    if not predictions:
+        parser.error(f'{args.predictions} has no text with exactly one target')
+    if len(predictions) < len(saved):
+        print(f'{len(predictions)} of {len(saved)} texts have exactly one target')
     height, width = predictions[0]['img_shape']
     maps = torch.tensor([p['pred_affinity'] for p in predictions]) * args.scale / 2
     sizes = torch.tensor([p['ori_shape'][::-1] * 2 for p in predictions])

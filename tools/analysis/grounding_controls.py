@@ -1,7 +1,8 @@
 """Compare a grounding run with its controls: the best constant box, and shuffled expressions.
 
 Both files come from `tools/test.py --out`, the second with
-`--cfg-options test_dataloader.dataset.shuffle_text=True`.
+`--cfg-options test_dataloader.dataset.shuffle_text=True`. Only the texts with exactly one target
+count; `instance_baselines.py` has the baselines for the others.
 """
 
 import argparse
@@ -49,8 +50,16 @@ def main() -> None:
     parser.add_argument('shuffled')
     args = parser.parse_args()
     real, shuffled = mmengine.load(args.predictions), mmengine.load(args.shuffled)
-    if [p['gt_bboxes'] for p in real] != [p['gt_bboxes'] for p in shuffled]:
+    if [p.get('gt_bboxes') for p in real] != [p.get('gt_bboxes') for p in shuffled]:
         parser.error('the two files cover different samples; test both on the same set')
+    total = len(real)
+    real, shuffled = (
+        [p for p in run if len(p.get('gt_bboxes', ())) == 1] for run in (real, shuffled)
+    )
+    if not real:
+        parser.error(f'{args.predictions} has no text with exactly one target')
+    if len(real) < total:
+        print(f'{len(real)} of {total} texts have exactly one target')
     photos = [p['img_path'] for p in real]
     print(f'{len(real)} expressions on {len(set(photos))} photos; 95% intervals over photos')
     rows = {'model': compute_hits(real), 'shuffled': compute_hits(shuffled)}
