@@ -133,7 +133,7 @@ def test_presence_auc_leaves_out_small_categories_and_mere_crowds():
 
 
 @pytest.mark.parametrize('protocol', ['official', 'mmdet'])
-@pytest.mark.parametrize('decimals', [1, 2])
+@pytest.mark.parametrize('decimals', [1, pytest.param(2, marks=pytest.mark.slow)])
 def test_validation_chooses_the_threshold_with_the_best_f1(protocol, decimals):
     samples = draw_expressions(12, split='a') + draw_expressions(8, seed=decimals, split='b')
     for sample in samples:

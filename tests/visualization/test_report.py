@@ -16,16 +16,12 @@ from scipy.spatial import ConvexHull
 from torchvision.ops import box_iou
 
 from tests.browser import opened_page
+from tests.evaluation.predictions import draw_captions, draw_categories, draw_expressions, predicted
 from vlc_mm.analysis.report import write_report
 from vlc_mm.cli import main
 from vlc_mm.errors import InputError
 from vlc_mm.evaluation import DumpPredictions, GroundingMetric
-from vlc_mm.evaluation.breakdown import (
-    compute_breakdowns,
-    compute_scores,
-    compute_split_scores,
-    find_worst_errors,
-)
+from vlc_mm.evaluation.breakdown import compute_breakdowns, compute_scores, group_by_split
 from vlc_mm.evaluation.masks import (
     decode_segmentation,
     encode_mask,
@@ -34,10 +30,13 @@ from vlc_mm.evaluation.masks import (
     to_checked_rle,
 )
 from vlc_mm.evaluation.saved_run import read_saved_run
+from vlc_mm.evaluation.verdicts import find_worst_errors, judge_predictions
 from vlc_mm.text.nouns import load_parser
 
 SIZE = (60, 100)
 WHOLE = encode_mask(np.ones(SIZE))
+INSTANCES = dict(pred_instance_bboxes=[[0, 0, 9, 9]], pred_instance_scores=[0.5], min_score=0.5)
+PHRASES = dict(phrase_spans=[[0, 3]], phrase_bboxes=[[0, 0, 9, 9]])
 PHOTO = 'aria-label="Photo">\\s*<image'
 
 
@@ -101,16 +100,73 @@ def test_scores_equal_the_tests_own(samples, tmp_path, suffix):
     halves = [torch.tensor([[10, 10, right, 40]]) for right in (30.0, 29.99)]
     truth = np.array([[10, 10, 50, 40]])
     samples = samples + [record(pred_bboxes=box, gt_bboxes=truth) for box in halves]
+    assert_scores_equal(samples, tmp_path / f'run.{suffix}')
+
+
+def assert_scores_equal(samples, path):
     metric = GroundingMetric()
     metric.process(None, samples)
-    run = read_saved_run(dump_samples(samples, tmp_path / f'run.{suffix}'))
-    groups = {
-        '': compute_scores(run),
-        **{f'{name}/': each for name, each in compute_split_scores(run).items()},
+    expected = metric.evaluate(len(samples))
+    expected.pop('min_score', None)
+    run = read_saved_run(dump_samples(samples, path))
+    ours = compute_scores(run)
+    for split, rows in group_by_split(run).items():
+        ours |= {f'{split}/{name}': score for name, score in compute_scores(run, rows).items()}
+    assert ours == pytest.approx(expected, abs=1e-6)
+    return run, ours
+
+
+@pytest.mark.parametrize('suffix', ['json', 'pkl', 'yaml'])
+def test_scores_of_any_number_of_boxes_equal_the_tests_own(tmp_path, suffix):
+    samples = draw_expressions(30, split='val') + draw_categories(6, split='instances')
+    run, scores = assert_scores_equal(
+        samples + draw_captions(3, split='captions'), tmp_path / f'run.{suffix}'
+    )
+    assert {'f1', 'ap', 'presence_auc', 'phrase_recall_1', 'box_accuracy'} <= scores.keys()
+    breakdowns = compute_breakdowns(run, judge_predictions(run), load_parser('rules'))
+    assert breakdowns['objects'].overall == pytest.approx(scores['f1'])
+    assert breakdowns['objects'].bins[0].mean == pytest.approx(scores['no_target_accuracy'])
+    assert breakdowns['area'].overall == pytest.approx(scores['box_accuracy'])
+
+
+def test_only_a_rightly_empty_answer_is_saved_without_its_map(tmp_path):
+    box = [0, 0, 50, 50]
+    maps = dict(pred_affinity=torch.eye(2), pred_masks=torch.ones(1, *SIZE))
+    cases = [([], 0.1), ([], 0.9), ([box], 0.1)]
+    samples = [predicted(truths, [[*box, score]], **maps) for truths, score in cases]
+    saved = json.loads(dump_samples(samples, tmp_path / 'run.json').read_text())
+    assert [len(each.keys() & maps.keys()) for each in saved] == [0, 2, 2]
+
+
+def test_the_gallery_shows_each_kind_of_error_with_its_boxes(tmp_path):
+    left, right, low = [0, 0, 50, 50], [100, 0, 150, 50], [0, 100, 50, 150]
+    phrases = dict(phrase_spans=[[0, 5], [10, 14]], phrase_bboxes=[left, right])
+    caption = predicted([], [[*left, 1]], text='a cat and dogs', **phrases)
+    caption['pred_phrase_instances'] = [[[*left, 1]], [[*low, 0.9], [*right, 0.8]]]
+    del caption['gt_bboxes']
+    samples = [
+        *[predicted([], [[*left, 0.99], [*low, 0.9]])] * 5,
+        predicted([left, right], [[*left, 0.2]]),
+        predicted([left, right], [[*left, 0.9], [*low, 0.8], [*right, 0.1]]),
+        caption,
+        predicted([left, right], [[*left, 0.9], [*right, 0.8], [*low, 0.1]]),
+        predicted([], [[*left, 0.1]]),
+        predicted([], [[*left, 0.9]], crowd_bboxes=[left]),
+    ]
+    records = json.loads(dump_samples(samples, tmp_path / 'a.json').read_text())
+    page = render(tmp_path, records, worst=4)
+    cards = {
+        re.search('<b><bdi>(.*?)( ·|<)', card)[1]: (card.count('box true'), card.count('box pred'))
+        for card in page.split('<figure>')[1:]
     }
-    names = ('box_accuracy', 'mask_ciou', 'mask_miou')
-    ours = {group + name: getattr(each, name) for group, each in groups.items() for name in names}
-    assert ours == pytest.approx(metric.evaluate(len(samples)), abs=1e-6)
+    assert cards == {  # Each box is on the photo and on the heat map.
+        'No target, but 2 found': (0, 4),
+        'None of 2 found': (4, 0),
+        '1 of 2 found, 1 wrong': (4, 4),
+        '“dogs”: IoU 0.000': (2, 2),
+    }
+    assert '<b>8</b>Wrong answers' in page and 'Box accuracy' not in page
+    assert '<b>0.5000</b>Phrase recall@1' in render(tmp_path, [records[7]])
 
 
 def holds(label, value, whole):
@@ -138,7 +194,7 @@ def test_bins_equal_a_plain_recomputation(samples, tmp_path):
             iou = (truth & mask).sum() / (truth | mask).sum()
             pairs['convexity'].append((reference_convexity(truth), iou))
     run = read_saved_run(dump_samples(samples, tmp_path / 'run.json'))
-    breakdowns = compute_breakdowns(run, load_parser('rules'))
+    breakdowns = compute_breakdowns(run, judge_predictions(run), load_parser('rules'))
     for name, expected in pairs.items():
         bins, whole = breakdowns[name].bins, name in ('chunks', 'heads')
         assert len(bins) > 4 and sum(each.count for each in bins) == len(expected)
@@ -220,9 +276,10 @@ def test_worst_errors_are_spread_over_photos(tmp_path):
         ('d', 0.2, 1),
     ]
     run = read_saved_run(save_records(tmp_path, [error(*row) for row in rows]))
-    assert find_worst_errors(run, 3) == [1, 5, 3]
-    assert find_worst_errors(run, 4) == [1, 0, 5, 3]
-    assert find_worst_errors(run, 99) == [1, 0, 2, 5, 3]
+    verdicts = judge_predictions(run)
+    assert find_worst_errors(run, verdicts, 3) == [1, 5, 3]
+    assert find_worst_errors(run, verdicts, 4) == [1, 0, 5, 3]
+    assert find_worst_errors(run, verdicts, 99) == [1, 0, 2, 5, 3]
 
 
 def test_the_page_does_not_grow_with_the_run(tmp_path):
@@ -259,6 +316,13 @@ def test_an_error_is_shown_without_a_usable_map(tmp_path, affinity):
         (dict(pred_bboxes=None, pred_answer='yes'), 'no pred_bboxes.*another task'),
         (dict(gt_bboxes=[]), 'gt_bboxes does not hold'),
         (dict(pred_bboxes=[[0, 0, np.nan, 1]]), 'pred_bboxes does not hold'),
+        (dict(gt_bboxes=[[0, 0, 9, 9]] * 2), 'no pred_instance_bboxes'),
+        (dict(INSTANCES, pred_instance_scores=[1, 1]), 'pred_instance_scores does not hold 1 '),
+        (dict(INSTANCES, min_score=None), 'min_score does not hold'),
+        (dict(INSTANCES, crowd_bboxes=[[1]]), 'crowd_bboxes does not hold'),
+        (dict(INSTANCES, category=[]), 'category is not'),
+        (dict(PHRASES, pred_phrase_instances=[]), 'a list for each'),
+        (dict(PHRASES, pred_phrase_instances=[[[0, 0, 9, 9]]]), 'does not hold N x 5'),
         (dict(ori_shape=[0, 5]), 'not a valid image size'),
         (dict(text=7), 'text is not a string'),
         (dict(segmentation=[[0, 0, 9, 9]]), 'three or more'),

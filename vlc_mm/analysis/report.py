@@ -5,8 +5,8 @@ import os
 from pathlib import Path
 
 from vlc_mm.errors import InputError
-from vlc_mm.evaluation.breakdown import find_worst_errors
 from vlc_mm.evaluation.saved_run import read_saved_run
+from vlc_mm.evaluation.verdicts import find_worst_errors, judge_predictions
 from vlc_mm.files import check_output, write_output
 from vlc_mm.text.nouns import load_parser
 from vlc_mm.visualization.report.gallery import Card
@@ -48,8 +48,9 @@ def write_report(
         raise InputError(f'The image root {root} is not a folder. Give the one with the photos.')
     check_output(out, [predictions])
     run = read_saved_run(Path(predictions))
-    cards = [Card(run, row, root) for row in find_worst_errors(run, worst)]
-    page = render_page(Path(predictions).name, run, load_parser(parser), cards)
+    verdicts = judge_predictions(run)
+    cards = [Card(run, row, verdicts[row], root) for row in find_worst_errors(run, verdicts, worst)]
+    page = render_page(Path(predictions).name, run, verdicts, load_parser(parser), cards)
     write_output(out, page)
     problems = dict.fromkeys(card.problem for card in cards if card.problem)
     for problem in problems:

@@ -1,7 +1,7 @@
 """The metrics that configs name in `val_evaluator` and `test_evaluator`.
 
 To add one, subclass `base.GatheredMetric`, or `submissions.SubmissionMetric` for a benchmark with
-a test server. `saved_run` and `breakdown` compute the numbers that `vlc-mm report` shows.
+a test server. `saved_run`, `verdicts` and `breakdown` compute what `vlc-mm report` shows.
 """
 
 from vlc_mm.evaluation.base import GatheredMetric

@@ -10,6 +10,7 @@ from mmengine.logging import print_log
 from mmpretrain.registry import METRICS
 
 from vlc_mm.evaluation.base import GatheredMetric
+from vlc_mm.evaluation.instances import Instances
 from vlc_mm.evaluation.masks import encode_mask
 from vlc_mm.files import write_output
 
@@ -27,14 +28,25 @@ def _to_plain_data(name: str, value: Any) -> Any:
         return [encode_mask(mask) for mask in value.cpu().numpy()]
     if isinstance(value, torch.Tensor | np.ndarray):
         return value.tolist()
+    if name == 'pred_phrase_instances':
+        return [_to_plain_data('', candidates) for candidates in value]
     return list(value) if isinstance(value, tuple) else value
+
+
+def _is_rightly_empty(sample: dict) -> bool:
+    """Return whether a grounding sample has no target, and the model found none."""
+    if 'pred_instance_scores' not in sample or 'gt_bboxes' not in sample:
+        return False
+    return not len(sample['gt_bboxes']) and not Instances.from_sample(sample).found.any()
 
 
 @METRICS.register_module()
 class DumpPredictions(GatheredMetric):
     """Save the fields of every sample as a list of plain dicts.
 
-    Masks are run-length encoded, because RefCOCO's would take over 10 GB as bitmaps.
+    Masks are run-length encoded, because RefCOCO's would take over 10 GB as bitmaps. A text
+    with no target, for which nothing is found, is saved without its map and mask: most samples of a
+    detection file are such.
 
     Args:
         out_file_path: The .pkl, .json or .yaml file to write.
@@ -47,6 +59,8 @@ class DumpPredictions(GatheredMetric):
     def process_sample(self, sample: dict) -> dict:
         """Convert the sample's fields to plain data, leaving out its embeddings."""
         names = [name for name in sample if not name.endswith('_embedding')]
+        if _is_rightly_empty(sample):
+            names = [name for name in names if name not in ('pred_affinity', 'pred_masks')]
         return {name: _to_plain_data(name, sample[name]) for name in names}
 
     def compute_metrics(self, results: list) -> dict:

@@ -3,6 +3,8 @@
 Every public function takes an `(H, W, 3)` uint8 RGB image and returns a new one.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 from matplotlib import colormaps
 from mmengine.visualization import Visualizer
@@ -11,7 +13,10 @@ from PIL import Image
 
 PREDICTED_COLOUR = (255, 61, 242)  # Magenta.
 GROUND_TRUTH_COLOUR = (43, 255, 136)  # Green.
+CROWD_COLOUR = (255, 255, 255)
+COSINE_RANGE = (-1.0, 1.0)
 _LONGER_SIDE = 640
+_LABEL_SIZE = np.array([62, 26])  # The pixels that a score such as 0.95 takes.
 
 
 def _resize(values: np.ndarray, shape: tuple[int, ...], method: Image.Resampling) -> np.ndarray:
@@ -30,17 +35,23 @@ def resize_for_display(image: np.ndarray) -> np.ndarray:
     return _resize(np.ascontiguousarray(image), tuple(size), Image.Resampling.BICUBIC)
 
 
-def draw_heat_map(image: np.ndarray, values: np.ndarray, opacity: float = 0.6) -> np.ndarray:
+def draw_heat_map(
+    image: np.ndarray,
+    values: np.ndarray,
+    opacity: float = 0.6,
+    limits: tuple[float, float] | None = None,
+) -> np.ndarray:
     """Draw a heat map over a grey copy of the image.
 
     Args:
         image: The image.
-        values: A 2D map of any size, which is stretched over the whole image. Its minimum is
-            drawn black and its maximum yellow.
+        values: A 2D map of any size, which is stretched over the whole image.
         opacity: The heat map's weight in the blend, from 0 to 1.
+        limits: The values that are drawn black and yellow. By default, the map's own extremes.
     """
     heat = _resize(values.astype(np.float32), image.shape, Image.Resampling.BILINEAR)
-    heat = (heat - heat.min()) / max(float(np.ptp(heat)), 1e-6)
+    low, high = limits or (heat.min(), heat.max())
+    heat = (heat - low) / max(float(high - low), 1e-6)
     return _blend_over_grey(image, colormaps['inferno'](heat), opacity)
 
 
@@ -57,22 +68,31 @@ def draw_boxes(
     mask: np.ndarray | None = None,
     colour: tuple[int, int, int] = PREDICTED_COLOUR,
     width: float = 4,
+    scores: Sequence[float] = (),
 ) -> np.ndarray:
     """Outline boxes on the image, and tint a mask.
 
     Args:
         image: The image.
-        boxes: `(N, 4)`, xyxy as fractions of the image's width and height.
+        boxes: `(N, 4)`, xyxy as fractions of the image's width and height. N may be 0.
         mask: A 2D boolean mask of any size, which is stretched over the whole image.
         colour: The RGB colour of the lines and the tint.
         width: The width of the lines, in points.
+        scores: If given, a number to write in the corner of each box.
     """
     if mask is not None:
         inside = _resize(mask.astype(np.uint8) * 255, image.shape, Image.Resampling.BILINEAR) > 127
         image = np.where(inside[..., None], 0.6 * image + 0.4 * np.array(colour), image)
+    if not np.size(boxes):
+        return image.astype(np.uint8)
     canvas = Visualizer(image=image.astype(np.uint8))
     last_pixel = np.array(image.shape[1::-1] * 2) - 1
     margin = np.minimum(2, last_pixel / 2)  # A line on the image's edge would be half hidden.
     corners = (np.array(boxes) * last_pixel).clip(margin, last_pixel - margin)
     canvas.draw_bboxes(corners, edge_colors=colour, line_widths=width, alpha=1)
+    if len(scores):
+        places = np.minimum(corners[:, :2] + 3, np.maximum(last_pixel[:2] - _LABEL_SIZE, 0))
+        backing = dict(facecolor=np.divide(colour, 255), edgecolor='none', pad=2)
+        texts = [f'{score:.2f}' for score in scores]
+        canvas.draw_texts(texts, places, font_sizes=16, colors='black', bboxes=backing)
     return canvas.get_image()

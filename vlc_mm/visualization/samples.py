@@ -11,14 +11,9 @@ from PIL import Image
 from vlc_mm.datasets.records import get_image_paths
 from vlc_mm.evaluation.masks import decode_segmentation
 from vlc_mm.visualization import overlays
+from vlc_mm.visualization.grounding import draw_phrase_boxes
 from vlc_mm.visualization.sheets import Panel, render_sheet, split_into_rows
 
-_PHRASE_COLOURS = {
-    'yellow': (255, 224, 0),
-    'cyan': (0, 229, 255),
-    'orange': (255, 128, 0),
-    'pink': (255, 128, 200),
-}
 # What the fields of the shipped tasks are called on the sheet. Other fields keep their names.
 _LABELS = {
     'text': '',
@@ -29,7 +24,7 @@ _LABELS = {
     'false_text': 'false: ',
     'false_texts': 'false: ',
 }
-_SHOWN_OTHERWISE = ('gt_bboxes', 'phrase_bboxes', 'phrase_spans', 'gt_choice')
+_SHOWN_OTHERWISE = ('gt_bboxes', 'crowd_bboxes', 'phrase_bboxes', 'phrase_spans', 'gt_choice')
 _GAP_PIXELS = 4
 
 
@@ -56,24 +51,29 @@ def _join_images(images: Sequence[np.ndarray]) -> np.ndarray:
 
 
 def _draw_regions(image: np.ndarray, sample: Any) -> tuple[np.ndarray, list[str]]:
-    """Draw a grounding sample's boxes and mask, and return lines that name its phrases' colours."""
+    """Draw a grounding sample's boxes and mask, and return lines that explain them."""
     if 'ori_shape' not in sample:
         return image, []
     height, width = sample.ori_shape
     scale = np.array([width, height] * 2)  # The model scales the boxes in the same way.
+    lines = []
+    if 'crowd_bboxes' in sample:
+        crowds = np.asarray(sample.crowd_bboxes) / scale
+        image = overlays.draw_boxes(image, crowds, colour=overlays.CROWD_COLOUR)
+        lines.append('white: a crowd')
     if 'gt_bboxes' in sample:
         mask = sample.get('segmentation') or None
         if mask is not None:
             mask = decode_segmentation(mask, (height, width), sample.img_path)
-        boxes = np.asarray(sample.gt_bboxes) / scale
+        boxes = np.asarray(sample.gt_bboxes).reshape(-1, 4) / scale
         image = overlays.draw_boxes(image, boxes, mask, overlays.GROUND_TRUTH_COLOUR)
-    phrases = []
-    for number, (start, end) in enumerate(sample.get('phrase_spans', ())):
-        name = list(_PHRASE_COLOURS)[number % len(_PHRASE_COLOURS)]
-        box = np.asarray(sample.phrase_bboxes[number])[None] / scale
-        image = overlays.draw_boxes(image, box, colour=_PHRASE_COLOURS[name], width=3)
-        phrases.append(f'{name}: {sample.text[start:end]}')
-    return image, ['; '.join(phrases)] if phrases else []
+        if len(boxes) != 1:
+            lines.insert(0, f'{len(boxes)} targets' if len(boxes) else 'no target')
+    if len(spans := sample.get('phrase_spans', ())):
+        boxes = np.asarray(sample.phrase_bboxes) / scale
+        image, legend = draw_phrase_boxes(image, sample.text, spans, boxes)
+        lines.append(legend)
+    return image, lines
 
 
 def _describe_fields(sample: Any, classes: Sequence[str]) -> list[str]:
@@ -105,10 +105,10 @@ def make_sample_panel(packed: Mapping[str, Any], classes: Sequence[str] = ()) ->
     """
     sample = packed['data_samples']
     images = [_to_rgb(image) for image in _list_images(packed['inputs'])]
-    images[0], phrases = _draw_regions(images[0], sample)
+    images[0], regions = _draw_regions(images[0], sample)
     paths = get_image_paths({'img_path': sample.get('img_path') or []})
     names = f'[{", ".join(map(os.path.basename, paths))}]' if paths else ''
-    lines = [names, *_describe_fields(sample, classes), *phrases]
+    lines = [names, *_describe_fields(sample, classes), *regions]
     return Panel(_join_images(images), '\n'.join(filter(None, lines)))
 
 

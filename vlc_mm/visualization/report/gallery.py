@@ -13,7 +13,8 @@ from PIL import Image
 from vlc_mm.datasets.images import read_bgr
 from vlc_mm.errors import InputError, UnreadableImageError
 from vlc_mm.evaluation.saved_run import SavedRun
-from vlc_mm.visualization.overlays import draw_heat_map
+from vlc_mm.evaluation.verdicts import Verdict
+from vlc_mm.visualization.overlays import COSINE_RANGE, draw_heat_map
 
 _LONGER_SIDE = 400
 _SEPARATOR = re.compile(r'[\\/]+')  # The test may have run on Windows.
@@ -42,7 +43,9 @@ def _load_image(path: str, root: Path | None, height: int, width: int) -> Image.
     return image
 
 
-def _draw_saved_affinity(affinity: Any, image: np.ndarray | None, size: tuple) -> np.ndarray | None:
+def _draw_saved_affinity(
+    affinity: Any, image: np.ndarray | None, size: tuple, limits: tuple[float, float] | None
+) -> np.ndarray | None:
     """Draw a saved map over the thumbnail, or alone. Return None unless it is a finite 2D array."""
     try:
         values = np.array(affinity, dtype=np.float32)
@@ -51,8 +54,8 @@ def _draw_saved_affinity(affinity: Any, image: np.ndarray | None, size: tuple) -
     if values.ndim != 2 or not values.size or not np.isfinite(values).all():
         return None
     if image is None:
-        return draw_heat_map(np.zeros((size[1], size[0], 3), np.uint8), values, opacity=1)
-    return draw_heat_map(image, values, opacity=0.75)
+        return draw_heat_map(np.zeros((size[1], size[0], 3), np.uint8), values, 1, limits)
+    return draw_heat_map(image, values, 0.75, limits)
 
 
 def _to_data_uri(image: np.ndarray | None) -> str | None:
@@ -75,22 +78,22 @@ class Card:
         text: The expression.
         split: The name of its split, or ''.
         file_name: The image's name, without its folder.
-        iou: The IoU of the two boxes.
-        confidence: The model's score for its box, if one was saved.
+        summary: A few words on what is wrong.
         size: The width and height of the thumbnails.
-        gt_box: The true box, as x, y, width and height in the thumbnails' pixels.
-        pred_box: The predicted box, likewise.
+        gt_boxes: The true boxes, as x, y, width and height in the thumbnails' pixels.
+        pred_boxes: The predicted boxes, likewise.
         image: The image's thumbnail as a data URI, or None if it cannot be shown.
         heat_map: The heat map's thumbnail as a data URI, or None if no valid map was saved.
         problem: A sentence on why the image cannot be shown, if it cannot.
     """
 
-    def __init__(self, run: SavedRun, row: int, image_root: Path | None) -> None:
+    def __init__(self, run: SavedRun, row: int, verdict: Verdict, image_root: Path | None) -> None:
         """Make the card of one prediction. An image that cannot be shown is noted on the card.
 
         Args:
             run: The predictions.
             row: The index of the prediction to show.
+            verdict: What is wrong with it.
             image_root: The folder that the images have moved to since the test, if they have.
         """
         path, (height, width) = run.image_paths[row], run.image_sizes[row].tolist()
@@ -98,13 +101,12 @@ class Card:
         self.text = run.texts[row]
         self.split = run.splits[row]
         self.file_name = _SEPARATOR.split(path)[-1]
-        self.iou = float(run.box_iou[row])
-        self.confidence = None if np.isnan(run.confidence[row]) else float(run.confidence[row])
+        self.summary = verdict.summary
 
         scale = _LONGER_SIDE / max(height, width)
         self.size = (max(round(width * scale), 1), max(round(height * scale), 1))
-        self.gt_box = _scale_to_xywh(run.gt_boxes[row], scale)
-        self.pred_box = _scale_to_xywh(run.pred_boxes[row], scale)
+        self.gt_boxes = [_scale_to_xywh(box, scale) for box in verdict.gt_boxes]
+        self.pred_boxes = [_scale_to_xywh(box, scale) for box in verdict.pred_boxes]
 
         thumbnail = self.problem = None
         try:
@@ -112,5 +114,6 @@ class Card:
         except InputError as error:
             self.problem = str(error)
         self.image = _to_data_uri(thumbnail)
-        heat_map = _draw_saved_affinity(run.affinities[row], thumbnail, self.size)
+        limits = None if run.is_single_box else COSINE_RANGE
+        heat_map = _draw_saved_affinity(run.affinities[row], thumbnail, self.size, limits)
         self.heat_map = _to_data_uri(heat_map)

@@ -3,13 +3,16 @@
 import re
 from collections.abc import Sequence
 
+import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from vlc_mm.evaluation.breakdown import compute_breakdowns, compute_scores, compute_split_scores
+from vlc_mm.evaluation.breakdown import compute_breakdowns, compute_scores, group_by_split
 from vlc_mm.evaluation.saved_run import SavedRun
+from vlc_mm.evaluation.verdicts import Verdict
 from vlc_mm.text.nouns import Parser
 from vlc_mm.visualization.report.gallery import Card
 
+_MAX_SPLITS = 100
 _UNPRINTABLE = re.compile('[\x00-\x08\x0b\x0e-\x1f\x7f-\x9f\ud800-\udfff]')
 
 
@@ -18,12 +21,15 @@ def replace_unprintable(text: str) -> str:
     return _UNPRINTABLE.sub('\ufffd', text)
 
 
-def render_page(name: str, run: SavedRun, parser: Parser, cards: Sequence[Card]) -> str:
+def render_page(
+    name: str, run: SavedRun, verdicts: Sequence[Verdict], parser: Parser, cards: Sequence[Card]
+) -> str:
     """Compute a run's scores, and return the whole page as HTML.
 
     Args:
         name: The name of the predictions' file, for the page's title.
         run: The predictions.
+        verdicts: One for each prediction.
         parser: Finds the nouns for the charts of difficulty.
         cards: The errors to show in the gallery.
     """
@@ -38,14 +44,22 @@ def render_page(name: str, run: SavedRun, parser: Parser, cards: Sequence[Card])
         score=lambda value, digits=4: '\u2013' if value is None else f'{value:.{digits}f}',
         thousands='{:,}'.format,
     )
+    splits = list(group_by_split(run).items())
+    thresholds = [text.min_score for text in run.instances if text is not None]
     page = environment.get_template('page.html').render(
         name=name,
         parser=parser.name,
-        overall=compute_scores(run),
-        splits=list(compute_split_scores(run).items()),
+        count=len(run.texts),
         photos=len(set(run.image_paths)),
-        errors=int((~run.hits).sum()),
-        breakdowns=compute_breakdowns(run, parser),
+        is_single_box=run.is_single_box,
+        min_score=next(iter(thresholds), None),
+        num_targeted=int((run.num_boxes > 0).sum()),
+        num_masks=int((~np.isnan(run.mask_union)).sum()),
+        overall=compute_scores(run),
+        num_splits=len(splits),
+        splits=[(key, len(rows), compute_scores(run, rows)) for key, rows in splits[:_MAX_SPLITS]],
+        errors=sum(verdict.error is not None for verdict in verdicts),
+        breakdowns=compute_breakdowns(run, verdicts, parser),
         cards=cards,
     )
     return replace_unprintable(page)
