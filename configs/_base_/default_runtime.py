@@ -11,7 +11,10 @@ default_hooks = dict(
         by_epoch=False,
         interval=1000,
         max_keep_ckpts=3,
-        greater_keys=['acc', 'iou', 'recall', 'consistency', 'score', 'CIDEr', 'Bleu', 'ROUGE'],
+        greater_keys=[
+            *('acc', 'iou', 'f1', 'auc', 'ap50', 'recall', 'consistency', 'score'),
+            *('CIDEr', 'Bleu', 'ROUGE'),
+        ],
     ),
     sampler_seed=dict(type='DistSamplerSeedHook'),
 )

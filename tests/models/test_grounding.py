@@ -139,7 +139,7 @@ def test_a_checkpoint_carries_its_threshold_unless_the_config_sets_one():
     trained, plain_model = small_model('VLCGrounding'), small_model('VLCGrounding')
     trained.calibrate(0.3, knows_absence=True)
     for options, expected in (({}, 0.3), (dict(min_score=0.9), 0.9)):
-        model = small_model('VLCGrounding', **options).eval()
+        model = small_model('VLCGrounding', head=dict(step=1), **options).eval()
         model.load_state_dict(trained.state_dict())
         [result] = model.predict(torch.randn(1, 3, 24, 32), [sample('cat', size=(48, 64))])
         assert (result.min_score, model.knows_absence) == (expected, True)

@@ -1,4 +1,4 @@
-"""Generates true captions of scenes, and referring expressions that single out one shape."""
+"""Generates true captions of scenes, and referring expressions for one shape, several or none."""
 
 from collections.abc import Iterator
 from itertools import product
@@ -73,3 +73,24 @@ def make_expressions(target: Shape, shapes: list[Shape], random: Random) -> list
         else:
             by_appearance.append(f'the {text}')
     return [random.choice(options) for options in (by_appearance, by_position) if options]
+
+
+def make_set_expressions(shapes: list[Shape], random: Random) -> dict[str, list[int]]:
+    """Return an expression that fits no shape, one that fits one, and one that fits several.
+
+    Each comes with the indices of its shapes, and is left out if the scene allows none. Half of
+    those that fit nothing name a colour that is there, so that the other words matter.
+    """
+    colours = {shape.colour for shape in shapes}
+    names_present_colour = random.random() < 0.5
+    by_count: list[list[tuple[str, list[int]]]] = [[], [], []]
+    for size, colour, kind in product((None, *SIZES), (None, *COLOURS), (None, *OUTLINES)):
+        fitting = [
+            index
+            for index, s in enumerate(shapes)
+            if size in (None, s.size) and colour in (None, s.colour) and kind in (None, s.kind)
+        ]
+        if (colour or kind) and (fitting or (colour in colours) == names_present_colour):
+            text = ' '.join(filter(None, (size, colour, kind or 'shape')))
+            by_count[min(len(fitting), 2)].append((text, fitting))
+    return dict(random.choice(options) for options in by_count if options)

@@ -1,4 +1,4 @@
-"""Writes scenes in COCO's and RefCOCO's own layouts."""
+"""Writes scenes in COCO's, RefCOCO's and gRefCOCO's own layouts."""
 
 import json
 import pickle
@@ -24,6 +24,7 @@ class _SceneWriter:
         self.images: list[dict] = []
         self.objects: list[dict] = []
         self.refs: list[dict] = []
+        self.set_refs: list[dict] = []
 
     def add_image(self, shapes: list[world.Shape], random: Random) -> dict:
         """Draw and save a scene, and return its entry for COCO's `images`."""
@@ -35,9 +36,17 @@ class _SceneWriter:
 
     def add_expressions(self, shapes: list[world.Shape], split: str, random: Random) -> None:
         """Record the objects and referring expressions of the image that was added last."""
+        image = self.images[-1]
+        # With a generator of their own, these change no other draw.
+        sets = language.make_set_expressions(shapes, Random(f'{split} {shapes}'))
+        for text, indices in sets.items():
+            ann_ids = [len(self.objects) + index for index in indices] or [-1]
+            sentences = [dict(raw=text, sent=text, tokens=text.split())]
+            ref = dict(ref_id=len(self.set_refs), ann_id=ann_ids, image_id=image['id'], split=split)
+            self.set_refs.append(dict(ref, no_target=not indices, sentences=sentences))
         for shape in shapes:
             category = list(world.OUTLINES).index(shape.kind) + 1
-            ids = dict(image_id=self.images[-1]['id'], category_id=category)
+            ids = dict(image_id=image['id'], category_id=category)
             if texts := language.make_expressions(shape, shapes, random):
                 sentences = [dict(raw=t, sent=t, tokens=t.split()) for t in texts]
                 ref = dict(ref_id=len(self.refs), ann_id=len(self.objects), sentences=sentences)
@@ -48,11 +57,12 @@ class _SceneWriter:
             self.objects.append(dict(id=len(self.objects), **outline, **ids))
 
     def write_refcoco(self, folder: Path) -> None:
-        """Write `instances.json` and `refs(unc).p`."""
+        """Write `instances.json`, `refs(unc).p` and `grefs(unc).json`."""
         categories = [dict(id=number, name=kind) for number, kind in enumerate(world.OUTLINES, 1)]
         content = dict(images=self.images, annotations=self.objects, categories=categories)
         _write_json(folder / 'instances.json', **content)
         (folder / 'refs(unc).p').write_bytes(pickle.dumps(self.refs, protocol=2))
+        (folder / 'grefs(unc).json').write_text(json.dumps(self.set_refs))
 
 
 def write_scenes(

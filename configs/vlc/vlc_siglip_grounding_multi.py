@@ -1,0 +1,21 @@
+# Grounding of none, one or many objects, from frozen SigLIP. Beside train.jsonl and val.jsonl, the
+# folder holds COCO detection files, whose category names become phrases.
+_base_ = './vlc_siglip_grounding.py'
+
+expressions = _base_.train_dataloader.dataset
+# An object that is smaller than a few patches cannot be seen in the map.
+categories = dict(expressions, ann_file='instances_train.json', negatives=2, min_area=0.01)
+train_dataloader = dict(
+    dataset=dict(_delete_=True, type='ConcatDataset', datasets=[expressions, categories])
+)
+
+val_expressions = _base_.val_dataloader.dataset
+val_categories = dict(val_expressions, ann_file='instances_val.json')
+val_dataloader = dict(
+    batch_size=64,
+    dataset=dict(_delete_=True, type='ConcatDataset', datasets=[val_expressions, val_categories]),
+)
+test_dataloader = val_dataloader
+
+train_cfg = dict(max_epochs=8, val_interval=0.5)
+default_hooks = dict(checkpoint=dict(save_best='f1'))
