@@ -6,17 +6,29 @@ becomes an `UnreadableImageError`.
 
 import io
 import os
+import re
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 import numpy as np
 from PIL import ExifTags, Image
+from PIL.JpegImagePlugin import JpegImageFile
+from PIL.PngImagePlugin import PngImageFile
 
+from vlc_mm.datasets.pixels import convert_to_rgb, to_bgr_array
 from vlc_mm.errors import UnreadableImageError
 
 IMAGE_SUFFIXES = ('.jpg', '.jpeg', '.png', '.webp', '.bmp', '.gif', '.tif', '.tiff', '.avif')
-MAX_PIXELS = 100_000_000
+MAX_PIXELS = 250_000_000  # A 200-megapixel phone photo has 201,326,592.
+# Above this, only JPEG and PNG are read, and models are given them at a quarter of their size.
+_MAX_FULL_SIZE_PIXELS = 100_000_000
+_REDUCTION = 4
+# Up to this, a lack of memory is not the image's fault, and several may be decoded at once.
+_MAX_SMALL_PIXELS = 16_000_000
+# `Image.open` refuses 200 megapixels, and its limit is shared with every other library.
+_LARGE_FORMATS = {b'\xff\xd8\xff': JpegImageFile, b'\x89PN': PngImageFile}
 # Resizing by the shorter side would blow a narrower strip up beyond any memory.
 MAX_ASPECT_RATIO = 100
 _REPLACE = 'Replace it, or remove its records'
@@ -46,21 +58,34 @@ class ByteRange(NamedTuple):
             return file.read(self.size)
 
 
+class Photo(NamedTuple):
+    """A decoded, upright image.
+
+    Attributes:
+        pixels: A uint8 BGR array of shape (H, W, 3), which may be smaller than `size`.
+        size: The (height, width) of the whole image, in whose pixels boxes are measured.
+    """
+
+    pixels: np.ndarray
+    size: tuple[int, int]
+
+
 def image_path(root: str, name: str) -> str:
     """Join an annotation's image name to the image folder `root`.
 
-    Of a name that starts with a Windows drive, the longest tail that exists under `root` is used.
+    Of a name that starts with a Windows drive or share, the longest tail that exists under `root`
+    is used.
     """
-    if name[1:3] == ':/':
-        parts = name.split('/')
+    if name[1:3] == ':/' or (name.startswith('//') and not os.path.isfile(name)):
+        parts = list(filter(None, name.split('/'))) or ['']
         tails = ('/'.join(parts[start:]) for start in range(1, len(parts)))
         name = next((tail for tail in tails if os.path.isfile(os.path.join(root, tail))), parts[-1])
     return os.path.normpath(os.path.join(root, name))
 
 
-def _check_size(path: str, width: int, height: int) -> None:
-    if width * height > MAX_PIXELS:
-        limit = f'{MAX_PIXELS:,} pixels'
+def _check_size(path: str, width: int, height: int, max_pixels: int = MAX_PIXELS) -> None:
+    if width * height > max_pixels:
+        limit = f'{max_pixels:,} pixels'
     elif max(width, height) > MAX_ASPECT_RATIO * min(width, height):
         limit = f'{MAX_ASPECT_RATIO} to 1'
     else:
@@ -70,12 +95,31 @@ def _check_size(path: str, width: int, height: int) -> None:
 
 
 @contextmanager
+def _open_header(path: str, file: BinaryIO) -> Iterator[Image.Image]:
+    """Open an image of an acceptable size, and blame a large one if memory then runs out."""
+    opener = _LARGE_FORMATS.get(file.read(3))
+    file.seek(0)
+    with opener(file) if opener else Image.open(file) as image:
+        width, height = image.size
+        _check_size(path, width, height, MAX_PIXELS if opener else _MAX_FULL_SIZE_PIXELS)
+        try:
+            yield image
+        except MemoryError:
+            if width * height <= _MAX_SMALL_PIXELS:
+                raise
+            reason = f'is {width} x {height}, which is too large for the free memory'
+            raise UnreadableImageError.of(path, reason, _RESIZE) from None
+
+
+@contextmanager
 def _open_image(path: str, stored: ByteRange | bytes | None = None) -> Iterator[Image.Image]:
     """Open an image of an acceptable size. A decoding error in the block is translated too."""
     try:
         data = stored.read() if isinstance(stored, ByteRange) else stored
-        with Image.open(path if data is None else io.BytesIO(data)) as image:
-            _check_size(path, *image.size)
+        with (
+            open(path, 'rb') if data is None else io.BytesIO(data) as file,
+            _open_header(path, file) as image,
+        ):
             yield image
     except (UnreadableImageError, MemoryError):
         raise
@@ -83,7 +127,7 @@ def _open_image(path: str, stored: ByteRange | bytes | None = None) -> Iterator[
         remedy = "Check the data set's data_root and data_prefix"
         raise UnreadableImageError.of(path, 'does not exist', remedy) from None
     except Image.DecompressionBombError:
-        reason = f'is above the limit of {MAX_PIXELS:,} pixels'
+        reason = f'is above the limit of {_MAX_FULL_SIZE_PIXELS:,} pixels'
         raise UnreadableImageError.of(path, reason, _RESIZE) from None
     except Image.UnidentifiedImageError:
         raise UnreadableImageError.of(path, 'cannot be decoded (not an image)', _REPLACE) from None
@@ -106,29 +150,52 @@ def read_upright_size(path: str) -> tuple[int, int]:
         return (image.width, image.height) if turned else (image.height, image.width)
 
 
-def _to_rgb(image: Image.Image) -> Image.Image:
-    # Pillow would clip deeper values instead of scaling them.
-    """Convert any mode to 8-bit RGB."""
-    if image.mode.startswith('I;16') or (image.mode == 'I' and np.asarray(image).max() > 255):
-        image = Image.fromarray((np.asarray(image) >> 8).clip(0, 255).astype(np.uint8))
-    elif image.mode == 'F' and (values := np.asarray(image)).max() <= 1:
-        image = Image.fromarray(values * 255 + 0.5)
-    if image.mode in ('RGBA', 'LA', 'PA') or 'transparency' in image.info:
-        # What lies under a transparent pixel is arbitrary; a web page would show white.
-        white = Image.new('RGBA', image.size, 'white')
-        image = Image.alpha_composite(white, image.convert('RGBA'))
-    return image if image.mode == 'RGB' else image.convert('RGB')
-
-
-def _to_upright_bgr(opened: Image.Image, annotated_size: tuple[int, int] | None) -> np.ndarray:
+def _load(opened: Image.Image, name: str) -> None:
+    """Decode the pixels, and warn if the 8 bits that Pillow keeps of 16-bit colour are unused."""
+    is_deep_colour = opened.mode in ('RGB', 'RGBA') and re.search(
+        ';16[BLN]', str(getattr(opened, 'tile', ''))
+    )
     opened.load()
-    image, orientation = _to_rgb(opened), _read_orientation(opened)
-    # Orientations from 5 on swap the sides, so the annotated size shows which way was meant.
-    annotated_unturned = orientation >= 5 and annotated_size == image.size[::-1] != image.size
-    if orientation in _EXIF_TRANSPOSES and not annotated_unturned:
-        image = image.transpose(_EXIF_TRANSPOSES[orientation])
-    pixels = np.frombuffer(bytearray(image.tobytes('raw', 'BGR')), dtype=np.uint8)
-    return pixels.reshape(image.height, image.width, 3)
+    if is_deep_colour and np.max(opened.getextrema()[:3]) < 16:
+        warnings.warn(
+            f'The image {name} is nearly black: its colours use 12 or fewer of their 16 bits. '
+            'Convert it to 8 bits.',
+            stacklevel=1,
+        )
+
+
+def _find_turn(
+    opened: Image.Image, stored_size: tuple[int, int], annotated_size: tuple[int, int] | None
+) -> tuple[Image.Transpose | None, tuple[int, int]]:
+    """Return how to turn a loaded image of (width, height), and its (height, width) after that."""
+    orientation, (width, height) = _read_orientation(opened), stored_size
+    if orientation not in (5, 6, 7, 8):
+        return _EXIF_TRANSPOSES.get(orientation), (height, width)
+    # These orientations swap the sides, so the annotated size shows which way was meant.
+    if annotated_size == (height, width) != (width, height):
+        return None, (height, width)
+    return _EXIF_TRANSPOSES[orientation], (width, height)
+
+
+def _decode(
+    opened: Image.Image,
+    name: str,
+    annotated_size: tuple[int, int] | None = None,
+    min_side: int | None = None,
+    may_reduce: bool = False,
+) -> Photo:
+    def get_reduction() -> int:
+        is_huge = opened.width * opened.height > _MAX_FULL_SIZE_PIXELS
+        return _REDUCTION if may_reduce and is_huge else 1
+
+    full_size = opened.size
+    if get_reduction() > 1:
+        min_side = min_side or min(full_size) // _REDUCTION
+    is_draft = min_side and opened.draft(None, (min_side, min_side))
+    _load(opened, name)
+    turn, size = _find_turn(opened, full_size if is_draft else opened.size, annotated_size)
+    image = convert_to_rgb(opened, get_reduction())
+    return Photo(to_bgr_array(image if turn is None else image.transpose(turn)), size)
 
 
 def convert_to_bgr(image: Image.Image, name: str) -> np.ndarray:
@@ -140,7 +207,7 @@ def convert_to_bgr(image: Image.Image, name: str) -> np.ndarray:
     """
     _check_size(name, *image.size)
     try:
-        return _to_upright_bgr(image, annotated_size=None)
+        return _decode(image, name).pixels
     except (AssertionError, AttributeError) as error:
         raise UnreadableImageError.of(name, 'was closed before it was loaded', _REPLACE) from error
     except (OSError, ValueError) as error:
@@ -169,6 +236,57 @@ def read_bgr(
         UnreadableImageError: If the image is missing, damaged, too large or too narrow.
     """
     with _open_image(path, stored) as opened:
-        if min_side:
-            opened.draft(None, (min_side, min_side))
-        return _to_upright_bgr(opened, annotated_size)
+        return _decode(opened, path, annotated_size, min_side).pixels
+
+
+def read_photo(
+    path: str,
+    annotated_size: tuple[int, int] | None = None,
+    stored: ByteRange | bytes | None = None,
+    min_side: int | None = None,
+) -> Photo:
+    """Decode an image like `read_bgr`, but one above 100 megapixels at a quarter of its size."""
+    with _open_image(path, stored) as opened:
+        return _decode(opened, path, annotated_size, min_side, may_reduce=True)
+
+
+def require_annotated_size(
+    path: str, size: tuple[int, int], annotated_size: tuple[int, int] | None
+) -> None:
+    """Raise an `UnreadableImageError` if the annotations state another (height, width)."""
+    if annotated_size and annotated_size != size:
+        height, width = annotated_size
+        reason = f'is {size[1]} x {size[0]}, but was annotated at {width} x {height}'
+        remedy = 'Use the original photos, or scale the annotations to match'
+        raise UnreadableImageError.of(path, reason, remedy)
+
+
+def verify_image(
+    path: str,
+    annotated_size: tuple[int, int] | None = None,
+    stored: ByteRange | bytes | None = None,
+    only_if_small: bool = False,
+) -> bool:
+    """Raise what loading an image would raise, in as little memory as its format allows.
+
+    Args:
+        path: As for `read_bgr`.
+        annotated_size: The (height, width) that it must have.
+        stored: As for `read_bgr`.
+        only_if_small: Do not decode an image that needs more memory than a 16-megapixel PNG.
+
+    Returns:
+        Whether it was decoded.
+    """
+    with _open_image(path, stored) as opened:
+        full_size = opened.size
+        # At an eighth of its size, a JPEG is still read to its end.
+        is_draft = opened.draft(None, (1, 1))
+        width, height = full_size if opened.info.get('progressive') else opened.size
+        if only_if_small and width * height > _MAX_SMALL_PIXELS:
+            return False
+        _load(opened, path)
+        convert_to_rgb(opened.crop((0, 0, 1, 1)))
+        _, size = _find_turn(opened, full_size if is_draft else opened.size, annotated_size)
+    require_annotated_size(path, size, annotated_size)
+    return True

@@ -14,8 +14,8 @@ from mmpretrain.datasets import PackInputs
 from mmpretrain.registry import TRANSFORMS
 from PIL import Image
 
-from vlc_mm.datasets.images import read_bgr
-from vlc_mm.errors import InputError, UnreadableImageError, require_fraction
+from vlc_mm.datasets.images import read_bgr, read_photo, require_annotated_size
+from vlc_mm.errors import InputError, require_fraction
 from vlc_mm.text.directions import can_mirror, swap_left_right
 
 _BOX_KEYS = ('gt_bboxes', 'phrase_bboxes', 'crowd_bboxes')
@@ -47,6 +47,12 @@ def mirror_pixels(results: dict) -> dict:
     return results
 
 
+def _scale_boxes(results: dict, scale: np.ndarray) -> None:
+    """Multiply all of a sample's boxes by a (vertical, horizontal) scale."""
+    for key in results.keys() & _BOX_KEYS:
+        results[key] = (results[key] * np.tile(scale[::-1], 2)).astype(np.float32)
+
+
 def _require_original_size(results: dict, transform: object) -> None:
     if results['img'].shape[:2] != tuple(results['ori_shape']):
         raise InputError(f'{type(transform).__name__} follows a resize. Move it before the resize.')
@@ -55,6 +61,9 @@ def _require_original_size(results: dict, transform: object) -> None:
 @TRANSFORMS.register_module()
 class LoadPhoto(BaseTransform):
     """Load the image at `img_path`, or in `img_stored`, turned upright by its EXIF tag.
+
+    A photo above 100 megapixels is loaded at a quarter of its size. Its boxes are scaled to match,
+    until `PackGroundingInputs` restores them.
 
     Args:
         min_side: Let a large JPEG be decoded at a half, a quarter or an eighth of its size, as long
@@ -71,16 +80,21 @@ class LoadPhoto(BaseTransform):
             UnreadableImageError: If it cannot be decoded, or differs from `height` and `width`.
         """
         expected = (results['height'], results['width']) if 'height' in results else None
-        if results.get('img') is None:
-            path, stored = results['img_path'], results.get('img_stored')
-            min_side = None if results.keys() & _PIXEL_KEYS else self.min_side
-            results['img'] = read_bgr(path, expected, stored, min_side)
-        size = results['img'].shape[:2]
-        if expected and expected != size:
-            reason = f'is {size[1]} x {size[0]}, but was annotated at {expected[1]} x {expected[0]}'
-            remedy = 'Use the original photos, or scale the annotations to match'
-            raise UnreadableImageError.of(str(results.get('img_path')), reason, remedy)
-        results['img_shape'] = results['ori_shape'] = size
+        path, stored = str(results.get('img_path')), results.get('img_stored')
+        is_measured = bool(results.keys() & _PIXEL_KEYS)
+        if results.get('img') is not None:
+            size = results['img'].shape[:2]
+        elif 'instances' in results:  # MMDetection's transforms would not scale these.
+            results['img'] = read_bgr(path, expected, stored)
+            size = results['img'].shape[:2]
+        else:
+            min_side = None if is_measured else self.min_side
+            results['img'], size = read_photo(results['img_path'], expected, stored, min_side)
+        require_annotated_size(path, size, expected)
+        results['img_shape'] = results['ori_shape'] = loaded = results['img'].shape[:2]
+        if is_measured and loaded != size:
+            results['reduction'] = np.divide(size, loaded)
+            _scale_boxes(results, 1 / results['reduction'])
         return results
 
 
@@ -225,4 +239,8 @@ class PackGroundingInputs(PackInputs):
             # MMCV's `Resize` scaled them with the image.
             scale = np.tile(np.array(results['scale_factor'], dtype=np.float32), 2)
             results['gt_bboxes'] = results['gt_bboxes'] / scale
+        if (reduction := results.pop('reduction', None)) is not None:
+            _scale_boxes(results, reduction)
+            height, width = np.rint(reduction * results['ori_shape']).astype(int).tolist()
+            results['ori_shape'] = height, width
         return super().transform(results)
