@@ -1,7 +1,11 @@
+import csv
 import json
 
+import numpy as np
+import pyarrow as pa
 import pytest
 from PIL import Image
+from pyarrow import parquet
 
 from tests.support import pairs, write_lines
 from vlc_mm import InputError
@@ -145,4 +149,80 @@ def test_a_path_from_a_windows_drive_is_found_by_its_end(tmp_path):
     for path in (tmp_path / 'a.jpg', tmp_path / 'photos/a.jpg'):
         Image.new('RGB', (4, 4)).save(path)
     file = write_lines(tmp_path / 'a.jsonl', [dict(image=r'C:\me\photos\a.jpg', caption='x')])
+    assert ImageCaptionDataset(file)[0]['img_path'] == str(tmp_path / 'photos/a.jpg')
+
+
+@pytest.mark.parametrize(
+    'cell',
+    [
+        str(["a dog's bed", 'a "red" mat, torn']),
+        str(("a dog's bed", 'a "red" mat, torn')),
+        str(np.array(["a dog's bed", 'a "red" mat, torn'])),
+        json.dumps(["a dog's bed", 'a "red" mat, torn']),
+    ],
+)
+def test_a_printed_list_gives_each_of_its_captions(tmp_path, cell):
+    rows = [dict(image='a.jpg', caption=cell), dict(image='b.jpg', caption='[sic] a "cat" [1]')]
+    with open(tmp_path / 'a.csv', 'w', newline='') as file:
+        csv.writer(file).writerows([rows[0], *(row.values() for row in rows)])
+    parquet.write_table(pa.Table.from_pylist(rows), tmp_path / 'a.parquet')
+    write_lines(tmp_path / 'a.jsonl', rows)
+    for name in ('a.csv', 'a.parquet', 'a.jsonl'):
+        texts = [text for _, text in pairs(tmp_path / name)]
+        assert texts == ["a dog's bed", 'a "red" mat, torn', '[sic] a "cat" [1]']
+
+
+@pytest.mark.parametrize(
+    'header',
+    [
+        'image,caption,caption2,caption3',
+        'image,Caption 1,Caption 2,Caption 3',
+        'image,text,text.1,text.2',
+        'image,caption_0,caption_1,caption_2',
+    ],
+)
+def test_numbered_columns_are_all_captions(tmp_path, header):
+    (tmp_path / 'a.csv').write_text(f'{header}\na.jpg,v,w,x\nb.jpg,y,,z\n')
+    assert [text for _, text in pairs(tmp_path / 'a.csv')] == list('vwxyz')
+
+
+def test_a_title_is_the_caption_only_where_there_is_no_other(tmp_path):
+    (tmp_path / 'a.tsv').write_text('filepath\ttitle\nx.jpg\ta boat\n')
+    assert pairs(tmp_path / 'a.tsv') == [('x.jpg', 'a boat')]
+    (tmp_path / 'b.csv').write_text('file,title,description\nx.jpg,IMG 1,a boat\n')
+    assert pairs(tmp_path / 'b.csv') == [('x.jpg', 'a boat')]
+
+
+def test_a_value_under_no_name_is_refused_unless_it_is_an_index(tmp_path):
+    (tmp_path / 'a.csv').write_text(',image,caption,,\n0,a.jpg,a boat,,\n')
+    assert pairs(tmp_path / 'a.csv') == [('a.jpg', 'a boat')]
+    (tmp_path / 'a.csv').write_text('image,caption,,\na.jpg,a boat,,\nb.jpg,a ship, far out,\n')
+    with pytest.raises(InputError, match=r"line 3 has 'far out' in a column with no name.*quotes"):
+        pairs(tmp_path / 'a.csv')
+
+
+def test_tab_separated_text_may_have_quotes_or_no_quoting(tmp_path):
+    lines = ['"Exit" on a door', '"Sale on a van', 'a 7" record', '"two\nlines, ""quoted"""', '"Go']
+    rows = ''.join(f'{n}.jpg\t{line}\n' for n, line in enumerate(lines))
+    (tmp_path / 'a.tsv').write_text(f'image\tcaption\n{rows}')
+    lines[3] = 'two\nlines, "quoted"'
+    assert pairs(tmp_path / 'a.tsv') == [(f'{n}.jpg', line) for n, line in enumerate(lines)]
+
+
+def test_a_faulty_first_line_does_not_hide_flickrs_format(tmp_path):
+    rest = ''.join(f'7.jpg#{n}\tboat {n}\n' for n in (1, 2))
+    (tmp_path / 'a.token').write_text(f'7.jpg#0  boat 0\n{rest}')
+    assert pairs(tmp_path / 'a.token') == [('7.jpg', f'boat {n}') for n in range(3)]
+    (tmp_path / 'b.token').write_text(f'7.jpg boat 0\n{rest}')
+    index = ImageCaptionDataset(str(tmp_path / 'b.token'), lazy_init=True).open_index()
+    [problem] = index.metadata['problems']
+    assert len(index) == 2 and 'line 1 is not NAME#NUMBER' in problem
+
+
+@pytest.mark.parametrize('start', [r'\\server\share', r'\\?\D:\me', r'\\?\UNC\server\share'])
+def test_a_path_on_a_windows_share_is_found_by_its_end(tmp_path, start):
+    (tmp_path / 'photos').mkdir()
+    Image.new('RGB', (4, 4)).save(tmp_path / 'photos/a.jpg')
+    rows = [dict(image=rf'{start}\photos\a.jpg', caption='x')]
+    file = write_lines(tmp_path / 'a.jsonl', rows)
     assert ImageCaptionDataset(file)[0]['img_path'] == str(tmp_path / 'photos/a.jpg')

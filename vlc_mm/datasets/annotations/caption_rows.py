@@ -2,9 +2,10 @@
 
 import json
 import os
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -16,11 +17,14 @@ from vlc_mm.datasets.annotations.fields import (
     get_field,
     get_split,
 )
+from vlc_mm.datasets.annotations.text_files import parse_text_list
 from vlc_mm.errors import InputError
 
 IMG2DATASET_NAME = '{shard:05d}/{row:09d}.jpg'
 _ROWS_PER_SHARD = 10_000
 _URL_CHECK_INTERVAL = 1000
+# As in caption2, caption_2, or caption.1, which is how pandas renames a repeated column.
+_NUMBER = re.compile(r'[_.]?\d+$')
 
 
 def make_captions(image: Any, texts: Any, where: str, **attributes: Any) -> list[Record]:
@@ -38,13 +42,39 @@ def get_url_and_split(row: dict) -> dict[str, str]:
     return dict(url=str(row.get('url') or ''), split=get_split(row).lower())
 
 
+@lru_cache(256)
+def find_caption_columns(names: tuple[str, ...]) -> dict[str, list[str]]:
+    """Group a row's caption columns by their name without a number, such as 'caption'."""
+    groups: dict[str, list[str]] = {}
+    for name in names:
+        if (stem := _NUMBER.sub('', name)) in CAPTION_NAMES:
+            groups.setdefault(stem, []).append(name)
+    # OpenCLIP's name for the caption. Beside any other name, it is only a title.
+    return groups or ({'caption': ['title']} if 'title' in names else {})
+
+
+def get_captions(row: dict, where: str) -> list:
+    """Return the captions of a row: those of its numbered columns too, and all those of a list."""
+    groups = find_caption_columns(tuple(row))
+    captions = []
+    for column in get_field(groups or row, CAPTION_NAMES, where):
+        value = row[column]
+        if isinstance(value, str) and (listed := parse_text_list(value)) is not None:
+            value = listed
+        if isinstance(value, list):
+            captions += value
+        elif value not in (None, '') and value == value:  # A table's export writes a gap as NaN.
+            captions.append(value)
+    return captions
+
+
 def parse_caption_row(source: AnnotationSource, where: str, row: dict) -> list[Record]:
     """Return the records of a row with an image and a caption column, or report what it lacks."""
     if 'annotator_id' in row and 'image_id' in row:
         source.layout = 'Localized Narratives'
         row = {**row, 'image': f'{row["image_id"]}.jpg'}
     try:
-        image, texts = get_field(row, IMAGE_NAMES, where), get_field(row, CAPTION_NAMES, where)
+        image, texts = get_field(row, IMAGE_NAMES, where), get_captions(row, where)
     except InputError as error:
         source.report(str(error))
         return []

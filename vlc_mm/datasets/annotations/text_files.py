@@ -4,12 +4,15 @@ Those that go line by line yield `(where, value)`, where `where` is 'PATH, line 
 `InputError` for a file that cannot be read or parsed.
 """
 
+import ast
 import csv
 import json
 import re
+from collections import deque
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import lru_cache
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -23,9 +26,18 @@ _DELIMITERS = (',', '\t', ';', '|')
 _MAX_LINES_ABOVE_HEADER = 20
 _SNIFFED_BYTES = 1 << 16
 _REQUOTE = 'Put the field in quotes, and double each quotation mark inside it.'
+_STRING = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
+_ITEMS = rf'\s*(?:(?:{_STRING})\s*(?:,\s*)?)*'
+_TEXT_LIST = re.compile(rf'\[{_ITEMS}\]|\(\s*(?:{_STRING})\s*,{_ITEMS}\)')
 _HeaderTest = Callable[[list[str]], bool]
+_FaultHandler = Callable[[InputError], None]
 # The default of 131,072 would refuse a caption that only needs cutting.
 csv.field_size_limit(max(csv.field_size_limit(), 1 << 24))
+
+
+def raise_fault(error: InputError) -> None:
+    """Stop at a faulty row, which is what the parsers do by default."""
+    raise error
 
 
 @lru_cache(4096)
@@ -82,23 +94,41 @@ def sniff_json_keys(path: Path) -> set[str]:
     return {key.decode().lower() for key in re.findall(rb'"(\w+)"\s*:', ends)}
 
 
-def read_json_lines(path: Path) -> Iterator[tuple[str, dict]]:
-    """Yield `(where, object)` for each line of a JSON Lines file, with normalised keys."""
+def _parse_object(line: str, where: str) -> dict:
+    try:
+        row = json.loads(line)
+    except json.JSONDecodeError as error:
+        raise InputError(
+            f'{where} is not valid JSON ({error.msg}). Write one whole object a line.'
+        ) from error
+    if not isinstance(row, dict):
+        raise InputError(f'{where} is not a JSON object. Write one object a line.')
+    return normalise_keys(row)
+
+
+def read_json_lines(
+    path: Path, on_fault: _FaultHandler = raise_fault
+) -> Iterator[tuple[str, dict]]:
+    """Yield `(where, object)` for each line of a JSON Lines file, with normalised keys.
+
+    Args:
+        path: The file.
+        on_fault: As for `read_table`.
+    """
+    is_first = True
     for where, line in read_numbered_lines(path):
         # Files that were joined have a byte order mark in the middle.
         if not (line := line.strip().lstrip('\ufeff')):
             continue
-        if line.startswith('['):
+        if is_first and line.startswith('['):
             raise InputError(f'{where} starts a JSON list. Write one object a line, with no list.')
+        is_first = False
         try:
-            row = json.loads(line)
-        except json.JSONDecodeError as error:
-            raise InputError(
-                f'{where} is not valid JSON ({error.msg}). Write one whole object a line.'
-            ) from error
-        if not isinstance(row, dict):
-            raise InputError(f'{where} is not a JSON object. Write one object a line.')
-        yield where, normalise_keys(row)
+            row = _parse_object(line, where)
+        except InputError as error:
+            on_fault(error)
+        else:
+            yield where, row
 
 
 def _find_header(path: Path, is_header: _HeaderTest, example: str) -> tuple[int, str, list[str]]:
@@ -123,34 +153,85 @@ def _repeats_header(cells: list[str], names: list[str]) -> bool:
     return cells[0][:1].lower() == names[0][:1] and list(map(_normalise_name, cells)) == names
 
 
-def read_table(path: Path, is_header: _HeaderTest, example: str) -> Iterator[tuple[str, dict]]:
+def _split_rows(
+    lines: Iterator[tuple[int, str]], delimiter: str
+) -> Iterator[tuple[int, list[str] | str]]:
+    """Yield each row's line number, with its cells or with what is wrong with its quotes."""
+    unread: deque[tuple[int, str]] = deque()
+    taken: list[tuple[int, str]] = []
+
+    def take_line() -> str | None:
+        if (numbered := unread.popleft() if unread else next(lines, None)) is None:
+            return None
+        taken.append(numbered)
+        return numbered[1]
+
+    options: dict[str, Any] = dict(delimiter=delimiter, skipinitialspace=delimiter != '\t')
+    while (line := take_line()) is not None:
+        row: list[str] | str = line.split(delimiter)
+        if '"' in line:
+            try:
+                row = next(csv.reader(chain([line], iter(take_line, None)), strict=True, **options))
+            except csv.Error as error:
+                # Most programs put no quotes round the fields of tab-separated text.
+                row = row if delimiter == '\t' else f'has a stray quotation mark ({error})'
+                unread.extendleft(reversed(taken[1:]))
+            else:
+                if len(taken) > 1 and any(_contains_row(cell, delimiter) for cell in row):
+                    row = 'opens a quotation that runs into the next rows'
+                    unread.extendleft(reversed(taken[1:]))
+        yield taken[0][0], row
+        taken.clear()
+
+
+def _describe_extra_cells(cells: list[str], names: list[str], delimiter: str) -> str:
+    """Say what is wrong if a row has a value with no column, as after an unquoted delimiter."""
+    remedy = f'Put a text that contains {delimiter!r} in quotes'
+    if any(cells[len(names) :]):
+        return f'has {len(cells)} fields, and the header {len(names)}. {remedy}.'
+    if '' in names:  # Unnamed columns at the start are fine: pandas writes its index there.
+        for column, (name, cell) in enumerate(zip(names, cells, strict=False)):
+            if cell and not name and any(names[:column]):
+                return f'has {cell[:40]!r} in a column with no name. {remedy}, or name the column.'
+    return ''
+
+
+def read_table(
+    path: Path, is_header: _HeaderTest, example: str, on_fault: _FaultHandler = raise_fault
+) -> Iterator[tuple[str, dict]]:
     """Yield `(where, row)` for each row of a delimited file, keyed by normalised column name.
 
     Args:
         path: A file delimited by commas, tabs, semicolons or bars.
         is_header: Says whether a list of names is the header. Lines above it are skipped.
         example: A header to suggest if none is found.
+        on_fault: Is given the error about a row that cannot be parsed. If it returns, the row is
+            skipped.
     """
     header_line, delimiter, names = _find_header(path, is_header, example)
     if repeated := [name for name in names if name and names.count(name) > 1]:
         raise InputError(f'{path} has two columns named {repeated[0]!r}. Rename or remove one.')
-    lines = islice(read_lines(path), header_line, None)
-    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=delimiter != '\t', strict=True)
-    while True:
-        where = f'{path}, line {header_line + reader.line_num + 1}'
-        try:
-            cells = [cell.strip() for cell in next(reader)]
-        except StopIteration:
-            return
-        except csv.Error as error:
-            raise InputError(f'{where} has a stray quotation mark ({error}). {_REQUOTE}') from error
-        if any('\n' in cell and _contains_row(cell, delimiter) for cell in cells):
-            raise InputError(f'{where} opens a quotation that runs into the next rows. {_REQUOTE}')
-        if any(cells[len(names) :]):
-            raise InputError(
-                f'{where} has {len(cells)} fields, and the header {len(names)}. '
-                f'Put a text that contains {delimiter!r} in quotes.'
-            )
-        if any(cells) and not _repeats_header(cells, names):
+    lines = islice(enumerate(read_lines(path), 1), header_line, None)
+    for number, row in _split_rows(lines, delimiter):
+        where = f'{path}, line {number}'
+        if isinstance(row, str):
+            on_fault(InputError(f'{where} {row}. {_REQUOTE}'))
+            continue
+        cells = [cell.strip() for cell in row]
+        if problem := _describe_extra_cells(cells, names, delimiter):
+            on_fault(InputError(f'{where} {problem}'))
+        elif any(cells) and not _repeats_header(cells, names):
             cells += [''] * (len(names) - len(cells))
             yield where, dict(zip(names, cells, strict=False))
+
+
+def parse_text_list(text: str) -> list[str] | None:
+    """Return the strings of a list as Python, NumPy or JSON prints it; None for other text."""
+    if not _TEXT_LIST.fullmatch(text := text.strip()):
+        return None
+    with suppress(ValueError):
+        return json.loads(text)
+    with suppress(ValueError, SyntaxError):
+        # One by one, because NumPy prints no commas, and Python would join the strings.
+        return [ast.literal_eval(item) for item in re.findall(_STRING, text)]
+    return None

@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 
 from vlc_mm.datasets.annotations.base import FORMATS, AnnotationFile, AnnotationFormat, Record
-from vlc_mm.datasets.annotations.caption_rows import parse_caption_row
-from vlc_mm.datasets.annotations.fields import CAPTION_NAMES, IMAGE_NAMES
+from vlc_mm.datasets.annotations.caption_rows import find_caption_columns, parse_caption_row
+from vlc_mm.datasets.annotations.fields import IMAGE_NAMES
 from vlc_mm.datasets.annotations.text_files import TABLE_SUFFIXES, read_table
 
 
 def _is_header(names: list[str]) -> bool:
-    return bool(set(names) & set(IMAGE_NAMES) and set(names) & set(CAPTION_NAMES))
+    return bool(set(names) & set(IMAGE_NAMES) and find_caption_columns(tuple(names)))
 
 
 @FORMATS.register_module('caption_table')

@@ -12,7 +12,6 @@ from pyarrow import parquet
 
 from vlc_mm.datasets.annotations import caption_rows
 from vlc_mm.datasets.annotations.base import FORMATS, AnnotationFile, AnnotationFormat, Record
-from vlc_mm.datasets.annotations.fields import CAPTION_NAMES, get_field
 from vlc_mm.datasets.annotations.text_files import normalise_keys
 from vlc_mm.datasets.images import ByteRange
 
@@ -81,7 +80,7 @@ def _read_rows(file: AnnotationFile) -> Iterator[Record]:
             else:
                 ids = (row.get('image_id'), row.get('key'), index)
                 name = f'{path}/{next(value for value in ids if value is not None)}'
-                texts = get_field(row, CAPTION_NAMES, where)
+                texts = caption_rows.get_captions(row, where)
                 extras = caption_rows.get_url_and_split(row)
                 yield from caption_rows.make_captions(name, texts, where, stored=stored, **extras)
         first_row += len(batch)

@@ -2,14 +2,17 @@
 
 import re
 from collections.abc import Iterator
+from itertools import islice
 
 from vlc_mm.datasets.annotations.base import FORMATS, AnnotationFile, AnnotationFormat, Record
 from vlc_mm.datasets.annotations.text_files import TABLE_SUFFIXES
 from vlc_mm.datasets.identity import make_flickr_url
 
-_HEADER = 'image_name| comment_number| comment'
-# One row of results.csv lacks its second bar.
-_ROW = re.compile(r'(\S+?)(?:#\d+\t|\| \d+\|?)(.*)')
+_HEADER = re.compile(r'\s*image_name\| comment_number\| comment\s*', re.IGNORECASE)
+_TOKEN = re.compile(r'\S+#\d+\t|[^\s,;|]+\.\w+#\d+ ')
+# One row of results.csv lacks its second bar, and an editor may have turned a tab into spaces.
+_ROW = re.compile(r'\s*(\S+?)(?:#\d+\s|\| \d+\|?)(.*)')
+_SNIFFED_LINES = 20
 
 
 @FORMATS.register_module('flickr')
@@ -20,10 +23,13 @@ class FlickrTokens(AnnotationFormat):
     layout = 'Flickr tokens'
 
     def matches(self, file: AnnotationFile) -> bool:
-        """Accept a text file that starts with the header of `results.csv`, or with a token line."""
+        """Accept a text file that starts with the header of `results.csv`, or with token lines."""
         if file.suffix not in TABLE_SUFFIXES:
             return False
-        return file.first_line == _HEADER or bool(re.match(r'\S+#\d+\t', file.first_line))
+        if _HEADER.fullmatch(file.first_line) or _TOKEN.match(file.first_line):
+            return True
+        lines = [line for _, line in islice(file.lines(), _SNIFFED_LINES)]
+        return sum(bool(_TOKEN.match(line)) for line in lines) > len(lines) / 2
 
     def read(self, file: AnnotationFile) -> Iterator[Record]:
         """Yield a record for each line, with the Flickr id that the image's name starts with."""
@@ -32,6 +38,6 @@ class FlickrTokens(AnnotationFormat):
                 photo_id = re.match(r'\d+(?=[._])', row[1])
                 url = make_flickr_url(photo_id[0]) if photo_id else ''
                 yield Record(row[1], row[2], where, url=url)
-            elif line != _HEADER:
+            elif not _HEADER.fullmatch(line):
                 problem = f'{where} is not NAME#NUMBER, a tab and a caption. Fix or remove it.'
                 file.source.report(problem)
