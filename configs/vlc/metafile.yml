@@ -29,10 +29,22 @@ Models:
     In Collection: VLC
     Config: configs/vlc/vlc_base_grounding_fast.py
     Results: [{Task: Visual Grounding, Dataset: RefCOCO, Metrics: null}]
+  - Name: vlc_base_grounding_flickr30k_entities
+    In Collection: VLC
+    Config: configs/vlc/vlc_base_grounding_flickr30k_entities.py
+    Results: [{Task: Visual Grounding, Dataset: Flickr30k Entities, Metrics: null}]
   - Name: vlc_base_grounding_from_mae
     In Collection: VLC
     Config: configs/vlc/vlc_base_grounding_from_mae.py
     Results: [{Task: Visual Grounding, Dataset: RefCOCO, Metrics: null}]
+  - Name: vlc_base_grounding_grefcoco
+    In Collection: VLC
+    Config: configs/vlc/vlc_base_grounding_grefcoco.py
+    Results: [{Task: Visual Grounding, Dataset: gRefCOCO, Metrics: null}]
+  - Name: vlc_base_grounding_grefcoco_mdetr
+    In Collection: VLC
+    Config: configs/vlc/vlc_base_grounding_grefcoco_mdetr.py
+    Results: [{Task: Visual Grounding, Dataset: gRefCOCO, Metrics: null}]
   - Name: vlc_base_grounding_refcoco
     In Collection: VLC
     Config: configs/vlc/vlc_base_grounding_refcoco.py

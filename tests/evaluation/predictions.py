@@ -81,7 +81,7 @@ def draw_captions(count, seed=0, **fields):
     return samples
 
 
-def _to_xywh(box):
+def to_xywh(box):
     x1, y1, x2, y2 = map(float, box)
     return [x1, y1, x2 - x1, y2 - y1]
 
@@ -89,7 +89,7 @@ def _to_xywh(box):
 def score_by_stock_grefcoco(samples, folder: Path):
     annotations = []
     for index, sample in enumerate(samples):
-        objects = [dict(category_id=1, bbox=_to_xywh(box)) for box in sample['gt_bboxes']]
+        objects = [dict(category_id=1, bbox=to_xywh(box)) for box in sample['gt_bboxes']]
         for each in objects or [dict(category_id=-1, bbox=[0, 0, 0, 0])]:
             annotations.append(dict(each, image_id=index, id=len(annotations)))
     images = [dict(id=index) for index in range(len(samples))]
@@ -130,7 +130,7 @@ def write_coco(samples, path: Path):
     annotations = []
     for sample in samples:
         for key, is_crowd in (('gt_bboxes', 0), ('crowd_bboxes', 1)):
-            for box in map(_to_xywh, sample.get(key, ())):
+            for box in map(to_xywh, sample.get(key, ())):
                 annotation = dict(
                     id=len(annotations) + 1,
                     image_id=photos.index(sample['img_path']),
@@ -156,7 +156,7 @@ def score_by_pycocotools(samples, path: Path):
         dict(
             image_id=photos[Path(sample['img_path']).name],
             category_id=names[sample['category']],
-            bbox=_to_xywh(box),
+            bbox=to_xywh(box),
             score=float(score),
         )
         for sample in samples

@@ -1,0 +1,15 @@
+# The paper has no recipe for gRefCOCO, so this takes its schedule for RefCOCO.
+# Start from a pretrained VLC: --cfg-options load_from=work_dirs/vlc_base_pretrain
+_base_ = [
+    '../_base_/models/vlc_base_grounding.py',
+    '../_base_/datasets/grefcoco.py',
+    '../_base_/schedules/grounding.py',
+    '../_base_/default_runtime.py',
+]
+
+model = dict(
+    backbone=dict(img_size=_base_.image_size),
+    # At the paper's fixed scale of 2, a map can be neither empty nor full.
+    head=dict(scale=7.0, learn_scale=True, dice_weight=1.0),
+)
+default_hooks = dict(visualization=dict(type='GroundingVisualizationHook'))

@@ -1,0 +1,12 @@
+# gRefCOCO in the MDETR-style files that MMDetection uses. They have no masks.
+_base_ = './vlc_base_grounding_grefcoco.py'
+
+pattern = 'mdetr_annotations/finetune_grefcoco_{}.json'
+train_dataloader = dict(dataset=dict(ann_file=pattern.format('train'), split=None))
+val_dataloader = dict(dataset=dict(ann_file=pattern.format('val'), split=None))
+test_sets = [
+    dict(_base_.held_out, ann_file=pattern.format('val')),
+    dict(_base_.held_out, ann_file=pattern.format('testA')),
+    dict(_base_.held_out, ann_file=pattern.format('testB')),
+]
+test_dataloader = dict(dataset=dict(_delete_=True, type='ConcatDataset', datasets=test_sets))
