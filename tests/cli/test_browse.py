@@ -5,7 +5,7 @@ import pytest
 from mmpretrain.registry import MODELS
 from PIL import Image
 
-from tests.support import ROOT, write_lines
+from tests.support import ROOT, sample, write_lines
 from vlc_mm.visualization import overlays, samples
 
 GROUNDING = 'vlc_mm::vlc/vlc_base_grounding_from_mae.py --cfg-options data_root=.'
@@ -57,6 +57,25 @@ def test_a_box_stays_on_its_object_through_crops_and_flips(blocks, panels, comma
         sides.add(side)
         widths.add(red[2] - red[0])
     assert len(sides) == 2 and len(widths) > 2
+
+
+def test_several_targets_none_and_phrases_are_named():
+    left, right = [20, 20, 60, 60], [120, 20, 160, 60]
+
+    def draw(**fields):
+        arrays = {key: np.reshape(v, (-1, 4)) for key, v in fields.items() if 'bboxes' in key}
+        packed = sample('two dogs', size=(100, 200), **fields | arrays)
+        image = np.full((3, 100, 200), 9, np.uint8)
+        picture, title = samples.make_sample_panel(dict(inputs=image, data_samples=packed))
+        return [tuple(picture[128, x]) for x in (64, 383)], title.splitlines()[2:]
+
+    dark, green = (9, 9, 9), overlays.GROUND_TRUTH_COLOUR
+    assert draw(gt_bboxes=[]) == ([dark, dark], ['no target'])
+    assert draw(gt_bboxes=[left, right]) == ([green, green], ['2 targets'])
+    crowd = draw(gt_bboxes=[left], crowd_bboxes=[right])
+    assert crowd == ([green, overlays.CROWD_COLOUR], ['white: a crowd'])
+    colours, lines = draw(phrase_spans=[[4, 8]] * 2, phrase_bboxes=[left, right])
+    assert colours[0] == colours[1] != dark and lines == ['yellow: dogs']
 
 
 @pytest.mark.slow

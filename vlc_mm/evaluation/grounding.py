@@ -67,8 +67,8 @@ def _format_long_table(counts: dict[str, int], scores: dict[str, dict], names: l
     """Format a column for each split, since all the scores would not fit in a line."""
     rows = [['split', *counts], ['texts', *map(str, counts.values())]]
     rows += [[name, *(_format_cell(scores[split], name) for split in counts)] for name in names]
-    width = max(8, *map(len, counts)) + 2
-    return ''.join(f'\n{name:<18}' + ''.join(c.rjust(width) for c in row) for name, *row in rows)
+    widths = [max(8, len(split)) + 2 for split in counts]
+    return ''.join(f'\n{name:<18}' + ''.join(map(str.rjust, row, widths)) for name, *row in rows)
 
 
 def _warn_of_gaps(results: list[dict], is_single_box: bool) -> None:

@@ -74,12 +74,6 @@ def _make_phrase_panels(image: np.ndarray, sample: Mapping[str, Any]) -> list[Pa
     ]
 
 
-def _shows_instances(sample: Mapping[str, Any]) -> bool:
-    # A model that knows only single boxes has candidates too if a text has phrases.
-    has_them_for_phrases = len(sample.get('gt_bboxes', ())) == 1 and 'phrase_spans' in sample
-    return 'pred_instance_bboxes' in sample and not has_them_for_phrases
-
-
 def _make_panels(sample: Mapping[str, Any]) -> list[Panel]:
     size = tuple(sample['ori_shape'])
     image = overlays.resize_for_display(read_bgr(sample['img_path'], size)[..., ::-1])
@@ -90,7 +84,7 @@ def _make_panels(sample: Mapping[str, Any]) -> list[Panel]:
     gt_boxes = _to_fractions(sample.get('gt_bboxes', ()), sample)
     boxes, scores = _to_fractions(sample.get('pred_bboxes', ()), sample), np.empty(0)
     mask = next(iter(sample.get('pred_masks', ())), None)
-    if _shows_instances(sample):
+    if 'pred_instance_bboxes' in sample:
         scores = to_array(sample['pred_instance_scores'])
         found = scores >= np.float32(sample['min_score'])
         counts = [f'{len(gt_boxes) or "none"} true'] * ('gt_bboxes' in sample)
