@@ -45,6 +45,8 @@ def test_unusable_tokenizers(tmp_path):
         ('man on the left, right of the dog', 'man on the right, left of the dog'),
         ('LEFT-most Rightmost topleft', 'RIGHT-most Leftmost topright'),
         ('bright upright lamp', 'bright upright lamp'),
+        ('clock on the right near two dogs', 'clock on the left near two dogs'),
+        ('two cows, number 42', 'two cows, number 42'),
         ('second from right', 'second from left'),
     ],
 )
@@ -56,7 +58,10 @@ def test_mirroring(text, mirrored):
 @pytest.mark.parametrize(
     'text',
     ["donut at 3 o'clock", 'right behind the dog', 'guy on rt', 'east lemon', 'leftover pizza',
-     'second elephant', '左边的人', 'boy onthe leftt', 'man on irght', 'laft cat', 'orange at 2'],
+     'second elephant', '左边的人', 'boy onthe leftt', 'man on irght', 'laft cat', 'orange at 2',
+     'cookie 900', 'mug on 300 side', 'plate near 4 clock', 'bowl 2 00', 'pizza 1030', 'cup 9oclok',
+     'banana 3', 'lime 4olcock', 'apple at three',
+     'the cup right beneath the lamp', 'cat right on top of it'],
 )  # fmt: skip
 def test_texts_that_a_swap_would_not_keep_true(text):
     assert not can_mirror(text)

@@ -17,6 +17,25 @@ _UNSAFE = re.compile(
     r'|\b(first|second|third|fourth|last|\d(st|nd|rd|th))\b(?!.*(left|right))',
     re.IGNORECASE,
 )
+_HOUR = r'(0?[1-9]|1[0-2]|one|two|three|four|five|six|seven|eight|nine|ten|eleven|twelve)'
+# RefCOCO+ forbade words of place, so its players typed clock positions, in every way.
+_CLOCK_POSITION = re.compile(
+    rf'(\b|(?<=[a-z])(?=\d)){_HOUR}[\W_]*([0o]{{2}}|15|30|45|thirty|ish|position)\b'
+    rf'|\b{_HOUR}[\W_]*([0o]\b|[0o]?\W*[cl]{{2}}o?c?k|[0o][cl]{{2}}|oc\b)'
+    rf'|\b(at|near|around|about|towards?)\s+{_HOUR}\W*$'
+    r'|\b(near|around|about|towards?|on)\s+([1-9]|1[0-2])\b'
+    r'|[a-z](?<!number)\s+([1-9]|1[0-2])\W*$',
+    re.IGNORECASE,
+)
+# "Right" means "directly" before a preposition, unless the word before it makes it a side.
+_DIRECTLY = re.compile(
+    r'(\w*)\W*\bright\s+(beneath|underneath|atop|on|onto|at|in|into|inside|outside|near|against'
+    r'|between|before|after|across|along\w*|around|opposite|past|off|out|down|through|ahead'
+    r'|beyond|infront|close|adjacent|smack|where|besides|bellow)\b',
+    re.IGNORECASE,
+)
+_BEFORE_A_SIDE = {'the', 'on', 'to', 'at', 'from', 'in', 'far', 'top', 'bottom', 'upper', 'lower',
+                  'front', 'back', 'very', 'your', 'our', 'my', 'his', 'her'}  # fmt: skip
 _LOOK_ALIKES = {'bright', 'brighter', 'brightest', 'upright', 'light', 'night', 'leaf'}
 
 
@@ -36,6 +55,9 @@ def can_mirror(text: str) -> bool:
     The test is cautious: any text with letters outside ASCII fails it, since it may not be English.
     """
     if any(char.isalpha() and not char.isascii() for char in text) or _UNSAFE.search(text):
+        return False
+    means_directly = any(m[1].lower() not in _BEFORE_A_SIDE for m in _DIRECTLY.finditer(text))
+    if means_directly or _CLOCK_POSITION.search(text):
         return False
     words = set(re.findall('[a-z]+', _SIDE.sub('', text).lower())) - _LOOK_ALIKES
     # A side that is misspelt, or run into another word, would escape the swap.
