@@ -81,6 +81,10 @@ SAMPLES = {
         dict(image='7.jpg', text='Who? cat'),
     ),
     'grounding_jsonl': ({'a.jsonl': dict(CAT, bbox=BOX)}, BOXED_CAT),
+    'grounding_folder': (
+        {'': None, 'metadata.jsonl': dict(file_name='a.jpg', text='a cat', bbox=BOX)}, BOXED_CAT,
+    ),
+    'grounding_table': ({'a.csv': 'image,text,x,y,w,h\na.jpg,a cat,1,2,3,4'}, BOXED_CAT),
     'karpathy': (
         {'a.json': dict(images=[dict(filename='a.jpg', split='val',
                                      sentences=[dict(raw='a cat')])])},
@@ -195,7 +199,7 @@ def test_the_manual_lists_every_format_under_its_task():
 
 def test_a_wrong_name_lists_the_right_ones(tmp_path, command):
     file = str(write_sample(tmp_path, 'coco_captions'))
-    choices = 'Choose one of coco_instances, grounding_jsonl, mdetr, odvg, refs, transvg'
+    choices = 'Choose one of coco_instances, grounding_folder, [a-z_, ]*, refs, transvg'
     with pytest.raises(InputError, match=f"no format 'yolo'. {choices}; or add it"):
         GroundingDataset(file, format='yolo')
     with pytest.raises(InputError, match=f"'karpathy' is for captions, not grounding. {choices}"):

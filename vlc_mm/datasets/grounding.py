@@ -14,7 +14,7 @@ from vlc_mm.datasets.annotations.base import AnnotationSource, Record
 from vlc_mm.datasets.annotations.boxes import check_convention, clip_box
 from vlc_mm.datasets.annotations.categories import choose_categories, read_label_map
 from vlc_mm.datasets.annotations.coco import unite_masks
-from vlc_mm.datasets.annotations.fields import Box
+from vlc_mm.datasets.annotations.fields import Box, order_by_place
 from vlc_mm.datasets.annotations.reading import load_records
 from vlc_mm.datasets.base import FileDataset
 from vlc_mm.datasets.images import image_path, read_upright_size
@@ -203,7 +203,8 @@ class GroundingDataset(FileDataset):
                 problems.append(str(error))
         faulty_rows = [problem for source in sources for problem in source.problems]
         layouts = dict.fromkeys(source.layout for source in sources)
-        return usable, list(dict.fromkeys(faulty_rows + problems)), ', '.join(layouts)
+        problems = sorted(dict.fromkeys(faulty_rows + problems), key=order_by_place)
+        return usable, problems, ', '.join(layouts)
 
     def load_data_list(self) -> list[dict]:
         """Check the pipeline and the files, and return a sample for each expression."""

@@ -18,7 +18,7 @@ from vlc_mm.engine.config_dump import is_training_dump
 from vlc_mm.errors import InputError
 from vlc_mm.integration.dispatch import uses_vlc_mm
 from vlc_mm.training.inheritance import ConfigFile, list_inherited_names, read_config
-from vlc_mm.training.splits import apply_split_settings
+from vlc_mm.training.splits import GROUNDING_SETTINGS, apply_split_settings
 
 DATALOADER_KEYS = ('train_dataloader', 'val_dataloader', 'test_dataloader')
 _SIZE_ARGUMENTS = {
@@ -32,7 +32,7 @@ _SHORTCUTS = ('data_root', 'image_size', 'ann_file', 'val_ratio')
 _KEYS_IN_USE = {
     *inspect.signature(Runner.__init__).parameters,
     *('compile', 'model_wrapper_cfg', 'find_unused_parameters', 'sync_bn', 'runner_type'),
-    *('activation_checkpointing', 'efficient_conv_bn_eval', *_SHORTCUTS),
+    *('activation_checkpointing', 'efficient_conv_bn_eval', *_SHORTCUTS, *GROUNDING_SETTINGS),
 }
 # These are read from the file, before any option is applied, or by other packages' tools.
 _KEYS_OF_FILES = {'custom_imports', 'previous_stage', 'tta_model', 'tta_pipeline'}

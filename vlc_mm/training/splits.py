@@ -1,4 +1,4 @@
-"""Gives the top-level settings `ann_file` and `val_ratio` their meaning, and reports leaks.
+"""Gives the top-level settings such as `ann_file` and `val_ratio` their meaning, and reports leaks.
 
 The settings move into the data sets, so a run's dump means the same to every tool.
 """
@@ -16,6 +16,7 @@ from mmpretrain.registry import DATASETS
 
 from vlc_mm.config_tree import nested_dicts
 from vlc_mm.datasets.base import FileDataset
+from vlc_mm.datasets.grounding import GroundingDataset
 from vlc_mm.datasets.photo_sets import PhotoSet, describe_shared_photos
 from vlc_mm.datasets.splits import TEST_OR_VAL, check_val_ratio
 from vlc_mm.engine.wrappers import iter_leaf_datasets
@@ -23,10 +24,11 @@ from vlc_mm.errors import InputError
 from vlc_mm.training.inheritance import list_inherited_names, read_config
 
 _SETTINGS = ('ann_file', 'val_ratio')
+# These say how a grounding file is read, and may be given once for all the data sets.
+GROUNDING_SETTINGS = ('box_format', 'box_units', 'merge_rows', 'label_map')
 _SPLITS = {'train_dataloader': None, 'val_dataloader': 'val', 'test_dataloader': TEST_OR_VAL}
 # One file is read in one way, so the other data sets take these from the training set.
-_READING_KEYS = ('data_root', 'data_prefix', 'format', 'image_info', 'image_name', 'box_format',
-                 'box_units', 'label_map', 'merge_rows')  # fmt: skip
+_READING_KEYS = ('data_root', 'data_prefix', 'format', 'image_info', 'image_name')
 _INHERITED = '<inherited>'
 
 
@@ -148,7 +150,8 @@ def _divide_one_file(config: Config, settings: dict[str, Any], chosen: set[str])
         has_own_file = list(old_files.values()).count(old_files[key]) == 1 and dataset is not first
         if is_test and has_own_file and not settings.get('ann_file'):
             continue  # `val_ratio` alone makes a validation set, and spares a real test set.
-        dataset.update({name: first[name] for name in _READING_KEYS if name in first})
+        shared = (*_READING_KEYS, *GROUNDING_SETTINGS)
+        dataset.update({name: first[name] for name in shared if name in first})
         dataset.update(settings, ann_file=file)
         dataset.pop('hold_out', None)  # VQAv2's own way of making a validation set.
         if _SPLITS[key] and dataset.get('split') is None:
@@ -163,8 +166,22 @@ def _release_other_test_file(config: Config) -> None:
         test.pop('val_ratio', None)
 
 
+def _apply_grounding_settings(config: Config, options: Collection[str]) -> None:
+    """Move `GROUNDING_SETTINGS` into the grounding data sets, unless they are only variables."""
+    datasets = [dataset for _, dataset in _list_datasets(config)]
+    readers = [d for d in datasets if issubclass(_find_file_dataset(d) or object, GroundingDataset)]
+    for name in GROUNDING_SETTINGS:
+        if name in options and not readers:
+            raise InputError(f'{name} is for grounding data, and {config.filename} reads none.')
+        is_variable = name not in options and any(d.get(name) == config.get(name) for d in readers)
+        if name in config and readers and not is_variable:
+            value = config.pop(name)
+            for dataset in readers:
+                dataset[name] = value
+
+
 def apply_split_settings(config: Config, options: Collection[str] = ()) -> None:
-    """Move the top-level `ann_file` and `val_ratio` into the data sets, in place.
+    """Move the top-level `ann_file`, `val_ratio` and `GROUNDING_SETTINGS` into the data sets.
 
     Training takes the file's training rows, validation its `val` split or the photos that
     `val_ratio` holds out, and the test its `test` split or else the validation set. Without
@@ -177,6 +194,7 @@ def apply_split_settings(config: Config, options: Collection[str] = ()) -> None:
     Raises:
         InputError: If the settings do not fit the data sets.
     """
+    _apply_grounding_settings(config, options)
     if present := [name for name in _SETTINGS if name in config]:
         names, chosen = _trace_settings(config)
         names = [name for name in present if name in names or name in options]

@@ -1,7 +1,7 @@
 """Turns a file's boxes into corners in pixels, and refuses a file that is in another convention."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import product
 from typing import Any, NamedTuple
 
@@ -120,12 +120,16 @@ def _show(values: Box) -> str:
     return f'[{", ".join(f"{value:g}" for value in values)}]'
 
 
-def _advise(stated: Convention, other: Convention) -> str:
-    """Name the settings that turn one convention into the other, and `check-data`'s flags."""
-    changes = [c for c in zip(('format', 'units'), stated, other, strict=True) if c[1] != c[2]]
-    settings = ' and '.join(f'box_{name}={new!r}' for name, _, new in changes)
-    flags = ' '.join(f'--box-{name} {new}' for name, _, new in changes)
-    return f'For {other}, set {settings} (check-data: {flags}).'
+def _advise(stated: Convention, *others: Convention) -> str:
+    """Name the settings that turn one convention into each other one, and `check-data`'s flags."""
+    sentences = []
+    for other in others:
+        pairs = zip(('format', 'units'), stated, other, strict=True)
+        changes = {name: new for name, old, new in pairs if new != old}
+        settings = ' and '.join(f'box_{name}={new!r}' for name, new in changes.items())
+        flags = ' '.join(f'--box-{name} {new}' for name, new in changes.items())
+        sentences.append(f'For {other}, set {settings} (check-data: {flags}).')
+    return ' '.join(sentences)
 
 
 class _SizedBox(NamedTuple):
@@ -138,13 +142,18 @@ def _count_misfits(boxes: list[_SizedBox], convention: Convention) -> int:
     return sum(convention.find_misfit(box.values, box.size) is not None for box in boxes)
 
 
+def _list_fitting(boxes: list[_SizedBox], units: Iterable[str], tolerance: int) -> list[Convention]:
+    """Return the conventions in these units under which at most `tolerance` boxes do not fit."""
+    candidates = (Convention(format, unit) for unit, format in product(units, BOX_FORMATS))
+    return [other for other in candidates if _count_misfits(boxes, other) <= tolerance]
+
+
 def _refuse_if_another_fits(boxes: list[_SizedBox], stated: Convention) -> None:
     misfits = [box for box in boxes if stated.find_misfit(box.values, box.size)]
     if len(misfits) < _MIN_MISFIT_SHARE * len(boxes):
         return
-    candidates = [Convention(format, units) for units, format in product(BOX_UNITS, BOX_FORMATS)]
     # The right convention may still leave a few faulty rows.
-    fitting = [c for c in candidates if _count_misfits(boxes, c) <= len(misfits) // 10]
+    fitting = _list_fitting(boxes, BOX_UNITS, tolerance=len(misfits) // 10)
     if not fitting:
         return
     fitting = [c for c in fitting if c.units == stated.units] or fitting
@@ -155,22 +164,22 @@ def _refuse_if_another_fits(boxes: list[_SizedBox], stated: Convention) -> None:
     raise InputError(
         f'{record.where}: the box {_show(values)} {fault}. Of the {len(boxes):,} box(es) checked, '
         f'{len(misfits):,} cannot be {stated}, and the file fits another convention. '
-        + ' '.join(_advise(stated, other) for other in fitting)
+        + _advise(stated, *fitting)
     )
 
 
 def _refuse_percent(boxes: list[_SizedBox], stated: Convention) -> None:
     """Percent pass for pixels, but leave all but the top left corner of each photo empty."""
-    percent = Convention(stated.format, 'percent')
     sizes = {box.values: box.size for box in boxes if box.size}
     chance = math.prod(min(100 / side, 1) for size in sizes.values() for side in size)
-    if len(sizes) < _MIN_DISTINCT_BOXES or chance > 1e-6 or _count_misfits(boxes, percent):
+    if len(sizes) < _MIN_DISTINCT_BOXES or chance > 1e-6:
         return
-    raise InputError(
-        f'{boxes[0].record.where}: this box and all the others checked lie within the first 100 x '
-        f'100 pixels of their photos. {_advise(stated, percent)} If they are pixels, set '
-        "box_units='pixels'."
-    )
+    if fitting := _list_fitting(boxes, ['percent'], tolerance=0):
+        raise InputError(
+            f'{boxes[0].record.where}: no number in this box or the others checked is above 100, '
+            f'though the photos are larger. {_advise(stated, *fitting)} If they are pixels, set '
+            "box_units='pixels'."
+        )
 
 
 def _judge(records: Sequence[Record], stated: Convention, source: AnnotationSource) -> None:

@@ -41,6 +41,12 @@ def number_entries(path: Path, noun: str, entries: Iterable) -> Iterator[tuple[s
     return ((f'{path}, {noun} {index}', entry) for index, entry in enumerate(entries))
 
 
+def order_by_place(message: str) -> tuple[str, int]:
+    """Return a key that sorts messages which start with a `where` by their file and number."""
+    match = re.match(r'(.*?, [a-z]+) (\d+)', message)
+    return (match[1], int(match[2])) if match else ('', 0)
+
+
 def get_field(row: dict, names: tuple[str, ...], where: str) -> Any:
     """Return the value under `names[0]`, or else under the one synonym in `names` that is there."""
     present = [name for name in names if name in row]

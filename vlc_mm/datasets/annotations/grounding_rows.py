@@ -11,7 +11,7 @@ from vlc_mm.datasets.annotations import fields
 from vlc_mm.datasets.annotations.base import AnnotationFile, AnnotationSource, Record
 from vlc_mm.datasets.annotations.categories import Detections
 from vlc_mm.datasets.annotations.coco import get_image_size
-from vlc_mm.datasets.annotations.text_files import normalise_keys
+from vlc_mm.datasets.annotations.text_files import normalise_keys, parse_text_list, read_json_lines
 from vlc_mm.errors import InputError
 
 _EXPECTED_ROW = '{"image": PATH, "text": TEXT, "bbox": [x, y, width, height]}'
@@ -61,19 +61,7 @@ def peek_json_row(file: AnnotationFile) -> dict:
 
 def read_json_rows(file: AnnotationFile) -> Iterator[tuple[str, dict]]:
     """Yield `(where, object)` for each line of a JSON Lines file, and report the other lines."""
-    for where, line in file.lines():
-        # Files that were joined have a byte order mark in the middle.
-        if not (line := line.strip().lstrip('\ufeff')):
-            continue
-        if line.startswith('['):
-            raise InputError(f'{where} starts a JSON list. Write one object a line, with no list.')
-        try:
-            yield where, normalise_keys(json.loads(line))
-        except json.JSONDecodeError as error:
-            problem = f'is not valid JSON ({error.msg})'
-            file.source.report(f'{where} {problem}. Write one whole object a line.')
-        except AttributeError:
-            file.source.report(f'{where} is not a JSON object. Write one object a line.')
+    return read_json_lines(file.path, lambda error: file.source.report(str(error)))
 
 
 def _is_given(value: Any) -> bool:
@@ -111,9 +99,11 @@ def _find_size(row: dict, boxes: list[fields.Box] | None) -> tuple[int, int] | N
 
 
 def _find_texts(row: dict, where: str) -> list:
-    lists = [row[name] for name in _LIST_NAMES if isinstance(row.get(name), list)]
+    lists = [row[name] for name in _LIST_NAMES if str(row.get(name)).startswith('[')]
     is_listed = lists and row.keys().isdisjoint(_TEXT_NAMES)
     texts = lists[0] if is_listed else fields.get_field(row, _TEXT_NAMES, where)
+    if isinstance(texts, str):
+        texts = parse_text_list(texts) or texts
     texts = (texts or [None]) if isinstance(texts, list) else [texts]
     return [t.get('sent') or t.get('raw') if isinstance(t, dict) else t for t in texts]
 
@@ -146,9 +136,9 @@ def _read_nested(row: dict, key: str) -> Any:
 def _parse_expressions(photo: Record, row: dict) -> list[Record]:
     """Return a record for each text of a row. `photo` has the row's boxes."""
     where, records = photo.where, []
-    # As Hugging Face's RefCOCO stores it, a single polygon has no list around it.
-    if isinstance(mask := _read_nested(row, 'segmentation'), list) and 'question_id' in row:
-        mask = [mask] if mask and not isinstance(mask[0], list) and len(mask) % 2 == 0 else None
+    mask = _read_nested(row, 'segmentation')
+    if 'question_id' in row and isinstance(mask, list) and not all(type(p) is list for p in mask):
+        mask = None  # lmms-lab's RefCOCO has one flat list, which cannot hold a mask's polygons.
     for text in _find_texts(row, where):
         record = replace(photo, text=fields.check_text(text, where), segmentation=mask)
         parsed = [_parse_phrase(p, text, where) for p in _read_nested(row, 'phrases') or ()]
@@ -192,6 +182,9 @@ def parse_rows(source: AnnotationSource, rows: Iterable[tuple[str, dict]]) -> It
     detections = Detections(source)
     for where, row in rows:
         with source.reporting(where, _EXPECTED_ROW):
+            # In jxu124's RefCOCO, the row's own `file_name` has a suffix that the photo's lacks.
+            if info := _read_nested(row, 'raw_image_info'):
+                row = {'image': info['file_name'], **info, **row}
             image = fields.get_field(row, fields.IMAGE_NAMES, where)
             photo = Record(image, '', where, fields.get_split(row))
             photo.boxes, photo.box_format = _find_boxes(row, where)

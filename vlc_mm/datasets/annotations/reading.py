@@ -188,7 +188,7 @@ def load_records(source: AnnotationSource, task: str) -> list[Record]:
         if source.problems and not source.lists_problems:
             others = source.problem_count - 1
             more = f' vlc-mm check-data lists this and {others:,} more.' if others else ''
-            raise InputError(source.problems[0] + more)
+            raise InputError(min(source.problems, key=fields.order_by_place) + more)
     if task == 'questions':
         question_ids = set()
         for index, record in enumerate(records):

@@ -1,0 +1,124 @@
+"""Rows with boxes in a JSON list, a CSV or TSV file, Parquet, or a folder of Hugging Face's."""
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from vlc_mm.datasets.annotations import fields, grounding_rows, text_files
+from vlc_mm.datasets.annotations.base import FORMATS, AnnotationFile, AnnotationFormat, Record
+from vlc_mm.datasets.annotations.parquet_rows import peek_parquet_row, read_parquet_rows
+from vlc_mm.errors import InputError
+
+_METADATA = [f'{depth}metadata.{kind}' for depth in ('', '*/') for kind in ('jsonl', 'csv')]
+_SHARDS = ['[!.]*.parquet', 'data/[!.]*.parquet']
+
+
+def _is_header(names: list[str]) -> bool:
+    has_boxes = grounding_rows.names_boxes(names) or 'objects' in names
+    return has_boxes and not set(names).isdisjoint(fields.IMAGE_NAMES)
+
+
+def _read_rows(file: AnnotationFile) -> Iterator[tuple[str, dict]]:
+    source = file.source
+    if file.suffix == '.parquet':
+        source.layout = 'Parquet'
+        yield from read_parquet_rows(file.path, source)
+    elif file.suffix in text_files.JSON_LINES:
+        source.layout = 'JSON Lines'
+        yield from grounding_rows.read_json_rows(file)
+    elif file.suffix == '.json':
+        source.layout = 'JSON list'
+        for where, row in fields.number_entries(file.path, 'record', file.json):
+            with source.reporting(where, '{"image": PATH, "text": TEXT, "bbox": BOX}'):
+                yield where, text_files.normalise_keys(row)
+    else:
+        yield from text_files.read_table(
+            file.path, _is_header, 'image,text,bbox', lambda error: source.report(str(error))
+        )
+
+
+def _holds_boxes(file: AnnotationFile) -> bool:
+    """Return whether the first row of a file has an image and boxes."""
+    row: dict = {}
+    if file.suffix == '.parquet':
+        row = peek_parquet_row(file.path)
+    elif file.suffix in text_files.TABLE_SUFFIXES:
+        with suppress(InputError):
+            rows = text_files.read_table(file.path, _is_header, '', lambda _: None)
+            row = next(rows, ('', {'image': None, 'bbox': None}))[1]
+            return grounding_rows.names_boxes(row) or 'box' in row['objects']
+    elif file.suffix in ('.json', *text_files.JSON_LINES):
+        row = grounding_rows.peek_json_row(file)
+    return grounding_rows.has_boxes(row) and not row.keys().isdisjoint(fields.IMAGE_NAMES)
+
+
+@FORMATS.register_module('grounding_table')
+class GroundingTable(AnnotationFormat):
+    """The rows of `grounding_jsonl` as a JSON list, a delimited table or Parquet."""
+
+    tasks = ('grounding',)
+    suffixes = ('.csv', '.tsv', '.txt', '.parquet')
+    priority = 45
+    layout = 'table'
+
+    def matches(self, file: AnnotationFile) -> bool:
+        """Accept a table or a JSON list."""
+        return super().matches(file) or (file.suffix == '.json' and file.head.startswith('['))
+
+    def identifies_task(self, file: AnnotationFile) -> bool:
+        """Look for boxes. Captions come in the same kinds of file."""
+        return self.matches(file) and _holds_boxes(file)
+
+    def read(self, file: AnnotationFile) -> Iterator[Record]:
+        """Yield a record for each text of each row."""
+        return grounding_rows.parse_rows(file.source, _read_rows(file))
+
+
+def _list_files(folder: AnnotationFile) -> list[AnnotationFile]:
+    """Return a folder's metadata files, or those of its subfolders, or else its Parquet shards."""
+    matches = (sorted(folder.path.glob(pattern)) for pattern in (*_METADATA, *_SHARDS))
+    return [AnnotationFile(path, folder.source) for path in next(filter(None, matches), [])]
+
+
+def _read_folder_rows(folder: Path, files: list[AnnotationFile]) -> Iterator[tuple[str, dict]]:
+    """Yield the rows of all the files, each with the split that its file is named for."""
+    for file in files:
+        is_metadata = file.path.stem == 'metadata'
+        subfolder = file.path.parent.relative_to(folder).name
+        shard = re.fullmatch(r'(.+)-\d+-of-\d+.*', file.path.stem)
+        split = subfolder if is_metadata else shard and shard[1]
+        for where, row in _read_rows(file):
+            if is_metadata and isinstance(name := row.get('file_name'), str):
+                row['image'] = os.path.join(subfolder, name)
+                file.source.image_root = str(folder)
+            yield where, {**row, 'split': row.get('split') or split}
+
+
+@FORMATS.register_module('grounding_folder')
+class GroundingFolder(AnnotationFormat):
+    """A data set from Hugging Face: images with a `metadata.jsonl`, or shards of Parquet.
+
+    A subfolder's name, such as `train/`, or a shard's, `val-00000-of-00004`, gives the split.
+    """
+
+    tasks = ('grounding',)
+    priority = 43
+
+    def matches(self, file: AnnotationFile) -> bool:
+        """Accept any folder."""
+        return file.path.is_dir()
+
+    def identifies_task(self, file: AnnotationFile) -> bool:
+        """Look for boxes in the first row of its first file."""
+        return self.matches(file) and any(map(_holds_boxes, _list_files(file)[:1]))
+
+    def read(self, file: AnnotationFile) -> Iterator[Record]:
+        """Yield a record for each text of each row of each file."""
+        if not (files := _list_files(file)):
+            raise InputError(
+                f'{file.path} has no metadata.jsonl and no Parquet files. Name the annotation '
+                'file itself. If its labels are for YOLO, export them as COCO.'
+            )
+        return grounding_rows.parse_rows(file.source, _read_folder_rows(file.path, files))
