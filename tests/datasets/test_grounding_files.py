@@ -15,7 +15,7 @@ from pycocotools.coco import COCO
 from tests.datasets.box_files import GroundingDataset, write_csv, write_json
 from tests.support import write_lines
 from vlc_mm import InputError
-from vlc_mm.datasets import LoadPhoto
+from vlc_mm.datasets import ImageCaptionDataset, LoadPhoto
 from vlc_mm.datasets.annotations.base import AnnotationSource
 from vlc_mm.datasets.annotations.reading import detect_task
 from vlc_mm.evaluation.masks import decode_segmentation
@@ -266,6 +266,23 @@ def test_bad_boxes_in_tables_do_not_pass_as_captions():
         assert '[500, 500, -5, 0] has no area' in check(path)[1][0]
 
 
+def test_boxes_are_noticed_after_a_faulty_first_row():
+    good = json.dumps(dict(image='a.jpg', text='cat', bbox=BOX))
+    for first in ('{"image": "a.jpg", "text": "dog"}', '{"image": "a.j'):
+        Path('a.jsonl').write_text(f'{first}\n{good}')
+        assert detect_task(AnnotationSource(Path('a.jsonl'))) == 'grounding'
+
+
+@pytest.mark.parametrize('labels', ['.', 'labels'])
+def test_yolo_labels_are_not_captions(tmp_path, labels):
+    Path(labels).mkdir(exist_ok=True)
+    Path(labels, 'a.txt').write_text('')
+    Path(labels, 'b.txt').write_text('3 0.5 0.25 1 1e-2\n')
+    for dataset in (ImageCaptionDataset, GroundingDataset):
+        with pytest.raises(InputError, match=r'b\.txt holds YOLO labels.*as COCO'):
+            dataset(str(tmp_path))
+
+
 def test_a_rows_size_is_the_photos_unless_it_is_the_boxes():
     def load(**size):
         path = write_lines(Path('a.jsonl'), [dict(image='a.jpg', text='cat', bbox=BOX, **size)])
@@ -293,7 +310,7 @@ def test_rows_of_one_text_are_merged_on_request():
 def test_a_table_of_classes_is_a_detection_file():
     corners = dict(zip(('xmin', 'ymin', 'xmax', 'ymax'), CORNERS, strict=True))
     rows = [{'filename': f'{photo}.jpg', **SIZE, 'class': name, **corners}
-            for photo, name in (('a', 'cat'), ('b', 'dog'), ('a', 'cat'))]  # fmt: skip
+            for photo, name in (('a', 'cat'), ('b', 'dog'), ('a', 'Cat'))]  # fmt: skip
     assert list(read(write_csv(Path('a.csv'), rows)).values()) == [[CORNERS] * 2, [], [CORNERS], []]
 
 

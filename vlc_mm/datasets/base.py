@@ -81,7 +81,7 @@ class FileDataset(BaseDataset):
     def log_note(self, message: str, level: int = logging.WARNING) -> None:
         """Log a message about the annotations, and keep it in `notes`."""
         self.notes.append(message)
-        print_log(f'{self.ann_file}: {message}', logger='current', level=level)
+        print_log(f'{self.ann_file or self.data_root}: {message}', logger='current', level=level)
 
     @property
     def data_folders(self) -> list[str]:

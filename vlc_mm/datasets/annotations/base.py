@@ -94,6 +94,7 @@ class AnnotationSource:
         box_format: What the numbers of a box are, or None to leave that to the format.
         box_units: What they are measured in, or None for pixels.
         label_map: The names of a detection file's categories, by id.
+        spellings: The first spelling of each category's name, by its lower case.
         reads_masks: Whether a detection file's masks are needed.
         searches_images: Whether boxes' images may be looked for outside `image_root`.
         lists_problems: Go on past unusable records of any task, and keep every message.
@@ -119,6 +120,7 @@ class AnnotationSource:
     box_format: str | None = None
     box_units: str | None = None
     label_map: dict[str, str] = field(default_factory=dict)
+    spellings: dict[str, str] = field(default_factory=dict)
     reads_masks: bool = True
     searches_images: bool = False
     lists_problems: bool = False

@@ -58,7 +58,8 @@ def name_category(source: AnnotationSource, where: str, label: Any, name: Any = 
             f"{where}: the category {label or None} has no name. Set the data set's label_map to "
             'the names of the categories, or to a JSON file of {"0": "person", ...}.'
         )
-    return text
+    # Otherwise "Dog" would be taught as absent from a photo with a "dog".
+    return source.spellings.setdefault(text.lower(), text)
 
 
 def make_records(photo: Record, instances: Iterable[Instance]) -> Iterator[Record]:

@@ -1,6 +1,7 @@
 """The structure that COCO's JSON files share: `images`, and `annotations` that point to them."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from pycocotools import mask as coco_mask
@@ -48,7 +49,10 @@ def get_image_size(image: dict) -> tuple[int, int] | None:
     """
     if not image.get('height'):
         return None
-    return int(float(image['height'])), int(float(image['width']))
+    height, width = image['height'], image['width']
+    with suppress(TypeError, ValueError, OverflowError):
+        return round(float(height)), round(float(width))
+    raise ValueError(f"the image's width and height are {width!r} and {height!r}, not pixels")
 
 
 def unite_masks(masks: Sequence[list | dict | None]) -> list | dict | None:

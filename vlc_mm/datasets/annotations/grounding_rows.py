@@ -1,6 +1,7 @@
 """Reads rows of an image, a text and its boxes, whichever kind of file holds them."""
 
 import json
+import math
 import re
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
@@ -15,13 +16,15 @@ from vlc_mm.datasets.annotations.text_files import normalise_keys, parse_text_li
 from vlc_mm.errors import InputError
 
 _EXPECTED_ROW = '{"image": PATH, "text": TEXT, "bbox": [x, y, width, height]}'
+_MAX_PEEKED_ROWS = 100
+_ROW_START = re.compile(r'[\s,\[]*\{')
 _TEXT_NAMES = ('text', 'expression', 'phrase', 'sentence', 'caption', 'query')
 # Hugging Face's copies of RefCOCO list an object's expressions under one of these.
 _LIST_NAMES = ('sentences', 'captions', 'texts', 'expressions', 'answer')
 _CATEGORY_NAMES = ('category', 'class', 'label', 'class_name', 'category_name', 'categories',
                    'labels', 'category_id')  # fmt: skip
 # The first key that a row has gives its boxes. `box` and `boxes` are what `vlc-mm ground` writes.
-_BOX_KEYS = {'bboxes': 'xywh', 'bbox': 'xywh', 'boxes': 'xyxy', 'box': 'xyxy'}
+_BOX_KEYS = {'bbox': 'xywh', 'bboxes': 'xywh', 'boxes': 'xyxy', 'box': 'xyxy'}
 _BOX_COLUMNS = {
     ('x1', 'y1', 'x2', 'y2'): 'xyxy',
     ('x0', 'y0', 'x1', 'y1'): 'xyxy',
@@ -52,11 +55,20 @@ def has_boxes(row: dict) -> bool:
     return names_boxes(row) or objects == [] or (isinstance(first, dict) and names_boxes(first))
 
 
-def peek_json_row(file: AnnotationFile) -> dict:
-    """Return the first row of a JSON list or of JSON Lines, or {} if that is not in its head."""
-    with suppress(ValueError, AttributeError):
-        return normalise_keys(json.JSONDecoder().raw_decode(file.head.lstrip('[ \t\r\n'))[0])
-    return {}
+def peek_json_rows(file: AnnotationFile) -> Iterator[dict]:
+    """Yield the first rows of a JSON list or of JSON Lines, as far as they are in its head."""
+    head, end = file.head, 0
+    for _ in range(_MAX_PEEKED_ROWS):
+        if not (start := _ROW_START.match(head, end)):
+            return
+        try:
+            row, end = json.JSONDecoder().raw_decode(head, start.end() - 1)
+        except ValueError:
+            if file.suffix == '.json':
+                return
+            end = f'{head}\n'.index('\n', start.end())  # Only this line is lost.
+        else:
+            yield normalise_keys(row)
 
 
 def read_json_rows(file: AnnotationFile) -> Iterator[tuple[str, dict]]:
@@ -82,18 +94,24 @@ def _find_boxes(row: dict, where: str) -> tuple[list[fields.Box] | None, str]:
     return None, 'xywh'
 
 
+def _measures_box(sides: dict, box: fields.Box) -> bool:
+    """Return whether a `width` and a `height` are a box's, in any format, and not its image's."""
+    x, y, third, fourth = box
+    with suppress(TypeError, ValueError):
+        width, height = fields.parse_number(sides['width']), fields.parse_number(sides['height'])
+        sizes = (third, fourth), (third - x, fourth - y)
+        return any(math.dist((width, height), size) < 0.01 for size in sizes)
+    return False
+
+
 def _find_size(row: dict, boxes: list[fields.Box] | None) -> tuple[int, int] | None:
     """Return the image's (height, width), if the row states it."""
     for prefix in ('image_', 'img_', ''):
         sides = {side: row.get(prefix + side) for side in ('height', 'width')}
         if not all(map(_is_given, sides.values())):
             continue
-        if not prefix and boxes:  # The two may be the size of the box instead.
-            x, y, *rest = boxes[0]
-            stated = [fields.parse_number(sides[side]) for side in ('width', 'height')]
-            for size in (rest, [rest[0] - x, rest[1] - y]):
-                if all(abs(a - b) < 0.01 for a, b in zip(size, stated, strict=True)):
-                    return None
+        if not prefix and boxes and _measures_box(sides, boxes[0]):
+            return None
         return get_image_size(sides)
     return None
 
@@ -168,7 +186,7 @@ def _add_objects(photo: Record, objects: list[dict], detections: Detections) -> 
     for entry in objects:
         boxes, photo.box_format = _find_boxes(entry, photo.where)
         label = next((entry[name] for name in _CATEGORY_NAMES if name in entry), None)
-        if boxes is None and _is_given(label):
+        if boxes is None:
             raise InputError(f'{photo.where} has no "bbox". Give it [x, y, width, height].')
         labels += [(label, None, box) for box in boxes or ()]
     detections.add(photo, labels)
@@ -189,14 +207,15 @@ def parse_rows(source: AnnotationSource, rows: Iterable[tuple[str, dict]]) -> It
             photo = Record(image, '', where, fields.get_split(row))
             photo.boxes, photo.box_format = _find_boxes(row, where)
             photo.size = _find_size(row, photo.boxes)
-            if re.fullmatch(r'false|no|0(\.0)?', str(row.get('found')), re.IGNORECASE):
+            if is_absent := str(row.get('found')).lower() in ('false', 'no', '0'):
                 photo.boxes = []
             has_text = not row.keys().isdisjoint((*_TEXT_NAMES, *_LIST_NAMES))
             if photo.boxes is None and not row.get('phrases') and _is_given(row.get('objects')):
                 _add_objects(photo, _list_objects(_read_nested(row, 'objects')), detections)
             elif not has_text and not row.keys().isdisjoint(_CATEGORY_NAMES):
                 is_list = any(isinstance(row.get(name), list) for name in _CATEGORY_NAMES)
-                _add_objects(photo, _list_objects(row) if is_list else [row], detections)
+                objects = _list_objects(row) if is_list else [row]
+                _add_objects(photo, [] if is_absent else objects, detections)
             else:
                 yield from _parse_expressions(photo, row)
     yield from detections.make_records()

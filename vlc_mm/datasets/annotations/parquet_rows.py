@@ -68,7 +68,7 @@ def read_parquet_rows(path: Path, source: AnnotationSource) -> Iterator[tuple[st
         batches = file.iter_batches(_BATCH_ROWS)
         rows = (normalise_keys(row) for batch in batches for row in batch.to_pylist())
         for index, row in enumerate(rows):
-            image = row.get('image', row.get('jpg'))
+            image = row.get('image')
             if isinstance(image, dict):
                 row['image'] = image = image.get('bytes') or image.get('path')
             if isinstance(image, bytes):

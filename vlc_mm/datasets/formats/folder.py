@@ -7,6 +7,7 @@ from pathlib import Path
 from vlc_mm.datasets.annotations.base import FORMATS, AnnotationFile, AnnotationFormat, Record
 from vlc_mm.datasets.annotations.caption_rows import make_captions, read_saved_url
 from vlc_mm.datasets.annotations.text_files import read_lines
+from vlc_mm.datasets.annotations.yolo import refuse_yolo_labels
 from vlc_mm.datasets.images import IMAGE_SUFFIXES
 from vlc_mm.errors import InputError
 from vlc_mm.files import walk_visible_files
@@ -28,6 +29,7 @@ class CaptionFolder(AnnotationFormat):
     def read(self, file: AnnotationFile) -> Iterator[Record]:
         """Yield a record for each line of each image's text file."""
         source = file.source
+        refuse_yolo_labels(file.path)
         for folder, names in walk_visible_files(file.path.absolute()):
             source.watch(folder)
             paths = {}

@@ -25,11 +25,12 @@ class GroundingJsonLines(AnnotationFormat):
         """Accept JSON Lines, even under the suffix `.json`, as the output of `--json` is named."""
         if file.suffix != '.json':
             return super().matches(file)
-        return not grounding_rows.peek_json_row(file).keys().isdisjoint(IMAGE_NAMES)
+        return not next(grounding_rows.peek_json_rows(file), {}).keys().isdisjoint(IMAGE_NAMES)
 
     def identifies_task(self, file: AnnotationFile) -> bool:
         """Return whether the file is clearly for grounding. Other tasks use JSON Lines too."""
-        return self.matches(file) and grounding_rows.has_boxes(grounding_rows.peek_json_row(file))
+        rows = grounding_rows.peek_json_rows(file)
+        return self.matches(file) and any(map(grounding_rows.has_boxes, rows))
 
     def read(self, file: AnnotationFile) -> Iterator[Record]:
         """Yield a record for each text of each line."""

@@ -9,6 +9,7 @@ from pathlib import Path
 from vlc_mm.datasets.annotations import fields, grounding_rows, text_files
 from vlc_mm.datasets.annotations.base import FORMATS, AnnotationFile, AnnotationFormat, Record
 from vlc_mm.datasets.annotations.parquet_rows import peek_parquet_row, read_parquet_rows
+from vlc_mm.datasets.annotations.yolo import refuse_yolo_labels
 from vlc_mm.errors import InputError
 
 _METADATA = [f'{depth}metadata.{kind}' for depth in ('', '*/') for kind in ('jsonl', 'csv')]
@@ -40,18 +41,16 @@ def _read_rows(file: AnnotationFile) -> Iterator[tuple[str, dict]]:
 
 
 def _holds_boxes(file: AnnotationFile) -> bool:
-    """Return whether the first row of a file has an image and boxes."""
-    row: dict = {}
-    if file.suffix == '.parquet':
-        row = peek_parquet_row(file.path)
-    elif file.suffix in text_files.TABLE_SUFFIXES:
-        with suppress(InputError):
-            rows = text_files.read_table(file.path, _is_header, '', lambda _: None)
-            row = next(rows, ('', {'image': None, 'bbox': None}))[1]
+    """Return whether one of the first rows of a file has an image and boxes."""
+    if file.suffix in text_files.TABLE_SUFFIXES:
+        with suppress(InputError, StopIteration):
+            _, row = next(text_files.read_table(file.path, _is_header, '', lambda _: None))
             return grounding_rows.names_boxes(row) or 'box' in row['objects']
-    elif file.suffix in ('.json', *text_files.JSON_LINES):
-        row = grounding_rows.peek_json_row(file)
-    return grounding_rows.has_boxes(row) and not row.keys().isdisjoint(fields.IMAGE_NAMES)
+        return False
+    is_parquet = file.suffix == '.parquet'
+    rows = [peek_parquet_row(file.path)] if is_parquet else grounding_rows.peek_json_rows(file)
+    with_image = (row for row in rows if not row.keys().isdisjoint(fields.IMAGE_NAMES))
+    return any(map(grounding_rows.has_boxes, with_image))
 
 
 @FORMATS.register_module('grounding_table')
@@ -111,14 +110,14 @@ class GroundingFolder(AnnotationFormat):
         return file.path.is_dir()
 
     def identifies_task(self, file: AnnotationFile) -> bool:
-        """Look for boxes in the first row of its first file."""
+        """Look for boxes in its first file."""
         return self.matches(file) and any(map(_holds_boxes, _list_files(file)[:1]))
 
     def read(self, file: AnnotationFile) -> Iterator[Record]:
         """Yield a record for each text of each row of each file."""
         if not (files := _list_files(file)):
+            refuse_yolo_labels(file.path)
             raise InputError(
-                f'{file.path} has no metadata.jsonl and no Parquet files. Name the annotation '
-                'file itself. If its labels are for YOLO, export them as COCO.'
+                f'{file.path} has no metadata.jsonl and no Parquet files. Name the annotation file.'
             )
         return grounding_rows.parse_rows(file.source, _read_folder_rows(file.path, files))
