@@ -5,7 +5,9 @@ keeps a copy in its log folder, so a file that equals such a copy is known to be
 """
 
 from copy import deepcopy
+from functools import reduce
 from itertools import count
+from operator import getitem
 from pathlib import Path
 
 from mmengine.config import Config
@@ -68,9 +70,12 @@ def dump_training_config(runner: Runner) -> None:
     paths = (work_dir / (f'{stem}_dump{n}.py' if n else f'{stem}.py') for n in count())
     dump = next(path for path in paths if path in replaceable or not path.exists())
     config = deepcopy(runner.cfg)
-    config.merge_from_dict(getattr(runner, CONFIGURED_START, {}))
+    for key, value in getattr(runner, CONFIGURED_START, {}).items():
+        *parents, name = key.split('.')
+        reduce(getitem, parents, config)[name] = value  # Merging could not put a dict over None.
+    text = config.pretty_text
     for file in (Path(runner.log_dir, _COPY_IN_LOG_FOLDER), dump):
-        _write_text(file, config.pretty_text)
+        _write_text(file, text)
     _write_text(work_dir / LAST_CONFIG, dump.name)
 
 
