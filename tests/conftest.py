@@ -21,13 +21,18 @@ from mmengine.runner import set_random_seed
 
 import vlc_mm.registry  # noqa: F401
 from tests.shelf import fill_shelf
-from tests.support import ROOT
+from tests.support import ROOT, skip_overheads
 from vlc_mm.cli import main
 from vlc_mm.datasets.scenes import write_scenes
 from vlc_mm.models import FrozenViTEncoder, SigLIPEncoder, VLCEncoder
 
 settings.register_profile('seeded', derandomize=True, deadline=None, max_examples=40)
 settings.load_profile('seeded')
+
+
+@pytest.fixture(scope='session', autouse=True)
+def without_overheads():
+    skip_overheads()
 
 
 @pytest.fixture(autouse=True)

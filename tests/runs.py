@@ -13,7 +13,7 @@ from contextlib import suppress
 
 import torch
 
-from tests.support import PRETRAIN, scene_options
+from tests.support import PRETRAIN, scene_options, skip_overheads
 from vlc_mm.apis import load_config
 from vlc_mm.checkpoints import read_checkpoint
 
@@ -51,6 +51,7 @@ def _run(arguments, variables, output):
     from vlc_mm.cli import main
 
     os.setsid()
+    skip_overheads()
     os.environ.update(variables)
     os.chdir(variables.get('PWD', '.'))
     tempfile.tempdir = None

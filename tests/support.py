@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 import subprocess
@@ -8,6 +9,7 @@ import pytest
 import torch
 from mmpretrain.registry import MODELS
 from mmpretrain.structures import DataSample
+from yapf.yapflib import yapf_api
 
 from vlc_mm.datasets.annotations.base import AnnotationSource
 from vlc_mm.datasets.annotations.reading import load_records
@@ -138,3 +140,9 @@ def small_siglip(folder):
     tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.Metaspace()
     tokenizer.save(str(folder / 'tokenizer.json'))
     return model
+
+
+def skip_overheads():
+    """Save the seconds that MMEngine spends in every run. Fresh processes still spend them."""
+    gc.freeze()  # Each data set collects garbage, which would walk through all imported objects.
+    yapf_api.FormatTree = lambda tree, **options: str(tree)  # A dump is valid without its layout.
