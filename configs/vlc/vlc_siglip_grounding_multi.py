@@ -16,6 +16,8 @@ val_dataloader = dict(
     dataset=dict(_delete_=True, type='ConcatDataset', datasets=[val_expressions, val_categories]),
 )
 test_dataloader = val_dataloader
+val_evaluator = dict(presence_min_area=0.02)
+test_evaluator = val_evaluator
 
 train_cfg = dict(max_epochs=8, val_interval=0.5)
 default_hooks = dict(checkpoint=dict(save_best='f1'))

@@ -25,7 +25,7 @@ _OUTLINE_LEVEL = 0.5
 _LOWEST_PEAK = 0.02
 
 
-class Instances(NamedTuple):
+class Detections(NamedTuple):
     """The objects in one map, best first.
 
     Attributes:
@@ -89,7 +89,7 @@ def decode_instances(
     step: float = 4,
     tightness: float = 1.0,
     valley: float = DEFAULT_VALLEY,
-) -> list[Instances]:
+) -> list[Detections]:
     """Find every object that each affinity map highlights. There may be none.
 
     Args:
@@ -130,7 +130,7 @@ def decode_instances(
     (height, width), (rows, columns) = image_size, grids.shape[1:]
     boxes = cells * grids.new_tensor([width, height] * 2) / grids.new_tensor([columns, rows] * 2)
     return [
-        Instances(map_boxes.to(affinity.device), map_scores.to(affinity.device))
+        Detections(map_boxes.to(affinity.device), map_scores.to(affinity.device))
         for map_boxes, map_scores in zip(boxes.split(list(map(len, scores))), scores, strict=True)
     ]
 

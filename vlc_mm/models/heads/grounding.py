@@ -15,7 +15,7 @@ from torch.nn import functional as F
 from vlc_mm.errors import InputError, require_at_least, require_fraction
 from vlc_mm.ops import decode_boxes, decode_instances, decode_masks, overlap_targets
 from vlc_mm.ops.decoding import compute_search_grid
-from vlc_mm.ops.instances import DEFAULT_VALLEY, Instances, decode_instance_masks
+from vlc_mm.ops.instances import DEFAULT_VALLEY, Detections, decode_instance_masks
 from vlc_mm.text import Tokens
 
 # The paper's k, which the decoder's activations apply to a map.
@@ -170,7 +170,7 @@ class AffinityGroundingHead(nn.Module):
         maps = self._apply_gain(maps)
         return decode_masks(maps, image_size, self.mask_threshold, activation=self.activation)
 
-    def instances(self, maps: Tensor, image_size: tuple[int, int]) -> list[Instances]:
+    def instances(self, maps: Tensor, image_size: tuple[int, int]) -> list[Detections]:
         """Decode cosine maps `(N, rows, columns)` to all their objects, however low the score."""
         return decode_instances(self._apply_gain(maps), image_size, 0.0, **self.instance_search)
 
