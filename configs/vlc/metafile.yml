@@ -212,6 +212,10 @@ Models:
     In Collection: VLC
     Config: configs/vlc/vlc_siglip_grounding.py
     Results: [{Task: Visual Grounding, Dataset: RefCOCO, Metrics: null}]
+  - Name: vlc_siglip_grounding_multi
+    In Collection: VLC
+    Config: configs/vlc/vlc_siglip_grounding_multi.py
+    Results: [{Task: Visual Grounding, Dataset: RefCOCO, Metrics: null}]
   - Name: vlc_siglip_grounding_untrained
     In Collection: VLC
     Config: configs/vlc/vlc_siglip_grounding_untrained.py
@@ -231,6 +235,10 @@ Models:
     In Collection: VLC
     Config: configs/vlc/vlc_tiny_generation_scenes.py
     Results: [{Task: Visual Question Answering, Dataset: Generated scenes, Metrics: null}]
+  - Name: vlc_tiny_grounding_multi_scenes
+    In Collection: VLC
+    Config: configs/vlc/vlc_tiny_grounding_multi_scenes.py
+    Results: [{Task: Visual Grounding, Dataset: Generated scenes, Metrics: null}]
   - Name: vlc_tiny_grounding_scenes
     In Collection: VLC
     Config: configs/vlc/vlc_tiny_grounding_scenes.py

@@ -98,6 +98,16 @@ def test_captions_are_true(seed):
     assert all(fitting(words, shapes) for words in others)
 
 
+@given(seed=st.integers(0, 10**6))
+def test_set_expressions_list_exactly_the_shapes_that_fit(seed):
+    random = Random(seed)
+    shapes = world.make_two_colour_scene(random)
+    expressions = language.make_set_expressions(shapes, random)
+    assert [min(len(indices), 2) for indices in expressions.values()] in ([0, 1, 2], [0, 2])
+    for text, indices in expressions.items():
+        assert [shapes[index] for index in indices] == fitting(text, shapes)
+
+
 def test_held_out_scenes_are_new(scenes):
     photos = [file.read_bytes() for file in (scenes / 'train2014').iterdir()]
     assert len(set(photos)) == 24 + 5 + 7

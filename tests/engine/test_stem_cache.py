@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from tests.manual import block
-from tests.runs import SGD, Job, weights
+from tests.runs import NO_VALIDATION, SGD, Job, weights
 from tests.support import ROOT, small_siglip, write_lines
 from vlc_mm import Predictor, apis
 
@@ -55,6 +55,18 @@ def recipe(desk, scenes):
 
 def learned(name):
     return {k: v for k, v in weights(Path(name), 4).items() if v.is_floating_point()}
+
+
+def test_data_sets_of_the_same_photos_share_their_features(recipe, stems):
+    for name, folder in (('cached', 'features'), ('plain', None)):
+        config = recipe(name, **{'default_hooks.stem_cache.folder': folder}, **NO_VALIDATION)
+        whole = config.train_dataloader.dataset
+        parts = [dict(whole, ann_file='val.jsonl'), whole]
+        config.train_dataloader.dataset = dict(type='ConcatDataset', datasets=parts)
+        apis.train(config)
+        if folder:
+            assert stems['image_stem'] == 5 + 4
+    torch.testing.assert_close(learned('cached'), learned('plain'), atol=1e-3, rtol=0)
 
 
 @pytest.mark.parametrize('backbone', ['siglip', 'vit', 'mae'])
