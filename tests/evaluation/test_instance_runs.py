@@ -21,9 +21,10 @@ from tests.evaluation.predictions import (
 )
 from tests.manual import block
 from tests.runs import Job
-from tests.support import ROOT, VOCABULARY
+from tests.support import ROOT, VOCABULARY, small_siglip
 from vlc_mm import apis
 from vlc_mm.evaluation import DumpPredictions
+from vlc_mm.training import grounding_test_hook
 
 pytestmark = pytest.mark.slow
 
@@ -189,6 +190,26 @@ def test_a_model_with_no_threshold_is_scored_on_every_text(root, trained, tmp_pa
     saved = json.loads((tmp_path / 'a.json').read_text())
     assert scores['min_score'] == 0.5 and all('pred_instance_bboxes' in each for each in saved)
     assert 'has no threshold' in next(tmp_path.glob('*/*.log')).read_text()
+
+
+def test_a_category_goes_through_siglips_text_tower_once(root, tmp_path, stems, monkeypatch):
+    small_siglip(tmp_path / 'siglip')
+    options = {'data_root': str(root), 'image_size': 32, 'work_dir': str(tmp_path)}
+    config = apis.load_config('vlc_mm::vlc/vlc_siglip_grounding_untrained.py', options)
+    files = dict(
+        ann_file='instances.json', data_prefix='train2014', label_map=dict(dog='a red dog')
+    )
+    config.test_dataloader.update(num_workers=0, batch_size=3, dataset=dict(files, indices=6))
+
+    def predict():
+        apis.evaluate(config, tmp_path / 'siglip', out=str(tmp_path / 'a.json'))
+        return [each['pred_score'] for each in json.loads((tmp_path / 'a.json').read_text())]
+
+    shared = predict()
+    assert stems['text_stem'] == 2
+    monkeypatch.setattr(grounding_test_hook, '_remember_text_states', lambda model: None)
+    np.testing.assert_allclose(predict(), shared, atol=1e-5)
+    assert stems['text_stem'] == 6
 
 
 def test_the_baselines_are_one_box_and_none(tmp_path, monkeypatch, capsys):

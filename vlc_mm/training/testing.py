@@ -6,19 +6,15 @@ from typing import Any
 
 from mmengine.config import Config
 from mmengine.dist import is_main_process
-from mmengine.hooks import Hook
-from mmengine.runner import Runner
 
 from vlc_mm.engine.threads import limit_threads
-from vlc_mm.engine.wrappers import iter_leaf_datasets, unwrap_model
 from vlc_mm.errors import InputError
 from vlc_mm.evaluation.dump import DumpPredictions, dump_atomically
 from vlc_mm.evaluation.submissions import SubmissionMetric
 from vlc_mm.files import record_reads
 from vlc_mm.integration.dispatch import our_run
-from vlc_mm.models import VLCGrounding
-from vlc_mm.ops.instances import DEFAULT_MIN_SCORE
 from vlc_mm.training.console import log_stray_messages
+from vlc_mm.training.grounding_test_hook import GroundingTestHook
 from vlc_mm.training.output_checks import check_loop_outputs, check_out_file
 from vlc_mm.training.runner_setup import build_runner
 from vlc_mm.training.settings import check_settings
@@ -26,27 +22,6 @@ from vlc_mm.training.start_checks import StartChecksHook
 
 _OUT_SUFFIXES = ('.pkl', '.pickle', '.json', '.yaml', '.yml')
 _TRAINING_SECTIONS = ('train_', 'val_', 'optim_wrapper', 'param_scheduler', 'auto_scale_lr')
-
-
-class _DefaultThresholdHook(Hook):
-    """Lends a threshold to a model of single boxes, if the test's texts have other numbers.
-
-    Without one it would list its candidates only where a text's labels call for them.
-    """
-
-    def before_test_epoch(self, runner: Runner) -> None:
-        model = unwrap_model(runner.model)
-        if not isinstance(model, VLCGrounding) or model.min_score is not None:
-            return
-        datasets = iter_leaf_datasets(runner.test_dataloader.dataset)
-        readable = [dataset for dataset in datasets if hasattr(dataset, 'get_data_info')]
-        records = (data.get_data_info(index) for data in readable for index in range(len(data)))
-        if any('gt_bboxes' in record and len(record['gt_bboxes']) != 1 for record in records):
-            model.calibrate(DEFAULT_MIN_SCORE)
-            runner.logger.warning(
-                'The model was not trained on texts with no target or several, so it has no '
-                f'threshold. Using {DEFAULT_MIN_SCORE}; set model.min_score for another.'
-            )
 
 
 def evaluate(
@@ -85,7 +60,7 @@ def evaluate(
                 if isinstance(metric, SubmissionMetric):
                     metric.needs_labels = False
             loop.evaluator.metrics.append(DumpPredictions(out))
-        runner.register_hook(_DefaultThresholdHook())
+        runner.register_hook(GroundingTestHook())
         with limit_threads(runner.model):
             metrics = runner.test()
     if out is not None and out_item == 'metrics' and is_main_process():
