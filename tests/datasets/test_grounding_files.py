@@ -211,7 +211,7 @@ def test_flickr30k_entities_has_only_phrases_as_in_mmdetection():
 def test_an_mdetr_caption_with_no_box_is_counted():
     records, problems, notes = check(mdetr([(0, 'a cat'), (1, 'a dog')], [{}]))
     assert (len(records), problems) == (1, [])
-    assert '1 caption(s) have no annotation, and are left out, from a.json, image 1' in notes
+    assert '1 caption(s) have no annotation, and are left out (first: a.json, image 1)' in notes
 
 
 @pytest.mark.parametrize(

@@ -115,7 +115,7 @@ class GroundingDataset(FileDataset):
 
     def _log_notes(self, source: AnnotationSource) -> None:
         """Log what was assumed and left out in reading, unless that is logged already."""
-        counts = {f'{n:,} {what}, from {at} on.': True for what, (n, at) in source.counts.items()}
+        counts = {f'{n:,} {what} (first: {at}).': True for what, (n, at) in source.counts.items()}
         for message, warn in (source.notes | counts).items():
             if message not in self.notes:
                 self.log_note(message, logging.WARNING if warn else logging.INFO)
@@ -173,6 +173,16 @@ class GroundingDataset(FileDataset):
             expression.split = expression.split or stem
         return expressions
 
+    def _check_boxes(self, expression: Record) -> None:
+        """Raise an `InputError` if a box lies outside its image, as far as its size is known."""
+        size = expression.size
+        with suppress(InputError):  # Decoding the image will say what is wrong with it.
+            path = image_path(self.image_root, expression.image)
+            size = size or self._find_size(path, expression)
+        if size:
+            for box in expression.all_boxes:
+                clip_box(box, size, expression)
+
     def check_expressions(self) -> tuple[list[Record], list[str], str]:
         """Read the expressions as `load_data_list` would, but go on past the faulty ones.
 
@@ -181,7 +191,8 @@ class GroundingDataset(FileDataset):
         Returns:
             The usable expressions, a message for every fault, and the layout that was read.
         """
-        self._checked = sources = []
+        sources: list[AnnotationSource] = []
+        self._checked = sources
         usable, problems = [], []
         try:
             self.require_files()
@@ -191,13 +202,8 @@ class GroundingDataset(FileDataset):
         finally:
             self._checked = None
         for expression in expressions:
-            size = expression.size
-            with suppress(InputError):  # Decoding the image will say what is wrong with it.
-                path = image_path(self.image_root, expression.image)
-                size = size or self._find_size(path, expression)
             try:
-                for box in expression.all_boxes if size else ():
-                    clip_box(box, size, expression)
+                self._check_boxes(expression)
                 usable.append(expression)
             except InputError as error:
                 problems.append(str(error))
