@@ -46,9 +46,10 @@ def find_outlined(panel, colour):
 def test_the_found_boxes_are_drawn_and_an_empty_map_is_dark(draw):
     candidates = [[*BOXES[0], 0.9], [*BOXES[1], 0.5], [*BOXES[2], 0.4]]
     maps = dict(pred_affinity=[[-0.95, -0.9]], pred_masks=np.ones((1, *SIZE), bool))
-    boxes, _ = draw(predicted(BOXES[2:], candidates, **maps))
+    boxes, heat_map = draw(predicted(BOXES[2:], candidates, **maps))
     assert boxes.title == 'it\n1 true, 2 found (top score 0.90)'
     assert find_outlined(boxes, overlays.PREDICTED_COLOUR) == BOXES[:2]
+    assert heat_map.picture.max() > 140
 
     boxes, heat_map = draw(predicted([], candidates, **maps, min_score=0.95))
     assert boxes.title == 'it\nnone true, none found (top score 0.90)'

@@ -89,7 +89,8 @@ def _make_panels(sample: Mapping[str, Any]) -> list[Panel]:
         found = scores >= np.float32(sample['min_score'])
         counts = [f'{len(gt_boxes) or "none"} true'] * ('gt_bboxes' in sample)
         counts.append(f'{found.sum() or "none"} found (top score {scores.max(initial=0):.2f})')
-        title, limits = f'{title}\n{", ".join(counts)}', overlays.COSINE_RANGE
+        title += f'\n{", ".join(counts)}'
+        limits = None if found.any() else overlays.COSINE_RANGE
         boxes, scores = _to_fractions(sample['pred_instance_bboxes'], sample)[found], scores[found]
     if isinstance(mask, dict):
         mask = decode_segmentation(mask, size, sample['img_path'])

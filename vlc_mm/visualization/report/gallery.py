@@ -114,6 +114,6 @@ class Card:
         except InputError as error:
             self.problem = str(error)
         self.image = _to_data_uri(thumbnail)
-        limits = None if run.is_single_box else COSINE_RANGE
+        limits = None if self.pred_boxes else COSINE_RANGE
         heat_map = _draw_saved_affinity(run.affinities[row], thumbnail, self.size, limits)
         self.heat_map = _to_data_uri(heat_map)
