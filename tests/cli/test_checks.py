@@ -40,9 +40,9 @@ def test_every_problem_is_listed_at_once(tmp_path, capsys):
     assert main(['check-data', str(file), '--no-images']) == 1
     assert 'task: captions\nsamples: 3\nimages: 3\nproblems: 2\n' in capsys.readouterr().out
 
-    rows = [dict(image=n, text='x', bbox=[20, 0, 9, 9]) for n in ('a.jpg', 'c.jpg', 'a.jpg')]
+    rows = [dict(image=n, text='x', bbox=[200, 0, 9, 9]) for n in ('a.jpg', 'c.jpg', 'a.jpg')]
     problems = checked(capsys, write_lines(tmp_path / 'a.jsonl', rows))[-1]
-    causes = ('c.jpg does not exist', 'line 1: the box', 'line 3: the box')
+    causes = ('line 1: the box', 'line 3: the box', 'c.jpg does not exist')
     assert all(cause in problem for cause, problem in zip(causes, problems, strict=True))
 
 

@@ -10,6 +10,7 @@ from pyarrow import parquet
 from tests.support import pairs, write_lines
 from vlc_mm import InputError
 from vlc_mm.datasets import ImageCaptionDataset
+from vlc_mm.datasets.index import CaptionIndex
 
 EXPECTED = [('x/a.jpg', 'A café, "open"'), ('b.jpg', 'Two dogs')]
 CSV = 'image,caption\nx/a.jpg,"A café, ""open"""\nb.jpg,Two dogs\n'
@@ -226,3 +227,34 @@ def test_a_path_on_a_windows_share_is_found_by_its_end(tmp_path, start):
     rows = [dict(image=rf'{start}\photos\a.jpg', caption='x')]
     file = write_lines(tmp_path / 'a.jsonl', rows)
     assert ImageCaptionDataset(file)[0]['img_path'] == str(tmp_path / 'photos/a.jpg')
+
+
+@pytest.mark.parametrize('name', ['metadata.jsonl', 'metadata.csv', 'metadata.parquet'])
+def test_hugging_faces_image_folder_gives_captions_and_splits(tmp_path, name):
+    for split in ('train', 'validation'):
+        (tmp_path / split / 'boats').mkdir(parents=True)
+        Image.new('RGB', (4, 4)).save(tmp_path / split / 'boats/1.jpg')
+        rows, file = [dict(file_name='boats/1.jpg', text=f'{split} boat')], tmp_path / split / name
+        if name.endswith('parquet'):
+            parquet.write_table(pa.Table.from_pylist(rows), file)
+        elif name.endswith('csv'):
+            file.write_text(f'file_name,text\nboats/1.jpg,{split} boat\n')
+        else:
+            write_lines(file, rows)
+    for test_mode, split in ((False, 'train'), (True, 'validation')):
+        for folder in (tmp_path, tmp_path / split):
+            [sample] = ImageCaptionDataset(str(folder), test_mode=test_mode).load_data_list()
+            assert sample['text'] == f'{split} boat'
+            assert sample['img_path'] == str(tmp_path / split / 'boats/1.jpg')
+
+
+def test_an_index_from_before_a_reader_was_corrected_is_written_again(tmp_path):
+    file = tmp_path / 'a.csv'
+    file.write_text('image,caption,caption2\na.jpg,one,two\n')
+    data = ImageCaptionDataset(str(file), lazy_init=True)
+    index = data.open_index()
+    footer = {k: v for k, v in index.metadata.items() if k not in ('reader_version', 'notes')}
+    encoded = json.dumps(dict(footer, samples=1)).encode()
+    index.path.write_bytes(index.path.read_bytes() + encoded + len(encoded).to_bytes(8, 'little'))
+    assert len(CaptionIndex(index.path)) == 1
+    assert len(data.open_index()) == 2

@@ -51,7 +51,7 @@ def test_check_data_reads_it_by_name_or_by_detection(capsys):
     _, *arguments = shlex.split(block(PAGE, 'bash', 'check-data'))
     for words in (arguments, arguments[:-2]):
         assert main(words) == 0
-        expected = 'layout: region_lines\ntask: grounding\nsamples: 2\nimages: 2\nproblems: 0\n'
+        expected = 'layout: region_lines\ntask: grounding\nsamples: 2\nimages: 2\nboxes: 2\n'
         assert expected in capsys.readouterr().out
     for line, problem in (
         ('photos/1.jpg 1 2 999 4 far', 'line 1: the box from (1, 2) to (999, 4) lies outside'),

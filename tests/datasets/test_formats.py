@@ -171,7 +171,7 @@ def test_each_format_reads_its_sample_whether_named_or_detected(tmp_path, name):
     expected = SAMPLES[name][1]
     assert {key: getattr(records[0], key) for key in expected} == expected
     assert detect_task(named) == task_of(name)
-    assert detect_task(detected) == ('captions' if name in ('vqa', 'kilogram') else task_of(name))
+    assert detect_task(detected) == ('captions' if name == 'vqa' else task_of(name))
 
 
 @pytest.mark.slow

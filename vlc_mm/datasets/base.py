@@ -36,12 +36,17 @@ class FileDataset(BaseDataset):
     Attributes:
         task: What the subclass needs of a format, such as 'captions' or 'grounding'.
         unused_arguments: The arguments above that a subclass refuses, each with the remedy.
+        missing_remedy: The last sentence of an error about a missing file.
+        checked_sources: If `check-data` sets this to a list, `read_annotations` goes on past faulty
+            records, and adds its source, which lists them.
         notes: The messages logged about what was left out or cut, which `check-data` repeats.
     """
 
     ann_file: str
     task: str
     unused_arguments: ClassVar[dict[str, str]] = {}
+    missing_remedy = 'Point the config there: --cfg-options data_root=FOLDER'
+    checked_sources: list[AnnotationSource] | None = None
 
     def __init__(
         self,
@@ -83,6 +88,12 @@ class FileDataset(BaseDataset):
         self.notes.append(message)
         print_log(f'{self.ann_file or self.data_root}: {message}', logger='current', level=level)
 
+    def log_notes(self, notes: Mapping[str, bool]) -> None:
+        """Log those of an `AnnotationSource`'s notes that are not logged already."""
+        for message, warn in notes.items():
+            if message not in self.notes:
+                self.log_note(message, logging.WARNING if warn else logging.INFO)
+
     @property
     def data_folders(self) -> list[str]:
         """The absolute folders of the images and the annotations, which move with the data."""
@@ -96,7 +107,12 @@ class FileDataset(BaseDataset):
     def read_annotations(self, path: str | Path) -> list[Record]:
         """Return the records of a file, in this data set's `format` or in the detected one."""
         source = AnnotationSource(Path(path), self.image_root, format=self.format)
-        return load_records(source, self.task)
+        if self.checked_sources is not None:
+            source.lists_problems = True
+            self.checked_sources.append(source)
+        records = load_records(source, self.task)
+        self.log_notes(source.list_notes())
+        return records
 
     def select_split(self, records: Sequence[Record]) -> list[Record]:
         """Return the records that `split`, `val_ratio` and `test_mode` ask for, and log that."""
@@ -112,10 +128,7 @@ class FileDataset(BaseDataset):
 
     def missing(self, what: str) -> InputError:
         """Return the error to raise for a missing file: `what`, then the layout and the remedy."""
-        return InputError(
-            f'{what}. Expected {self.expected_layout()}. '
-            'Point the config there: --cfg-options data_root=FOLDER'
-        )
+        return InputError(f'{what}. Expected {self.expected_layout()}. {self.missing_remedy}')
 
     def require_root(self) -> None:
         """Raise an `InputError` if `data_root` is set and is not a folder."""

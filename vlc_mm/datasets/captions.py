@@ -83,8 +83,8 @@ class ImageCaptionDataset(FileDataset):
             raise InputError(f'{path} does not exist. Check image_info and held_out_files.')
         return path
 
-    def open_index(self) -> CaptionIndex:
-        """Return the index of `ann_file`, which is written first if it is missing or outdated."""
+    def make_source(self) -> AnnotationSource:
+        """Return a request for the annotations, which must exist."""
         self.ann_file = self.ann_file or self.image_root
         self.require_root()
         if not self.ann_file or not expand_pattern(self.ann_file):
@@ -92,7 +92,11 @@ class ImageCaptionDataset(FileDataset):
         source = AnnotationSource(Path(self.ann_file), self.image_root, format=self.format)
         source.image_info = Path(self._locate(self.image_info)) if self.image_info else None
         source.image_name = self.image_name
-        return open_index(source, self.texts_per_image)
+        return source
+
+    def open_index(self) -> CaptionIndex:
+        """Return the index of `ann_file`, which is written first if it is missing or outdated."""
+        return open_index(self.make_source(), self.texts_per_image)
 
     def _check_bad_records(self) -> None:
         """Raise if too many records or shards are unusable. A test allows no unusable record."""
@@ -112,7 +116,7 @@ class ImageCaptionDataset(FileDataset):
         self.log_note(f'left out {bad} unusable record(s), such as {message}')
 
     def report_omissions(self) -> None:
-        """Log the images never downloaded and the captions cut. Raise if no caption is left."""
+        """Log what was left out, cut or mended in reading. Raise if no caption is left."""
         absent, truncated = self.index.metadata['absent'], self.index.metadata['truncated']
         if not len(self.index) and absent:
             raise self.missing(f'None of the {absent} images has been downloaded')
@@ -122,6 +126,7 @@ class ImageCaptionDataset(FileDataset):
             self.log_note(f'left out {absent} record(s) whose image was never downloaded.')
         if truncated:
             self.log_note(f'cut {truncated} caption(s) to {MAX_TEXT_CHARACTERS} characters.')
+        self.log_notes(self.index.metadata.get('notes', {}))
 
     def mask_split_rows(self, log: bool = True) -> np.ndarray:
         """Return a boolean mask over the index's rows, true for those in the requested splits.

@@ -1,6 +1,5 @@
 """The data set for visual grounding: texts with the boxes of what they refer to."""
 
-import logging
 import os
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
@@ -113,13 +112,6 @@ class GroundingDataset(FileDataset):
             self._checked.append(source)
         return source
 
-    def _log_notes(self, source: AnnotationSource) -> None:
-        """Log what was assumed and left out in reading, unless that is logged already."""
-        counts = {f'{n:,} {what} (first: {at}).': True for what, (n, at) in source.counts.items()}
-        for message, warn in (source.notes | counts).items():
-            if message not in self.notes:
-                self.log_note(message, logging.WARNING if warn else logging.INFO)
-
     def _read_source(self, source: AnnotationSource) -> list[Record]:
         records = load_records(source, self.task)
         if source.image_root != self.image_root:
@@ -130,7 +122,7 @@ class GroundingDataset(FileDataset):
     def read_annotations(self, path: str | Path) -> list[Record]:
         """Return the records of a file, with their boxes as (x1, y1, x2, y2) in pixels."""
         records = self._read_source(source := self._open_source(path))
-        self._log_notes(source)
+        self.log_notes(source.list_notes())
         return records
 
     def _choose_categories(self, records: list[Record], source: AnnotationSource) -> list[Record]:
@@ -167,7 +159,7 @@ class GroundingDataset(FileDataset):
             expressions += self._choose_categories(detections, source)
         elif idle := [n for n in ('negatives', 'min_area', 'label_map') if getattr(self, n)]:
             source.note(f'{" and ".join(idle)}: no effect, because this is not a detection file.')
-        self._log_notes(source)
+        self.log_notes(source.list_notes())
         stem = Path(self.ann_file).stem
         for expression in expressions:
             expression.split = expression.split or stem
@@ -208,6 +200,7 @@ class GroundingDataset(FileDataset):
             except InputError as error:
                 problems.append(str(error))
         faulty_rows = [problem for source in sources for problem in source.problems]
+        faulty_rows += [problem for source in sources for problem in source.odd_texts]
         layouts = dict.fromkeys(source.layout for source in sources)
         problems = sorted(dict.fromkeys(faulty_rows + problems), key=order_by_place)
         return usable, problems, ', '.join(layouts)

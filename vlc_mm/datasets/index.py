@@ -28,7 +28,7 @@ import numpy as np
 from mmengine.logging import print_log
 
 from vlc_mm.datasets.annotations import reading
-from vlc_mm.datasets.annotations.base import AnnotationSource, Record
+from vlc_mm.datasets.annotations.base import MAX_LISTED_PROBLEMS, AnnotationSource, Record
 from vlc_mm.datasets.annotations.fields import MAX_TEXT_CHARACTERS
 from vlc_mm.datasets.identity import compute_photo_keys, compute_portable_key, digest
 from vlc_mm.datasets.images import ByteRange
@@ -36,13 +36,26 @@ from vlc_mm.errors import InputError
 from vlc_mm.files import atomic_write, get_cache_folder, get_file_signature, remove_partials
 
 FORMAT_VERSION = 1
+# Raised when a reader is corrected. An older index of one of these layouts is then written again.
+# Other indexes stay, since a published corpus is slow to read and its runs must be able to resume.
+_READER_VERSION = 2
+_CORRECTED_LAYOUTS = ('table', 'JSON Lines', 'JSON list', 'Parquet', 'Arrow', 'Flickr tokens',
+                      'images with .txt captions')  # fmt: skip
 # The lengths of the name and the text; then the container, offset and size of a stored image.
 _HEADER = struct.Struct('<IIiqq')
 _UINT64 = struct.Struct('<Q')
 _MAX_READ_BYTES = 1 << 30  # Linux reads at most 2 GiB at once.
 # A container is a position in the footer's list of shards, or one of these.
 _SEPARATE_FILE, _THIS_INDEX = -1, -2
-_TALLIES = ('layout', 'problems', 'problem_count', 'absent', 'shards', 'damaged_shards', 'watched')
+_TALLIES = (
+    'layout',
+    'problem_count',
+    'is_refused',
+    'absent',
+    'shards',
+    'damaged_shards',
+    'watched',
+)
 
 
 def _hash_pair(name: str, text: str) -> int:
@@ -97,9 +110,9 @@ class _Writer:
         if self.texts_per_image is not None:
             self.text_counts[self.name] += 1
             if self.text_counts[self.name] > self.texts_per_image:
+                self.source.count('text(s) beyond texts_per_image are left out', record.where)
                 return
         self.truncated += len(record.text) > MAX_TEXT_CHARACTERS
-        # JSON can hold half of an emoji, which no tokenizer accepts.
         text = record.text[:MAX_TEXT_CHARACTERS].encode(errors='replace')
         name = self.name.encode(errors='surrogatepass')
         start = self._write(_HEADER.pack(len(name), len(text), *self.location) + name + text)
@@ -119,6 +132,9 @@ class _Writer:
             containers=list(self.containers),
             splits=list(self.splits),
             truncated=self.truncated,
+            reader_version=_READER_VERSION,
+            problems=self.source.problems[:MAX_LISTED_PROBLEMS],
+            notes=self.source.list_notes(),
             **{name: getattr(self.source, name) for name in _TALLIES},
         )
         encoded = json.dumps(footer).encode()
@@ -213,6 +229,13 @@ class CaptionIndex:
         return accepted[self.column('split')] if len(accepted) > 1 else accepted.repeat(len(self))
 
 
+def _is_misread(index: CaptionIndex) -> bool:
+    """Return whether an index is from a reader since corrected, and is quick to write again."""
+    is_old = index.metadata.get('reader_version', 1) < _READER_VERSION
+    holds_images = len(index) and index[0].stored
+    return is_old and index.metadata['layout'] in _CORRECTED_LAYOUTS and not holds_images
+
+
 def _open_if_current(path: Path, source: AnnotationSource) -> CaptionIndex | None:
     """Return the index at `path`, unless it is missing, damaged or older than its files."""
     with suppress(OSError, ValueError, LookupError, TypeError, struct.error):
@@ -220,7 +243,9 @@ def _open_if_current(path: Path, source: AnnotationSource) -> CaptionIndex | Non
         watched = index.metadata['watched']
         complete = watched.keys() >= set(map(os.path.abspath, reading.expand_pattern(source.path)))
         unchanged = (get_file_signature(file) == recorded for file, recorded in watched.items())
-        if complete and all(unchanged):
+        # `check-data` goes on past rows at which training has to stop.
+        is_refused = index.metadata.get('is_refused') and not source.lists_problems
+        if complete and all(unchanged) and not is_refused and not _is_misread(index):
             return index
     return None
 

@@ -56,14 +56,16 @@ class RecordDataset(FileDataset):
         if not records:
             source = self.ann_file or self.data_root
             raise InputError(f'{source} holds no records. Check that it is the right file.')
-        needs_labels = self.label_keys and not self.test_mode
-        for record in records:
-            if needs_labels and record.keys().isdisjoint(self.label_keys):
-                raise InputError(
-                    f'{record["where"]} has no answer to train on. Give it one, or use this file '
-                    'with test_mode=True.'
-                )
+        if self.checked_sources is None and (problems := self.list_unlabelled(records)):
+            raise InputError(problems[0])
         return records
+
+    def list_unlabelled(self, records: list[dict]) -> list[str]:
+        """Return a message for each training record that has no label."""
+        if self.test_mode or not self.label_keys:
+            return []
+        problem = 'has no answer to train on. Give it one, or use this file with test_mode=True.'
+        return [f'{r["where"]} {problem}' for r in records if r.keys().isdisjoint(self.label_keys)]
 
     def load_data_list(self) -> list[dict]:
         """Return the records. A test needs every image; training, one of about 100 sampled."""

@@ -12,6 +12,7 @@ from tokenizers import BertWordPieceTokenizer
 from torch import Tensor
 
 from vlc_mm.errors import InputError
+from vlc_mm.text.odd_texts import replace_surrogates
 
 SPECIAL_TOKENS = ('[PAD]', '[UNK]', '[CLS]', '[SEP]', '[MASK]')
 _UNWANTED_SPACE = re.compile(r"(?:^| )##| (?=[-'/.,:;?!%)])|(?<=[-'/($]) |(?<=\d [.,:]) (?=\d)")
@@ -46,7 +47,7 @@ def tokenize(backend: Any, texts: Sequence[str], max_length: int) -> Tokens:
         max_length: Longer texts are cut to this many tokens, special tokens included.
     """
     backend.enable_truncation(max_length)
-    encodings = backend.encode_batch(list(texts))
+    encodings = backend.encode_batch([replace_surrogates(text) for text in texts])
 
     def to_tensor(rows: list) -> Tensor:
         return torch.from_numpy(np.array(rows, dtype=np.int64))

@@ -13,7 +13,7 @@ from vlc_mm.checkpoints.io import can_read_checkpoint
 from vlc_mm.models.backbones.staged import StagedBackbone
 
 
-def _configured_class(config: Any) -> type:
+def get_configured_class(config: Any) -> type:
     """Return the class that a config's `type` names, or `object` if it is not registered."""
     cls = config.get('type') if isinstance(config, dict) else None
     if isinstance(cls, str):
@@ -21,7 +21,7 @@ def _configured_class(config: Any) -> type:
     return cls if isinstance(cls, type) else object
 
 
-def _starting_checkpoint(config: Config) -> str | None:
+def find_starting_checkpoint(config: Config) -> str | None:
     """Return `load_from`, or else the whole checkpoint that an `init_cfg` names."""
     sources = [config.get('load_from')]
     for init_cfg in (config.model.get('init_cfg'), config.model.backbone.get('init_cfg')):
@@ -56,19 +56,19 @@ def apply_checkpoint_defaults(config: Config) -> None:
     It also drops the downloads of initial weights that the checkpoint would overwrite.
     """
     model = config.model
-    backbone_class = _configured_class(model.get('backbone'))
+    backbone_class = get_configured_class(model.get('backbone'))
     if not issubclass(backbone_class, StagedBackbone):
         return
     if config.get('load_from'):
         model.backbone.pop('init_cfg', None)
-    source = _starting_checkpoint(config)
+    source = find_starting_checkpoint(config)
     # A checkpoint in a cloud store cannot be read lazily. Its mismatches show when it is loaded.
     if not source or not can_read_checkpoint(str(source)):
         return
     checkpoint = load_checkpoint(source)
     if not issubclass(backbone_class, MODELS.get(checkpoint.backbone_type)):
         return  # Its settings are another backbone's. Loading decides whether it fits.
-    fill_required_settings(model, _configured_class(model), checkpoint)
+    fill_required_settings(model, get_configured_class(model), checkpoint)
     if has_norm_pix(checkpoint) and model.get('mim_head') and not model.mim_head.get('norm_pix'):
         _warn_of_conflict(checkpoint, 'model.mim_head.norm_pix=True')
     _default_normalisation(config, checkpoint)

@@ -22,6 +22,7 @@ from vlc_mm.training.settings import STOCK_HOOKS
 from vlc_mm.training.splits import SharedPhotosHook, apply_split_settings
 from vlc_mm.training.start_checks import StartChecksHook
 from vlc_mm.training.summary_hook import SummaryHook
+from vlc_mm.training.unknown_texts import UnknownTextsHook
 from vlc_mm.visualization.curves_hook import CurvesHook
 
 _RUN_COUNTER = count()
@@ -75,6 +76,7 @@ def build_runner(config: Config, checks: StartChecksHook) -> Runner:
     runner.register_hook(checks)
     runner.register_hook(StemMemoryHook())
     runner.register_hook(SharedPhotosHook())
+    runner.register_hook(UnknownTextsHook())
     runner.register_hook(ParameterKeysHook())
     MinScoreHook.add_to(runner)  # For MMEngine's own loops too.
     options = runner.cfg.get('compile')

@@ -18,7 +18,7 @@ from vlc_mm.errors import InputError, UnreadableImageError
 from vlc_mm.files import get_file_signature, open_text
 
 FORMATS = Registry('annotation format', scope='vlc_mm')
-_MAX_LISTED_PROBLEMS = 1000
+MAX_LISTED_PROBLEMS = 1000
 _HEAD_CHARACTERS = 1 << 20
 
 
@@ -98,6 +98,8 @@ class AnnotationSource:
         reads_masks: Whether a detection file's masks are needed.
         searches_images: Whether boxes' images may be looked for outside `image_root`.
         lists_problems: Go on past unusable records of any task, and keep every message.
+        is_refused: Whether one of the listed problems would otherwise have stopped the reading.
+        odd_texts: With `lists_problems`, a message about each text that is kept despite a flaw.
         mends_boxes: Set by a format whose published files have empty and overshooting boxes, which
             are then left out or clipped instead of refused.
         notes: What was assumed in reading, each with whether it is a warning.
@@ -124,6 +126,8 @@ class AnnotationSource:
     reads_masks: bool = True
     searches_images: bool = False
     lists_problems: bool = False
+    is_refused: bool = False
+    odd_texts: list[str] = field(default_factory=list)
     mends_boxes: bool = False
     notes: dict[str, bool] = field(default_factory=dict)
     counts: dict[str, tuple[int, str]] = field(default_factory=dict)
@@ -137,7 +141,7 @@ class AnnotationSource:
     def report(self, problem: str) -> None:
         """Count an unusable record, and keep the message about it."""
         self.problem_count += 1
-        if self.lists_problems or len(self.problems) < _MAX_LISTED_PROBLEMS:
+        if self.lists_problems or len(self.problems) < MAX_LISTED_PROBLEMS:
             self.problems.append(problem)
 
     @contextmanager
@@ -148,6 +152,27 @@ class AnnotationSource:
                 yield
         except InputError as error:
             self.report(str(error))
+
+    def refuse(self, error: InputError) -> None:
+        """Raise the error of a record that may not be left out, unless `lists_problems`."""
+        if not self.lists_problems:
+            raise error
+        self.is_refused = True
+        self.report(str(error))
+
+    @contextmanager
+    def refusing(self, where: str, layout: str) -> Iterator[None]:
+        """Like `reporting`, for a record that may not be left out."""
+        try:
+            with expecting(where, layout):
+                yield
+        except InputError as error:
+            self.refuse(error)
+
+    def list_notes(self) -> dict[str, bool]:
+        """Return `notes`, and a warning for each of the `counts`."""
+        counts = {f'{n:,} {what} (first: {at}).': True for what, (n, at) in self.counts.items()}
+        return self.notes | counts
 
     def note(self, message: str, warn: bool = True) -> None:
         """Keep a message for the user about how the annotations were read."""
@@ -235,7 +260,7 @@ class AnnotationFile:
             return text_files.sniff_json_keys(self.path)
         if self.suffix in text_files.JSON_LINES:
             with suppress(InputError, StopIteration):  # Reading the file will say what is wrong.
-                return set(next(text_files.read_json_lines(self.path))[1])
+                return set(next(text_files.read_json_lines(self.path, lambda _: None))[1])
         return set()
 
     def holds_json(self, kind: type) -> bool:

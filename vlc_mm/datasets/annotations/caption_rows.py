@@ -17,12 +17,15 @@ from vlc_mm.datasets.annotations.fields import (
     get_field,
     get_split,
 )
+from vlc_mm.datasets.annotations.grounding_rows import has_boxes, names_boxes
 from vlc_mm.datasets.annotations.text_files import parse_text_list
 from vlc_mm.errors import InputError
 
 IMG2DATASET_NAME = '{shard:05d}/{row:09d}.jpg'
+UNREAD_BOXES = 'row(s) have boxes, which are not read for captions'
 _ROWS_PER_SHARD = 10_000
 _URL_CHECK_INTERVAL = 1000
+_MAX_NOTES = 5  # Each row may have other keys.
 # As in caption2, caption_2, or caption.1, which is how pandas renames a repeated column.
 _NUMBER = re.compile(r'[_.]?\d+$')
 
@@ -53,6 +56,30 @@ def find_caption_columns(names: tuple[str, ...]) -> dict[str, list[str]]:
     return groups or ({'caption': ['title']} if 'title' in names else {})
 
 
+def is_caption_header(names: list[str]) -> bool:
+    """Return whether a table's row names an image column and a caption column."""
+    return bool(set(names) & set(IMAGE_NAMES) and find_caption_columns(tuple(names)))
+
+
+@lru_cache(256)
+def _describe_unread(names: tuple[str, ...]) -> tuple[str, bool]:
+    """Return a note of the columns that captions do not use, or '', and whether boxes may be."""
+    groups = find_caption_columns(names)
+    captions = groups.get('caption') or next(iter(groups.values()), [])
+    unread = [name for name in names if name not in ('', 'url', 'split', *IMAGE_NAMES, *captions)]
+    note = f'the column(s) {", ".join(unread)} are not used.' if unread else ''
+    return note, names_boxes(unread) or 'objects' in unread
+
+
+def note_unread_columns(source: AnnotationSource, where: str, row: dict) -> None:
+    """Tell the user of a caption row's other columns, and count it if it has boxes."""
+    note, may_have_boxes = _describe_unread(tuple(row))
+    if may_have_boxes and has_boxes(row):
+        source.count(UNREAD_BOXES, where)
+    elif note and len(source.notes) < _MAX_NOTES:
+        source.note(note, warn=False)
+
+
 def get_captions(row: dict, where: str) -> list:
     """Return the captions of a row: those of its numbered columns too, and all those of a list."""
     groups = find_caption_columns(tuple(row))
@@ -78,6 +105,7 @@ def parse_caption_row(source: AnnotationSource, where: str, row: dict) -> list[R
     except InputError as error:
         source.report(str(error))
         return []
+    note_unread_columns(source, where, row)
     return make_captions(image, texts, where, **get_url_and_split(row))
 
 

@@ -1,12 +1,13 @@
 """The structure that COCO's JSON files share: `images`, and `annotations` that point to them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from pycocotools import mask as coco_mask
 
 from vlc_mm.datasets.annotations.fields import expecting
+from vlc_mm.datasets.annotations.text_files import raise_fault
 from vlc_mm.errors import InputError
 
 _LAYOUT = 'a JSON object with "images" (each with an "id") and "annotations", as in COCO'
@@ -26,19 +27,23 @@ def index_images(path: Path, content: dict) -> dict[object, dict]:
     return images
 
 
-def join_coco(path: Path, content: dict) -> list[tuple[str, dict, dict]]:
-    """Return `(where, annotation, image entry)` for each annotation of the parsed file."""
+def join_coco(
+    path: Path, content: dict, on_fault: Callable[[InputError], None] = raise_fault
+) -> list[tuple[str, dict, dict]]:
+    """Return `(where, annotation, image entry)` for each annotation of the parsed file.
+
+    `on_fault` is given the error about each annotation that has no image.
+    """
     joined = []
     images = index_images(path, content)
     with expecting(str(path), _LAYOUT):
         for index, annotation in enumerate(content['annotations']):
             where = f'{path}, annotation {annotation.get("id", index)}'
-            if annotation.get('image_id') not in images:
-                raise InputError(
-                    f'{where}: its image_id {annotation.get("image_id")!r} is not among "images". '
-                    'Add the image, or remove the annotation.'
-                )
-            joined.append((where, annotation, images[annotation['image_id']]))
+            if (image_id := annotation.get('image_id')) in images:
+                joined.append((where, annotation, images[image_id]))
+            else:
+                problem = f'{where}: its image_id {image_id!r} is not among "images"'
+                on_fault(InputError(f'{problem}. Add the image, or remove the annotation.'))
     return joined
 
 

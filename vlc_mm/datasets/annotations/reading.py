@@ -14,6 +14,7 @@ from vlc_mm.datasets.annotations.boxes import BOX_FORMATS, check_convention, con
 from vlc_mm.datasets.annotations.image_folders import locate_images
 from vlc_mm.datasets.formats import FORMATS, AnnotationFile, AnnotationFormat, Record
 from vlc_mm.errors import InputError
+from vlc_mm.text.odd_texts import is_invisible, replace_surrogates
 
 _MAX_PROCESSES = 16
 
@@ -108,17 +109,36 @@ def check_record(record: Record, task: str) -> Record:
     return record
 
 
+def _mend_text(record: Record, source: AnnotationSource) -> Record:
+    """Count a text that is invisible or has half an emoji, and replace that half."""
+    if (text := record.text).isascii() and text.isprintable():
+        return record
+    record.text = replace_surrogates(text)
+    if record.text != text:
+        source.count("text(s) have half an emoji, which is read as '?'", record.where)
+        flaw = f'{text[-60:]!r} has half an emoji. Remove or complete it'
+    elif is_invisible(text):
+        source.count('text(s) have no visible character', record.where)
+        flaw = f'{text[:60]!a} has no visible character. Write one, or remove the record'
+    else:
+        return record
+    if source.lists_problems:
+        source.odd_texts.append(f'{record.where}: the text {flaw}.')
+    return record
+
+
 def _read_file(file: AnnotationFile, format: AnnotationFormat, task: str) -> Iterator[Record]:
     """Yield the checked records. Bad captions and expressions are reported; the rest raise."""
     try:
         for index, record in enumerate(format.read(file)):
             record.where = record.where or f'{file.path}, record {index}'
             try:
-                yield check_record(record, task)
+                yield _mend_text(check_record(record, task), file.source)
             except InputError as error:
-                if task not in ('captions', 'grounding'):
-                    raise
-                file.source.report(str(error))
+                if task in ('captions', 'grounding'):
+                    file.source.report(str(error))
+                else:
+                    file.source.refuse(error)
     except (InputError, MemoryError):
         raise
     except Exception as error:  # A parser that is given the wrong file can raise nearly anything.
@@ -128,9 +148,9 @@ def _read_file(file: AnnotationFile, format: AnnotationFormat, task: str) -> Ite
         ) from error
 
 
-def _read_in_worker(job: tuple[Path, AnnotationFormat, str, str]) -> tuple[list, AnnotationSource]:
-    path, format, task, image_root = job
-    source = AnnotationSource(path, image_root)
+def _read_in_worker(job: tuple) -> tuple[list, AnnotationSource]:
+    path, format, task, image_root, lists_problems = job
+    source = AnnotationSource(path, image_root, lists_problems=lists_problems)
     return list(_read_file(AnnotationFile(path, source), format, task)), source
 
 
@@ -141,6 +161,10 @@ def _read_in_parallel(source: AnnotationSource, jobs: list[tuple]) -> Iterator[R
             for problem in shard.problems:
                 source.report(problem)
             source.problem_count += shard.problem_count - len(shard.problems)
+            for what, (number, first) in shard.counts.items():
+                earlier, first = source.counts.get(what, (0, first))
+                source.counts[what] = earlier + number, first
+            source.odd_texts += shard.odd_texts
             source.shards += shard.shards
             source.damaged_shards += shard.damaged_shards
             yield from records
@@ -165,7 +189,8 @@ def stream_records(source: AnnotationSource, task: str = 'captions') -> Iterator
             file = AnnotationFile(path, source)
             format = _choose_format(file, formats)
             if format.parallel:
-                parallel_jobs.append((path.absolute(), format, task, source.image_root))
+                settings = source.image_root, source.lists_problems
+                parallel_jobs.append((path.absolute(), format, task, *settings))
             else:
                 yield from _read_file(file, format, task)
     if parallel_jobs:
@@ -194,9 +219,7 @@ def load_records(source: AnnotationSource, task: str) -> list[Record]:
         for index, record in enumerate(records):
             question_id = record.fields.setdefault('question_id', index)
             if question_id in question_ids:
-                raise InputError(
-                    f'{record.where}: the question_id {question_id!r} is used twice. '
-                    'Give each question its own.'
-                )
+                problem = f'{record.where}: the question_id {question_id!r} is used twice'
+                source.refuse(InputError(f'{problem}. Give each question its own.'))
             question_ids.add(question_id)
     return records

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from vlc_mm.datasets.annotations.base import FORMATS, AnnotationFile, AnnotationFormat, Record
-from vlc_mm.datasets.annotations.fields import check_choices, expecting, get_split, number_entries
+from vlc_mm.datasets.annotations.fields import check_choices, get_split, number_entries
 
 _LAYOUT = 'a "split", "image_id", "question_id" and "question", as in A-OKVQA'
 
@@ -29,7 +29,7 @@ class AOkVqa(AnnotationFormat):
         # An official file is one split, and may be trained on whichever that is.
         is_mixed = len({get_split(row) for row in file.json if isinstance(row, dict)}) > 1
         for where, row in number_entries(file.path, 'question', file.json):
-            with expecting(where, _LAYOUT):
+            with file.source.refusing(where, _LAYOUT):
                 image = f'{row["split"]}2017/{int(row["image_id"]):012d}.jpg'
                 fields = dict(check_choices(row, where), question_id=row['question_id'])
                 fields['difficult'] = bool(row.get('difficult_direct_answer'))

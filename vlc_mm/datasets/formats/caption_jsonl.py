@@ -16,5 +16,5 @@ class CaptionJsonLines(AnnotationFormat):
 
     def read(self, file: AnnotationFile) -> Iterator[Record]:
         """Yield a record for each caption of each line."""
-        for where, row in read_json_lines(file.path):
+        for where, row in read_json_lines(file.path, file.source.refuse):
             yield from parse_caption_row(file.source, where, row)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from vlc_mm.datasets.annotations.base import FORMATS, AnnotationFile, AnnotationFormat, Record
 from vlc_mm.datasets.annotations.caption_rows import parse_caption_row
-from vlc_mm.datasets.annotations.fields import expecting, number_entries
+from vlc_mm.datasets.annotations.fields import number_entries
 from vlc_mm.datasets.annotations.text_files import normalise_keys
 
 
@@ -22,7 +22,7 @@ class CaptionList(AnnotationFormat):
     def read(self, file: AnnotationFile) -> Iterator[Record]:
         """Yield a record for each caption of each entry."""
         for where, entry in number_entries(file.path, 'record', file.json):
-            with expecting(where, '{"image": PATH, "caption": TEXT} or [PATH, TEXT]'):
+            with file.source.refusing(where, '{"image": PATH, "caption": TEXT} or [PATH, TEXT]'):
                 if isinstance(entry, list):
                     entry = dict(zip(('image', 'caption'), entry, strict=True))
                 yield from parse_caption_row(file.source, where, normalise_keys(entry))

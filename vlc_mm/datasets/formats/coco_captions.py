@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from vlc_mm.datasets.annotations.base import FORMATS, AnnotationFile, AnnotationFormat, Record
 from vlc_mm.datasets.annotations.caption_rows import make_captions
 from vlc_mm.datasets.annotations.coco import join_coco
-from vlc_mm.datasets.annotations.fields import expecting, get_split
+from vlc_mm.datasets.annotations.fields import get_split
 
 
 @FORMATS.register_module('coco_captions')
@@ -18,8 +18,9 @@ class CocoCaptions(AnnotationFormat):
 
     def read(self, file: AnnotationFile) -> Iterator[Record]:
         """Yield a record for each annotation, with its image's Flickr or COCO URL."""
-        for where, annotation, image in join_coco(file.path, file.json):
-            with expecting(where, "COCO's captions file, such as captions_train2017.json"):
+        expected = "COCO's captions file, such as captions_train2017.json"
+        for where, annotation, image in join_coco(file.path, file.json, file.source.refuse):
+            with file.source.refusing(where, expected):
                 url = image.get('flickr_url') or image.get('coco_url') or ''
                 extras = dict(url=url, split=get_split(annotation) or get_split(image))
                 yield from make_captions(image['file_name'], annotation['caption'], where, **extras)

@@ -81,6 +81,7 @@ def _read_rows(file: AnnotationFile) -> Iterator[Record]:
                 ids = (row.get('image_id'), row.get('key'), index)
                 name = f'{path}/{next(value for value in ids if value is not None)}'
                 texts = caption_rows.get_captions(row, where)
+                caption_rows.note_unread_columns(file.source, where, row)
                 extras = caption_rows.get_url_and_split(row)
                 yield from caption_rows.make_captions(name, texts, where, stored=stored, **extras)
         first_row += len(batch)

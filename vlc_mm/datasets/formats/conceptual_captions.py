@@ -1,11 +1,14 @@
 """Conceptual Captions (CC3M and CC12M), which list URLs for the user to download."""
 
 from collections.abc import Iterator
+from itertools import islice
 
 from vlc_mm.datasets.annotations.base import FORMATS, AnnotationFile, AnnotationFormat, Record
 from vlc_mm.datasets.annotations.caption_rows import IMG2DATASET_NAME, match_downloads
 from vlc_mm.datasets.annotations.text_files import TABLE_SUFFIXES
 from vlc_mm.errors import InputError
+
+_SNIFFED_LINES = 20
 
 
 def _is_url(cell: str) -> bool:
@@ -22,7 +25,9 @@ def _read_rows(file: AnnotationFile) -> Iterator[tuple[str, str, str]]:
         if _is_header(cells):
             continue
         if len(cells) < 2:  # Going on would pair every later caption with the wrong image.
-            raise InputError(f'{where} is not a caption and a URL with a tab between. Fix it.')
+            problem = f'{where} is not a caption and a URL with a tab between. Fix it.'
+            file.source.refuse(InputError(problem))
+            cells.append('')
         url = cells.pop(0 if _is_url(cells[0]) else -1)
         yield where, url.strip(), ' '.join(cells)
 
@@ -35,8 +40,9 @@ class ConceptualCaptions(AnnotationFormat):
     layout = 'Conceptual Captions'
 
     def matches(self, file: AnnotationFile) -> bool:
-        """Accept a text file of two columns, one of which holds URLs."""
-        cells = file.first_line.split('\t') if file.suffix in TABLE_SUFFIXES else []
+        """Accept a text file of two columns, one of which holds URLs, past any faulty line."""
+        lines = islice(file.lines(), _SNIFFED_LINES) if file.suffix in TABLE_SUFFIXES else ()
+        cells = next((line.split('\t') for _, line in lines if '\t' in line), [])
         return len(cells) == 2 and (_is_header(cells) or any(map(_is_url, cells)))
 
     def read(self, file: AnnotationFile) -> Iterator[Record]:

@@ -5,7 +5,7 @@ from pathlib import PurePosixPath
 
 from vlc_mm.datasets.annotations.base import FORMATS, AnnotationFile, AnnotationFormat, Record
 from vlc_mm.datasets.annotations.caption_rows import make_captions
-from vlc_mm.datasets.annotations.fields import expecting, get_first_keys, number_entries
+from vlc_mm.datasets.annotations.fields import get_first_keys, number_entries
 from vlc_mm.datasets.identity import make_flickr_url
 
 
@@ -22,8 +22,9 @@ class Karpathy(AnnotationFormat):
     def read(self, file: AnnotationFile) -> Iterator[Record]:
         """Yield a record for each sentence, in every split."""
         from_flickr = file.json.get('dataset') == 'flickr30k'
+        expected = 'a "filename", a "split" and "sentences" with "raw" texts'
         for where, image in number_entries(file.path, 'image', file.json['images']):
-            with expecting(where, 'a "filename", a "split" and "sentences" with "raw" texts'):
+            with file.source.refusing(where, expected):
                 name = PurePosixPath(image.get('filepath', ''), image['filename'])
                 texts = [sentence['raw'] for sentence in image['sentences']]
                 url = make_flickr_url(name.stem) if from_flickr else ''

@@ -9,6 +9,21 @@ from vlc_mm.errors import InputError
 from vlc_mm.text.tangrams import make_tangram_caption
 
 _NUM_CHOICES = 10
+_COLUMNS = ('targets', 'images', 'texts')
+_LAYOUT = 'lists of "targets", "images" and "texts", of one length'
+
+
+def _parse_game(rows: list[tuple], where: str) -> tuple[list[str], str]:
+    """Return a game's images, and the text of the first, which is its target."""
+    targets, images, texts = zip(*rows, strict=True)
+    if targets != (images[0],) * _NUM_CHOICES:
+        raise InputError(
+            f'{where} does not start a game of {_NUM_CHOICES} rows with its target first. '
+            "Use KiloGram's file as it was published."
+        )
+    text = check_text(texts[0], where)
+    names = [check_png_name(image, where) for image in images]
+    return names, make_tangram_caption(text) if '#' in text else text
 
 
 @FORMATS.register_module('kilogram')
@@ -18,24 +33,21 @@ class KiloGram(AnnotationFormat):
     tasks = ('kilogram',)
     layout = 'KiloGram'
 
+    def identifies_task(self, file: AnnotationFile) -> bool:
+        """Look for the three lists. Only the ends of a file are sampled, so one may be missed."""
+        return 'targets' in file.keys and file.keys <= set(_COLUMNS)
+
     def read(self, file: AnnotationFile) -> Iterator[Record]:
         """Yield a `group` of ten records for each game. The target image has place 0."""
         condition = file.path.stem.removesuffix('_caption')
         folder = os.path.join('images', condition.partition('+')[2])
-        with expecting(str(file.path), 'lists of "targets", "images" and "texts", of one length'):
-            columns = [file.json[key] for key in ('targets', 'images', 'texts')]
+        with expecting(str(file.path), _LAYOUT):
+            columns = [file.json[key] for key in _COLUMNS]
             rows = list(zip(*columns, strict=True))
         for start in range(0, len(rows), _NUM_CHOICES):
             where = f'{file.path}, row {start}'
-            targets, images, texts = zip(*rows[start : start + _NUM_CHOICES], strict=True)
-            if targets != (images[0],) * _NUM_CHOICES:
-                raise InputError(
-                    f'{where} does not start a game of {_NUM_CHOICES} rows with its target first. '
-                    "Use KiloGram's file as it was published."
-                )
-            text = check_text(texts[0], where)
-            text = make_tangram_caption(text) if '#' in text else text
-            for position, image in enumerate(images):
-                fields = dict(subset=condition, group=f'{condition} {start}', place=position)
-                name = os.path.join(folder, check_png_name(image, where))
-                yield Record(name, text, where, fields=fields)
+            with file.source.refusing(where, _LAYOUT):
+                images, text = _parse_game(rows[start : start + _NUM_CHOICES], where)
+                for position, image in enumerate(images):
+                    fields = dict(subset=condition, group=f'{condition} {start}', place=position)
+                    yield Record(os.path.join(folder, image), text, where, fields=fields)

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import product
 
 from vlc_mm.datasets.annotations.base import FORMATS, AnnotationFile, AnnotationFormat, Record
@@ -27,9 +28,22 @@ def _find_image_folder(rows: list[tuple[str, dict]], root: str) -> str:
     """Return the first of `_FOLDERS` that holds an image of a sample of the rows."""
     sampled = [(where, row) for where, row in rows[:: len(rows) // 100 + 1] if 'images' not in row]
     for (where, row), folder in product(sampled, _FOLDERS):
-        if os.path.isfile(os.path.join(root, _name_official_images(row, folder, where)[0])):
-            return folder
+        with suppress(InputError):  # Reading the row will say what is wrong.
+            if os.path.isfile(os.path.join(root, _name_official_images(row, folder, where)[0])):
+                return folder
     return _FOLDERS[0]
+
+
+def _parse_row(row: dict, index: int, folder: str, where: str) -> Record:
+    images = row['images'] if 'images' in row else _name_official_images(row, folder, where)
+    left, right = check_image_pair(images, where)
+    text = get_field(row, ('sentence', 'text'), where)
+    fields: dict = dict(identifier=str(row.get('identifier', index)))
+    if (label := row.get('label')) is not None:
+        fields['gt_label'] = _LABELS.get(str(label).strip().lower())
+        if fields['gt_label'] is None:
+            raise InputError(f'{where}: the label is {label!r}. Give true or false.')
+    return Record(left, text, where, get_split(row), second_image=right, fields=fields)
 
 
 @FORMATS.register_module('nlvr2')
@@ -50,15 +64,8 @@ class Nlvr2(AnnotationFormat):
 
     def read(self, file: AnnotationFile) -> Iterator[Record]:
         """Yield a record for each statement, with a `gt_label` of 0 or 1 if it has a label."""
-        rows = list(read_json_lines(file.path))
+        rows = list(read_json_lines(file.path, file.source.refuse))
         folder = _find_image_folder(rows, file.source.image_root)
         for index, (where, row) in enumerate(rows):
-            images = row['images'] if 'images' in row else _name_official_images(row, folder, where)
-            left, right = check_image_pair(images, where)
-            text = get_field(row, ('sentence', 'text'), where)
-            fields: dict = dict(identifier=str(row.get('identifier', index)))
-            if (label := row.get('label')) is not None:
-                fields['gt_label'] = _LABELS.get(str(label).strip().lower())
-                if fields['gt_label'] is None:
-                    raise InputError(f'{where}: the label is {label!r}. Give true or false.')
-            yield Record(left, text, where, get_split(row), second_image=right, fields=fields)
+            with file.source.refusing(where, _LAYOUT):
+                yield _parse_row(row, index, folder, where)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 
 from vlc_mm.datasets.annotations.base import FORMATS, AnnotationFile, AnnotationFormat, Record
 from vlc_mm.datasets.annotations.caption_rows import make_captions
-from vlc_mm.datasets.annotations.fields import expecting, get_first_keys, number_entries
+from vlc_mm.datasets.annotations.fields import get_first_keys, number_entries
 from vlc_mm.errors import InputError
 
 
@@ -38,22 +38,28 @@ class VisualGenome(AnnotationFormat):
         """Yield a record for each distinct phrase or question of each photo."""
         has_regions = 'regions' in file.json[0]
         file.source.layout = f'Visual Genome {"regions" if has_regions else "questions"}'
+        if has_regions:
+            file.source.note("the regions' boxes are not read for captions.", warn=False)
         name_image = _make_image_namer(file)
         if file.source.image_info is None:
             raise InputError(
                 f'{file.path} needs image_data.json, which says which photos are also in COCO. '
                 'Put it in the same folder, or set image_info.'
             )
+        expected = 'an "id" with "regions" or "qas", as in Visual Genome'
         for where, entry in number_entries(file.path, 'entry', file.json):
-            with expecting(where, 'an "id" with "regions" or "qas", as in Visual Genome'):
+            with file.source.refusing(where, expected):
                 if has_regions:
                     texts = [region['phrase'].strip() for region in entry['regions']]
                 else:
                     texts = [f'{qa["question"]} {qa["answer"]}' for qa in entry['qas']]
                 # Many phrases repeat, a few are empty, and some photos have none.
-                if texts := [text for text in dict.fromkeys(texts) if text]:
+                distinct = [text for text in dict.fromkeys(texts) if text]
+                for _ in range(len(texts) - len(distinct)):
+                    file.source.count('repeated or empty text(s) are left out', where)
+                if distinct:
                     image_id = entry['id'] if 'id' in entry else entry['image_id']
-                    yield from make_captions(name_image(image_id), texts, where)
+                    yield from make_captions(name_image(image_id), distinct, where)
 
 
 @FORMATS.register_module('gqa')
@@ -71,8 +77,9 @@ class Gqa(AnnotationFormat):
     def read(self, file: AnnotationFile) -> Iterator[Record]:
         """Yield a record for each question."""
         name_image = _make_image_namer(file)
+        expected = 'an "imageId", a "question" and an "answer", as in GQA'
         for key, entry in file.json.items():
             where = f'{file.path}, question {key}'
-            with expecting(where, 'an "imageId", a "question" and an "answer", as in GQA'):
+            with file.source.refusing(where, expected):
                 text = f'{entry["question"]} {entry["answer"]}'
                 yield Record(name_image(entry['imageId']), text, where)

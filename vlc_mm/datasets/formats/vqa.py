@@ -67,9 +67,10 @@ class Vqa(AnnotationFormat):
         has_answers = answers_file != file.path and answers_file.is_file()
         labels = _read_labels(answers_file) if has_answers else {}
         remark = '' if has_answers else f' (with no {answers_file.name} beside it)'
+        expected = 'an "image_id", a "question_id" and a "question", as in VQA'
         for index, entry in enumerate(file.json['questions']):
             where = f'{file.path}, question {index}{remark}'
-            with expecting(where, 'an "image_id", a "question_id" and a "question", as in VQA'):
+            with file.source.refusing(where, expected):
                 if has_answers and entry['question_id'] not in labels:
                     raise InputError(
                         f'{where} has no answers in {answers_file}. Use the two files of one split.'
@@ -104,7 +105,8 @@ class VqaCaptions(AnnotationFormat):
             answers = {entry['question_id']: entry['multiple_choice_answer'] for entry in entries}
         subtype = file.json.get('data_subtype') or file.path.name
         folder = 'val2014' if re.search(r'(?<![a-z])val(?![a-z])', subtype) else 'train2014'
+        expected = f'an "image_id", a "question", and its answer in {answers_file}'
         for where, entry in number_entries(file.path, 'question', file.json['questions']):
-            with expecting(where, f'an "image_id", a "question", and its answer in {answers_file}'):
+            with file.source.refusing(where, expected):
                 text = f'{entry["question"]} {answers[entry["question_id"]]}'
                 yield Record(_name_image(folder, entry), text, where, get_split(entry))
