@@ -29,6 +29,22 @@ def write_checkpoint(file, task, scenes, **options):
     return file
 
 
+def write_with_threshold(file, scenes, min_score, knows_absence=True):
+    """A grounding model whose maps have several peaks. Every call gives it the same weights."""
+    torch.manual_seed(2)
+    config = load_config(CONFIGS['grounding'], {'data_root': str(scenes)})
+    model = MODELS.build(config.model)
+    model.tokenizer  # noqa: B018
+    embedding = model.backbone.patch_embed
+    jitter(embedding.projection)
+    embedding.positions.data += torch.randn_like(embedding.positions)
+    for weight in model.backbone.transformer.blocks.parameters():
+        weight.data *= 0.4  # At full strength, attention makes all patches alike.
+    model.calibrate(float(min_score), knows_absence)
+    torch.save({'meta': {'cfg': config.pretty_text}, 'state_dict': model.state_dict()}, file)
+    return file
+
+
 def fill_shelf(folder, scenes):
     (folder / 'photos').mkdir()
     originals = sorted(scenes.glob('train2014/*.jpg'))

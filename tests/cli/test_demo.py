@@ -12,6 +12,7 @@ import pytest
 from PIL import Image
 
 from tests.browser import opened_page
+from tests.shelf import write_with_threshold
 from vlc_mm import Predictor
 
 pytestmark = pytest.mark.slow
@@ -20,8 +21,9 @@ pytest.importorskip('gradio')
 
 
 @pytest.fixture
-def served(desk):
+def served(desk, scenes):
     """The page's address and its server's process, with Gradio's variables set against it."""
+    write_with_threshold('grounding.pth', scenes, 0.123, knows_absence=False)
     with socket.socket() as probe:
         probe.bind(('127.0.0.1', 0))
         port = probe.getsockname()[1]
@@ -59,6 +61,9 @@ def test_the_page_in_a_browser(served, command):
         for name, panel in zip(('outlined', 'heat'), expected.panels(), strict=True):
             shown = page.request.get(page.locator(f'#{name} img').get_attribute('src')).body()
             assert np.array_equal(Image.open(io.BytesIO(shown)), panel.picture)
+        expect(page.get_by_text('never taught that an object can be absent')).to_be_visible()
+        page.get_by_label('number input for Least score').fill('1')
+        find('the red circle', 'not found')
         find('<b>red</b>' + ' red' * 50, re.compile("is cut to '<b>red</b>"))
         assert page.request.get(f'{url}config').json()['analytics_enabled'] is False
         outside = page.request.get(f'{url}gradio_api/file={Path("grounding.pth").absolute()}')

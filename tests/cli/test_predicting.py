@@ -27,7 +27,7 @@ def test_a_fresh_process_prints_json_alone_with_no_network(desk):
     )
     done = python('-c', code, HF_HOME=str(desk / 'empty'))
     assert set(json.loads(done.stdout)) == {'image', 'text', 'box', 'score'}
-    assert done.stderr == ''
+    assert done.stderr.startswith('note: ') and done.stderr.count('\n') == 1
 
 
 def test_help_imports_nothing_heavy():
@@ -124,7 +124,7 @@ def test_a_link_back_up_and_a_closed_folder(command, monkeypatch):
 
 def test_an_overlong_phrase_is_cut_aloud(command):
     read = ' '.join(['the red'] * 19)
-    [printed], [warning] = command(f'{GROUND} photos/1.jpg "{read} blue square" --json')
+    [printed], [warning, _] = command(f'{GROUND} photos/1.jpg "{read} blue square" --json')
     [same] = parsed(command, f'{GROUND} photos/1.jpg "{read}"')
     assert json.loads(printed) == {**same, 'text': f'{read} blue square', 'cut_to': read}
     assert "longer than the model's 40 tokens" in warning
@@ -155,7 +155,7 @@ def test_a_work_folder_stands_for_its_latest_whole_checkpoint(command):
     shutil.copy('vqa.pth', 'run/iter_9.pth')
     shutil.copy('grounding.pth', 'run/iter_10.pth')
     Path('run/iter_11.pth').write_bytes(Path('grounding.pth').read_bytes()[:5000])
-    printed, [warning, choice] = command('ground run photos/1.jpg red')
+    printed, [warning, choice, _] = command('ground run photos/1.jpg red')
     assert printed == command(f'{GROUND} photos/1.jpg red')[0]
     assert 'iter_11.pth is cut short' in warning and 'iter_10.pth' in choice
 

@@ -13,8 +13,9 @@ from mmpretrain.apis import ModelHub
 from PIL import Image
 
 from tests.composition.examples import execute, tiny_config, tiny_model
+from tests.shelf import write_with_threshold
 from tests.support import ARCH, ROOT, as_flags, python, small_vilt, write_lines
-from vlc_mm import InputError
+from vlc_mm import InputError, Predictor
 from vlc_mm.apis import load_config
 from vlc_mm.cli import main
 
@@ -120,6 +121,24 @@ def test_grounding(project, given):
     expected = by_the_test_command(config, 'grounding.pth', EXPRESSIONS, 'GroundingDataset')
     inferencer = mm.VisualGroundingInferencer(given(config), pretrained='grounding.pth')
     assert_same(inferencer(PHOTOS, TEXTS, True, 2), expected, 'pred_bboxes', 'pred_affinity')
+
+
+def test_grounding_with_a_threshold_gives_and_draws_several_boxes_or_none(project, scenes):
+    write_with_threshold('many.pth', scenes, 0)
+    expected = Predictor('many.pth').ground('a.jpg', TEXTS[0])
+    inferencer = mm.VisualGroundingInferencer('vlc_tiny_grounding_scenes', 'many.pth')
+    outlined = []
+    for min_score, count in ((1, 0), (sum(expected.scores[:2]) / 2, 1), (0, len(expected.boxes))):
+        inferencer.model.calibrate(min_score)
+        [result] = inferencer('a.jpg', TEXTS[0], show_dir='drawn', bbox_color='magenta', resize=300)
+        assert result['found'] is (count > 0)
+        np.testing.assert_allclose(result['boxes'], np.array(expected.boxes)[:count], atol=1e-3)
+        np.testing.assert_allclose(result['scores'], expected.scores[:count], atol=1e-4)
+        np.testing.assert_allclose(result['pred_bboxes'], [expected.box], atol=1e-3)
+        outlined.append(np.array(Image.open('drawn/a.png'), int))
+    none, one, many = outlined
+    assert 0 < (one != none).sum() < (many != none).sum()
+    assert inferencer('a.jpg', TEXTS[0], True)[0].min_score == 0
 
 
 @pytest.mark.parametrize('task', ['vqa', 'generation'])

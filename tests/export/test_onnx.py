@@ -11,8 +11,9 @@ from PIL import Image
 from torch.torch_version import TorchVersion
 
 from tests.exported import facts_of, run_exported, session_of
-from tests.manual import block
+from tests.manual import block, blocks
 from tests.support import ARCH, ROOT, python, small_model
+from vlc_mm import Predictor
 from vlc_mm.cli import main
 from vlc_mm.datasets.images import read_bgr
 from vlc_mm.export import export_onnx, onnx_file
@@ -78,8 +79,10 @@ def photos(tmp_path_factory):
 def grounding(tmp_path_factory):
     """A checkpoint, its file, and the command's output. Its input is not its position table's."""
     folder = tmp_path_factory.mktemp('grounding')
-    head = dict(method='push', order='RBLT', step=3, tightness=2.5)
-    checkpoint = saved(folder / 'grounding.pth', 'VLCGrounding', [STRETCH], depth=2, head=head)
+    head = dict(method='push', order='RBLT', step=3, tightness=2.5, scale=6.0, learn_scale=True)
+    checkpoint = saved(
+        folder / 'grounding.pth', 'VLCGrounding', [STRETCH], depth=2, head=head, min_score=0.3
+    )
     file = folder / 'grounding.onnx'
     return checkpoint, file, python('-m', 'vlc_mm', 'export', checkpoint, file)
 
@@ -167,6 +170,21 @@ def test_the_manuals_block_equals_predict_without_torch(grounding, photos, tmp_p
     assert box != [0, 0, 130, 70]
     np.testing.assert_allclose(box, sample.pred_bboxes[0], atol=1e-3)
     assert score == pytest.approx(sample.pred_score.item(), abs=2e-5)
+
+
+def test_the_manuals_decoding_gives_the_predictors_objects(
+    grounding, photos, tmp_path, monkeypatch
+):
+    shutil.copy(grounding[1], tmp_path)
+    shutil.copy(photos[0], tmp_path / 'photo.jpg')
+    monkeypatch.chdir(tmp_path)
+    exec('\n'.join(blocks('docs/export.md', 'python')), names := {})
+    expected = Predictor(grounding[0]).ground('photo.jpg', 'the red circle')
+    assert (names['min_score'], names['settings']['knows_absence']) == (0.3, False)
+    assert len(expected.boxes) > 1
+    boxes = names['objects'].boxes.numpy() * np.tile([130 / 56, 70 / 40], 2)
+    np.testing.assert_allclose(boxes, expected.boxes, atol=1e-3)
+    np.testing.assert_allclose(names['objects'].scores, expected.scores, atol=1e-4)
 
 
 RETRIEVAL = dict(

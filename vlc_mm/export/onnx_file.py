@@ -13,8 +13,9 @@ from vlc_mm import __version__
 from vlc_mm.errors import InputError, import_extra
 from vlc_mm.files import atomic_write_output, check_output
 from vlc_mm.inference.model import InferenceModel, load_inference_model
+from vlc_mm.models import VLCGrounding
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 1  # A new key in the metadata needs no new version, since readers can ignore it.
 _MIN_TORCH = '2.6'
 _MAX_BYTES = 2**31 - 2**24  # Protobuf's limit, less space for the graph and the vocabulary.
 
@@ -47,6 +48,16 @@ def _require_tools() -> None:
         import_extra(module, 'onnx')
 
 
+def _describe_instances(model: VLCGrounding) -> dict[str, Any]:
+    """Return what `decode_instances` needs to find the model's own boxes in `affinity`."""
+    return dict(
+        min_score=model.min_score,
+        knows_absence=model.knows_absence,
+        gain=float(model.head.gain),
+        options=model.head.instance_search,
+    )
+
+
 def _make_metadata(inference_model: InferenceModel) -> dict[str, Any]:
     """Collect what a user of the file needs to prepare its inputs and to read its outputs."""
     model = inference_model.model
@@ -58,6 +69,7 @@ def _make_metadata(inference_model: InferenceModel) -> dict[str, Any]:
         max_text_length=model.backbone.max_text_length,
         **model.tokenizer.settings(),
         **({'answers': model.answers} if hasattr(model, 'answers') else {}),
+        **({'instances': _describe_instances(model)} if isinstance(model, VLCGrounding) else {}),
     )
 
 

@@ -61,6 +61,19 @@ def _count_parameters(checkpoint: Checkpoint) -> int:
     return sum(weight.numel() for weight in weights if weight.is_floating_point())
 
 
+def _describe_instances(checkpoint: Checkpoint) -> dict[str, Any]:
+    """Return a grounding model's threshold and whether it knows absence; None for other models."""
+    stored = checkpoint.metadata.get('instances') or {}
+    if not stored and checkpoint.metadata.get('task') != 'VLCGrounding':
+        return {'min_score': None, 'knows_absence': None}
+    min_score = checkpoint.metadata.get('model', {}).get('min_score')  # The config's own wins.
+    min_score = stored.get('min_score') if min_score is None else min_score
+    return {
+        'min_score': None if min_score is None else float(min_score),
+        'knows_absence': bool(stored.get('knows_absence')),
+    }
+
+
 def summarise(checkpoint: Checkpoint, record: TrainingRecord) -> dict[str, Any]:
     """Return the facts about a checkpoint as JSON data, with None for those that are not known."""
     fields = checkpoint.metadata
@@ -73,6 +86,7 @@ def summarise(checkpoint: Checkpoint, record: TrainingRecord) -> dict[str, Any]:
         'image_size': _find_image_size(checkpoint),
         'num_answers': len(fields.get('answers') or ()) or None,
         'stages': fields.get('stages'),
+        **_describe_instances(checkpoint),
         **{key: record.get(key) for key in TrainingRecord.__annotations__},
     }
 
@@ -116,6 +130,16 @@ def _format_training(summary: dict[str, Any]) -> list[str]:
     return lines
 
 
+def _format_instances(summary: dict[str, Any]) -> list[str]:
+    if summary['knows_absence'] is None:
+        return []
+    boxes = 'always one box, with no threshold'
+    if summary['min_score'] is not None:
+        boxes = f'every box that scores at least {summary["min_score"]:.3g}'
+    taught = 'taught' if summary['knows_absence'] else 'never taught'
+    return [boxes, f'{taught} that an object can be absent']
+
+
 def format_facts(summary: dict[str, Any]) -> dict[str, list[str]]:
     """Put a summary into words: the lines of plain text under each label that has any."""
     starts = summary['starting_weights']
@@ -129,6 +153,7 @@ def format_facts(summary: dict[str, Any]) -> dict[str, list[str]]:
         'Parameters': [size],
         'Image size': ['{} x {}'.format(*summary['image_size'])] if summary['image_size'] else [],
         'Answers': [f'{summary["num_answers"]:,}'] if summary['num_answers'] else [],
+        'Objects': _format_instances(summary),
         'Training': _format_training(summary),
         'Training data': _format_data(summary['training_data'], summary['training_samples']),
         'Validation data': _format_data(summary['validation_data'], summary['validation_samples']),

@@ -13,7 +13,7 @@ from tqdm import tqdm
 
 from vlc_mm.errors import InputError, UnreadableImageError, require_at_least
 from vlc_mm.inference.model import InferenceModel
-from vlc_mm.inference.queries import ImageInput, PreprocessedQuery, Query, read_image
+from vlc_mm.inference.queries import ImageInput, PreprocessedQuery, Query, get_image_key, read_image
 
 # Gives an image's resized pixels, and its original (height, width).
 ImageLoader = Callable[[Any], tuple[Tensor, tuple[int, ...]]]
@@ -58,7 +58,7 @@ class InferenceBatcher:
         pending: deque[list[Future]] = deque()
         futures: dict[Any, Future] = {}
         for query in queries:
-            keys = [image if isinstance(image, str) else id(image) for image in query.images]
+            keys = [get_image_key(image) for image in query.images]
             images = dict(zip(keys, query.images, strict=True))
             # Consecutive queries often share an image, which is then loaded only once.
             futures = {key: futures.get(key) or pool.submit(load, images[key]) for key in images}

@@ -7,22 +7,30 @@ from typing import Any
 from vlc_mm.errors import InputError, import_extra
 from vlc_mm.inference.batching import InferenceBatcher
 from vlc_mm.inference.model import load_inference_model
+from vlc_mm.inference.objects import BoxFilter
 from vlc_mm.inference.predictor import run_queries
 from vlc_mm.inference.queries import Query, read_image
 
 _LOOPBACK = ('127.0.0.1', 'localhost', '::1', '[::1]')
 _HOUR = 3600
+# The notice itself has the checkpoint's path, which the page's visitors should not see.
+_ABSENCE_NOTE = (
+    'This model was never taught that an object can be absent, so a box does not show that it is '
+    'there.'
+)
 
 
-def _ground(batcher: InferenceBatcher, photo: str | None, phrase: str | None) -> tuple:
-    """Return the page's outputs: the box and mask, the heat map, and a text with any warnings."""
+def _ground(
+    batcher: InferenceBatcher, photo: str | None, phrase: str | None, min_score: float | None = None
+) -> tuple:
+    """Return the page's outputs: the boxes and masks, the heat map, and a text with warnings."""
     if photo is None:
         return None, None, 'Drop a photo first.'
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter('always', UserWarning)
         try:
             query = Query((read_image(photo)[..., ::-1],), phrase or '')
-            [(_, result)] = run_queries(batcher, 'ground', [query])
+            [(_, result)] = run_queries(batcher, 'ground', [query], BoxFilter(min_score))
         except InputError as error:
             return None, None, str(error).replace(photo, os.path.basename(photo))
     messages = [str(warning.message) for warning in caught if warning.category is UserWarning]
@@ -38,16 +46,22 @@ def _build_page(gradio: Any, batcher: InferenceBatcher) -> Any:
             upload = dict(type='filepath', image_mode=None, sources=['upload', 'clipboard'])
             photo = gradio.Image(label='Photo', height=380, buttons=[], **upload)
             display = dict(format='png', height=380, interactive=False, buttons=['download'])
-            outlined = gradio.Image(label='Box and mask', elem_id='outlined', **display)
+            outlined = gradio.Image(label='Boxes and masks', elem_id='outlined', **display)
             heat = gradio.Image(label='Heat map', elem_id='heat', **display)
         with gradio.Row(equal_height=True):
             phrase = gradio.Textbox(label='Phrase', placeholder='the dog on the left', scale=4)
             button = gradio.Button('Find', variant='primary', scale=1)
         result = gradio.Textbox(label='Result', interactive=False, lines=2)
+        events, inputs = [button.click, phrase.submit], [photo, phrase]
+        if (min_score := getattr(batcher.inference_model.model, 'min_score', None)) is not None:
+            inputs.append(gradio.Slider(0, 1, min_score, step=0.01, label='Least score'))
+            events.append(inputs[-1].release)
+        if batcher.inference_model.absence_notice:
+            gradio.Markdown(_ABSENCE_NOTE)
         gradio.on(
-            [button.click, phrase.submit],
-            lambda photo, phrase: _ground(batcher, photo, phrase),
-            [photo, phrase],
+            events,
+            lambda photo, phrase, min_score=None: _ground(batcher, photo, phrase, min_score),
+            inputs,
             [outlined, heat, result],
             api_name='ground',
         )

@@ -19,6 +19,7 @@ from torch import Tensor
 
 from vlc_mm.checkpoints import Checkpoint, build_model, load_checkpoint
 from vlc_mm.errors import InputError
+from vlc_mm.inference.objects import AbsenceNotice
 from vlc_mm.inference.precision import set_precision
 from vlc_mm.inference.queries import PreprocessedQuery, get_image_name
 from vlc_mm.models import ImageTokens, TaskSpec
@@ -75,6 +76,11 @@ class InferenceModel:
         return torch.device(self.model.data_preprocessor.device)
 
     @cached_property
+    def absence_notice(self) -> AbsenceNotice | None:
+        """What to say of a grounding model that was never taught absence; None for any other."""
+        return None if getattr(self.model, 'knows_absence', True) else AbsenceNotice(self.source)
+
+    @cached_property
     def _pipeline(self) -> Compose:
         # JSON has turned each size into a list, and MMCV wants a tuple.
         configs = [
@@ -108,13 +114,17 @@ class InferenceModel:
             return nullcontext()
         return torch.autocast(self.device.type, getattr(torch, self.precision))
 
-    def collate(self, batch: Sequence[PreprocessedQuery]) -> dict:
-        """Pack a batch as the model's `test_step` and its data preprocessor take it."""
+    def collate(self, batch: Sequence[PreprocessedQuery], wants_instances: bool = False) -> dict:
+        """Pack a batch as the model's `test_step` and its data preprocessor take it.
+
+        `wants_instances` asks a grounding model for all its boxes, even if it has no threshold.
+        """
         text_field = getattr(self.model, 'text_field', 'text')
         samples = []
         for item in batch:
             metainfo = dict(sample_idx=item.index, ori_shape=item.original_size, defers_mask=True)
             metainfo['img_path'] = get_image_name(item.query.images[0])
+            metainfo['wants_instances'] = wants_instances
             samples.append(DataSample(metainfo=metainfo, **{text_field: item.query.text}))
         # A task on pairs takes a list of the left images and a list of the right ones.
         sides = [list(side) for side in zip(*(item.pixels for item in batch), strict=True)]

@@ -1,7 +1,6 @@
 """`Predictor`, the Python interface for inference, and the loop that it shares with the CLI."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import nullcontext
 from dataclasses import replace
 from os import PathLike
 from typing import Any, TypeAlias, TypeVar
@@ -12,7 +11,8 @@ from vlc_mm.errors import InputError
 from vlc_mm.features import has_joint_space
 from vlc_mm.inference import embedding, results
 from vlc_mm.inference.batching import InferenceBatcher
-from vlc_mm.inference.model import load_inference_model
+from vlc_mm.inference.model import InferenceModel, load_inference_model
+from vlc_mm.inference.objects import BoxFilter
 from vlc_mm.inference.queries import (
     ImageInputs,
     Query,
@@ -23,37 +23,51 @@ from vlc_mm.inference.queries import (
     to_request,
 )
 from vlc_mm.inference.search import SHORTLIST, ImageSearch
+from vlc_mm.inference.stems import reuse_stems
 from vlc_mm.inference.truncation import truncate_texts
-from vlc_mm.models import VLCTask
 
 _Result = TypeVar('_Result', bound=results.Result)
 # One result for one image and text. Otherwise a list, in which None marks an unreadable image.
 OneOrMany: TypeAlias = _Result | list[_Result | None]
+_NO_LIMITS = BoxFilter()
+
+
+def _describe_grounder(inference_model: InferenceModel) -> dict[str, Any]:
+    """Return the fields of a `Grounding` that come from the model, not from one prediction."""
+    head = getattr(inference_model.model, 'head', None)
+    return dict(gain=float(getattr(head, 'gain', 1)), notice=inference_model.absence_notice)
 
 
 def run_queries(
-    batcher: InferenceBatcher, command: str, queries: Sequence[Query]
+    batcher: InferenceBatcher,
+    command: str,
+    queries: Sequence[Query],
+    limits: BoxFilter = _NO_LIMITS,
 ) -> Iterator[tuple[int, results.Result]]:
     """Yield the index and result of each query with readable images, as its batch finishes.
 
     Raises:
-        InputError: If the model cannot serve the subcommand `command`.
+        InputError: If the model cannot serve the subcommand `command`, or `limits` are set for
+            a task other than grounding.
     """
     inference_model = batcher.inference_model
     inference_model.require(command)
     model, spec = inference_model.model, inference_model.spec
+    if limits.is_set:
+        inference_model.require('ground')
     truncated: dict[Any, str] = truncate_texts(model, queries) if spec.needs_text else {}
     inputs = [replace(query, text=truncated.get(query.text, query.text)) for query in queries]
-    with model.reuse_image_stems() if isinstance(model, VLCTask) else nullcontext():
+    with reuse_stems(model, inputs):
         for batch in batcher.batches(inputs, command.capitalize()):
             with torch.no_grad(), inference_model.autocast():
-                samples = model.test_step(inference_model.collate(batch))
+                samples = model.test_step(inference_model.collate(batch, limits.is_set))
             for item, sample in zip(batch, samples, strict=True):
                 inference_model.require_finite(torch.as_tensor(sample.get('pred_score', 0)))
                 query = queries[item.index]
-                cut_to = truncated.get(query.text)
-                result = results.make_result(spec.command, query, cut_to, spec.outputs(sample))
-                yield item.index, result
+                cut_to, outputs = truncated.get(query.text), spec.outputs(sample)
+                if spec.command == 'ground':
+                    outputs = limits.apply(model, outputs) | _describe_grounder(inference_model)
+                yield item.index, results.make_result(spec.command, query, cut_to, outputs)
 
 
 class Predictor:
@@ -96,8 +110,11 @@ class Predictor:
         self._root = None if image_root is None else str(image_root)
         self.model = inference_model.model
 
-    def _run(self, command: str, inputs: Request) -> Any:
-        by_index = dict(run_queries(self._batcher, command, inputs.queries))
+    def _run(self, command: str, inputs: Request, limits: BoxFilter = _NO_LIMITS) -> Any:
+        notice = self._batcher.inference_model.absence_notice
+        if notice and limits.min_score is not None:
+            notice.warn()
+        by_index = dict(run_queries(self._batcher, command, inputs.queries, limits))
         if inputs.single:
             return by_index[0]
         if inputs.keeps_positions:
@@ -105,7 +122,13 @@ class Predictor:
         return list(by_index.values())
 
     def predict(
-        self, images: ImageInputs, texts: Texts = None, *, right: ImageInputs | None = None
+        self,
+        images: ImageInputs,
+        texts: Texts = None,
+        *,
+        right: ImageInputs | None = None,
+        min_score: float | None = None,
+        max_boxes: int | None = None,
     ) -> OneOrMany[results.Result]:
         """Run the checkpoint's task, whichever it is.
 
@@ -113,23 +136,42 @@ class Predictor:
             images: The images, or the left ones for a task that takes two.
             texts: The texts, for a task that reads one.
             right: The right images, for a task that takes two.
+            min_score: As for `ground`, and only for a grounding model.
+            max_boxes: Likewise.
 
         Returns:
             What the task's own method below returns. Any other task gives a `Prediction`.
         """
         spec, source = self._batcher.inference_model.spec, self._batcher.inference_model.source
+        limits = BoxFilter(min_score, max_boxes)
         if texts is not None and not spec.needs_text:
             raise InputError(f'The task of {source} reads no text. Give only images.')
         if spec.num_images == 2:
             pairs = to_pair_request(images, right, texts, self._root, spec.needs_text)
-            return self._run('predict', pairs)
+            return self._run('predict', pairs, limits)
         if right is not None:
             raise InputError(f'The task of {source} takes one image at a time. Leave out `right`.')
-        return self._run('predict', to_request(images, texts, spec.needs_text, self._root))
+        return self._run('predict', to_request(images, texts, spec.needs_text, self._root), limits)
 
-    def ground(self, images: ImageInputs, phrases: Texts = None) -> OneOrMany[results.Grounding]:
-        """Find the box and the mask of what each phrase refers to."""
-        return self._run('ground', to_request(images, phrases, True, self._root))
+    def ground(
+        self,
+        images: ImageInputs,
+        phrases: Texts = None,
+        *,
+        min_score: float | None = None,
+        max_boxes: int | None = None,
+    ) -> OneOrMany[results.Grounding]:
+        """Find the boxes and the masks of what each phrase refers to.
+
+        Args:
+            images: The images.
+            phrases: What to find.
+            min_score: Keep the objects that score at least this, from 0 to 1. The default is the
+                checkpoint's threshold. A model that has none gives its one best box.
+            max_boxes: Keep at most this many objects for each phrase, the best first.
+        """
+        limits = BoxFilter(min_score, max_boxes)
+        return self._run('ground', to_request(images, phrases, True, self._root), limits)
 
     def ask(self, images: ImageInputs, questions: Texts = None) -> OneOrMany[results.Answer]:
         """Answer questions about images."""

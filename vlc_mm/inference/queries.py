@@ -6,7 +6,7 @@ A manifest is a JSON, JSON Lines, CSV or text file that lists images, with or wi
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 from pathlib import Path
 from threading import Lock
@@ -102,6 +102,11 @@ class Request:
 def get_image_name(image: ImageInput) -> str:
     """Return an image's path, or '(in memory)' if it has none."""
     return os.fspath(image) if isinstance(image, str | os.PathLike) else '(in memory)'
+
+
+def get_image_key(image: ImageInput) -> str | int:
+    """Return what is equal for two mentions of one path, or of one image in memory."""
+    return image if isinstance(image, str) else id(image)
 
 
 def read_image(image: ImageInput) -> np.ndarray:
@@ -217,6 +222,19 @@ def to_request(
     keeps_positions = not folders and not any(is_manifest(item) for item, _ in rows)
     single = keeps_positions and not _is_list(images) and not _is_list(texts)
     return Request(queries, single, keeps_positions, folders)
+
+
+def to_product_request(paths: list[str], texts: list[str], root: str | None) -> Request:
+    """Build a query for each image of `paths` with each text, one image after another.
+
+    Args:
+        paths: Images, folders and manifests.
+        texts: The texts. They replace a manifest's own.
+        root: As for `to_request`.
+    """
+    request = to_request(paths, None, False, root)
+    queries = [replace(query, text=text) for query, text in product(request.queries, texts)]
+    return replace(request, queries=queries)
 
 
 def _pair_by_name(left: str, right: str) -> list[list[str]]:

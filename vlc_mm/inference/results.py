@@ -7,16 +7,26 @@ from dataclasses import dataclass, field, fields
 from typing import Any, ClassVar
 
 import numpy as np
+import torch
 from PIL import Image
 
 from vlc_mm.evaluation.masks import encode_mask
+from vlc_mm.inference.objects import AbsenceNotice
 from vlc_mm.inference.queries import ImageInput, Query, get_image_name, read_image
+from vlc_mm.ops.decoding import ACTIVATIONS
+from vlc_mm.ops.instances import decode_instance_masks
 from vlc_mm.ops.zoom import LazyMask
 from vlc_mm.visualization.grounding import make_heat_map_panel
-from vlc_mm.visualization.overlays import draw_boxes, resize_for_display
+from vlc_mm.visualization.overlays import COSINE_RANGE, draw_boxes, resize_for_display
 from vlc_mm.visualization.sheets import Panel, render_sheet, split_into_rows
 
 _MAX_DRAWN_MATCHES = 50
+
+Box = tuple[float, ...]
+
+
+def _format_box(box: Box) -> str:
+    return f'[{", ".join(f"{edge:.0f}" for edge in box)}]'
 
 
 def _read_for_display(image: ImageInput) -> np.ndarray:
@@ -109,21 +119,49 @@ class Grounding(Result):
     """Where a phrase is in an image. `score` is the highest cosine in `affinity`.
 
     Attributes:
-        box: (x1, y1, x2, y2) in the pixels of the upright image.
+        box: The one best box, whether or not the object is there. It is (x1, y1, x2, y2) in the
+            pixels of the upright image.
         affinity: The phrase's cosine similarity with each patch, `(rows, columns)`.
         recipe: Computes `mask` on request, since a folder's masks would fill the memory.
+        boxes: The box of every object that was found, the best first. There may be none.
+        scores: The score of each, from 0 to 1.
+        min_score: The threshold that chose them. If there was none, `boxes` is `[box]`.
+        gain: The model's factor on `affinity`, as `decode_instances` describes it.
+        notice: The warning that `found` gives, if the model was never taught absence.
     """
 
-    box: tuple[float, ...]
+    box: Box
     affinity: np.ndarray = field(repr=False, compare=False)
     recipe: LazyMask = field(repr=False, compare=False)
+    boxes: list[Box] = field(default_factory=list, hash=False)
+    scores: list[float] = field(default_factory=list, compare=False)
+    min_score: float | None = field(default=None, repr=False)
+    gain: float = field(default=1.0, repr=False, compare=False)
+    notice: AbsenceNotice | None = field(default=None, repr=False, compare=False)
+
+    def __post_init__(self) -> None:
+        if self.min_score is None and not self.boxes:
+            probability = ACTIVATIONS['sigmoid'](torch.tensor(self.gain * self.score))
+            object.__setattr__(self, 'boxes', [self.box])
+            object.__setattr__(self, 'scores', [float(probability)])
 
     def _get_outputs(self) -> dict[str, Any]:
-        return {'box': list(self.box), 'score': self.score}
+        outputs = {'box': list(self.box), 'score': self.score}
+        if self.min_score is None:
+            return outputs
+        boxes = [list(box) for box in self.boxes]
+        return outputs | {'found': bool(boxes), 'boxes': boxes, 'scores': list(self.scores)}
+
+    @property
+    def found(self) -> bool:
+        """Whether there is any box in `boxes`."""
+        if self.notice:
+            self.notice.warn()
+        return bool(self.boxes)
 
     @property
     def mask(self) -> np.ndarray:
-        """The object's boolean mask, of the image's `(height, width)`."""
+        """The boolean mask that goes with `box`, of the image's `(height, width)`."""
         return self.recipe.mask()[0].numpy()
 
     @property
@@ -132,16 +170,45 @@ class Grounding(Result):
         return encode_mask(self.mask)
 
     @property
+    def masks(self) -> np.ndarray:
+        """A boolean mask for each of `boxes`, as `(len(boxes), height, width)`."""
+        return decode_masks_within(self, max(self.recipe.size))
+
+    @property
     def summary(self) -> str:
-        """The rounded box and the score."""
-        return f'box [{", ".join(f"{edge:.0f}" for edge in self.box)}]  {super().summary}'
+        """The rounded boxes with their scores, or 'not found'."""
+        if self.min_score is None:
+            return f'box {_format_box(self.box)}  {super().summary}'
+        pairs = zip(self.boxes, self.scores, strict=True)
+        objects = [f'box {_format_box(box)}  score {score:.3f}' for box, score in pairs]
+        return ';  '.join(objects) or 'not found'
 
     def panels(self) -> list[Panel]:
-        """Return the image with its box and mask, and the heat map of `affinity`."""
+        """Return the image with its boxes and masks, and the heat map of `affinity`."""
         picture = _read_for_display(self.image)
         height, width = self.recipe.size
-        outlined = draw_boxes(picture, [np.divide(self.box, [width, height] * 2)], self.mask)
-        return [Panel(outlined, self.summary), make_heat_map_panel(picture, self.affinity)]
+        mask = decode_masks_within(self, max(picture.shape)).any(axis=0)
+        boxes, scores, title, limits = [self.box], list[float](), self.summary, None
+        if self.min_score is not None:  # Fixed limits make an empty map look empty.
+            boxes, scores, limits = self.boxes, self.scores, COSINE_RANGE
+            title = f'{len(boxes)} found' if boxes else 'not found'
+        fractions = np.reshape(boxes, (-1, 4)) / [width, height, width, height]
+        outlined = Panel(draw_boxes(picture, fractions, mask, scores=scores), title)
+        return [outlined, make_heat_map_panel(picture, self.affinity, limits=limits)]
+
+
+def decode_masks_within(result: Grounding, max_side: int) -> np.ndarray:
+    """Decode a result's `masks`. To save memory, they may shrink to a longer side of `max_side`."""
+    if result.min_score is None:
+        return result.mask[None]
+    height, width = result.recipe.size
+    scale = min(1, max_side / max(height, width))
+    rows, columns = (max(1, round(scale * side)) for side in (height, width))
+    if not result.boxes:
+        return np.zeros((0, rows, columns), bool)
+    boxes = torch.tensor(result.boxes) * torch.tensor([columns / width, rows / height] * 2)
+    affinity = result.gain * torch.tensor(result.affinity)
+    return decode_instance_masks(affinity, boxes, (rows, columns)).numpy()
 
 
 @dataclass(frozen=True, kw_only=True)

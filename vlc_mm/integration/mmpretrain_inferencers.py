@@ -1,6 +1,7 @@
 """Makes MMPretrain's inferencers check our models' checkpoints, and batch images of any size.
 
-Its `FeatureExtractor` also needs another `forward`, because it knows only classifiers.
+Its `FeatureExtractor` also needs another `forward`, because it knows only classifiers, and its
+`VisualGroundingInferencer` is taught that a phrase may have several boxes, or none.
 """
 
 import warnings
@@ -10,7 +11,7 @@ from typing import Any
 import torch
 from mmengine.dataset import default_collate, pseudo_collate
 from mmengine.model import BaseModel
-from mmpretrain.apis import feature_extractor, nlvr, visual_question_answering
+from mmpretrain.apis import feature_extractor, nlvr, visual_grounding, visual_question_answering
 from mmpretrain.apis.base import BaseInferencer
 
 from vlc_mm.errors import InputError
@@ -66,11 +67,42 @@ def _wrap_feature_extractor() -> None:
     feature_extractor.FeatureExtractor.forward = forward
 
 
+def _select_found(sample: Any) -> tuple[torch.Tensor, torch.Tensor]:
+    """Return the boxes and the scores that reach the model's threshold."""
+    is_found = sample.pred_instance_scores >= sample.min_score
+    return sample.pred_instance_bboxes[is_found], sample.pred_instance_scores[is_found]
+
+
+def _wrap_grounding_inferencer() -> None:
+    inferencer = visual_grounding.VisualGroundingInferencer
+    stock_visualize, stock_postprocess = inferencer.visualize, inferencer.postprocess
+
+    def has_threshold(model: Any) -> bool:
+        return getattr(model, 'min_score', None) is not None and uses_vlc_mm(model)
+
+    @wraps(stock_visualize)
+    def visualize(self: Any, ori_inputs: list, preds: list, *args: Any, **kwargs: Any) -> Any:
+        if has_threshold(self.model):
+            preds = [sample.new(pred_bboxes=_select_found(sample)[0]) for sample in preds]
+        return stock_visualize(self, ori_inputs, preds, *args, **kwargs)
+
+    @wraps(stock_postprocess)
+    def postprocess(self: Any, preds: list, *args: Any, **kwargs: Any) -> Any:
+        results = stock_postprocess(self, preds, *args, **kwargs)
+        if has_threshold(self.model) and results is not preds:
+            for result, (boxes, scores) in zip(results, map(_select_found, preds), strict=True):
+                result.update(boxes=boxes, scores=scores, found=bool(len(boxes)))
+        return results
+
+    inferencer.visualize, inferencer.postprocess = visualize, postprocess
+
+
 def apply() -> bool:
     """Wrap the construction of every inferencer, and the batching of those that take any size."""
     for module in (feature_extractor, nlvr, visual_question_answering):
         replace_in_our_runs(module, 'default_collate', f'{__name__}:collate_any_size')
     _wrap_feature_extractor()
+    _wrap_grounding_inferencer()
     extractor = feature_extractor.FeatureExtractor  # It does not call its base class's `__call__`.
     for inferencer in (BaseInferencer, extractor):
         inferencer.__call__ = enter_our_run_if(

@@ -28,12 +28,17 @@ from vlc_mm.text import Tokens
 
 
 def _grounding_outputs(sample: DataSample) -> dict[str, Any]:
-    return dict(
+    outputs = dict(
         score=float(sample.pred_score),
         affinity=sample.pred_affinity.float().cpu().numpy(),
         box=tuple(sample.pred_bboxes[0].tolist()),
         recipe=sample.mask_recipe,
     )
+    if 'pred_instance_bboxes' in sample:  # Inference keeps those that reach the threshold.
+        outputs['boxes'] = [tuple(box) for box in sample.pred_instance_bboxes.tolist()]
+        outputs['scores'] = sample.pred_instance_scores.tolist()
+        outputs['min_score'] = sample.min_score
+    return outputs
 
 
 def _rescale_boxes(boxes: Tensor, size: Sequence[int], new_size: Sequence[int]) -> Tensor:
