@@ -51,11 +51,8 @@ ELSEWHERE = {
     ('docs/extending.md', 'python'): 'tests/test_extending.py',
     ('docs/fine-tuning.md', 'bash'): 'tests/test_fine_tuning.py',
     ('docs/fine-tuning.md', 'python'): 'tests/test_fine_tuning.py',
-<<<<<<< HEAD
     ('docs/grounding-scores.md', 'bash'): 'tests/evaluation/test_instance_runs.py',
-=======
     ('docs/labelling.md', 'bash'): 'tests/test_labelling.py',
->>>>>>> d86c3b9 (wip)
     ('docs/lora.md', 'bash'): 'tests/engine/test_lora_runs.py',
     ('docs/lora.md', 'python'): 'tests/engine/test_lora_runs.py',
 }

@@ -64,7 +64,7 @@ def _judge_instances(text: Instances) -> Verdict:
 def _judge_phrases(text: str, phrases: Sequence[Phrase]) -> Verdict:
     """Judge a text by the phrase whose best box is the worst."""
     ious = [bbox_overlaps(each.boxes[:1], each.gt_boxes).max(initial=0) for each in phrases]
-    iou, ((start, end), gt_boxes, boxes) = float(min(ious)), phrases[np.argmin(ious)]
+    iou, ((start, end), gt_boxes, boxes) = float(min(ious)), phrases[int(np.argmin(ious))]
     summary = f'“{text[start:end]}”: {_format_iou(iou)}'
     error = None if iou >= 0.5 else 'wrong phrase'
     return Verdict(error, summary, iou, math.nan, gt_boxes, boxes[:1])

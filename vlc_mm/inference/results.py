@@ -187,7 +187,7 @@ class Grounding(Result):
         """Return the image with its boxes and masks, and the heat map of `affinity`."""
         picture = _read_for_display(self.image)
         height, width = self.recipe.size
-        mask = decode_masks_within(self, max(picture.shape)).any(axis=0)
+        mask = np.logical_or.reduce(decode_masks_within(self, max(picture.shape)))
         boxes, scores, title, limits = [self.box], list[float](), self.summary, None
         if self.min_score is not None:  # Fixed limits make an empty map look empty.
             boxes, scores, limits = self.boxes, self.scores, COSINE_RANGE

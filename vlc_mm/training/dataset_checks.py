@@ -262,7 +262,7 @@ class DatasetCheck:
                 'each class, or meta/SPLIT.txt with an image and its class number on each line.'
             ) from error
         self.report.samples, classes = len(data), len(data.CLASSES or ())
-        paths = []
+        paths: list[str] = []
         for sample in map(data.get_data_info, range(len(data))):
             paths += filter(None, [sample.get('img_path')])
             label = sample.get('gt_label')
