@@ -8,7 +8,10 @@ from vlc_mm.datasets.annotations.coco import get_image_size, index_images, join_
 from vlc_mm.datasets.annotations.fields import check_segmentation, get_spans, get_split, parse_box
 from vlc_mm.errors import InputError
 
-_LAYOUT = 'MDETR\'s layout: a "caption" in each image, a "bbox" in each annotation'
+_LAYOUT = (
+    'MDETR\'s layout: a "caption" in each image, a "bbox" in each annotation; or, for a detection '
+    'file, "categories"'
+)
 
 
 def _set_targets(record: Record, group: list[tuple[str, dict]]) -> None:
