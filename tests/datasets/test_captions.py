@@ -258,3 +258,23 @@ def test_an_index_from_before_a_reader_was_corrected_is_written_again(tmp_path):
     index.path.write_bytes(index.path.read_bytes() + encoded + len(encoded).to_bytes(8, 'little'))
     assert len(CaptionIndex(index.path)) == 1
     assert len(data.open_index()) == 2
+
+
+def test_flickrs_tokens_after_a_spreadsheet(tmp_path):
+    lines = '"A boat, ""Ann"" ."\t', '" Ann " is a " boat "', 'a ship\ta remark'
+    (tmp_path / 'a.token').write_text(''.join(f'7.jpg#0\t{line}\n' for line in lines))
+    index = ImageCaptionDataset(str(tmp_path / 'a.token'), lazy_init=True).open_index()
+    assert [index[0].text, index[1].text] == ['A boat, "Ann" .', '" Ann " is a " boat "']
+    [problem] = index.metadata['problems']
+    assert 'line 3' in problem
+
+
+def test_vqas_captions_find_their_photos_in_another_splits_folder(tmp_path):
+    question = dict(image_id=1, question_id=1, question='Who?')
+    answer = dict(question_id=1, multiple_choice_answer='Ann')
+    (tmp_path / 'val_questions.json').write_text(json.dumps(dict(questions=[question])))
+    (tmp_path / 'val_annotations.json').write_text(json.dumps(dict(annotations=[answer])))
+    (photo := tmp_path / 'train2014/COCO_train2014_000000000001.jpg').parent.mkdir()
+    photo.touch()
+    sample = ImageCaptionDataset(str(tmp_path / 'val_questions.json')).get_data_info(0)
+    assert (sample['img_path'], sample['text']) == (str(photo), 'Who? Ann')

@@ -12,12 +12,19 @@ _HEADER = re.compile(r'\s*image_name\| comment_number\| comment\s*', re.IGNORECA
 _TOKEN = re.compile(r'\S+#\d+\t|[^\s,;|]+\.\w+#\d+ ')
 # One row of results.csv lacks its second bar, and an editor may have turned a tab into spaces.
 _ROW = re.compile(r'\s*(\S+?)(?:#\d+\s|\| \d+\|?)(.*)')
+_QUOTED = re.compile(r'"((?:[^"]|"")*)"')
 _SNIFFED_LINES = 20
+
+
+def _unquote(caption: str) -> str:
+    """Remove the quotes that a spreadsheet puts round a caption with a comma or a quotation."""
+    quoted = _QUOTED.fullmatch(caption.strip())
+    return quoted[1].replace('""', '"') if quoted else caption
 
 
 @FORMATS.register_module('flickr')
 class FlickrTokens(AnnotationFormat):
-    """Lines of `NAME#NUMBER<tab>CAPTION` or `NAME| NUMBER| CAPTION`, with no quoting."""
+    """Lines of `NAME#NUMBER<tab>CAPTION` or `NAME| NUMBER| CAPTION`."""
 
     priority = 60
     layout = 'Flickr tokens'
@@ -34,10 +41,10 @@ class FlickrTokens(AnnotationFormat):
     def read(self, file: AnnotationFile) -> Iterator[Record]:
         """Yield a record for each line, with the Flickr id that the image's name starts with."""
         for where, line in file.lines():
-            if row := _ROW.fullmatch(line):
+            if (row := _ROW.fullmatch(line)) and '\t' not in row[2].strip():
                 photo_id = re.match(r'\d+(?=[._])', row[1])
                 url = make_flickr_url(photo_id[0]) if photo_id else ''
-                yield Record(row[1], row[2], where, url=url)
+                yield Record(row[1], _unquote(row[2]), where, url=url)
             elif not _HEADER.fullmatch(line):
                 problem = f'{where} is not NAME#NUMBER, a tab and a caption. Fix or remove it.'
                 file.source.report(problem)

@@ -20,7 +20,8 @@ _FOLDERS = ('images/{split}/{directory}', '{split}', 'images/{split}', '{split}/
 def _name_official_images(row: dict, folder: str, where: str) -> list[str]:
     with expecting(where, _LAYOUT):
         split, group, pair, _ = row['identifier'].split('-')
-    folder = folder.format(split=split, directory=row.get('directory', ''))
+    directory = str(row.get('directory', '')).removesuffix('.0')  # As a table's export writes it.
+    folder = folder.format(split=split, directory=directory)
     return [os.path.join(folder, f'{split}-{group}-{pair}-img{side}.png') for side in (0, 1)]
 
 

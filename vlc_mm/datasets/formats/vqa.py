@@ -103,8 +103,8 @@ class VqaCaptions(AnnotationFormat):
         with expecting(str(answers_file), "VQA's annotations file"):
             entries = read_json(file.source.watch(answers_file))['annotations']
             answers = {entry['question_id']: entry['multiple_choice_answer'] for entry in entries}
-        subtype = file.json.get('data_subtype') or file.path.name
-        folder = 'val2014' if re.search(r'(?<![a-z])val(?![a-z])', subtype) else 'train2014'
+        with expecting(str(file.path), "VQA's questions file"):
+            folder = _find_image_folder(file)
         expected = f'an "image_id", a "question", and its answer in {answers_file}'
         for where, entry in number_entries(file.path, 'question', file.json['questions']):
             with file.source.refusing(where, expected):
