@@ -355,3 +355,61 @@ def test_parquet_with_embedded_photos_and_class_names():
     dog, cat = GroundingDataset('a.parquet')
     assert (dog['text'], dog['gt_bboxes'].tolist(), cat['text']) == ('dog', [CORNERS], 'cat')
     assert Path(dog['img_path']).read_bytes() == image['bytes']
+
+
+@pytest.mark.parametrize('other', ['cafe\u0301', 'Café.', 'ｃａｆé', 'café\u200b'])
+def test_another_spelling_of_a_category_is_not_its_negative(other):
+    rows = [dict(image=f'{n}.jpg', label=c, bbox=BOX) for n, c in [('a', 'café'), ('b', other)]]
+    expected = {('a.jpg', 'café'): [CORNERS], ('b.jpg', 'café'): [CORNERS]}
+    assert read(write_json(Path('a.json'), rows)) == expected
+
+
+def test_crowds_among_a_rows_objects_are_no_targets():
+    objects = dict(bbox=[BOX, [0, 0, 50, 50]], category=['cat', 'cat'], iscrowd=[0, 1])
+    path = write_json(Path('a.json'), [dict(image='a.jpg', objects=objects)])
+    assert read(path) == {('a.jpg', 'cat'): [CORNERS]}
+
+
+@pytest.mark.parametrize(
+    ('columns', 'cells', 'message'),
+    [
+        ('text;x;y;w;h', 'cat;1.200;20;30;15,5', '1.200 may be above a thousand'),
+        ('text;x;y;w;h', 'cat;1,200;20;30;15', '1,200 may be above a thousand'),
+        ('text;bbox;width;height', f'cat;{BOX};2.000;1.600', "'2.000' and '1.600', not pixels"),
+        ('text;bbox;found', f'cat;{BOX};FALSCH', '"found" is \'FALSCH\', not true or false'),
+        ('class;bbox', f'nan;{BOX}', 'the category is empty'),
+    ],
+)
+def test_a_doubtful_cell_is_refused(columns, cells, message):
+    Path('a.csv').write_text(f'image;{columns}\na.jpg;{cells}\n')
+    with pytest.raises(InputError, match=f'line 2: .*{message}'):
+        read('a.csv')
+
+
+def test_every_column_is_read_or_named():
+    Path('a.csv').write_text(
+        'image,text,text2,x,y,w,h,angle,width,found\n'
+        'a.jpg,cat,kitten,10.000,20.000,30.000,15.000,9,80,1.0\n'
+        'a.jpg,dog,,10,20,30,15,9,80,0.0\n'
+    )
+    boxes = {text: boxes for (_, text), boxes in read('a.csv').items()}
+    assert boxes == dict(cat=[CORNERS], kitten=[CORNERS], dog=[])
+    assert 'the column(s) angle, width are not used' in check('a.csv')[2]
+
+
+def test_lists_that_may_be_pairs_get_a_warning():
+    row = dict(image='a.jpg', text=['cat', 'dog'], bbox=[BOX, [0, 0, 9, 9]])
+    assert '1 row(s) have as many texts as boxes' in check(write_json(Path('a.json'), [row]))[2]
+
+
+def test_a_phrase_is_whole_words_or_a_span_of_whole_numbers():
+    phrases = [dict(text='man', bbox=BOX), dict(span=[2.0, '7'], bbox=BOX)]
+    row = dict(image='a.jpg', text='a woman, a man', phrases=phrases)
+    [record], *_ = check(write_json(Path('a.json'), [row]))
+    assert [span for span, _ in record.phrases] == [(11, 14), (2, 7)]
+
+
+def test_every_annotation_without_a_photo_is_listed():
+    records, problems, _ = check(coco([dict(image_id=7), {}, dict(image_id=8)]), negatives=0)
+    assert [record.boxes for record in records] == [[tuple(CORNERS)]]
+    assert len(problems) == 2 and 'image_id 7' in problems[0] and 'image_id 8' in problems[1]

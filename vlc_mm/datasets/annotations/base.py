@@ -94,7 +94,7 @@ class AnnotationSource:
         box_format: What the numbers of a box are, or None to leave that to the format.
         box_units: What they are measured in, or None for pixels.
         label_map: The names of a detection file's categories, by id.
-        spellings: The first spelling of each category's name, by its lower case.
+        spellings: The first spelling of each category's name, whatever its case or Unicode form.
         reads_masks: Whether a detection file's masks are needed.
         searches_images: Whether boxes' images may be looked for outside `image_root`.
         lists_problems: Go on past unusable records of any task, and keep every message.

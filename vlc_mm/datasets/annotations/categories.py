@@ -5,6 +5,7 @@ those, so they are drawn later, for the photos that a data set takes.
 """
 
 import random
+import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -14,7 +15,7 @@ import numpy as np
 
 from vlc_mm.datasets.annotations.base import AnnotationSource, Record
 from vlc_mm.datasets.annotations.coco import unite_masks
-from vlc_mm.datasets.annotations.fields import Box, parse_box
+from vlc_mm.datasets.annotations.fields import Box, get_flag, parse_box
 from vlc_mm.datasets.annotations.text_files import read_json
 from vlc_mm.datasets.identity import digest
 from vlc_mm.errors import InputError
@@ -41,6 +42,11 @@ def read_label_map(label_map: Any) -> dict[str, str]:
     return {str(key): name for key, name in names.items()}
 
 
+def is_crowd(annotation: dict) -> bool:
+    """Return whether an object is marked as a crowd, or as a region to ignore."""
+    return bool(get_flag(annotation, 'iscrowd') or get_flag(annotation, 'ignore'))
+
+
 def name_category(source: AnnotationSource, where: str, label: Any, name: Any = None) -> str:
     """Return the text for a category: what the label map calls it, or else its own name.
 
@@ -51,15 +57,19 @@ def name_category(source: AnnotationSource, where: str, label: Any, name: Any = 
         name: Its name in the file, if it has one.
     """
     label = str(label).removesuffix('.0')  # A table's export writes 2 as 2.0.
-    own_name = name or ('' if label.lstrip('-').isdigit() or label == 'None' else label)
+    if not name and label.strip() in ('', 'None', 'nan'):
+        raise InputError(f'{where}: the category is empty. Write its name, or remove the record.')
+    own_name = name or ('' if label.lstrip('-').isdigit() else label)
     text = source.label_map.get(label) or source.label_map.get(str(name)) or str(own_name)
     if not (text := ' '.join(text.replace('_', ' ').split())):
         raise InputError(
-            f"{where}: the category {label or None} has no name. Set the data set's label_map to "
+            f"{where}: the category {label} has no name. Set the data set's label_map to "
             'the names of the categories, or to a JSON file of {"0": "person", ...}.'
         )
     # Otherwise "Dog" would be taught as absent from a photo with a "dog".
-    return source.spellings.setdefault(text.lower(), text)
+    key = unicodedata.normalize('NFKC', text).casefold()
+    key = key if key.isprintable() else ''.join(filter(str.isprintable, key))
+    return source.spellings.setdefault(key.rstrip('. '), text)
 
 
 def make_records(photo: Record, instances: Iterable[Instance]) -> Iterator[Record]:
@@ -91,12 +101,12 @@ class Detections:
         self.source = source
         self.photos: dict[tuple[str, str], tuple[Record, list[Instance]]] = {}
 
-    def add(self, photo: Record, objects: list[tuple[Any, Any, Any]]) -> None:
-        """Add some of a photo's objects, each as its label, its name or None, and its box."""
+    def add(self, photo: Record, objects: list[tuple[Any, Any, Any, bool]]) -> None:
+        """Add some of a photo's objects, each as its label, name or None, box, and `is_crowd`."""
         source, where = self.source, photo.where
         instances = [
-            Instance(name_category(source, where, label, name), parse_box(box, where))
-            for label, name, box in objects
+            Instance(name_category(source, where, label, name), parse_box(box, where), crowd)
+            for label, name, box, crowd in objects
         ]
         first, earlier = self.photos.setdefault((photo.image, photo.split), (photo, []))
         if not earlier:

@@ -1,5 +1,6 @@
 """The structure that COCO's JSON files share: `images`, and `annotations` that point to them."""
 
+import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -56,7 +57,8 @@ def get_image_size(image: dict) -> tuple[int, int] | None:
         return None
     height, width = image['height'], image['width']
     with suppress(TypeError, ValueError, OverflowError):
-        return round(float(height)), round(float(width))
+        if not re.search(r'(?<!\d)\d\.\d{3}(?!\d)', f'{height} {width}'):  # 1.600 is for 1600.
+            return round(float(height)), round(float(width))
     raise ValueError(f"the image's width and height are {width!r} and {height!r}, not pixels")
 
 

@@ -22,6 +22,9 @@ TRAINING_SPLITS = ('train', 'restval')
 IMAGE_NAMES = ('image', 'img_path', 'image_path', 'file_name', 'filename', 'filepath', 'file_path',
                'image_name', 'image_file', 'img', 'file', 'path')  # fmt: skip
 CAPTION_NAMES = ('caption', 'text', 'captions', 'sentence', 'description', 'comment', 'txt')
+_FLAGS = {**dict.fromkeys(('true', 'yes', 'y', '1', '1.0'), True),
+          **dict.fromkeys(('false', 'no', 'n', '0', '0.0'), False),
+          **dict.fromkeys(('', 'none', 'nan'))}  # fmt: skip
 
 
 @contextmanager
@@ -63,6 +66,15 @@ def get_split(row: dict) -> str:
     return '' if split is None else str(split).strip()
 
 
+def get_flag(row: dict, key: str) -> bool | None:
+    """Return a row's yes or no, or None for a gap. Anything else raises a `ValueError`."""
+    if (value := row.get(key)) is None:
+        return None
+    if (word := str(value).strip().lower()) not in _FLAGS:
+        raise ValueError(f'"{key}" is {value!r}, not true or false')
+    return _FLAGS[word]
+
+
 def get_first_keys(entries: object) -> set:
     """Return the keys of the first entry of a list of dicts, or an empty set for anything else."""
     first = entries[0] if isinstance(entries, list) and entries else None
@@ -98,9 +110,21 @@ def check_png_name(name: Any, where: str) -> str:
 
 def parse_number(value: Any) -> float:
     """Return a number, which a table's cell may spell with a decimal comma."""
-    if isinstance(value, str) and re.fullmatch(r'-?(0,\d+|\d+,(\d\d?|\d{4,}))', value):
+    if isinstance(value, str) and re.fullmatch(r'-?((0|\d{3,}),\d+|\d+,(\d\d?|\d{4,}))', value):
         value = value.replace(',', '.')  # In "1,234" the comma may divide thousands instead.
     return float(value)
+
+
+def refuse_grouped_digits(cells: list, where: str) -> None:
+    """Refuse 1,200 and 1.200 among a table's whole numbers: the mark may divide thousands."""
+    texts = [cell for cell in cells if isinstance(cell, str)]
+    grouped = [text for text in texts if re.fullmatch(r'[1-9]\d?[.,]\d{3}', text)]
+    others = [text for text in texts if text not in grouped]
+    if grouped and others and not any('.' in text for text in others):
+        raise InputError(
+            f'{where}: {grouped[0]} may be above a thousand, or have three decimals. Save the '
+            'numbers with no thousands separator, and with two decimals at most.'
+        )
 
 
 def _split_numbers(text: str) -> list:
@@ -147,13 +171,21 @@ def check_span(span: Any, text: str, where: str) -> Span:
     """Return (start, end), which must be a non-empty range of the characters of `text`."""
     if not isinstance(span, list | tuple) or len(span) != 2:
         raise InputError(f'{where}: the span is {span!r}. Give [start, end] in characters.')
-    start, end = span
-    if not (isinstance(start, int) and isinstance(end, int) and 0 <= start < end <= len(text)):
+    if not all(re.fullmatch(r'-?\d+(\.0)?', str(edge)) for edge in span):
+        raise InputError(f'{where}: the span is {span!r}. Give two whole numbers.')
+    start, end = (int(float(edge)) for edge in span)
+    if not 0 <= start < end <= len(text):
         raise InputError(
             f'{where}: the span {span} is not within the text, which has {len(text)} characters. '
             'Give [start, end] in characters.'
         )
     return start, end
+
+
+def find_phrase(phrase: str, text: str) -> list[Span]:
+    """Return each span at which a phrase occurs in a text, other than inside an English word."""
+    pattern = rf'(?<![A-Za-z]){re.escape(phrase)}(?![A-Za-z])'
+    return [match.span() for match in re.finditer(pattern, text)]
 
 
 def check_segmentation(segmentation: Any, where: str) -> list | dict | None:

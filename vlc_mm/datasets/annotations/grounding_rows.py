@@ -6,17 +6,23 @@ import re
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
+from functools import lru_cache
 from typing import Any
 
 from vlc_mm.datasets.annotations import fields
 from vlc_mm.datasets.annotations.base import AnnotationFile, AnnotationSource, Record
-from vlc_mm.datasets.annotations.categories import Detections
+from vlc_mm.datasets.annotations.categories import Detections, is_crowd
 from vlc_mm.datasets.annotations.coco import get_image_size
 from vlc_mm.datasets.annotations.text_files import normalise_keys, parse_text_list, read_json_lines
 from vlc_mm.errors import InputError
 
 _EXPECTED_ROW = '{"image": PATH, "text": TEXT, "bbox": [x, y, width, height]}'
+_PARALLEL_LISTS = (
+    'row(s) have as many texts as boxes, and each text gets all the boxes; if they are pairs, '
+    'write a row for each'
+)
 _MAX_PEEKED_ROWS = 100
+_MAX_NOTES = 5  # Each row may have other keys.
 _ROW_START = re.compile(r'[\s,\[]*\{')
 _TEXT_NAMES = ('text', 'expression', 'phrase', 'sentence', 'caption', 'query')
 # Hugging Face's copies of RefCOCO list an object's expressions under one of these.
@@ -39,6 +45,9 @@ _BOX_COLUMNS = {
     ('cx', 'cy', 'width', 'height'): 'cxcywh',
     ('x_center', 'y_center', 'width', 'height'): 'cxcywh',
 }
+_OTHER_KEYS = ('', 'split', 'found', 'phrases', 'segmentation', 'objects', 'raw_image_info',
+               *fields.IMAGE_NAMES)  # fmt: skip
+_SIZE_PREFIXES = ('image_', 'img_', '')
 
 
 def names_boxes(keys: Collection[str]) -> bool:
@@ -90,7 +99,9 @@ def _find_boxes(row: dict, where: str) -> tuple[list[fields.Box] | None, str]:
             return fields.parse_boxes(value, where), box_format
     for names, box_format in _BOX_COLUMNS.items():
         if all(name in row for name in names) and any(_is_given(row[name]) for name in names):
-            return [fields.parse_box([row[name] for name in names], where)], box_format
+            cells = [row[name] for name in names]
+            fields.refuse_grouped_digits(cells, where)
+            return [fields.parse_box(cells, where)], box_format
     return None, 'xywh'
 
 
@@ -106,7 +117,7 @@ def _measures_box(sides: dict, box: fields.Box) -> bool:
 
 def _find_size(row: dict, boxes: list[fields.Box] | None) -> tuple[int, int] | None:
     """Return the image's (height, width), if the row states it."""
-    for prefix in ('image_', 'img_', ''):
+    for prefix in _SIZE_PREFIXES:
         sides = {side: row.get(prefix + side) for side in ('height', 'width')}
         if not all(map(_is_given, sides.values())):
             continue
@@ -116,6 +127,31 @@ def _find_size(row: dict, boxes: list[fields.Box] | None) -> tuple[int, int] | N
     return None
 
 
+@lru_cache(256)
+def _find_numbered_texts(keys: tuple[str, ...]) -> list[str]:
+    """Return a row's further text columns, such as `text2` beside `text`."""
+    name = next((name for name in _TEXT_NAMES if name in keys), None)
+    return [key for key in keys if name and re.fullmatch(rf'{name}[_.]?\d+', key)]
+
+
+@lru_cache(256)
+def _list_unread(keys: tuple[str, ...], is_detection: bool) -> list[str]:
+    """Return those of a row's or an object's keys that have no effect."""
+    read = {*_OTHER_KEYS, *_find_numbered_texts(keys)}
+    for sides in ({f'{prefix}width', f'{prefix}height'} for prefix in _SIZE_PREFIXES):
+        read.update(sides if sides.issubset(keys) else ())
+    texts = _CATEGORY_NAMES if is_detection else (*_TEXT_NAMES, *_LIST_NAMES)
+    for choices in (zip(texts), (*zip(_BOX_KEYS), *_BOX_COLUMNS)):
+        read.update(next(filter(set(keys).issuperset, choices), ()))
+    read.update(('iscrowd', 'ignore') if is_detection else ())
+    return [key for key in keys if key not in read]
+
+
+def _note_unread(source: AnnotationSource, row: dict, is_detection: bool) -> None:
+    if (unread := _list_unread(tuple(row), is_detection)) and len(source.notes) < _MAX_NOTES:
+        source.note(f'the column(s) {", ".join(unread)} are not used.', warn=False)
+
+
 def _find_texts(row: dict, where: str) -> list:
     lists = [row[name] for name in _LIST_NAMES if str(row.get(name)).startswith('[')]
     is_listed = lists and row.keys().isdisjoint(_TEXT_NAMES)
@@ -123,6 +159,7 @@ def _find_texts(row: dict, where: str) -> list:
     if isinstance(texts, str):
         texts = parse_text_list(texts) or texts
     texts = (texts or [None]) if isinstance(texts, list) else [texts]
+    texts = [*texts, *filter(_is_given, map(row.get, _find_numbered_texts(tuple(row))))]
     return [t.get('sent') or t.get('raw') if isinstance(t, dict) else t for t in texts]
 
 
@@ -135,13 +172,14 @@ def _parse_phrase(phrase: dict, text: str, where: str) -> tuple[list, str]:
     if not boxes:
         raise InputError(f'{where}: the phrase {phrase} has no box. Give it a "bbox".')
     if (span := phrase.get('span')) is None:
-        if (count := text.count(phrase['text'])) != 1:
+        parts = re.finditer(re.escape(phrase['text']), text)  # Such as "dog" in "dogs".
+        spans = fields.find_phrase(phrase['text'], text) or [match.span() for match in parts]
+        if len(spans) != 1:
             raise InputError(
-                f'{where}: the phrase {phrase["text"]!r} occurs {count} times in the text. '
+                f'{where}: the phrase {phrase["text"]!r} occurs {len(spans)} times in the text. '
                 'Give its "span": [start, end] in characters.'
             )
-        start = text.index(phrase['text'])
-        span = start, start + len(phrase['text'])
+        span = spans[0]
     return [(span, box) for box in boxes], box_format
 
 
@@ -151,13 +189,16 @@ def _read_nested(row: dict, key: str) -> Any:
     return json.loads(value) if isinstance(value, str) else value
 
 
-def _parse_expressions(photo: Record, row: dict) -> list[Record]:
+def _parse_expressions(photo: Record, row: dict, source: AnnotationSource) -> list[Record]:
     """Return a record for each text of a row. `photo` has the row's boxes."""
     where, records = photo.where, []
     mask = _read_nested(row, 'segmentation')
     if 'question_id' in row and isinstance(mask, list) and not all(type(p) is list for p in mask):
         mask = None  # lmms-lab's RefCOCO has one flat list, which cannot hold a mask's polygons.
-    for text in _find_texts(row, where):
+    _note_unread(source, row, is_detection=False)
+    if len(texts := _find_texts(row, where)) == len(photo.boxes or ()) > 1:
+        source.count(_PARALLEL_LISTS, where)
+    for text in texts:
         record = replace(photo, text=fields.check_text(text, where), segmentation=mask)
         parsed = [_parse_phrase(p, text, where) for p in _read_nested(row, 'phrases') or ()]
         record.phrases = [pair for pairs, _ in parsed for pair in pairs]
@@ -188,7 +229,8 @@ def _add_objects(photo: Record, objects: list[dict], detections: Detections) -> 
         label = next((entry[name] for name in _CATEGORY_NAMES if name in entry), None)
         if boxes is None:
             raise InputError(f'{photo.where} has no "bbox". Give it [x, y, width, height].')
-        labels += [(label, None, box) for box in boxes or ()]
+        _note_unread(detections.source, entry, is_detection=True)
+        labels += [(label, None, box, is_crowd(entry)) for box in boxes]
     detections.add(photo, labels)
 
 
@@ -207,15 +249,16 @@ def parse_rows(source: AnnotationSource, rows: Iterable[tuple[str, dict]]) -> It
             photo = Record(image, '', where, fields.get_split(row))
             photo.boxes, photo.box_format = _find_boxes(row, where)
             photo.size = _find_size(row, photo.boxes)
-            if is_absent := str(row.get('found')).lower() in ('false', 'no', '0'):
+            if is_absent := fields.get_flag(row, 'found') is False:
                 photo.boxes = []
             has_text = not row.keys().isdisjoint((*_TEXT_NAMES, *_LIST_NAMES))
             if photo.boxes is None and not row.get('phrases') and _is_given(row.get('objects')):
+                _note_unread(source, row, is_detection=True)
                 _add_objects(photo, _list_objects(_read_nested(row, 'objects')), detections)
             elif not has_text and not row.keys().isdisjoint(_CATEGORY_NAMES):
                 is_list = any(isinstance(row.get(name), list) for name in _CATEGORY_NAMES)
                 objects = _list_objects(row) if is_list else [row]
                 _add_objects(photo, [] if is_absent else objects, detections)
             else:
-                yield from _parse_expressions(photo, row)
+                yield from _parse_expressions(photo, row, source)
     yield from detections.make_records()

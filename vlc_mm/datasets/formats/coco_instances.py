@@ -7,7 +7,7 @@ from typing import Any
 
 from vlc_mm.datasets.annotations import fields
 from vlc_mm.datasets.annotations.base import FORMATS, AnnotationFile, AnnotationFormat, Record
-from vlc_mm.datasets.annotations.categories import Instance, make_records, name_category
+from vlc_mm.datasets.annotations.categories import Instance, is_crowd, make_records, name_category
 from vlc_mm.datasets.annotations.coco import get_image_size, index_images, join_coco
 from vlc_mm.datasets.annotations.text_files import read_json
 from vlc_mm.datasets.formats.mdetr import read_mdetr
@@ -56,10 +56,6 @@ def _read_box(annotation: dict, where: str) -> fields.Box:
     return x + (width - wide) / 2, y + (height - high) / 2, wide, high
 
 
-def _is_crowd(annotation: dict) -> bool:
-    return any(annotation.get(key) not in (None, 0, '0') for key in ('iscrowd', 'ignore'))
-
-
 def _get_file_name(image: dict) -> Any:
     if 'file_name' not in image and 'coco_url' in image:  # LVIS takes from both of COCO's folders.
         return '/'.join(image['coco_url'].split('/')[-2:])
@@ -68,20 +64,20 @@ def _get_file_name(image: dict) -> Any:
 
 def _read_instances(file: AnnotationFile, content: dict, names: dict[str, str]) -> dict[Any, list]:
     """Return the objects of each photo by its file name, which merged files list several times."""
-    has_objects = not all(map(_is_crowd, content['annotations']))
+    has_objects = not all(map(is_crowd, content['annotations']))
     if content['annotations'] and not has_objects:
         file.source.note('all annotations are crowds, as CVAT marks masks; they count as objects.')
     instances: dict[Any, list] = {}
-    for where, annotation, image in join_coco(file.path, content):
+    for where, annotation, image in join_coco(file.path, content, file.source.refuse):
         with file.source.reporting(where, _LAYOUT):
             if (name := names.get(str(annotation['category_id']))) is None:
                 raise InputError(
                     f'{where}: its category_id {annotation["category_id"]!r} is not among '
                     '"categories". Add the category, or remove the annotation.'
                 )
-            is_crowd = has_objects and _is_crowd(annotation)
+            crowd = has_objects and is_crowd(annotation)
             mask = fields.check_segmentation(annotation.get('segmentation'), where)
-            instance = Instance(name, _read_box(annotation, where), is_crowd, mask)
+            instance = Instance(name, _read_box(annotation, where), crowd, mask)
             instances.setdefault(_get_file_name(image), []).append(instance)
     return instances
 

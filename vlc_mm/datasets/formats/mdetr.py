@@ -45,7 +45,7 @@ def read_mdetr(file: AnnotationFile, content: dict) -> Iterator[Record]:
     source.layout = Mdetr.layout
     images = index_images(file.path, content)
     groups: dict[object, list[tuple[str, dict]]] = {}
-    for where, annotation, image in join_coco(file.path, content):
+    for where, annotation, image in join_coco(file.path, content, source.refuse):
         groups.setdefault(image['id'], []).append((where, annotation))
     for image_id in images:
         if image_id not in groups:

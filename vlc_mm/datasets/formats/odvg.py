@@ -28,10 +28,10 @@ def _read_regions(photo: Record, grounding: dict) -> Iterator[Record]:
         if not spans:
             words = region['phrase']
             phrase = ' '.join(words) if isinstance(words, list) else words
-            if not phrase or phrase == caption or caption.count(phrase) != 1:
+            spans = fields.find_phrase(phrase, caption) if phrase else []
+            if phrase == caption or len(spans) != 1:
                 yield replace(photo, text=phrase or caption, boxes=boxes)
                 continue
-            spans = [(caption.index(phrase), caption.index(phrase) + len(phrase))]
         phrases += [(span, box) for box in boxes for span in spans]
     if phrases:
         yield replace(photo, text=caption, phrases=phrases)
@@ -64,6 +64,9 @@ class Odvg(AnnotationFormat):
                     yield from _read_regions(photo, grounding)
                 if not grounding or row.get('detection'):
                     objects = row['detection']['instances']
-                    labels = [(o.get('label'), o.get('category'), o['bbox']) for o in objects]
+                    labels = [
+                        (o.get('label'), o.get('category'), o['bbox'], categories.is_crowd(o))
+                        for o in objects
+                    ]
                     detections.add(photo, labels)
         yield from detections.make_records()

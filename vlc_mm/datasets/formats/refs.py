@@ -31,7 +31,7 @@ class _Instances:
         if not found or any(other != found[0] for other in found):
             problem = 'belongs to several annotations' if found else 'is not'
             raise InputError(
-                f'{where}: its ann_id {ann_id} {problem} in {self.path}. '
+                f'{where}: its ann_id {ann_id!r} {problem} in {self.path}. '
                 'Use the instances.json that came with this file.'
             )
         return found[0]
