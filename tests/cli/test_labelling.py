@@ -175,6 +175,7 @@ def test_an_interrupted_run_keeps_the_old_file_and_goes_on(command, reads):
         ('photos red --coco list.json', 'was not written by this command'),
         ('photos red --coco vqa.pth/l.json', 'cannot be written'),
         ('list.json --coco l.json', "photos/1.jpg is not asked for 'blue'"),
+        ('photos --text red --text Red. --coco l.json', 'as one category'),
         ('vqa.pth red --coco l.json', 'cannot be decoded'),
         ('photos red --coco l.json --min-score 30', 'between 0 and 1'),
     ],

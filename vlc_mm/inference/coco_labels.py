@@ -16,6 +16,7 @@ import cv2
 import numpy as np
 
 from vlc_mm import __version__
+from vlc_mm.datasets.annotations.categories import fold_name
 from vlc_mm.engine.digests import compute_digest
 from vlc_mm.errors import InputError
 from vlc_mm.files import atomic_write_output, check_output, get_file_signature
@@ -110,7 +111,8 @@ class CocoWriter:
         queries: Each image with each text, one image after another.
 
     Raises:
-        InputError: If `target` is unsuitable, or the images have different texts.
+        InputError: If `target` is unsuitable, the images have different texts, or two texts are
+            one category.
     """
 
     def __init__(
@@ -124,6 +126,13 @@ class CocoWriter:
         self._target, self._with_masks = path.absolute(), with_masks
         self._file_names = {path: _name_file(path, str(self._target.parent)) for path in paths}
         self.texts = list(dict.fromkeys(query.text for query in queries))
+        spellings: dict[str, str] = {}
+        for text in map(str, self.texts):
+            if (first := spellings.setdefault(fold_name(text), text)) != text:
+                raise InputError(
+                    f'{first!r} and {text!r} would be read back as one category, with each object '
+                    'twice. Give only one of them.'
+                )
         self.queries = self._order_queries(queries)
         self._offsets: dict[str, int] = {}  # Where each file name's line is in the progress file.
         self._pending: list[Grounding] = []

@@ -8,6 +8,7 @@ import random
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -47,6 +48,13 @@ def is_crowd(annotation: dict) -> bool:
     return bool(get_flag(annotation, 'iscrowd') or get_flag(annotation, 'ignore'))
 
 
+@lru_cache(4096)
+def fold_name(name: str) -> str:
+    """Return what is equal for all spellings of one category's name."""
+    words = unicodedata.normalize('NFKC', name).casefold().replace('_', ' ').split()
+    return ''.join(filter(str.isprintable, ' '.join(words))).rstrip('. ')
+
+
 def name_category(source: AnnotationSource, where: str, label: Any, name: Any = None) -> str:
     """Return the text for a category: what the label map calls it, or else its own name.
 
@@ -67,9 +75,7 @@ def name_category(source: AnnotationSource, where: str, label: Any, name: Any = 
             'the names of the categories, or to a JSON file of {"0": "person", ...}.'
         )
     # Otherwise "Dog" would be taught as absent from a photo with a "dog".
-    key = unicodedata.normalize('NFKC', text).casefold()
-    key = key if key.isprintable() else ''.join(filter(str.isprintable, key))
-    return source.spellings.setdefault(key.rstrip('. '), text)
+    return source.spellings.setdefault(fold_name(text), text)
 
 
 def make_records(photo: Record, instances: Iterable[Instance]) -> Iterator[Record]:
