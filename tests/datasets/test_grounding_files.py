@@ -386,6 +386,11 @@ def test_a_doubtful_cell_is_refused(columns, cells, message):
         read('a.csv')
 
 
+def test_a_size_may_have_an_exponent():
+    Path('a.csv').write_text(f'image;text;bbox;width;height\na.jpg;cat;{BOX};8.000E+01;60.000\n')
+    assert check('a.csv')[0][0].size == (60, 80)
+
+
 def test_every_column_is_read_or_named():
     Path('a.csv').write_text(
         'image,text,text2,x,y,w,h,angle,width,found\n'
@@ -404,9 +409,11 @@ def test_lists_that_may_be_pairs_get_a_warning():
 
 def test_a_phrase_is_whole_words_or_a_span_of_whole_numbers():
     phrases = [dict(text='man', bbox=BOX), dict(span=[2.0, '7'], bbox=BOX)]
+    phrases.append(dict(span=[3, 8], bbox=BOX))
     row = dict(image='a.jpg', text='a woman, a man', phrases=phrases)
-    [record], *_ = check(write_json(Path('a.json'), [row]))
-    assert [span for span, _ in record.phrases] == [(11, 14), (2, 7)]
+    [record], _, notes = check(write_json(Path('a.json'), [row]))
+    assert [span for span, _ in record.phrases] == [(11, 14), (2, 7), (3, 8)]
+    assert '1 phrase(s) start or end inside a word' in notes
 
 
 def test_every_annotation_without_a_photo_is_listed():

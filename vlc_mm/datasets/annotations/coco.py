@@ -57,7 +57,7 @@ def get_image_size(image: dict) -> tuple[int, int] | None:
         return None
     height, width = image['height'], image['width']
     with suppress(TypeError, ValueError, OverflowError):
-        if not re.search(r'(?<!\d)\d\.\d{3}(?!\d)', f'{height} {width}'):  # 1.600 is for 1600.
+        if not re.search(r'(?<!\d)\d\.\d{3}\b', f'{height} {width}'):  # 1.600 is for 1600.
             return round(float(height)), round(float(width))
     raise ValueError(f"the image's width and height are {width!r} and {height!r}, not pixels")
 

@@ -127,6 +127,14 @@ def _mend_text(record: Record, source: AnnotationSource) -> Record:
     return record
 
 
+def _count_cut_words(record: Record, source: AnnotationSource) -> None:
+    """Count the spans that cut an English word, as those in bytes or for an edited text do."""
+    for span, _ in record.phrases:
+        pairs = (record.text[max(edge - 1, 0) : edge + 1] for edge in span)
+        if any(len(pair) == 2 and pair.isascii() and pair.isalpha() for pair in pairs):
+            source.count('phrase(s) start or end inside a word; check their spans', record.where)
+
+
 def _read_file(file: AnnotationFile, format: AnnotationFormat, task: str) -> Iterator[Record]:
     """Yield the checked records. Bad captions and expressions are reported; the rest raise."""
     try:
@@ -208,6 +216,8 @@ def load_records(source: AnnotationSource, task: str) -> list[Record]:
     """
     records = list(stream_records(source, task))
     if task == 'grounding':
+        for record in records:
+            _count_cut_words(record, source)
         locate_images(records, source)
         records = convert_boxes(records, source)
         if source.problems and not source.lists_problems:
