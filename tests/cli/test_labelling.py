@@ -24,7 +24,7 @@ LABEL = f'ground grounding.pth photos {ASKED} --coco labels.json'
 @pytest.fixture
 def reads(monkeypatch):
     """The photos that are decoded. While a file `stop` exists, the fourth interrupts the run."""
-    paths, original = [], batching.read_image
+    paths, original = [], batching.load_photo
 
     def read(path):
         paths.append(path)
@@ -32,7 +32,7 @@ def reads(monkeypatch):
             raise KeyboardInterrupt
         return original(path)
 
-    monkeypatch.setattr(batching, 'read_image', read)
+    monkeypatch.setattr(batching, 'load_photo', read)
     return paths
 
 
@@ -203,3 +203,12 @@ def test_both_outputs_are_read_back_from_another_folder(results, command, monkey
         assert boxes.keys() == expected.keys()
         for key, due in expected.items():
             np.testing.assert_allclose(boxes[key], np.reshape(due, (-1, 4)), atol=0.01)
+
+
+def test_a_photo_that_is_read_reduced_is_labelled_in_its_own_pixels(results, command, monkeypatch):
+    Image.new('RGB', (400, 320), 'red').save('big.jpg')
+    whole = Predictor('many.pth').ground('big.jpg', 'red', min_score=0)
+    monkeypatch.setattr('vlc_mm.datasets.images._MAX_FULL_SIZE_PIXELS', 100_000)
+    assert batching.load_photo('big.jpg').pixels.shape == (80, 100, 3)
+    [line], _ = command('ground many.pth big.jpg red --json --min-score 0')
+    np.testing.assert_allclose(json.loads(line)['boxes'], whole.boxes, atol=0.01)

@@ -66,8 +66,8 @@ def test_threads_share_an_image_that_is_not_loaded_yet(desk):
 
 
 def test_each_image_meets_each_text_and_is_decoded_once(grounder, shelf, monkeypatch):
-    read, original = [], batching.read_image
-    monkeypatch.setattr(batching, 'read_image', lambda photo: read.append(photo) or original(photo))
+    read, original = [], batching.load_photo
+    monkeypatch.setattr(batching, 'load_photo', lambda photo: read.append(photo) or original(photo))
     found = grounder.ground(shelf / 'photos', PHRASES)
     expected = [(f'{number}.jpg', text) for number in range(1, 6) for text in PHRASES]
     assert [(Path(result.image).name, result.text) for result in found] == expected

@@ -23,8 +23,8 @@ TEXT = 'a red circle'
 
 @pytest.fixture
 def decoded(monkeypatch):
-    names, read = [], batching.read_image
-    monkeypatch.setattr(batching, 'read_image', lambda p: names.append(Path(p).name) or read(p))
+    names, read = [], batching.load_photo
+    monkeypatch.setattr(batching, 'load_photo', lambda p: names.append(Path(p).name) or read(p))
     return names
 
 
@@ -137,13 +137,13 @@ def test_namesakes_of_one_size_and_date_in_two_folders_are_told_apart(decoded):
 
 
 def test_an_interrupted_run_keeps_its_batches(decoded, monkeypatch):
-    def read_until_the_fifth(photo, read=batching.read_image):
+    def read_until_the_fifth(photo, read=batching.load_photo):
         if photo.endswith('5.jpg'):
             raise KeyboardInterrupt
         return read(photo)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(batching, 'read_image', read_until_the_fifth)
+        patch.setattr(batching, 'load_photo', read_until_the_fifth)
         ranking('pretrain.pth')
     decoded.clear()
     assert ranking('pretrain.pth') == one_by_one('pretrain.pth')

@@ -13,7 +13,7 @@ from tqdm import tqdm
 
 from vlc_mm.errors import InputError, UnreadableImageError, require_at_least
 from vlc_mm.inference.model import InferenceModel
-from vlc_mm.inference.queries import ImageInput, PreprocessedQuery, Query, get_image_key, read_image
+from vlc_mm.inference.queries import ImageInput, PreprocessedQuery, Query, get_image_key, load_photo
 
 # Gives an image's resized pixels, and its original (height, width).
 ImageLoader = Callable[[Any], tuple[Tensor, tuple[int, ...]]]
@@ -48,8 +48,8 @@ class InferenceBatcher:
         self._threads = 1 if on_cpu else min(8, os.cpu_count() or 1)
 
     def _load(self, image: ImageInput) -> tuple[Tensor, tuple[int, ...]]:
-        bgr = read_image(image)
-        return self.inference_model.resize(bgr), bgr.shape[:2]
+        bgr, size = load_photo(image)
+        return self.inference_model.resize(bgr), size
 
     def _prefetch(
         self, queries: Sequence[Query], pool: ThreadPoolExecutor, load: ImageLoader

@@ -5,7 +5,8 @@ A manifest is a JSON, JSON Lines, CSV or text file that lists images, with or wi
 """
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import product
 from pathlib import Path
@@ -17,7 +18,7 @@ from PIL import Image
 from torch import Tensor
 
 from vlc_mm.datasets.formats import Record
-from vlc_mm.datasets.images import IMAGE_SUFFIXES, convert_to_bgr, read_bgr
+from vlc_mm.datasets.images import IMAGE_SUFFIXES, Photo, convert_to_bgr, read_bgr, read_photo
 from vlc_mm.datasets.manifests import read_manifest
 from vlc_mm.errors import InputError, UnreadableImageError
 from vlc_mm.files import is_manifest, list_files
@@ -109,23 +110,38 @@ def get_image_key(image: ImageInput) -> str | int:
     return image if isinstance(image, str) else id(image)
 
 
+@contextmanager
+def _rewording_remedy() -> Iterator[None]:
+    """An unreadable image's own advice is about a data set's config, and here there is none."""
+    try:
+        yield
+    except UnreadableImageError as error:
+        remedy = 'Check the path' if error.reason == 'does not exist' else 'Give another image'
+        raise UnreadableImageError.of(error.path, error.reason, remedy) from error
+
+
 def read_image(image: ImageInput) -> np.ndarray:
     """Decode an image to uint8 BGR pixels `(H, W, 3)`, turned upright by its EXIF tag.
 
     Raises:
         UnreadableImageError: If it is missing, damaged or of an extreme size.
     """
-    try:
+    with _rewording_remedy():
         if isinstance(image, np.ndarray):
             return convert_to_bgr(Image.fromarray(image), get_image_name(image))
         if isinstance(image, Image.Image):
             with _PIL_LOCK:
                 return convert_to_bgr(image, get_image_name(image))
         return read_bgr(os.fspath(image))
-    except UnreadableImageError as error:
-        # The error's own advice is about a data set's config, and here there is none.
-        remedy = 'Check the path' if error.reason == 'does not exist' else 'Give another image'
-        raise UnreadableImageError.of(error.path, error.reason, remedy) from error
+
+
+def load_photo(image: ImageInput) -> Photo:
+    """Decode like `read_image`, but a file above 100 megapixels at a quarter of its size."""
+    if isinstance(image, str | os.PathLike):
+        with _rewording_remedy():
+            return read_photo(os.fspath(image))
+    pixels = read_image(image)
+    return Photo(pixels, (pixels.shape[0], pixels.shape[1]))
 
 
 def check_image(image: Any) -> ImageInput:

@@ -12,7 +12,7 @@ from PIL import Image
 
 from vlc_mm.evaluation.masks import encode_mask
 from vlc_mm.inference.objects import AbsenceNotice
-from vlc_mm.inference.queries import ImageInput, Query, get_image_name, read_image
+from vlc_mm.inference.queries import ImageInput, Query, get_image_name, load_photo
 from vlc_mm.ops.decoding import ACTIVATIONS
 from vlc_mm.ops.instances import decode_instance_masks
 from vlc_mm.ops.zoom import LazyMask
@@ -30,7 +30,7 @@ def _format_box(box: Box) -> str:
 
 
 def _read_for_display(image: ImageInput) -> np.ndarray:
-    return resize_for_display(read_image(image)[..., ::-1])
+    return resize_for_display(load_photo(image).pixels[..., ::-1])
 
 
 @dataclass(frozen=True, kw_only=True)
