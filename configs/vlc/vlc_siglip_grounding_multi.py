@@ -4,9 +4,11 @@ _base_ = './vlc_siglip_grounding.py'
 
 expressions = _base_.train_dataloader.dataset
 # An object that is smaller than a few patches cannot be seen in the map.
-categories = dict(expressions, ann_file='instances_train.json', negatives=2, min_area=0.01)
+categories = dict(expressions, ann_file='instances_train.json', negatives=1, min_area=0.01)
+# Category names pull a map towards every object of a kind, so expressions must outnumber them.
+repeated = dict(type='RepeatDataset', times=3, dataset=expressions)
 train_dataloader = dict(
-    dataset=dict(_delete_=True, type='ConcatDataset', datasets=[expressions, categories])
+    dataset=dict(_delete_=True, type='ConcatDataset', datasets=[repeated, categories])
 )
 
 val_expressions = _base_.val_dataloader.dataset
@@ -19,5 +21,5 @@ test_dataloader = val_dataloader
 val_evaluator = dict(presence_min_area=0.02)
 test_evaluator = val_evaluator
 
-train_cfg = dict(max_epochs=8, val_interval=0.5)
+train_cfg = dict(max_epochs=7, val_interval=0.5)
 default_hooks = dict(checkpoint=dict(save_best='f1'))

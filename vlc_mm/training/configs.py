@@ -60,8 +60,8 @@ def _move_data_root(config: Config | dict, parts: list[dict], old: str, new: str
 def _set_data_root(config: Config, root: str) -> None:
     if len(roots := _list_data_roots(config)) != 1:
         raise InputError(
-            f'data_root= moves one root, and the data sets of {config.filename} have {roots}. '
-            'Set train_dataloader.dataset.data_root and the like instead.'
+            f'data_root= moves one root, and the data sets of {config.filename} have '
+            f'{roots or "none"}. Set train_dataloader.dataset.data_root and the like instead.'
         )
     _move_data_root(config, _list_loader_dicts(config), roots[0], root)
 
