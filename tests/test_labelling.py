@@ -56,5 +56,5 @@ def test_label_a_folder_train_on_the_result_and_test(tmp_path, monkeypatch, comm
 
     line, file = block(PAGE, 'bash', '--json').removeprefix('vlc-mm ').split('>')
     Path(file.strip()).write_text('\n'.join(command(line)[0]))
-    facts = json.loads(*command(f'check-data {file} --json')[0])
+    facts = json.loads(''.join(command(f'check-data {file} --json')[0]))
     assert facts['boxes'] == len(json.loads(Path('labels.json').read_text())['annotations'])

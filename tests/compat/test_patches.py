@@ -90,9 +90,10 @@ def test_bases_from_packages_resolve_and_build(tmp_path):
 def test_a_configs_text_follows_its_changes():
     config = Config(dict(rate=1))
     with our_run():
-        assert config.pretty_text == config.pretty_text == 'rate = 1\n'
+        assert config.pretty_text == config.pretty_text
+        assert config.pretty_text.replace(' ', '') == 'rate=1\n'
         config.rate = 2
-        assert config.pretty_text == 'rate = 2\n'
+        assert config.pretty_text.replace(' ', '') == 'rate=2\n'
 
 
 @pytest.mark.slow

@@ -79,7 +79,8 @@ def photos(tmp_path_factory):
 def grounding(tmp_path_factory):
     """A checkpoint, its file, and the command's output. Its input is not its position table's."""
     folder = tmp_path_factory.mktemp('grounding')
-    head = dict(method='push', order='RBLT', step=3, tightness=2.5, scale=6.0, learn_scale=True)
+    head = dict(method='push', order='RBLT', step=3, tightness=2.5, valley=0.99)
+    head.update(scale=3.0, learn_scale=True)
     checkpoint = saved(
         folder / 'grounding.pth', 'VLCGrounding', [STRETCH], depth=2, head=head, min_score=0.3
     )

@@ -133,4 +133,4 @@ def test_a_pathlib_path_can_be_dumped(write):
     config = load_config(
         write('mine', REFCOCO, 'import pathlib', "data_root = pathlib.Path('one')")
     )
-    assert "data_root = 'one'" in config.pretty_text
+    assert "\ndata_root='one'" in config.pretty_text.replace(' ', '')

@@ -28,7 +28,7 @@ from vlc_mm.training.data_search import find_image_root
 
 _CHUNK_SIZE = 1024
 _MAX_THREADS = 8
-_MAX_NAMED_TEXTS = 10
+_MAX_NAMED = 10
 # The arguments of `verify_image`: a path, the annotated size, and the image's place in a shard.
 _Image = tuple[str, Any, Any]
 
@@ -113,7 +113,7 @@ class DatasetCheck:
             return
         for where, text in (pair for pair in texts if lacks_latin(pair[1])):
             self._num_foreign_texts += 1
-            if self._num_foreign_texts <= _MAX_NAMED_TEXTS:
+            if self._num_foreign_texts <= _MAX_NAMED:
                 self.report.notes.append(
                     f'{where}: an English model may know no word of {text[:60]!r}. Checking a '
                     "config tries its model's tokenizer, once that is on this disk."
@@ -126,7 +126,7 @@ class DatasetCheck:
         self.report.problems = sorted(problems, key=order_by_place)
         layouts = ', '.join(dict.fromkeys(source.layout for source in self.sources))
         self.report.layout = layouts or self.report.layout
-        if (unnamed := self._num_foreign_texts - _MAX_NAMED_TEXTS) > 0:
+        if (unnamed := self._num_foreign_texts - _MAX_NAMED) > 0:
             self.report.notes.append(f'{unnamed:,} more text(s) have no Latin letter.')
 
     def _locate_images(self, data: FileDataset, names: Sequence[str]) -> bool:
@@ -148,7 +148,9 @@ class DatasetCheck:
         self.report.images = len({path for path, _ in distinct})
         if not self.decode or not distinct:
             return
-        if not any(os.path.isfile(path) for path, _ in distinct):
+        # Beside faulty rows, whose images may well exist, a few missing ones are listed singly.
+        is_listed = self.report.problems and len(distinct) <= _MAX_NAMED
+        if not is_listed and not any(os.path.isfile(path) for path, _ in distinct):
             raise InputError(f'No image exists, from {distinct[0][0]} on. {remedy}')
         problems = find_image_problems(len(distinct), lambda index: (*distinct[index], None))
         self.report.problems += dict.fromkeys(problems)
