@@ -1,5 +1,6 @@
 import atexit
 import os
+import runpy
 import shlex
 import shutil
 import signal
@@ -12,6 +13,9 @@ os.environ['OMP_NUM_THREADS'] = '1'
 signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job would ignore it.
 os.environ['VLC_MM_CACHE'] = tempfile.mkdtemp()
 atexit.register(shutil.rmtree, os.environ['VLC_MM_CACHE'], ignore_errors=True)
+_STARTUP = os.path.join(os.path.dirname(__file__), 'startup')
+os.environ['PYTHONPATH'] = os.pathsep.join(filter(None, [os.environ.get('PYTHONPATH'), _STARTUP]))
+runpy.run_path(os.path.join(_STARTUP, 'sitecustomize.py'))
 
 import pytest
 import torch

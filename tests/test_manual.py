@@ -24,6 +24,7 @@ from tests.support import (
 )
 from vlc_mm import apis
 from vlc_mm.cli import main
+from vlc_mm.training.splits import iter_dataset_configs
 
 PAGES = sorted(
     str(page.relative_to(ROOT)) for page in [*ROOT.glob('*.md'), *ROOT.glob('docs/*.md')]
@@ -119,7 +120,8 @@ def shrunk(path, options, load=apis.load_config):
         if loader := config[f'{stage}_dataloader']:
             loader.update(num_workers=0)
             if stage != 'train' or 'stem_cache' in config.default_hooks:
-                loader.dataset.indices = 2
+                for dataset in iter_dataset_configs(loader.dataset):
+                    dataset.indices = 2
     return config
 
 

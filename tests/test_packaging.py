@@ -30,7 +30,7 @@ def site(tmp_path_factory):
 
 
 def test_the_quick_start_and_its_report(site, tmp_path):
-    outside = dict(cwd=tmp_path, PYTHONPATH=str(site), HF_HUB_OFFLINE='1')
+    outside = dict(cwd=tmp_path, PYTHONPATH=f'{site}:{ROOT}/tests/startup', HF_HUB_OFFLINE='1')
     assert str(site) in python('-c', 'import vlc_mm; print(vlc_mm.__file__)', **outside).stdout
     python(site / 'bin/vlc-mm', 'quickstart', '--scale', '0.002', **outside)
     metrics = json.loads((tmp_path / 'work_dirs/quickstart/metrics.json').read_text())
