@@ -13,11 +13,13 @@ train_dataloader = dict(
 
 val_expressions = _base_.val_dataloader.dataset
 val_categories = dict(val_expressions, ann_file='instances_val.json')
-val_dataloader = dict(
-    batch_size=64,
-    dataset=dict(_delete_=True, type='ConcatDataset', datasets=[val_expressions, val_categories]),
+joined = dict(_delete_=True, type='ConcatDataset')
+# Validation chooses the threshold. Among all absent categories, the best one would find little.
+balanced = dict(val_categories, negatives=4)
+val_dataloader = dict(batch_size=64, dataset=dict(joined, datasets=[val_expressions, balanced]))
+test_dataloader = dict(
+    batch_size=64, dataset=dict(joined, datasets=[val_expressions, val_categories])
 )
-test_dataloader = val_dataloader
 val_evaluator = dict(presence_min_area=0.02)
 test_evaluator = val_evaluator
 
