@@ -33,7 +33,7 @@ def search_repeatedly(
         cells = search_exact((values >= peaks / 2) * values / peaks, tightness)
         boxes[:, turn] = cells * to_pixels
         for index, (left, top, right, bottom) in enumerate(cells.tolist()):
-            scores[index, turn] = values[index, top:bottom, left:right].mean()
+            scores[index, turn] = values[index, top:bottom, left:right].max()
             values[index, max(0, top - 1) : bottom + 1, max(0, left - 1) : right + 1] = 0
     return [Detections(*pair) for pair in zip(boxes, scores, strict=True)]
 
