@@ -63,14 +63,14 @@ def _run(arguments, variables, output):
 
 
 class Job:
-    def __init__(self, command, config, *flags, ranks=1, variables=lambda rank: {}):
+    def __init__(self, command, config, *flags, ranks=1, variables=lambda rank: {}, output=None):
         with socket.socket() as probe:
             probe.bind(('127.0.0.1', 0))
             port = probe.getsockname()[1]
-        self.file = config.with_name('output.txt')
+        self.file = output or config.with_name('output.txt')
         self.file.write_text('')
         launcher = ['--launcher', 'pytorch'] * (ranks > 1)
-        arguments = [command, *map(str, [config, *flags]), *launcher]
+        arguments = [command, *map(str, [config, *flags] if config else flags), *launcher]
         self.processes = []
         for rank in range(ranks):
             place = dict(RANK=rank, LOCAL_RANK=rank, WORLD_SIZE=ranks, MASTER_PORT=port)

@@ -30,6 +30,6 @@ run_with_srun() {
     fi
     # shellcheck disable=SC2086  # SRUN_ARGS holds several words.
     exec srun -p "$1" --job-name="$2" $gres --ntasks="$tasks" --ntasks-per-node="$per_node" \
-        --cpus-per-task="${CPUS_PER_TASK:-5}" --kill-on-bad-exit=1 ${SRUN_ARGS:-} \
+        --cpus-per-task="${CPUS_PER_TASK:-8}" --kill-on-bad-exit=1 ${SRUN_ARGS:-} \
         "$PYTHON" -u "$TOOLS/$3" "${@:4}" --launcher slurm
 }

@@ -61,6 +61,7 @@ def test_the_doctor_lists_versions_devices_and_patches(capsys):
     assert main(['doctor']) == 0
     printed = capsys.readouterr().out
     assert all(word in printed for word in (torch.__version__, 'CPU', 'gloo', 'checkpoint_loading'))
+    assert 'all-reduce over 1 rank(s)' in printed and not torch.distributed.is_initialized()
 
 
 @pytest.mark.slow

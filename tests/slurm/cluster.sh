@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Runs a command beside a real two-node Slurm, which it starts and stops: cluster.sh COMMAND...
+# Runs a command beside a real three-node Slurm, which it starts and stops: cluster.sh COMMAND...
 # All of it lives in a network namespace of its own, so it meets no other Slurm. It needs root.
 set -euo pipefail
 PATH=$PATH:/usr/sbin
@@ -54,10 +54,17 @@ SelectTypeParameters=CR_CPU
 SchedulerParameters=sched_interval=1,batch_sched_delay=0
 SlurmdParameters=config_overrides
 MailProg=/bin/true
+GresTypes=gpu
 NodeName=node1 NodeHostname=$(hostname -s) NodeAddr=127.0.0.1 Port=17001 CPUs=4
 NodeName=node2 NodeHostname=$(hostname -s) NodeAddr=127.0.0.1 Port=17002 CPUs=4
+NodeName=node3 NodeHostname=$(hostname -s) NodeAddr=127.0.0.1 Port=17003 CPUs=16 Gres=gpu:2
 PartitionName=cpu Nodes=node[1-2] Default=YES State=UP
+PartitionName=gpu Nodes=node3 State=UP
 CONF
+# Slurm allots these like GPUs, and torch cannot use them.
+mknod "$state/gpu0" c 1 3
+mknod "$state/gpu1" c 1 5
+echo "NodeName=node3 Name=gpu File=$state/gpu[0-1]" >"$state/gres.conf"
 
 start() {
     "$@" >/dev/null 2>&1 &
@@ -71,16 +78,17 @@ await() {
     echo "error: the cluster did not come up ($*)" >&2
     exit 1
 }
-both_nodes_idle() { [ "$(sinfo -h -t idle -o %D 2>/dev/null)" = 2 ]; }
+all_nodes_idle() { [ "$(sinfo -h -t idle -o %D 2>/dev/null)" = 3 ]; }
 
 (umask 077 && head -c 128 /dev/urandom >"$state/munge.key")
 start munged --foreground --force --key-file="$state/munge.key" --socket="$state/munge.socket" \
     --pid-file="$state/munge.pid" --seed-file="$state/munge.seed"
 await test -S "$state/munge.socket"
-mkdir "$state"/{controller,node1,node2}
+mkdir "$state"/{controller,node1,node2,node3}
 start slurmctld -D
 start slurmd -D -N node1
 start slurmd -D -N node2
-await both_nodes_idle
+start slurmd -D -N node3
+await all_nodes_idle
 
 "$@"

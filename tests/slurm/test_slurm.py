@@ -1,4 +1,4 @@
-"""`make test-slurm` runs these beside a real Slurm of two nodes."""
+"""`make test-slurm` runs these beside a real Slurm: two nodes, and one with stand-ins for GPUs."""
 
 import json
 import os
@@ -86,3 +86,23 @@ def test_a_job_is_warned_then_preempted_and_finishes(scenes, unbroken, tmp_path)
     assert len(stops) == 2
     assert re.findall(r'resumed epoch: 0, iter: (\d+)', printed) == stops
     assert_identical(weights(tmp_path, UPDATES), weights(unbroken, UPDATES))
+
+
+def test_a_job_that_cannot_use_its_gpus_fails_and_is_not_requeued(scenes, tmp_path):
+    layout = ('--partition=gpu', '--nodes=1', '--ntasks-per-node=2', '--gres=gpu:2')
+    submit = ('sbatch', '--parsable', *layout, f'--output={tmp_path}/out', TOOLS / 'train.sbatch')
+    job = shell(*submit, configured(tmp_path, scenes), tmp_path).strip()
+    wait_until(lambda: not shell('squeue', '-h').strip(), pause=1)
+    facts = shell('scontrol', 'show', 'job', job)
+    assert 'JobState=FAILED' in facts and 'Restarts=0' in facts
+    assert (
+        'error: The job was given GPUs (CUDA_VISIBLE_DEVICES=0,1)' in (tmp_path / 'out').read_text()
+    )
+
+
+@pytest.mark.parametrize('gpus', ['--ntasks=2 --gpus-per-task=1', '--gpus=2 --ntasks-per-gpu=1'])
+def test_dist_train_gives_its_ranks_all_the_gpus_of_a_node(scenes, tmp_path, gpus):
+    train = f'{TOOLS}/dist_train.sh {configured(tmp_path, scenes)} 2'
+    shell('sbatch', '--partition=gpu', *gpus.split(), f'--output={tmp_path}/out', '--wrap', train)
+    wait_until(lambda: not shell('squeue', '-h').strip(), pause=1)
+    assert 'given GPUs (CUDA_VISIBLE_DEVICES=0,1)' in (tmp_path / 'out').read_text()

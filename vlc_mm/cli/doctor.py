@@ -1,16 +1,16 @@
-"""Print versions, devices and active patches, and name the remedy for a broken install."""
+"""Print versions and patches, try each device, and name the remedy for a broken install."""
 
 import argparse
 import os
 import platform
 import shutil
-import subprocess
 from collections.abc import Iterator
 from importlib import import_module, metadata
 
 from vlc_mm import __version__
 from vlc_mm.compat.import_hooks import active_patches
 from vlc_mm.compat.opencv import HeadlessNodeError
+from vlc_mm.errors import InputError
 
 _REINSTALL = 'pip install --force-reinstall --no-deps'
 # Each module, in the order of their dependencies, with the remedy if it does not import.
@@ -32,10 +32,17 @@ _REMEDIES = {
     'vlc_mm.registry': 'pip install -r requirements/runtime.txt, in the checkout',
 }
 _MIN_SHARED_MEMORY = 1 << 30
+_JOIN_SECONDS = 120
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    """Add nothing: this command has no arguments."""
+    """Add the arguments of `vlc-mm doctor`."""
+    parser.add_argument(
+        '--launcher',
+        choices=['none', 'pytorch', 'slurm'],
+        default='none',
+        help='run the all-reduce over all the ranks that this launcher started',
+    )
 
 
 def _get_version(module: str) -> str:
@@ -58,26 +65,61 @@ def _check_imports() -> str | None:
     return None
 
 
-def _driver_sees_a_gpu() -> bool:
-    if not shutil.which('nvidia-smi') or os.environ.get('CUDA_VISIBLE_DEVICES') == '':
-        return False
-    return 'GPU ' in subprocess.run(['nvidia-smi', '-L'], capture_output=True, text=True).stdout
-
-
-def _check_devices() -> str | None:
-    """Print the devices, and return a problem if torch cannot use a GPU that is present."""
+def _check_gpus() -> list[str]:
+    """Run a kernel on each GPU that this process may use, and return their descriptions."""
     import torch
 
-    gpus = [torch.cuda.get_device_properties(index) for index in range(torch.cuda.device_count())]
-    names = [f'{gpu.name} ({gpu.total_memory >> 30} GiB)' for gpu in gpus]
-    print(f'{"devices":<14}{", ".join([*names, f"CPU ({torch.get_num_threads()} threads)"])}')
-    print(f'{"backend":<14}{"nccl" if gpus else "gloo"}')
-    if gpus or not _driver_sees_a_gpu():
-        return None
-    return (
-        f'The driver has a GPU that torch (built for CUDA {torch.version.cuda}) cannot use. '
-        'Install the build of torch for the CUDA version that nvidia-smi shows.'
-    )
+    from vlc_mm.engine.gpu_checks import require_working_gpu
+
+    if not torch.cuda.is_available():
+        return []
+    is_rank = torch.distributed.is_initialized()
+    indices = [torch.cuda.current_device()] if is_rank else range(torch.cuda.device_count())
+    for index in indices:
+        require_working_gpu(index)
+    gpus = map(torch.cuda.get_device_properties, indices)
+    return [f'{gpu.name} ({gpu.total_memory >> 30} GiB)' for gpu in gpus]
+
+
+def _check_devices(launcher: str) -> None:
+    """Print the devices, after a kernel and an all-reduce. Raise `InputError` if either fails."""
+    import torch
+    from torch import distributed
+
+    from vlc_mm.engine.gpu_checks import require_allotted_gpus, require_working_group
+    from vlc_mm.engine.launcher import init_dist
+
+    try:
+        require_allotted_gpus(strict=True)
+        if launcher != 'none':
+            init_dist(launcher, timeout=_JOIN_SECONDS)
+        gpus = _check_gpus()
+        print(f'{"devices":<14}{", ".join([*gpus, f"CPU ({torch.get_num_threads()} threads)"])}')
+        if launcher == 'none':
+            backend = 'nccl' if gpus else 'gloo'
+            distributed.init_process_group(
+                backend, store=distributed.HashStore(), rank=0, world_size=1
+            )
+        require_working_group()
+        ranks = distributed.get_world_size()
+        print(f'{"backend":<14}{distributed.get_backend()}, all-reduce over {ranks} rank(s)')
+    finally:
+        if distributed.is_initialized():
+            distributed.destroy_process_group()
+
+
+def _find_device_problem(launcher: str) -> str | None:
+    try:
+        _check_devices(launcher)
+    except InputError as error:
+        return str(error)
+    except RuntimeError as error:
+        reason = ' '.join(str(error).split())
+        return (
+            f'The process group cannot be set up ({reason}). Check that the nodes reach each '
+            'other, and name their interface in NCCL_SOCKET_IFNAME or GLOO_SOCKET_IFNAME.'
+        )
+    return None
 
 
 def _find_warnings() -> Iterator[str]:
@@ -93,7 +135,7 @@ def _find_warnings() -> Iterator[str]:
 def run(args: argparse.Namespace) -> int:
     """Print the report, and return 1 if the install has a problem."""
     print(f'{"vlc_mm":<14}{__version__}\n{"python":<14}{platform.python_version()}')
-    problem = _check_imports() or _check_devices()
+    problem = _check_imports() or _find_device_problem(args.launcher)
     print(f'{"patches":<14}{", ".join(sorted(active_patches)) or "none"}')
     for warning in _find_warnings():
         print(f'warning: {warning}')

@@ -19,10 +19,27 @@ from vlc_mm.slurm import choose_master_port, find_master_address
 _FORWARDED_SIGNALS = (signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2, signal.SIGHUP, signal.SIGINT)
 _GRACE_SECONDS = 20
 _FIRST_SPECIAL_STEP = 0xFFFFFFF0  # Slurm numbers batch and interactive shells from here on.
+_PER_TASK_VARIABLES = (
+    *('SLURM_GPUS_PER_TASK', 'SLURM_NTASKS_PER_GPU', 'SLURM_TRES_PER_TASK', 'SLURM_CPUS_PER_GPU'),
+    *('SLURM_GPU_BIND', 'SLURM_TRES_BIND'),
+)
 
 
 def _in_slurm_step() -> bool:
     return 0 <= int(getenv('SLURM_STEP_ID', -1)) < _FIRST_SPECIAL_STEP
+
+
+def _give_node_task_all_gpus(local_ranks: int) -> list[str]:
+    """Drop the job's requests for each task, which srun would apply to a node's single task.
+
+    Returns:
+        The options of srun that replace them.
+    """
+    inherited = {name: os.environ.pop(name, '') for name in _PER_TASK_VARIABLES}
+    has_gpus_per_task = inherited['SLURM_GPUS_PER_TASK'] or inherited['SLURM_NTASKS_PER_GPU']
+    if has_gpus_per_task or 'gpu' in inherited['SLURM_TRES_PER_TASK']:
+        return [f'--gpus-per-node={local_ranks}']  # A step may not raise the job's GPUs per task.
+    return []
 
 
 def _restart_on_all_nodes(arguments: Sequence[str]) -> None:
@@ -31,6 +48,7 @@ def _restart_on_all_nodes(arguments: Sequence[str]) -> None:
     cpus = min(map(int, re.findall(r'(?:^|,)(\d+)', os.environ['SLURM_JOB_CPUS_PER_NODE'])))
     layout = [f'--nodes={nodes}', f'--ntasks={nodes}', '--ntasks-per-node=1']
     options = [*layout, f'--cpus-per-task={cpus}', '--kill-on-bad-exit=1']
+    options += _give_node_task_all_gpus(int(arguments[0]))
     options += getenv('SRUN_ARGS', '').split()
     os.execvp('srun', ['srun', *options, sys.executable, '-m', __spec__.name, *arguments])
 

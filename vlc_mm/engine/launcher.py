@@ -9,10 +9,16 @@ from typing import Any
 
 import torch
 from mmengine import dist
+from mmengine.config import Config
 from mmengine.device import get_device
 
 from vlc_mm.compat.cpu_distributed import init_dist_on_cpu
 from vlc_mm.compat.forking import delay_forks
+from vlc_mm.engine.gpu_checks import (
+    require_allotted_gpus,
+    require_working_gpu,
+    require_working_group,
+)
 from vlc_mm.errors import InputError
 from vlc_mm.slurm import choose_master_port, find_master_address
 
@@ -59,13 +65,15 @@ def init_dist(launcher: str, port: int | None = None, **options: Any) -> None:
         **options: The rest of the config's `env_cfg.dist_cfg`, for MMEngine's `init_dist`.
 
     Raises:
-        InputError: If `launcher` did not start this process.
+        InputError: If `launcher` did not start this process, or if its GPU or the group does not
+            work.
     """
     if launcher in _RANK_VARIABLES and _RANK_VARIABLES[launcher] not in os.environ:
         raise InputError(
             f'The {launcher} launcher did not start this process. '
             f'Start it with {_START_COMMANDS[launcher]}, or drop --launcher.'
         )
+    require_allotted_gpus(strict=True)
     # torchrun and our scripts set LOCAL_WORLD_SIZE, and their ranks all see the same devices.
     bound_by_slurm = launcher == 'slurm' or 'LOCAL_WORLD_SIZE' not in os.environ
     if launcher == 'slurm':
@@ -75,6 +83,17 @@ def init_dist(launcher: str, port: int | None = None, **options: Any) -> None:
         local_rank = int(os.environ['LOCAL_RANK'])
         index = choose_device_index(local_rank, torch.cuda.device_count(), bound_by_slurm)
         os.environ['LOCAL_RANK'] = str(index)
+        torch.cuda.set_device(index)
+        require_working_gpu()
     initialize = init_dist_on_cpu if get_device() == 'cpu' else dist.init_dist
     initialize(launcher, **options)
     delay_forks()
+    require_working_group()
+
+
+def set_up_devices(config: Config) -> None:
+    """Check this process's device and, under a launcher, join the other ranks."""
+    if config.get('launcher', 'none') != 'none' and not dist.is_distributed():
+        init_dist(config.launcher, **config.get('env_cfg', {}).get('dist_cfg', {}))
+    elif get_device() == 'cuda':
+        require_working_gpu()

@@ -18,6 +18,7 @@ from mmpretrain.structures import DataSample
 from torch import Tensor
 
 from vlc_mm.checkpoints import Checkpoint, build_model, load_checkpoint
+from vlc_mm.engine.gpu_checks import require_allotted_gpus
 from vlc_mm.errors import InputError
 from vlc_mm.inference.objects import AbsenceNotice
 from vlc_mm.inference.precision import set_precision
@@ -202,6 +203,8 @@ def _test_transforms(checkpoint: Checkpoint, model: Any, image_size: Any) -> lis
 
 
 def _select_device(name: str | torch.device | None) -> torch.device:
+    if name is None:
+        require_allotted_gpus()
     try:
         device = torch.device(name or ('cuda' if torch.cuda.is_available() else 'cpu'))
         torch.zeros(1, device=device).item()

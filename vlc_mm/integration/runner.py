@@ -47,8 +47,10 @@ def _mark_runner(self: Runner, *args: Any, **kwargs: Any) -> bool:
     self._is_vlc_mm_run = in_our_run.get() or uses_vlc_mm(
         [args, kwargs], kwargs.get('default_scope')
     )
-    if self._is_vlc_mm_run and is_distributed():  # The caller has launched the ranks itself.
-        delay_forks()
+    if self._is_vlc_mm_run:
+        resolve_name('vlc_mm.engine.gpu_checks:require_allotted_gpus')()
+        if is_distributed():  # The caller has launched the ranks itself.
+            delay_forks()
     return self._is_vlc_mm_run
 
 

@@ -10,7 +10,6 @@ from copy import deepcopy
 from pathlib import Path
 
 from mmengine.config import Config
-from mmengine.dist import is_distributed
 from mmengine.runner import Runner
 
 from vlc_mm.checkpoints.latest import (
@@ -22,7 +21,7 @@ from vlc_mm.checkpoints.latest import (
 )
 from vlc_mm.engine.config_dump import CONFIGURED_START
 from vlc_mm.engine.folder_lock import lock_folder
-from vlc_mm.engine.launcher import init_dist
+from vlc_mm.engine.launcher import set_up_devices
 from vlc_mm.engine.resume import ResumeSettingsHook
 from vlc_mm.engine.threads import limit_threads
 from vlc_mm.errors import InputError
@@ -76,8 +75,7 @@ def _has_saved_before(work_dir: Path) -> bool:
 @contextmanager
 def _lock_run_folders(config: Config) -> Iterator[None]:
     """Lock the folders that a run saves in. Only rank 0 does, so the ranks must be joined first."""
-    if config.get('launcher', 'none') != 'none' and not is_distributed():
-        init_dist(config.launcher, **config.get('env_cfg', {}).get('dist_cfg', {}))
+    set_up_devices(config)
     out_dir = get_checkpoint_hook(config).get('out_dir')
     with lock_folder(config.work_dir), lock_folder(get_checkpoint_folder(config.work_dir, out_dir)):
         yield

@@ -7,6 +7,7 @@ from typing import Any
 from mmengine.config import Config
 from mmengine.dist import is_main_process
 
+from vlc_mm.engine.launcher import set_up_devices
 from vlc_mm.engine.threads import limit_threads
 from vlc_mm.errors import InputError
 from vlc_mm.evaluation.dump import DumpPredictions, dump_atomically
@@ -50,6 +51,7 @@ def evaluate(
     check_out_file(out, config)
     checks = StartChecksHook()
     with our_run(), checks.explain_setup_errors(config.filename):
+        set_up_devices(config)
         with record_reads() as files_read:
             runner = build_runner(config, checks)
             with log_stray_messages(runner.logger):
