@@ -10,11 +10,11 @@ model = dict(image_encoder=None, retriever=dict(_delete_=True, type='VLCRetrieve
 # 576 patches an image would fill 200 GB.
 default_hooks = dict(captioning=dict(feature_cache=None))
 
-pipeline = [
-    dict(type='LoadPhoto'),
-    dict(type='StretchImage', size=image_size),
-    dict(type='PackInputs'),
-]
-train_dataloader = dict(batch_size=32, dataset=dict(pipeline=pipeline))
+load, pack = dict(type='LoadPhoto'), dict(type='PackInputs')
+stretch = dict(type='StretchImage', size=image_size)
+pipeline = [load, stretch, pack]
+train_dataloader = dict(
+    batch_size=32, dataset=dict(pipeline=[load, dict(stretch, quick=True), pack])
+)
 val_dataloader = dict(batch_size=16, dataset=dict(pipeline=pipeline))
 test_dataloader = val_dataloader

@@ -13,7 +13,9 @@ bicubic = dict(backend='pillow', interpolation='bicubic')
 train_pipeline = [
     dict(type='LoadPhoto'),
     dict(type='FlipWithText', prob=0.5),
-    dict(bicubic, type='RandomResizedCrop', scale=_base_.image_size, crop_ratio_range=(0.8, 1.0)),
+    dict(
+        bicubic, type='QuickRandomResizedCrop', scale=_base_.image_size, crop_ratio_range=(0.8, 1.0)
+    ),
     _base_.pack,
 ]
 test_pipeline = [

@@ -15,6 +15,9 @@ from vlc_mm.datasets.quick_transforms import (
     QuickAutoContrast,
     QuickContrast,
     QuickEqualize,
+    QuickRandAugment,
+    QuickRandomErasing,
+    QuickRandomResizedCrop,
     QuickResizeEdge,
 )
 from vlc_mm.datasets.refcoco import RefCOCOGrounding

@@ -8,13 +8,13 @@ from pathlib import Path
 from typing import Any
 
 from mmengine.logging import print_log
-from mmpretrain.datasets import PackInputs
 from mmpretrain.registry import DATASETS, TRANSFORMS
 
 from vlc_mm.datasets.annotations.fields import expecting, number_entries
 from vlc_mm.datasets.annotations.image_info import read_image_info
 from vlc_mm.datasets.annotations.text_files import read_json
 from vlc_mm.datasets.identity import digest
+from vlc_mm.datasets.quick_transforms import PlanarPackInputs
 from vlc_mm.datasets.records import RecordDataset
 from vlc_mm.errors import InputError
 from vlc_mm.text.answer_lists import STANDARD_COUNT, select_common_answers
@@ -124,7 +124,7 @@ class VQADataset(RecordDataset):
 
 
 @TRANSFORMS.register_module()
-class PackQuestionInputs(PackInputs):
+class PackQuestionInputs(PlanarPackInputs):
     """MMPretrain's `PackInputs`, set to keep a question's text, answers, choices and id."""
 
     def __init__(self) -> None:

@@ -8,13 +8,14 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
+import cv2
 import numpy as np
 from mmcv.transforms import BaseTransform, Resize
-from mmpretrain.datasets import PackInputs
 from mmpretrain.registry import TRANSFORMS
 from PIL import Image
 
 from vlc_mm.datasets.images import read_bgr, read_photo, require_annotated_size
+from vlc_mm.datasets.quick_transforms import PlanarPackInputs, is_bgr, resize_bicubic
 from vlc_mm.errors import InputError, require_fraction
 from vlc_mm.text.directions import can_mirror, swap_left_right
 
@@ -43,7 +44,7 @@ def refuse_unsafe_geometry(transform: Any) -> None:
 
 def mirror_pixels(results: dict) -> dict:
     """Flip `img` horizontally, leaving the text and boxes alone, and return `results`."""
-    results['img'] = np.ascontiguousarray(results['img'][:, ::-1])
+    results['img'] = cv2.flip(results['img'], 1)
     return results
 
 
@@ -104,18 +105,28 @@ class StretchImage(BaseTransform):
 
     Args:
         size: The side of a square, or (height, width).
+        quick: Use torch's kernel for Pillow's filter. It is several times as fast, and gives
+            nearly the same bytes.
     """
 
-    def __init__(self, size: int | Sequence[int]) -> None:
+    quick = False
+
+    def __init__(self, size: int | Sequence[int], quick: bool = False) -> None:
         self.size = (size, size) if isinstance(size, int) else (size[0], size[1])
+        if quick:  # Existing stem caches are named by this object's `vars`.
+            self.quick = True
 
     def transform(self, results: dict) -> dict:
         """Resize `img`, and update `img_shape`."""
         if results['img'].shape[:2] != self.size:
-            image = Image.fromarray(results['img'])
-            results['img'] = np.array(image.resize(self.size[::-1], Image.Resampling.BICUBIC))
+            results['img'] = self._resize(results['img'])
         results['img_shape'] = self.size
         return results
+
+    def _resize(self, image: np.ndarray) -> np.ndarray:
+        if self.quick and is_bgr(image):
+            return resize_bicubic(image, self.size)
+        return np.array(Image.fromarray(image).resize(self.size[::-1], Image.Resampling.BICUBIC))
 
 
 @TRANSFORMS.register_module()
@@ -223,7 +234,7 @@ class CropAroundTargets(BaseTransform):
 
 
 @TRANSFORMS.register_module()
-class PackGroundingInputs(PackInputs):
+class PackGroundingInputs(PlanarPackInputs):
     """MMPretrain's `PackInputs`, set to keep a sample's text, boxes, category, split and mask."""
 
     def __init__(self) -> None:

@@ -26,6 +26,7 @@ _SIZE_ARGUMENTS = {
     'RandomCrop': 'crop_size',
     'CenterCrop': 'crop_size',
     'RandomResizedCrop': 'scale',
+    'QuickRandomResizedCrop': 'scale',
 }
 _SHORTCUTS = ('data_root', 'image_size', 'ann_file', 'val_ratio')
 # The top-level keys that MMEngine or this module reads.

@@ -255,7 +255,7 @@ def check_argument(place: Place, name: str, owner: Any, root: Registry) -> Itera
         yield from check_keys(place, Arguments().including(ARCHITECTURES['base']))
     elif name == 'lora' and is_ours(owner):
         yield from check_keys(place, Arguments().including(lora.DEFAULTS))
-    elif name == 'hparams' and owner in (AutoAugment, RandAugment):
+    elif name == 'hparams' and any(_is_subclass(owner, c) for c in (AutoAugment, RandAugment)):
         policies = [t for t in TRANSFORMS.module_dict.values() if _is_subclass(t, BaseAugTransform)]
         names = {name for policy in policies for name in inspect_arguments(policy).parameters}
         yield from check_keys(place, accept_keys(names))

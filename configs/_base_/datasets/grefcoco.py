@@ -5,7 +5,7 @@ image_size = 384
 load, pack = dict(type='LoadPhoto'), dict(type='PackGroundingInputs')
 stretch = dict(type='StretchImage', size=image_size)
 crop = dict(type='CropAroundTargets', prob=0.5, max_trim=0.1)
-train_pipeline = [load, crop, dict(type='FlipWithText', prob=0.5), stretch, pack]
+train_pipeline = [load, crop, dict(type='FlipWithText', prob=0.5), dict(stretch, quick=True), pack]
 files = dict(
     type='GroundingDataset',
     data_root=data_root,

@@ -5,10 +5,10 @@ image_size = 384
 bicubic = dict(backend='pillow', interpolation='bicubic')
 train_pipeline = [
     dict(type='LoadPhoto'),
-    dict(bicubic, type='RandomResizedCrop', scale=image_size),
+    dict(bicubic, type='QuickRandomResizedCrop', scale=image_size),
     dict(type='RandomFlip', prob=0.5),
     dict(
-        type='RandAugment',
+        type='QuickRandAugment',
         policies='timm_increasing',
         num_policies=2,
         magnitude_level=9,
@@ -17,7 +17,7 @@ train_pipeline = [
         hparams=dict(pad_val=[104, 116, 124], interpolation='bicubic'),
     ),
     dict(
-        type='RandomErasing',
+        type='QuickRandomErasing',
         erase_prob=0.25,
         mode='rand',
         min_area_ratio=0.02,

@@ -3,9 +3,16 @@ _base_ = './rand_augment.py'
 
 image_size = 384
 crop = dict(
-    type='RandomResizedCrop', crop_ratio_range=(0.9, 1.0), backend='pillow', interpolation='bicubic'
+    type='QuickRandomResizedCrop',
+    crop_ratio_range=(0.9, 1.0),
+    backend='pillow',
+    interpolation='bicubic',
 )
-train_steps = [dict(type='LoadPhoto'), dict(crop, scale=image_size), _base_.rand_augment]
+train_steps = [
+    dict(type='LoadPhoto', min_side=image_size),
+    dict(crop, scale=image_size),
+    _base_.rand_augment,
+]
 test_steps = [dict(type='LoadPhoto'), dict(type='StretchImage', size=image_size)]
 
 train_dataloader = dict(

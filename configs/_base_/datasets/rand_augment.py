@@ -2,7 +2,7 @@
 # As is MMPretrain's way, each of the two is applied half the time.
 # Operations that change hues are left out, because captions name colours.
 rand_augment = dict(
-    type='RandAugment',
+    type='QuickRandAugment',
     policies=[
         dict(type='QuickAutoContrast'),
         dict(type='QuickEqualize'),

@@ -6,7 +6,7 @@ train_pipeline = [
     dict(type='LoadPhoto'),
     dict(type='CropAroundTargets', prob=0.5, max_trim=0.1),
     dict(type='FlipWithText', prob=0.5),
-    dict(type='StretchImage', size=image_size),
+    dict(type='StretchImage', size=image_size, quick=True),
     dict(type='PackGroundingInputs'),
 ]
 test_pipeline = [

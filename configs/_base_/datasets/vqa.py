@@ -4,7 +4,12 @@ data_root = 'data'
 image_size = 480
 pack = dict(type='PackQuestionInputs')
 load = dict(type='LoadPhoto')
-train_pipeline = [load, dict(_base_.crop, scale=image_size), _base_.rand_augment, pack]
+train_pipeline = [
+    dict(load, min_side=image_size),
+    dict(_base_.crop, scale=image_size),
+    _base_.rand_augment,
+    pack,
+]
 test_pipeline = [load, dict(type='StretchImage', size=image_size), pack]
 
 questions = dict(type='VQADataset', data_root=data_root, data_prefix='coco')
