@@ -25,6 +25,7 @@ from vlc_mm.captioning.vocabulary import END, END_ID, ends_badly, split_caption,
 from vlc_mm.errors import InputError, require_fraction
 from vlc_mm.models import TaskSpec
 from vlc_mm.models.gathering import all_gather_with_grad
+from vlc_mm.ops.transfer import to_device, to_host
 
 _DECODINGS = ('greedy', 'sample', 'beam')
 _PADDING = -1
@@ -156,6 +157,9 @@ class SelfRetrievalCaptioner(BaseCaptioner):
             return images, self.feature_extractor(images)
         return images, features.flatten(0, 1)
 
+    def _to_device(self, array: np.ndarray) -> Tensor:
+        return to_device(torch.from_numpy(array), self.data_preprocessor.device)
+
     def _compute_retrieval_loss(self, embeddings: Tensor, samples: _Samples) -> dict[str, Tensor]:
         """Compute each reference's hinge loss against the other images of all ranks."""
         references = [split_caption(text) for sample in samples for text in sample.gt_caption]
@@ -165,14 +169,14 @@ class SelfRetrievalCaptioner(BaseCaptioner):
         (embeddings, queries), records = all_gather_with_grad(tensors, records)
         pools = ImagePools([name for name, _ in records], embeddings)
         positives = torch.repeat_interleave(torch.tensor([count for _, count in records]))
-        hinges = pools.compute_hinges(queries, positives.to(queries.device), self.margin)
+        hinges = pools.compute_hinges(queries, to_device(positives, queries.device), self.margin)
         hardest = hinges.amax(dim=1)
         loss = hinges.mean() if self.progress < self.all_negatives_until else hardest.mean()
         return {'loss_retrieval': loss, 'acc_retrieval': (hardest < self.margin).float().mean()}
 
     def _compute_mle_loss(self, features: Tensor, samples: _Samples) -> dict[str, Tensor]:
         """Compute the cross-entropy per reference token, with scheduled sampling."""
-        targets = self._pad_targets(samples).to(features.device)
+        targets = to_device(self._pad_targets(samples), features.device)
         step = self.decoder.make_step(features, len(self.vocabulary), generating=False)
         sampling_probability = self.scheduled_sampling * self.progress if self.training else 0
         tokens, state = torch.full_like(targets[..., 0], END_ID), None
@@ -226,17 +230,20 @@ class SelfRetrievalCaptioner(BaseCaptioner):
         """
         if self.stage != 'reinforce':
             return
-        local_batches = []
-        for data, position in batches:
+        embeddings = []
+        for data, _ in batches:
             inputs, samples = self.data_preprocessor(data, True), data['data_samples']
             images, features = self._extract_features(inputs['images'], inputs.get('features'))
             data['features'] = features.unflatten(0, (len(samples), -1))
-            embeddings = self.encode_images(images, features)[1].cpu().numpy()
-            local_batches.append((position, _list_image_names(samples), embeddings))
+            embeddings.append(self.encode_images(images, features)[1])
+        local_batches = [
+            (position, _list_image_names(data['data_samples']), rows.numpy())
+            for (data, position), rows in zip(batches, to_host(embeddings), strict=True)
+        ]
         all_batches = sorted(chain(*all_gather_object(local_batches)), key=lambda batch: batch[0])
         positions, names, parts = zip(*all_batches, strict=True)
         first_rows = dict(zip(positions, accumulate(map(len, names), initial=0), strict=False))
-        all_embeddings = torch.from_numpy(np.concatenate(parts)).to(self.data_preprocessor.device)
+        all_embeddings = self._to_device(np.concatenate(parts))
         self._pools = ImagePools(list(chain(*names)), all_embeddings, self.reward.pool_size)
         for data, position in batches:
             data['data_samples'][0].pool_row = first_rows[position]
@@ -251,13 +258,13 @@ class SelfRetrievalCaptioner(BaseCaptioner):
         labelled = slice(None, None, len(features) // len(samples))
         cider = self._compute_cider_reward(captions[labelled], samples)
         rewards = self.reward.alpha * retrieval
-        rewards[labelled] += rewards.new_tensor(cider)
+        rewards[labelled] += self._to_device(cider)
         is_bad = (ends_badly(c) or len(c) == self.max_length for row in captions for c in row)
         return {
             'loss_reinforce': self.reward.compute_loss(rewards, log_probs),
-            'reward_cider': rewards.new_tensor(cider.mean()),
+            'reward_cider': rewards.new_full((), float(cider.mean())),
             'reward_retrieval': retrieval.mean(),
-            'bad_endings': rewards.new_tensor(fmean(is_bad)),
+            'bad_endings': rewards.new_full((), fmean(is_bad)),
         }
 
     def _sample_captions(self, features: Tensor, samples: _Samples) -> tuple[_Captions, Tensor]:
@@ -287,7 +294,7 @@ class SelfRetrievalCaptioner(BaseCaptioner):
         seeds = [s.get(key) if key in s else int(torch.randint(2**62, ())) for s in samples]
         shape = (*shape, self.max_length)
         uniforms = [np.random.default_rng(seed).random(shape, np.float32) for seed in seeds]
-        return torch.from_numpy(np.concatenate(uniforms)).to(self.data_preprocessor.device)
+        return self._to_device(np.concatenate(uniforms))
 
     def _compute_cider_reward(self, captions: _Captions, samples: _Samples) -> np.ndarray:
         """Compute CIDEr-D `(B, N)` for the captions of the labelled images.

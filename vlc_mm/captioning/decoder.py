@@ -14,7 +14,12 @@ from vlc_mm.captioning.vocabulary import END_ID, UNKNOWN_ID
 def _run_lstm(cell: nn.LSTMCell, inputs: list[Tensor], state: State) -> tuple[Tensor, ...]:
     """Run `cell` once on the concatenated `inputs`, and return `(h, c)`, each `(B, N, width)`."""
     joined = torch.cat(inputs, dim=2)
-    outputs = cell(joined.flatten(0, 1), state and tuple(part.flatten(0, 1) for part in state))
+    rows, state = joined.flatten(0, 1), state and tuple(part.flatten(0, 1) for part in state)
+    if rows.is_cuda:  # In older versions of torch, CUDA's fused cell has no bfloat16.
+        with torch.autocast('cuda', enabled=False):
+            outputs = cell(rows.to(cell.weight_ih.dtype), state)
+    else:
+        outputs = cell(rows, state)
     return tuple(part.unflatten(0, joined.shape[:2]) for part in outputs)
 
 

@@ -17,6 +17,7 @@ from torch import Tensor
 from vlc_mm.checkpoints import read_checkpoint
 from vlc_mm.checkpoints.checkpoint import IMAGENET_PIXELS
 from vlc_mm.errors import InputError
+from vlc_mm.ops.transfer import to_device
 
 
 @MODELS.register_module()
@@ -107,5 +108,6 @@ class VLCFeatures(BaseModule):
         The images are first converted to the normalisation that the VLC model was trained with.
         """
         vlc = self.model.data_preprocessor
-        mean, std = (torch.tensor(v).view(3, 1, 1).to(vlc.mean) for v in IMAGENET_PIXELS.values())
+        pixels = torch.tensor(list(IMAGENET_PIXELS.values())).to(vlc.mean.dtype)
+        mean, std = to_device(pixels, vlc.mean.device).view(2, 3, 1, 1)
         return self.model.encode((images * std + mean - vlc.mean) / vlc.std).patches

@@ -15,6 +15,11 @@ State = tuple[Tensor, ...] | None
 Step = Callable[[Tensor, State], tuple[Tensor, tuple[Tensor, ...]]]
 
 
+def _are_all_known_true(flags: Tensor) -> bool:
+    """Allow an early stop on a CPU alone. Asking a GPU at each token would leave it idle."""
+    return flags.is_cpu and bool(flags.all())
+
+
 def _unroll(
     step: Step, start: Tensor, length: int, choose: Callable[[Tensor, int], Tensor]
 ) -> tuple[Tensor, Tensor]:
@@ -27,7 +32,8 @@ def _unroll(
         tokens = choose(log_probs.detach(), time).masked_fill(ended, 0)
         total = total + log_probs.gather(2, tokens[..., None])[..., 0].masked_fill(ended, 0)
         sequences[..., time] = tokens
-        if (ended := tokens == 0).all():
+        ended = tokens == 0
+        if _are_all_known_true(ended):
             break
     return sequences, total
 
@@ -130,6 +136,8 @@ def beam_search(
         beam = torch.cat([beam.take_along_dim(parents, dim=1), tokens], dim=2)
         state = tuple(part.take_along_dim(parents, dim=1) for part in state)
         best_possible = beam_totals[:, 0] / length**length_penalty
-        if finished.shape[1] == width and (best_possible < finished_scores[:, -1]).all():
+        if finished.shape[1] == width and _are_all_known_true(
+            best_possible < finished_scores[:, -1]
+        ):
             return finished, finished_totals
     return finish(beam[..., 1:], beam_totals, length)[:2]

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from vlc_mm.ops.transfer import to_device
+
 _MAX_SIMILARITIES = 1 << 25
 
 
@@ -21,8 +23,9 @@ class ImagePools:
     def __init__(self, names: Sequence, embeddings: Tensor, pool_size: int | None = None) -> None:
         ids = {name: index for index, name in enumerate(names)}
         self.embeddings = embeddings
-        self.image_ids = torch.tensor([ids[name] for name in names], device=embeddings.device)
-        self.pool_ids = torch.arange(len(names)).to(self.image_ids) // (pool_size or len(names))
+        self.image_ids = to_device(torch.tensor([ids[name] for name in names]), embeddings.device)
+        rows = torch.arange(len(names), device=embeddings.device)
+        self.pool_ids = rows // (pool_size or len(names))
 
     def compute_hinges(self, queries: Tensor, positives: Tensor, margin: float) -> Tensor:
         """Compute `max(0, margin - s(caption, positive) + s(caption, image))` for every image.

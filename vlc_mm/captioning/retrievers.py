@@ -16,6 +16,7 @@ from vlc_mm.captioning.encoders import VLCFeatures
 from vlc_mm.captioning.vocabulary import END_ID, Vocabulary, Words
 from vlc_mm.errors import InputError
 from vlc_mm.models.heads.contrastive import IMAGE
+from vlc_mm.ops.transfer import to_device
 
 
 @MODELS.register_module()
@@ -48,7 +49,7 @@ class GRURetriever(BaseModule):
     def embed_captions(self, captions: Sequence[Words], vocabulary: Vocabulary) -> Tensor:
         """Compute unit-length embeddings `(N, width)` of N tokenised captions."""
         ids = [torch.tensor(vocabulary.encode(words) or [END_ID]) for words in captions]
-        words = self.words(pad_sequence(ids, batch_first=True).to(self.words.weight.device))
+        words = self.words(to_device(pad_sequence(ids, batch_first=True), self.words.weight.device))
         lengths = [len(row) for row in ids]
         packed = pack_padded_sequence(words, lengths, batch_first=True, enforce_sorted=False)
         # Autocast would run cuDNN's GRU in fp16, even in a bf16 run, which has no loss scaling.

@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from vlc_mm.models.backbones.staged import ImageTokens
+from vlc_mm.ops.transfer import to_device
 
 
 def _stack_images(images: Sequence[Tensor], samples: Sequence[DataSample]) -> Tensor:
@@ -94,6 +95,8 @@ class VLCDataPreprocessor(MultiModalDataPreprocessor):
         may_hash = self.hash_images and not paired
         if may_hash and samples and (not training or _has_repeated_path(samples)):
             batch['image_keys'] = [_hash_image(image) for image in images]
+        if not is_stacked:  # Stacking has lost the loader's pinned memory.
+            images = to_device(images, self.device)
         images = super().forward({'inputs': images}, training)['images']
         if paired:
             images = images.unflatten(0, (-1, len(data['inputs'])))

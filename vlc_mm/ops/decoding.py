@@ -73,13 +73,18 @@ ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
 }
 
 
-def compute_active_values(affinity: Tensor, size: tuple[int, int], activation: str) -> Tensor:
-    """Interpolate cosine maps bilinearly to `(N, *size)`, and apply the activation."""
+def compute_active_values(
+    affinity: Tensor, size: tuple[int, int], activation: str, check_finite: bool = True
+) -> Tensor:
+    """Interpolate cosine maps bilinearly to `(N, *size)`, and apply the activation.
+
+    On a GPU, `check_finite` waits for the device.
+    """
     if affinity.ndim != 3 or 0 in affinity.shape[1:]:
         raise InputError(f'Affinity maps have shape {[*affinity.shape]}. Give (N, rows, columns).')
     if activation not in ACTIVATIONS:
         raise InputError(f'Unknown activation {activation!r}. Use one of {list(ACTIVATIONS)}.')
-    if not affinity.isfinite().all():
+    if check_finite and not affinity.isfinite().all():
         raise InputError('An affinity map holds NaN or infinity. Check that training converged.')
     # In this order the sigmoid sharpens the edges that the interpolation blurs.
     planes = affinity.detach().float()[:, None]

@@ -16,6 +16,7 @@ from vlc_mm.models.backbones.staged import (
     ImageTokens,
     StagedBackbone,
     TextTokens,
+    align_text,
     encode_jointly,
 )
 from vlc_mm.models.backbones.transformer import Transformer
@@ -206,8 +207,12 @@ class VLCEncoder(WordPieceBackbone):
         """Embed the tokens and run the blocks below the fusion. See `StagedBackbone`."""
         mask = None if token_mask is None else token_mask.bool()
         blocks = slice(0 if self.skip_text_stem else self.stem_depth)
-        states = self.transformer.run_blocks(self.text_embed(token_ids), mask, blocks)
-        return TextTokens(states, mask)
+        states = self.text_embed(token_ids)
+        if blocks.stop and mask is not None and states.is_cuda:
+            aligned = align_text(TextTokens(states, mask))
+            states = self.transformer.run_blocks(aligned.states, aligned.mask, blocks)
+            return TextTokens(states[:, : mask.shape[1]], mask)
+        return TextTokens(self.transformer.run_blocks(states, mask, blocks), mask)
 
     def fuse(
         self,

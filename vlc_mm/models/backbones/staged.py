@@ -18,6 +18,7 @@ import torch
 from mmengine.logging import MMLogger
 from mmengine.model import BaseModule
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from vlc_mm.checkpoints import CheckpointLoadingMixin
 from vlc_mm.checkpoints.adapters import adapter_mismatches
@@ -25,6 +26,9 @@ from vlc_mm.errors import InputError
 from vlc_mm.models.backbones.lora import apply_lora
 
 _Tokens = TypeVar('_Tokens', bound='StemOutput')
+# On a GPU, lengths that vary are rounded up to a multiple of this. cuDNN's attention builds a plan
+# for each new shape, and the memory-efficient kernel copies a mask of any other length.
+GPU_MULTIPLE = 8
 
 
 @dataclass(frozen=True)
@@ -99,6 +103,12 @@ def _get_mask(tokens: StemOutput) -> Tensor:
     return tokens.mask.bool()
 
 
+def align_text(text: TextTokens, image_length: int = 0) -> TextTokens:
+    """Pad a text until it and `image_length` tokens are together a multiple of `GPU_MULTIPLE`."""
+    padding = -(text.states.shape[1] + image_length) % GPU_MULTIPLE
+    return TextTokens(F.pad(text.states, (0, 0, 0, padding)), F.pad(_get_mask(text), (0, padding)))
+
+
 def encode_jointly(
     blocks: Callable[[Tensor, Tensor | None, Tensor | None], Tensor],
     image: ImageTokens | None,
@@ -109,7 +119,8 @@ def encode_jointly(
 ) -> Encoding:
     """Concatenate a text and an image, run `blocks` on that sequence, and split the result.
 
-    This is the paper's merged attention. Each backbone's `fuse` is built on it.
+    This is the paper's merged attention. Each backbone's `fuse` is built on it. On a GPU, `blocks`
+    may see further masked tokens after the text, and further rows. The result has neither.
 
     Args:
         blocks: Called as `blocks(sequence, key_mask, rows)`, like `Transformer.forward`.
@@ -119,6 +130,26 @@ def encode_jointly(
         read_patches: As for `StagedBackbone.fuse`.
         class_tokens: The number of tokens that precede the patches in `image`.
     """
+    if text is None or not text.states.is_cuda:
+        return _encode_sequence(blocks, image, text, output_rows, read_patches, class_tokens)
+    wanted = (text.states if output_rows is None else output_rows).shape[1]
+    # A batch with no mask is left so, because flash attention takes none.
+    if text.mask is not None or (image is not None and image.mask is not None):
+        text = align_text(text, 0 if image is None else image.states.shape[1])
+    if output_rows is not None and wanted > 1:  # [CLS] alone is one shape already.
+        output_rows = F.pad(output_rows, (0, -wanted % GPU_MULTIPLE))
+    encoding = _encode_sequence(blocks, image, text, output_rows, read_patches, class_tokens)
+    return replace(encoding, text=encoding.text[:, :wanted])
+
+
+def _encode_sequence(
+    blocks: Callable[[Tensor, Tensor | None, Tensor | None], Tensor],
+    image: ImageTokens | None,
+    text: TextTokens | None,
+    output_rows: Tensor | None,
+    read_patches: bool,
+    class_tokens: int,
+) -> Encoding:
     parts = [part for part in (text, image) if part is not None]
     sequence = torch.cat([part.states for part in parts], dim=1)
     key_mask = None

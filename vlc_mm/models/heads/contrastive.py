@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from vlc_mm.models.gathering import all_gather_with_grad
+from vlc_mm.ops.transfer import to_device
 
 _MAX_LOG_SCALE = math.log(100)
 _MOMENTUM = 0.1
@@ -96,6 +97,6 @@ class VLCContrastiveHead(nn.Module):
         false_negatives = torch.tensor(matches).fill_diagonal_(False)
         with torch.autocast(both.device.type, enabled=False):
             logits = self.scale * images @ texts.T
-        logits = logits.masked_fill(false_negatives.to(logits.device), -torch.inf)
+        logits = logits.masked_fill(to_device(false_negatives, logits.device), -torch.inf)
         labels = torch.arange(len(logits), device=logits.device)
         return (F.cross_entropy(logits, labels) + F.cross_entropy(logits.T, labels)) / 2

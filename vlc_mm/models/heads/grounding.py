@@ -14,7 +14,7 @@ from torch.nn import functional as F
 
 from vlc_mm.errors import InputError, require_at_least, require_fraction
 from vlc_mm.ops import decode_boxes, decode_instances, decode_masks, overlap_targets
-from vlc_mm.ops.decoding import compute_search_grid
+from vlc_mm.ops.decoding import compute_active_values, compute_search_grid
 from vlc_mm.ops.instances import DEFAULT_VALLEY, Detections, decode_instance_masks
 from vlc_mm.text import Tokens
 
@@ -168,7 +168,11 @@ class AffinityGroundingHead(nn.Module):
     def masks(self, maps: Tensor, image_size: tuple[int, int]) -> Tensor:
         """Decode cosine maps `(N, rows, columns)` to boolean masks `(N, *image_size)`."""
         maps = self._apply_gain(maps)
-        return decode_masks(maps, image_size, self.mask_threshold, activation=self.activation)
+        if maps.is_cpu:
+            return decode_masks(maps, image_size, self.mask_threshold, activation=self.activation)
+        # The search for a map's box has checked it, and another check would wait for the device.
+        values = compute_active_values(maps, image_size, self.activation, check_finite=False)
+        return values > self.mask_threshold
 
     def instances(self, maps: Tensor, image_size: tuple[int, int]) -> list[Detections]:
         """Decode cosine maps `(N, rows, columns)` to all their objects, however low the score."""

@@ -144,13 +144,14 @@ class VLCAnswerGeneration(VLCTask):
     def _generate(self, memory: CrossAttentionCache, batch_size: int) -> tuple[list[str], Tensor]:
         """Return each sample's greedy answer, of at least one token, and its probability `(B,)`."""
         start, end = self.tokenizer.convert_tokens_to_ids('[CLS]', '[SEP]')
-        banned = self.tokenizer.convert_tokens_to_ids('[CLS]', '[PAD]', '[MASK]', '[UNK]')
+        special = self.tokenizer.convert_tokens_to_ids('[CLS]', '[PAD]', '[MASK]', '[UNK]')
+        banned = self.on_device(torch.tensor(special))
         ids = self.on_device(torch.full((batch_size, 1), start))
         log_prob = self.on_device(torch.zeros(batch_size))
         while ids.shape[1] < self.decoder.max_length and not (ended := ids[:, -1] == end).all():
             states = self.decoder(ids[:, None], memory)[:, 0, -1]
             scores = self._compute_logits(states).log_softmax(dim=1)
-            scores[:, banned] = -torch.inf
+            scores.index_fill_(1, banned, -torch.inf)
             if ids.shape[1] == 1:
                 scores[:, end] = -torch.inf
             score, token = scores.max(dim=1)

@@ -21,6 +21,7 @@ from vlc_mm.models.backbones.staged import Encoding, Images, ImageTokens, Staged
 from vlc_mm.models.preprocessor import VLCDataPreprocessor
 from vlc_mm.models.tasks.spec import TaskSpec
 from vlc_mm.models.tasks.stem_lru import StemLRUCache
+from vlc_mm.ops.transfer import to_device
 from vlc_mm.text import Tokens
 
 _STEM_CACHE_BYTES = 2**29  # About 400 images of 224 pixels, or 280 of 384.
@@ -213,10 +214,7 @@ class VLCTask(CheckpointLoadingMixin, BaseModel):
 
     def on_device(self, tensor: Tensor) -> Tensor:
         """Move a tensor to the model's device, without waiting for the device's queued work."""
-        device = self.data_preprocessor.device
-        if tensor.is_cpu and torch.device(device).type == 'cuda':
-            tensor = tensor.contiguous().pin_memory()  # Only then is the copy asynchronous.
-        return tensor.to(device, non_blocking=True)
+        return to_device(tensor, self.data_preprocessor.device)
 
     def text_inputs(self, ids: Tensor, mask: Tensor) -> tuple[Tensor, Tensor | None]:
         """Trim CPU token ids and their mask `(B, T)` to the longest text, and move them.
@@ -354,7 +352,8 @@ class VLCTask(CheckpointLoadingMixin, BaseModel):
 
         The training loop counts a whole update's terms, and sets `targets_per_batch` to each
         micro-batch's even fraction of them. A loss that divides its sum by that weighs all terms
-        alike, however the update is split.
+        alike, however the update is split. The loop counts one update ahead, while the device is
+        busy, so the count must follow from the samples alone.
         """
         return len(samples)
 

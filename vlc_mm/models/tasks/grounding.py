@@ -6,6 +6,7 @@ Beyond the paper, a text may refer to several objects or to none: a map has any 
 """
 
 from collections.abc import Sequence
+from itertools import islice
 from typing import Any
 
 import torch
@@ -23,6 +24,7 @@ from vlc_mm.ops import cosine_affinity
 from vlc_mm.ops.instances import DEFAULT_MIN_SCORE
 from vlc_mm.ops.masking import find_true_columns
 from vlc_mm.ops.patches import gather_rows
+from vlc_mm.ops.transfer import to_host
 from vlc_mm.ops.zoom import LazyMask, compute_zoom_windows, crop_windows
 from vlc_mm.text import Tokens
 
@@ -140,7 +142,7 @@ class VLCGrounding(VLCTask):
     def predict(self, images: Any, data_samples: Sequence[DataSample]) -> list[DataSample]:
         """Ground each text. Boxes are xyxy, and boxes and masks are in the pixels of `ori_shape`.
 
-        Sets these fields on each sample:
+        Sets these fields on each sample, all on the CPU:
 
         - `pred_bboxes` `(1, 4)`, and `pred_score` `(1,)`, the greatest cosine in its map.
         - `pred_masks` `(1, H, W)`. If the sample sets `defers_mask`, it gets a `LazyMask` as
@@ -159,7 +161,8 @@ class VLCGrounding(VLCTask):
         tokens = self.tokenize(self.texts_of(data_samples))
         has_phrases = any(len(sample.get('phrase_spans', ())) for sample in data_samples)
         rows = torch.arange(tokens.ids.shape[1] if has_phrases else 1).expand(len(images), -1)
-        token_maps = self.affinity(images, tokens, rows)
+        # The searches run on the CPU. Each copy waits for the device, so there is one for all maps.
+        token_maps = self.affinity(images, tokens, rows).cpu()
         size = tuple(side * self.backbone.patch_size for side in self.grid_of(images))
 
         # Boxes and windows are fractions of the image here. Each of `maps` spans its window.
@@ -168,10 +171,12 @@ class VLCGrounding(VLCTask):
         windows = boxes.new_tensor([0, 0, 1, 1]).expand_as(boxes)
         if self.zoom is not None:
             windows = compute_zoom_windows(boxes, self.zoom)
-            maps = self.affinity(crop_windows(images, windows), tokens, rows[:, :1])[:, 0]
+            crops = crop_windows(images, self.on_device(windows))
+            maps = self.affinity(crops, tokens, rows[:, :1])[:, 0].cpu()
             starts, ends = windows[:, :2].repeat(1, 2), windows[:, 2:].repeat(1, 2)
             boxes = starts + self._decode_boxes(maps, size) * (ends - starts)
 
+        recipes = []
         for index, sample in enumerate(data_samples):
             height, width = sample.get('ori_shape', size)[:2]
             to_pixels = boxes.new_tensor([width, height] * 2)
@@ -179,29 +184,54 @@ class VLCGrounding(VLCTask):
             sample.pred_score = maps[index].max()[None]
             sample.pred_affinity = token_maps[index, 0].clone()
             window = (windows[index] * to_pixels).tolist()
-            lazy_mask = LazyMask(maps[index], window, (height, width), self.head.masks)
+            recipes.append(LazyMask(maps[index].clone(), window, (height, width), self.head.masks))
+        self._add_masks(data_samples, recipes)
+        self._add_phrases(data_samples, tokens, token_maps, size)
+        self._add_instances(data_samples, size)
+        return list(data_samples)
+
+    def _add_masks(self, samples: Sequence[DataSample], recipes: Sequence[LazyMask]) -> None:
+        """Give each sample its mask or its recipe. Masks are large, so the device decodes them."""
+        waiting, masks = [], []
+        for sample, recipe in zip(samples, recipes, strict=True):
             if sample.get('defers_mask'):
-                sample.mask_recipe = lazy_mask._replace(affinity=maps[index].cpu().clone())
+                sample.mask_recipe = recipe
             else:
-                sample.pred_masks = lazy_mask.mask()
+                waiting.append(sample)
+                masks.append(recipe._replace(affinity=self.on_device(recipe.affinity)).mask())
+        for sample, mask in zip(waiting, to_host(masks), strict=True):
+            sample.pred_masks = mask
+
+    def _add_phrases(
+        self, samples: Sequence[DataSample], tokens: Tokens, maps: Tensor, size: tuple[int, ...]
+    ) -> None:
+        """Decode all the batch's `phrase_spans` from its tokens' maps `(B, T, rows, columns)`."""
+        owners, means = [], []
+        for index, sample in enumerate(samples):
             if len(spans := sample.get('phrase_spans', ())):
                 in_phrase = torch.stack([find_span_tokens(tokens, index, span) for span in spans])
                 weights = in_phrase / in_phrase.sum(dim=1, keepdim=True).clamp(min=1)
-                phrase_maps = (self.on_device(weights)[..., None, None] * token_maps[index]).sum(1)
-                sample.pred_phrase_bboxes = self._decode_boxes(phrase_maps, size) * to_pixels
-                sample.pred_phrase_instances = [
-                    torch.column_stack([_rescale_boxes(boxes, size, (height, width)), scores])
-                    for boxes, scores in self.head.instances(phrase_maps.cpu(), size)
-                ]
-        self._add_instances(data_samples, size)
-        return list(data_samples)
+                owners.append(sample)
+                means.append((weights[..., None, None] * maps[index]).sum(1))
+        if not owners:
+            return
+        phrase_maps = torch.cat(means)
+        best_boxes = self._decode_boxes(phrase_maps, size).split([len(mean) for mean in means])
+        instances = iter(self.head.instances(phrase_maps, size))
+        for sample, best in zip(owners, best_boxes, strict=True):
+            height, width = sample.get('ori_shape', size)[:2]
+            sample.pred_phrase_bboxes = best * best.new_tensor([width, height] * 2)
+            sample.pred_phrase_instances = [
+                torch.column_stack([_rescale_boxes(boxes, size, (height, width)), scores])
+                for boxes, scores in islice(instances, len(best))
+            ]
 
     def _add_instances(self, samples: Sequence[DataSample], size: tuple[int, ...]) -> None:
         """Decode the objects in `pred_affinity`, for the samples that need them."""
         samples = [s for s in samples if self.min_score is not None or _needs_instances(s)]
         if not samples:
             return
-        maps = torch.stack([sample.pred_affinity for sample in samples]).cpu()
+        maps = torch.stack([sample.pred_affinity for sample in samples])
         for sample, (boxes, scores) in zip(samples, self.head.instances(maps, size), strict=True):
             height, width = sample.get('ori_shape', size)[:2]
             sample.pred_instance_bboxes = _rescale_boxes(boxes, size, (height, width))

@@ -16,7 +16,7 @@ from torch import Tensor
 from vlc_mm.checkpoints import Checkpoint
 from vlc_mm.errors import InputError
 from vlc_mm.models.backbones.encoder import require_vlc_encoder
-from vlc_mm.models.backbones.staged import ImageTokens, TextTokens
+from vlc_mm.models.backbones.staged import GPU_MULTIPLE, ImageTokens, TextTokens
 from vlc_mm.models.heads.contrastive import IMAGE, TEXT, VLCContrastiveHead
 from vlc_mm.models.heads.output import HeadOutput
 from vlc_mm.models.tasks import sampling
@@ -245,8 +245,13 @@ class VLCPretraining(VLCTask):
             states = first.cls_states
             if len(swapped := (~matched).nonzero()[:, 0]):
                 ids, _ = self._mask_text(tokens, batch.noise)
-                image = self._run_itm_image_stem(batch, first, swapped)
-                negative_states = self.cls_states(image, ids[swapped], tokens.mask[swapped])
+                rows = swapped
+                if states.is_cuda:  # Repeat a few, or every count would be a new shape.
+                    padding = -len(rows) % GPU_MULTIPLE
+                    rows = torch.cat([rows, rows[-1:].expand(padding)])[: len(states)]
+                image = self._run_itm_image_stem(batch, first, rows)
+                negative_states = self.cls_states(image, ids[rows], tokens.mask[rows])
+                negative_states = negative_states[: len(swapped)]
                 states = states.index_copy(0, self.on_device(swapped), negative_states)
             return {'itm': self.itm_head.score(states, labels)}
 
