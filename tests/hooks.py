@@ -8,9 +8,12 @@ import time
 from pathlib import Path
 
 import torch
+from mmengine.dist import all_gather_object
 from mmengine.hooks import Hook
 from mmpretrain.registry import HOOKS
 from torch.distributed.algorithms.ddp_comm_hooks.default_hooks import allreduce_hook
+
+from vlc_mm import heartbeat
 
 
 @HOOKS.register_module()
@@ -147,3 +150,46 @@ class Hang(Hook):
     def before_train_iter(self, runner, batch_idx, data_batch=None):
         Path(runner.work_dir, 'hanging').touch()
         time.sleep(600)
+
+
+@HOOKS.register_module()
+class QuickBeats(Hook):
+    def before_run(self, runner):
+        heartbeat.BEAT_SECONDS = 0
+
+
+@HOOKS.register_module()
+class EndlessMetric(Hook):
+    """Rank 0's metric never returns. Once it has begun, it signals rank 1."""
+
+    def before_val(self, runner):
+        pids = all_gather_object(os.getpid())
+
+        def compute_metrics(results):
+            os.kill(pids[1], signal.SIGTERM)
+            time.sleep(600)
+
+        runner.val_evaluator.metrics[0].compute_metrics = compute_metrics
+
+
+@HOOKS.register_module()
+class Straggle(Hook):
+    """Rank 0 pauses after its first batch of a test, and then notes how far rank 1 has come."""
+
+    def after_test_iter(self, runner, batch_idx, data_batch=None, outputs=None):
+        folder = Path(runner.work_dir)
+        if runner.rank == 1:
+            (folder / f'batch_{batch_idx}').touch()
+        elif batch_idx == 0:
+            time.sleep(1)
+            (folder / 'lead').write_text(str(len([*folder.glob('batch_*')]) - 1))
+
+
+@HOOKS.register_module()
+class KnowPeakOnOneRank(Hook):
+    priority = 'HIGHEST'
+
+    def before_train(self, runner):
+        for hook in runner.hooks:
+            if hasattr(hook, 'peak_tflops'):
+                hook.peak_tflops = 0.1 if runner.rank == 0 else None

@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+import weakref
 from itertools import pairwise
 
 import pytest
@@ -290,3 +291,18 @@ def test_weights_that_cannot_caption(chained, data, tmp_path, vlc):
         evaluate(config, chained[WHOLE])
     with pytest.raises(InputError, match=r"vlc\.pth is not a captioner's checkpoint"):
         evaluate(config, vlc['pretrained'])
+
+
+def test_a_chain_keeps_one_stage_in_memory(data, tmp_path, monkeypatch):
+    models, alive = [], []
+
+    def train_and_watch(config, resume):
+        alive.append(sum(model() is not None for model in models))
+        runner = train(config, resume)
+        models.append(weakref.ref(runner.model))
+        return runner
+
+    monkeypatch.setattr('vlc_mm.training.stages.train', train_and_watch)
+    options = dict(train_cfg__max_iters=1, **NO_VALIDATION)
+    train_stages([make_config(f, tmp_path, data, **options) for f in (FROZEN, WHOLE)], tmp_path)
+    assert alive == [0, 0]

@@ -1,8 +1,10 @@
 import pytest
 import torch
+from mmpretrain.models import ImageClassifier
+from mmpretrain.structures import DataSample
 
 from tests.runs import NO_VALIDATION, Job, logged, write_config
-from tests.support import ARCH, sample, small_model
+from tests.support import ARCH, ROOT, sample, small_model
 from vlc_mm.engine.throughput import count_training_flops, look_up_peak_tflops
 
 
@@ -69,3 +71,25 @@ def test_flops_equal_a_count_by_hand(with_cp):
 )
 def test_peaks_match_whole_words(name, peak):
     assert look_up_peak_tflops(name) == peak
+
+
+def test_counting_flops_leaves_the_batch_for_mixup_to_mix_once():
+    backbone = dict(type='VLCBackbone', arch=ARCH, img_size=16, patch_size=8)
+    model = ImageClassifier(
+        backbone,
+        head=dict(type='LinearClsHead', num_classes=4, in_channels=ARCH['width']),
+        train_cfg=dict(augments=dict(type='Mixup', alpha=1.0)),
+        data_preprocessor=dict(num_classes=4),
+    )
+    samples = [DataSample().set_gt_label(label) for label in range(4)]
+    assert count_training_flops(model, dict(inputs=torch.rand(4, 3, 16, 16), data_samples=samples))
+    assert not any('gt_score' in each for each in samples)
+
+
+@pytest.mark.slow
+def test_ranks_whose_devices_differ_all_count_a_contrastive_loss(scenes, tmp_path):
+    base = ROOT / 'configs/vlc/vlc_tiny_retrieval_scenes.py'
+    options = dict(train_cfg__max_iters=1, **NO_VALIDATION)
+    config = write_config(tmp_path, scenes, base, [dict(type='KnowPeakOnOneRank')], **options)
+    Job('train', config, ranks=2).ends_with(0)
+    assert logged(tmp_path)[-1]['mfu'] > 0

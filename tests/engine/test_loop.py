@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from mmengine.dataset import DefaultSampler, InfiniteSampler
 from mmengine.optim import OptimWrapper
 
-from tests.runs import logged
+from tests.runs import NO_VALIDATION, logged, write_config
 from tests.support import (
     GROUNDING,
     PRETRAIN,
@@ -21,6 +21,7 @@ from vlc_mm.checkpoints import read_checkpoint
 from vlc_mm.engine import WarmupLinearLR
 from vlc_mm.engine.batch_plan import split_batch
 from vlc_mm.engine.sampler import EndlessBatchSampler
+from vlc_mm.models import VLCPretraining
 
 pytestmark = pytest.mark.slow
 
@@ -206,3 +207,16 @@ def test_the_ranks_together_take_one_stream(global_batch, most, ranks, start):
         taken += [(position, index) for batch in batches for index, position in batch]
     whole = next(iter(EndlessBatchSampler(sampler, start + 2 * global_batch)))
     assert sorted(taken) == list(enumerate(whole))[start:]
+
+
+def test_an_updates_targets_are_counted_during_the_one_before(scenes, tmp_path, monkeypatch):
+    events = []
+    for name, letter in (('count_targets', 'c'), ('loss', 'L')):
+
+        def noted(*args, method=getattr(VLCPretraining, name), letter=letter):  # noqa: B008
+            events.append(letter)
+            return method(*args)
+
+        monkeypatch.setattr(VLCPretraining, name, noted)
+    train(load_config(write_config(tmp_path, scenes, train_cfg__max_iters=2, **NO_VALIDATION)))
+    assert ''.join(events) == 'cc' + 'LcLc' + 'LL'

@@ -21,6 +21,7 @@ from vlc_mm.engine.feature_cache import encode_images, fill_feature_store
 from vlc_mm.engine.preemption import exit_if_preempted
 from vlc_mm.engine.wrappers import unwrap_model
 from vlc_mm.errors import InputError
+from vlc_mm.heartbeat import keep_in_touch
 
 _BATCH_SIZE = 32
 
@@ -71,8 +72,9 @@ def sample_features(runner: Runner, count: int) -> Tensor:
     total = len(runner.train_dataloader.dataset)
     rows = range(0, total, math.ceil(total / count))
     message: list[list[Tensor]] = [[]]
-    if runner.rank == 0:
-        message = [[f for f in _encode_rows(runner, rows, unlabelled=False) if f is not None]]
+    with keep_in_touch():
+        if runner.rank == 0:
+            message = [[f for f in _encode_rows(runner, rows, unlabelled=False) if f is not None]]
     broadcast_object_list(message)
     if not message[0]:
         raise InputError(f'None of {len(rows)} training images can be read. Run vlc-mm check-data.')

@@ -88,7 +88,10 @@ class SelfRetrievalMetric(GatheredMetric):
         images = torch.from_numpy(np.stack([image for image, _ in results]))
         captions = torch.from_numpy(np.concatenate([texts for _, texts in results]))
         if not (images.isfinite().all() and captions.isfinite().all()):
-            raise InputError('An embedding is not finite. Test without --amp, or earlier weights.')
+            raise InputError(
+                'An embedding is not finite. Test with test_cfg.fp16=False and no --amp, or test '
+                'an earlier checkpoint.'
+            )
         positives = torch.repeat_interleave(torch.tensor([len(texts) for _, texts in results]))
         ranks = torch.empty_like(positives)
         for rows in torch.arange(len(captions)).split(_CAPTIONS_PER_CHUNK):

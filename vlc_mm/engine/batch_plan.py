@@ -8,7 +8,12 @@ from mmengine.hooks import CheckpointHook
 from mmengine.runner import Runner
 
 from vlc_mm.engine.checkpoint_hook import SafeCheckpointHook
+from vlc_mm.engine.wrappers import unwrap_model
 from vlc_mm.errors import InputError
+from vlc_mm.models import VLCPretraining
+
+# The paper's recipes make well under this many passes over the data that they were made for.
+_MANY_PASSES = 300
 
 
 def split_batch(global_batch: int, max_batch_size: int, ranks: int) -> tuple[int, int]:
@@ -75,6 +80,17 @@ def _count_warmup_updates(scheduler: Any) -> int:
     return getattr(scheduler, 'warmup_updates', 0)
 
 
+def _warn_of_many_passes(runner: Runner, passes: float) -> None:
+    remedy = 'Lower train_cfg.max_iters or max_epochs, or add data.'
+    if isinstance(unwrap_model(runner.model), VLCPretraining):
+        remedy += " The paper's schedule is for millions of pairs. For COCO alone, use "
+        remedy += 'vlc_base_pretrain_one_node.py.'
+    runner.logger.warning(
+        f'The run makes {passes:,.0f} passes over its data, and may spend most of its time '
+        f'overfitting. {remedy}'
+    )
+
+
 def log_plan(runner: Runner, global_batch: int, batch_size: int, steps: int) -> None:
     """Log the batch layout, the precision, the run's length, the warm-up and the learning rates."""
     schedulers = runner.param_schedulers or ()
@@ -83,13 +99,16 @@ def log_plan(runner: Runner, global_batch: int, batch_size: int, steps: int) -> 
     learning_rates = peak_lrs[: len(groups)] if peak_lrs else [group['lr'] for group in groups]
     bound = '' if global_batch == runner.world_size * batch_size * steps else 'up to '
     samples = len(runner.train_dataloader.dataset)
+    passes = runner.max_iters * global_batch / samples
     precision = getattr(runner.optim_wrapper, 'cast_dtype', None) or 'default precision'
     extremes = dict.fromkeys(f'{rate:.3g}' for rate in (min(learning_rates), max(learning_rates)))
     runner.logger.info(
         f'Global batch: {global_batch} = {runner.world_size} rank(s) x {bound}{batch_size} at once '
         f'x {steps} step(s), in {precision}\n'
         f'Updates: {runner.max_iters} ({runner.iter} done), which is '
-        f'{runner.max_iters * global_batch / samples:.1f} passes over {samples} samples\n'
+        f'{passes:.1f} passes over {samples} samples\n'
         f'Warm-up: {sum(map(_count_warmup_updates, schedulers))} updates\n'
         f'Learning rates at their peak: {" to ".join(extremes)}'
     )
+    if passes > _MANY_PASSES:
+        _warn_of_many_passes(runner, passes)

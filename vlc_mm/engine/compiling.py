@@ -20,6 +20,9 @@ def compile_blocks(model: nn.Module, **options: Any) -> bool:
     blocks = [module for module in model.modules() if isinstance(module, Block)]
     for block in blocks:
         block.compile(**{'dynamic': True, **options})
-    limits = torch._dynamo.config
-    limits.cache_size_limit = max(limits.cache_size_limit, _MAX_GRAPHS)
+    settings = torch._dynamo.config
+    settings.cache_size_limit = max(settings.cache_size_limit, _MAX_GRAPHS)
+    if blocks:
+        # DDP would cut each block's graph at its buckets. It already overlaps between the blocks.
+        settings.optimize_ddp = False
     return bool(blocks)

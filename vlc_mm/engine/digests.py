@@ -13,6 +13,7 @@ from torch import nn
 
 from vlc_mm.checkpoints import metadata
 from vlc_mm.datasets.images import ByteRange
+from vlc_mm.heartbeat import beat
 
 
 def compute_digest(*settings: object, model: nn.Module | None = None) -> str:
@@ -46,5 +47,8 @@ def compute_images_digest(records: Sequence[dict]) -> str:
 
     Folders and modification times are left out, because they change when data is copied.
     """
-    files = [(Path(record['img_path']).name, _count_image_bytes(record)) for record in records]
+    files = []
+    for record in records:
+        files.append((Path(record['img_path']).name, _count_image_bytes(record)))
+        beat()  # On a busy network disk, the sizes of a whole data set can take many minutes.
     return compute_digest(files, _read_image_bytes(records[0]))

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from mmengine.dist import barrier, broadcast_object_list
+from mmengine.dist import broadcast_object_list
 from mmengine.runner import Runner
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
@@ -21,6 +21,7 @@ from vlc_mm.engine.progress import make_progress_bar
 from vlc_mm.engine.wrappers import unwrap_model
 from vlc_mm.errors import InputError, UnreadableImageError
 from vlc_mm.files import remove_partials
+from vlc_mm.heartbeat import beat, keep_in_touch
 
 
 class _ImageDataset(Dataset):
@@ -56,6 +57,7 @@ def encode_images(
     workers = runner.train_dataloader.num_workers
     options = dict(num_workers=workers, worker_init_fn=make_signal_proof(None), collate_fn=list)
     for batch in DataLoader(_ImageDataset(load_image), batch_size, sampler=rows, **options):
+        beat()
         results: Iterator = iter(())
         if readable := [item for item in batch if isinstance(item, Tensor)]:
             if len({image.shape for image in readable}) > 1:
@@ -66,6 +68,15 @@ def encode_images(
             if isinstance(item, str):
                 runner.logger.warning(item)
             yield None if isinstance(item, str) else next(results)
+
+
+def _list_missing_shards(store: FeatureStore, count: int) -> list[int]:
+    missing = []
+    for index in range(count):
+        if not store.has_shard(index):
+            missing.append(index)
+        beat()
+    return missing
 
 
 def fill_feature_store(
@@ -98,11 +109,12 @@ def fill_feature_store(
     """
     shards = [range(start, min(total, start + SHARD_SIZE)) for start in range(0, total, SHARD_SIZE)]
     plan: list[Any] = [None, None]
-    if runner.rank == 0:
-        encoder_folder = folder / encoder_digest()
-        store = FeatureStore([encoder_folder / f'{shard_digest(rows)}.npy' for rows in shards])
-        remove_partials(encoder_folder, idle_seconds=3600)
-        plan = [store, [index for index in range(len(shards)) if not store.has_shard(index)]]
+    with keep_in_touch():
+        if runner.rank == 0:
+            encoder_folder = folder / encoder_digest()
+            store = FeatureStore([encoder_folder / f'{shard_digest(rows)}.npy' for rows in shards])
+            remove_partials(encoder_folder, idle_seconds=3600)
+            plan = [store, _list_missing_shards(store, len(shards))]
     broadcast_object_list(plan)
     store, missing = plan
     progress = f'{len(missing)} shard(s) to compute in {folder}'
@@ -111,21 +123,25 @@ def fill_feature_store(
     rows = [row for index in local_shards for row in shards[index]]
     features = compute(rows)
     show_bar = runner.rank == 0 and bool(rows)
+
+    def write_shard(index: int) -> None:
+        computed = []
+        for row in islice(features, len(shards[index])):
+            computed.append(row)
+            bar.update()
+        try:
+            store.write(index, computed)
+        except OSError as error:
+            raise InputError(
+                f'Features cannot be cached in {folder} ({error}). Make room, or set {setting} to '
+                'another folder or None.'
+            ) from error
+
     with make_progress_bar(f'Features of {items}', len(rows), show_bar) as bar:
         # All ranks take the same number of turns, because checking for a signal is a collective.
         for turn in range(math.ceil(len(missing) / runner.world_size)):
             exit_if_preempted(runner)
-            for index in local_shards[turn : turn + 1]:
-                computed = []
-                for row in islice(features, len(shards[index])):
-                    computed.append(row)
-                    bar.update()
-                try:
-                    store.write(index, computed)
-                except OSError as error:
-                    raise InputError(
-                        f'Features cannot be cached in {folder} ({error}). Make room, or set '
-                        f'{setting} to another folder or None.'
-                    ) from error
-    barrier()
+            with keep_in_touch():
+                for index in local_shards[turn : turn + 1]:
+                    write_shard(index)
     return store

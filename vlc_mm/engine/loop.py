@@ -23,6 +23,7 @@ from vlc_mm.engine.batch_plan import check_plan, log_plan, split_batch
 from vlc_mm.engine.checkpoint_hook import SafeCheckpointHook
 from vlc_mm.engine.data_changes import check_data_digest
 from vlc_mm.engine.early_stopping import EarlyStoppingStateHook
+from vlc_mm.engine.evaluation_precision import EvaluationPrecisionHook
 from vlc_mm.engine.folder_lock import lock_folder
 from vlc_mm.engine.loop_state import LoopState
 from vlc_mm.engine.micro_batches import MicroBatchLoader, derive_seed, seed_cpu_generators
@@ -53,6 +54,7 @@ class CountsTargets(Protocol):
     Before each micro-batch, the loop sets the model's `targets_per_batch` to that micro-batch's
     proportional part of the update's terms. Dividing the summed loss by it weighs all terms alike,
     however the update is split. It is 0 if the update is not split, and None between updates.
+    The terms are counted one update ahead, while the device is busy.
     """
 
     def count_targets(self, samples: Sequence[Any]) -> int:
@@ -157,7 +159,8 @@ class UpdateTrainLoop(IterBasedTrainLoop):
         self.max_skipped_updates = max_skipped_updates
         self.data_wait = 0.0
         self._preemption = PreemptionHook()
-        for hook in (self._preemption, TrainingRecordHook(), EarlyStoppingStateHook()):
+        hooks = TrainingRecordHook(), EarlyStoppingStateHook(), EvaluationPrecisionHook()
+        for hook in (self._preemption, *hooks):
             runner.register_hook(hook)
         MinScoreHook.add_to(runner)
         if (scaling := runner.auto_scale_lr) and 'base_batch_size' in scaling:
@@ -208,7 +211,11 @@ class UpdateTrainLoop(IterBasedTrainLoop):
         if runner.val_loop is not None:
             loader = runner.val_dataloader
             loader.worker_init_fn = make_signal_proof(loader.worker_init_fn)
-        with lock_folder(runner.work_dir), self._preemption.catch_signals():
+        with (
+            lock_folder(runner.work_dir),
+            self._preemption.catch_signals(),
+            self._preemption.exit_on_preemption(runner),
+        ):
             runner.call_hook('before_train')
             self._skipped = SkippedImages(runner, self._state, self.max_skipped_images)
             self._validate_if_due()
@@ -220,7 +227,11 @@ class UpdateTrainLoop(IterBasedTrainLoop):
     def _train(self) -> None:
         runner, state = self.runner, self._state
         num_updates = max(0, self.max_iters - self.iter)
-        loader = MicroBatchLoader(self.dataloader, state.seed, self.accumulation_steps, num_updates)
+        task, steps = unwrap_model(runner.model), self.accumulation_steps
+        is_split = steps * runner.world_size > 1
+        count = task.count_targets if is_split and isinstance(task, CountsTargets) else None
+        loader = MicroBatchLoader(self.dataloader, state.seed, steps, num_updates, count)
+        self._targets = _mean_over_ranks({'targets': loader.upcoming_targets})['targets']
         runner.call_hook('before_train_epoch')
         while self.iter < self.max_iters and not self.stop_training:
             runner.model.train()
@@ -263,13 +274,13 @@ class UpdateTrainLoop(IterBasedTrainLoop):
         norm = divergence.compute_gradient_norm(runner.model)
         # The loop's own values share one collective with the losses.
         status: dict[str, Any] = dict(_norm=norm, _skipped=len(skipped), _wait=loader.wait_seconds)
-        status['_signalled'] = self._preemption.requested
+        status.update(_signalled=self._preemption.requested, _targets=loader.upcoming_targets)
         logs = _mean_over_ranks({**status, **logs})
         status = {name: logs.pop(name) for name in status}
 
         self._step_or_skip(logs, status['_norm'], batch)
         self._skipped.record(skipped, any_rank_skipped=bool(status['_skipped']))
-        self.data_wait = status['_wait']
+        self.data_wait, self._targets = status['_wait'], status['_targets']
         state.position += self.global_batch_size
         state.validation_due = self._is_validation_due(self.iter + 1)
         counts = dict(skipped_images=state.skipped_images, skipped_updates=state.skipped_updates)
@@ -286,10 +297,6 @@ class UpdateTrainLoop(IterBasedTrainLoop):
         if isinstance(task, PreparesUpdates):
             with runner.optim_wrapper.optim_context(task):
                 task.before_update([(batch.data, batch.position) for batch in loader.upcoming])
-        targets = 0.0
-        if isinstance(task, CountsTargets) and self.accumulation_steps * runner.world_size > 1:
-            count = sum(task.count_targets(batch.data['data_samples']) for batch in loader.upcoming)
-            targets = _mean_over_ranks({'targets': count})['targets']
 
         def prepare_batches() -> Iterator[tuple[Any, float]]:
             for batch in loader.take_update():
@@ -298,7 +305,7 @@ class UpdateTrainLoop(IterBasedTrainLoop):
                 if torch.cuda.is_initialized():
                     torch.cuda.manual_seed(seed)
                 weight = batch.size * runner.world_size / self.global_batch_size
-                task.targets_per_batch = targets * weight
+                task.targets_per_batch = self._targets * weight
                 yield batch.data, weight
 
         logs = accumulate_gradients(runner.model, runner.optim_wrapper, prepare_batches())

@@ -45,12 +45,14 @@ class MicroBatch(NamedTuple):
         position: The first sample's position in the run.
         size: The number of samples.
         skipped: The path of each unreadable image that was replaced, with the reason.
+        targets: The number of loss terms, if the loader counts them.
     """
 
     data: Any
     position: int
     size: int
     skipped: list[tuple[str, str]]
+    targets: int = 0
 
 
 class _SeededSamples(Dataset):
@@ -94,13 +96,22 @@ class MicroBatchLoader:
         seed: The run's seed.
         steps: The number of accumulation steps in an update.
         updates: How many updates to load.
+        count_targets: Counts the loss terms in a micro-batch's data samples, as soon as it arrives.
 
     Attributes:
         upcoming: The micro-batches of the next update.
         wait_seconds: Seconds spent waiting for the loader during the last update.
     """
 
-    def __init__(self, loader: Any, seed: int, steps: int, updates: int) -> None:
+    def __init__(
+        self,
+        loader: Any,
+        seed: int,
+        steps: int,
+        updates: int,
+        count_targets: Callable | None = None,
+    ) -> None:
+        self.count_targets = count_targets
         self.accumulation_steps = steps
         self.wait_seconds = 0.0
         seeded_loader = DataLoader(
@@ -112,7 +123,17 @@ class MicroBatchLoader:
             **{option: getattr(loader, option) for option in _LOADER_OPTIONS},
         )
         self._batches = iter(seeded_loader)
-        self.upcoming: deque[MicroBatch] = deque(islice(self._batches, steps))
+        self.upcoming: deque[MicroBatch] = deque(map(self._count, islice(self._batches, steps)))
+
+    def _count(self, batch: MicroBatch) -> MicroBatch:
+        if self.count_targets is None:
+            return batch
+        return batch._replace(targets=self.count_targets(batch.data['data_samples']))
+
+    @property
+    def upcoming_targets(self) -> int:
+        """The number of loss terms in this rank's part of the next update."""
+        return sum(batch.targets for batch in self.upcoming)
 
     def take_update(self) -> Iterator[MicroBatch]:
         """Yield the next update's micro-batches. While the device works on each, load one more."""
@@ -120,5 +141,6 @@ class MicroBatchLoader:
         for _ in range(self.accumulation_steps):
             yield self.upcoming.popleft()
             start = time.perf_counter()
-            self.upcoming.extend(islice(self._batches, 1))
+            arrived = list(islice(self._batches, 1))
             self.wait_seconds += time.perf_counter() - start
+            self.upcoming.extend(map(self._count, arrived))

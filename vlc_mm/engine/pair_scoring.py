@@ -1,7 +1,7 @@
 """Scoring one image at a time against all the texts of a gallery, for `RetrievalLoop`."""
 
 from collections import ChainMap
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -9,8 +9,10 @@ import torch
 from mmengine.dist import all_gather_object
 from torch import Tensor
 
+from vlc_mm.heartbeat import beat, keep_in_touch
 from vlc_mm.models.backbones.staged import ImageTokens, TextTokens
 from vlc_mm.ops.ranking import Shortlist
+from vlc_mm.ops.transfer import to_host
 
 # The most image stem output that `embed` keeps on the device for `row` to reuse.
 _MAX_IMAGE_BYTES = 2**32
@@ -55,20 +57,31 @@ class PairScorer:
             shortlist: If set, `row` scores only the pairs in which either side is among this many
                 nearest of the other.
         """
-        parts = self._order.split(self.pairs_at_once)
-        texts = [self.model.embed_text_tokens(self._run_text_stem(rows)) for rows in parts]
-        self._text_embeds = torch.cat(texts).cpu()[self._order.argsort()]
-        images = {}
-        for index, batch in batches:
-            image = self._run_image_stem(batch)
-            images[index] = self.model.embed_images(image)[0].cpu()
-            has_room = len(self._image_stems) * image.states.nbytes < _MAX_IMAGE_BYTES
-            if self.model.backbone.has_deep_stems and has_room:
-                self._image_stems[index] = image
+        with keep_in_touch():
+            texts = [self.model.embed_text_tokens(self._run_text_stem(r)) for r in self._split()]
+            self._text_embeds = torch.cat(texts).cpu()[self._order.argsort()]
+            images = self._embed_images(batches)
         self._image_embeds = all_gather_rows(images)
         if shortlist:
             with torch.autocast('cpu', enabled=False):
                 self._shortlist = Shortlist(self._image_embeds, self._text_embeds, shortlist)
+
+    def _embed_images(self, batches: Iterable[tuple[int, dict]]) -> dict[int, Tensor]:
+        images = {}
+        for index, batch in batches:
+            beat()
+            image = self._run_image_stem(batch)
+            images[index] = self.model.embed_images(image)[0]
+            has_room = len(self._image_stems) * image.states.nbytes < _MAX_IMAGE_BYTES
+            if self.model.backbone.has_deep_stems and has_room:
+                self._image_stems[index] = image
+        return dict(zip(images, to_host(list(images.values())), strict=True))
+
+    def _split(self, texts: Tensor | None = None) -> Iterator[Tensor]:
+        """Yield the indices `texts`, by default all, for one forward pass at a time."""
+        for rows in (self._order if texts is None else texts).split(self.pairs_at_once):
+            beat()  # A row of a large gallery can take longer than a job has after its warning.
+            yield rows
 
     def row(self, index: int, batch: dict) -> Tensor:
         """Score one image against every text.
@@ -87,7 +100,7 @@ class PairScorer:
             with torch.autocast('cpu', enabled=False):
                 texts = texts[self._shortlist.select_texts(index)[texts]]
         parts = []
-        for rows in texts.split(self.pairs_at_once):
+        for rows in self._split(texts):
             repeated = image.select(image.states.new_zeros(len(rows), dtype=torch.long))
             cosines = None
             if self.model.add_similarity:
@@ -118,8 +131,9 @@ class PairScorer:
         """
         ids, mask = self.tokens.ids, self.tokens.mask
         parts = []
-        for rows in self._order.split(self.pairs_at_once):
+        for rows in self._split():
             states = self.model.run_text_stem(ids[rows], mask[rows]).states
-            parts.append(states[self.model.on_device(mask[rows, : states.shape[1]])])
+            is_token = mask[rows, : states.shape[1]].flatten()  # A device mask would wait to count.
+            parts.append(states.flatten(0, 1)[self.model.on_device(is_token.nonzero()[:, 0])])
         positions = mask[self._order].flatten().cumsum(0).view_as(mask) - 1
         return torch.cat(parts), positions[self._order.argsort()]

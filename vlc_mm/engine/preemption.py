@@ -20,6 +20,7 @@ from mmengine.hooks import Hook
 from mmengine.runner import Runner
 
 from vlc_mm.errors import REQUEUE_STATUS, SavedInterrupt
+from vlc_mm.heartbeat import Preempted, signal_source
 
 _SIGNALS = {signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2, signal.SIGINT}
 # A launcher forwards the terminal's Ctrl-C, so one key press can arrive twice within this time.
@@ -81,6 +82,7 @@ class PreemptionHook(Hook):
         in_background = signal.getsignal(signal.SIGINT) == signal.SIG_IGN
         numbers = _SIGNALS - {signal.SIGINT} if in_background else _SIGNALS
         previous = {s: signal.signal(s, self._handle_signal) for s in numbers if on_main_thread}
+        token = signal_source.set(lambda: self.requested)
         try:
             yield
         except SystemExit:
@@ -88,6 +90,7 @@ class PreemptionHook(Hook):
             previous = dict.fromkeys(previous, signal.SIG_IGN)
             raise
         finally:
+            signal_source.reset(token)
             for number, handler in previous.items():
                 signal.signal(number, signal.SIG_DFL if handler is None else handler)
 
@@ -104,6 +107,14 @@ class PreemptionHook(Hook):
         runner.logger.warning(f'Stopped by {cause}. {remedy or "Continue with --resume."}')
         runner.visualizer.close()
         raise SavedInterrupt if interrupted else SystemExit(REQUEUE_STATUS)
+
+    @contextmanager
+    def exit_on_preemption(self, runner: Runner, remedy: str | None = None) -> Iterator[None]:
+        """Call `log_and_exit` if a signal cuts long work short. See `vlc_mm.heartbeat`."""
+        try:
+            yield
+        except Preempted:
+            self.log_and_exit(runner, remedy)
 
     def before_val_epoch(self, runner: Runner) -> None:
         """Find how many batches every rank has, since all must take part in each check."""

@@ -2,13 +2,14 @@
 
 import time
 from collections.abc import Iterator
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from datetime import timedelta
 from itertools import accumulate, chain, islice
 from pathlib import Path
 from typing import Any
 
 import torch
+from mmengine.device import get_device
 from mmengine.dist import all_gather_object, barrier, broadcast_object_list
 from mmengine.runner import Runner, ValLoop, autocast
 from mmpretrain.registry import LOOPS
@@ -17,17 +18,20 @@ from torch.utils.data import DataLoader
 from vlc_mm.compat.checkpoint_loading import load_safely
 from vlc_mm.datasets import RetrievalDataset
 from vlc_mm.engine.digests import compute_digest, compute_images_digest
+from vlc_mm.engine.evaluation_precision import choose_gpu_dtype
 from vlc_mm.engine.pair_scoring import PairScorer, all_gather_rows
 from vlc_mm.engine.preemption import PreemptionHook, make_signal_proof
 from vlc_mm.engine.wrappers import unwrap_model
 from vlc_mm.errors import InputError, require_at_least
 from vlc_mm.evaluation.retrieval import RECALL_KS
 from vlc_mm.files import atomic_write
+from vlc_mm.heartbeat import keep_in_touch
 from vlc_mm.models import VLCMatching
 from vlc_mm.ops.ranking import Rankings
 
 # It is part of a progress file's name, so a file of another version is never read.
 _FORMAT_VERSION = 1
+_HALF_DTYPES = (torch.bfloat16, torch.float16)
 
 
 def _to_list(indices: torch.Tensor, scores: torch.Tensor) -> list[int]:
@@ -41,7 +45,8 @@ class RetrievalLoop(ValLoop):
 
     Use it as `val_cfg` or as `test_cfg`. It works in rounds, in each of which every rank scores the
     data loader's `batch_size` images. Between rounds it saves its progress in the work directory,
-    and the same command resumes from there, on any number of ranks.
+    and the same command resumes from there, on any number of ranks. A signal cuts a long round
+    short.
 
     Args:
         runner: The runner, whose model is a `VLCRetrieval` or a `VLCMatching`.
@@ -51,7 +56,8 @@ class RetrievalLoop(ValLoop):
             other, by the model's contrastive head. None scores all pairs.
         pairs_at_once: The number of pairs in one forward pass.
         save_interval: The seconds between two saves. Each also logs the time left.
-        fp16: Score under autocast.
+        fp16: Score in half precision. Unless the config sets this, a GPU scores in the precision
+            that it trains in.
     """
 
     def __init__(
@@ -80,6 +86,7 @@ class RetrievalLoop(ValLoop):
         self.shortlist = shortlist
         self.pairs_at_once = pairs_at_once
         self.save_interval = save_interval
+        self._dtype: torch.dtype | None = None  # A GPU's.
 
     def run(self) -> dict:
         """Score the gallery and return the metrics, or save and exit if the job is preempted."""
@@ -93,12 +100,20 @@ class RetrievalLoop(ValLoop):
         hooks = [hook for hook in runner.hooks if isinstance(hook, PreemptionHook)]
         in_training = stage == 'val' and bool(hooks)
         preemption = hooks[0] if in_training else PreemptionHook()
-        with torch.no_grad(), nullcontext() if in_training else preemption.catch_signals():
+        remedy = None if in_training else 'Run the same command again.'
+        with (
+            torch.no_grad(),
+            nullcontext() if in_training else preemption.catch_signals(),
+            preemption.exit_on_preemption(runner, remedy),
+        ):
+            if get_device() == 'cuda':
+                self._dtype = choose_gpu_dtype(runner, stage, self.fp16)
             scorer = PairScorer(unwrap_model(runner.model), list(chain(*texts)), self.pairs_at_once)
-            file = Path(runner.work_dir, f'retrieval_{self._fingerprint(scorer, stage)}.progress')
+            with keep_in_touch():
+                name = f'retrieval_{self._fingerprint(scorer, stage)}.progress'
+            file = Path(runner.work_dir, name)
             rankings = self._score_all(scorer, file, preemption)
             if rankings.done < len(texts):
-                remedy = None if in_training else 'Run the same command again.'
                 preemption.log_and_exit(runner, remedy)
         for sample in self._make_samples(rankings, texts):
             self.evaluator.process(data_samples=[sample])
@@ -109,12 +124,17 @@ class RetrievalLoop(ValLoop):
             file.unlink(missing_ok=True)
         return metrics
 
+    def _autocast(self) -> AbstractContextManager:
+        if self._dtype in _HALF_DTYPES:
+            return autocast(dtype=self._dtype)
+        return autocast(enabled=self.fp16)
+
     def _score_all(self, scorer: PairScorer, file: Path, preemption: PreemptionHook) -> Rankings:
         """Score the images that `file` lacks, until all are done or any rank gets a signal."""
         num_images, num_texts = len(self.gallery), len(scorer.tokens.ids)
         rankings = self._load_progress(file, num_texts)
         if self.shortlist or scorer.model.add_similarity:
-            with autocast(enabled=self.fp16):
+            with self._autocast():
                 scorer.embed(self._load_images(0), self.shortlist)
         first, scored = rankings.done, 0
         batches = self._load_images(first)
@@ -141,14 +161,15 @@ class RetrievalLoop(ValLoop):
 
     def _score_round(self, scorer: PairScorer, batches: Iterator, first: int) -> torch.Tensor:
         """Score each rank's next images, and return all their rows, from image `first` on."""
-        with autocast(enabled=self.fp16):
+        with keep_in_touch(), self._autocast():
             images = islice(batches, self.dataloader.batch_size)
-            rows = all_gather_rows({index: scorer.row(index, batch) for index, batch in images})
+            local_rows = {index: scorer.row(index, batch) for index, batch in images}
+        rows = all_gather_rows(local_rows)
         for index, row in enumerate(rows, first):
             if row.isnan().any():
                 raise InputError(
                     f'A score of {self.gallery.get_data_info(index)["img_path"]} is not finite. '
-                    'Test without --amp, or test an earlier checkpoint.'
+                    'Test with test_cfg.fp16=False and no --amp, or test an earlier checkpoint.'
                 )
         return rows
 
@@ -173,7 +194,8 @@ class RetrievalLoop(ValLoop):
         data = compute_images_digest(records), scorer.tokens.ids.tolist()
         pipeline = config.get(f'{stage}_dataloader', {}).get('dataset', {}).get('pipeline')
         pixels = config.get('model', {}).get('data_preprocessor'), config.get('data_preprocessor')
-        scoring = type(model).__name__, model.add_similarity, self.shortlist, self.fp16
+        precision = self._dtype if self._dtype in _HALF_DTYPES else self.fp16
+        scoring = type(model).__name__, model.add_similarity, self.shortlist, precision
         settings = [_FORMAT_VERSION, data, pipeline, pixels, scoring]
         # Only for late fusion, so that the files of fully fused models keep their released names.
         if model.backbone.has_deep_stems:

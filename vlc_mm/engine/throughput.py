@@ -1,11 +1,13 @@
 """Logs training throughput, time spent waiting for data, memory use and FLOPs utilization."""
 
+import copy
 import re
 import resource
 import sys
 from typing import Any
 
 import torch
+from mmengine.dist import all_gather_object
 from mmengine.hooks import IterTimerHook
 from mmengine.runner import Runner
 from mmpretrain.registry import HOOKS
@@ -35,9 +37,11 @@ def look_up_peak_tflops(device_name: str) -> float | None:
 def count_training_flops(model: Any, batch: Any) -> int:
     """Estimate the FLOPs of training on `batch`, as three times those of the forward pass.
 
-    Recomputed activations therefore do not count. The model is left in training mode.
+    Recomputed activations therefore do not count. The model is left in training mode. A
+    contrastive loss communicates, so every rank must call this.
     """
     model.eval()
+    batch = copy.deepcopy(batch)  # Mixup, for one, changes the samples' labels in place.
     counter = FlopCounterMode(display=False)
     # The counter does not know every fused attention kernel.
     with torch.no_grad(), force_eager(), force_math_attention(), counter:
@@ -61,6 +65,7 @@ class ThroughputHook(IterTimerHook):
         super().__init__()
         self.peak_tflops = peak_tflops
         self._flops: int | None = None
+        self._counts_flops = False
 
     def before_train(self, runner: Runner) -> None:
         """Look up the device's peak, if none was given and the run is in half precision."""
@@ -68,12 +73,14 @@ class ThroughputHook(IterTimerHook):
         half = getattr(runner.optim_wrapper, 'cast_dtype', torch.float32) != torch.float32
         if self.peak_tflops is None and half and torch.cuda.is_available():
             self.peak_tflops = look_up_peak_tflops(torch.cuda.get_device_name())
+        # The ranks' devices may differ, and all count or none does.
+        self._counts_flops = any(all_gather_object(self.peak_tflops))
 
     def before_train_iter(self, runner: Runner, batch_idx: int, data_batch: Any = None) -> None:
         """Count the FLOPs of an update, the first time only."""
         if not isinstance(loop := runner.train_loop, UpdateTrainLoop):
             super().before_train_iter(runner, batch_idx, data_batch)
-        elif self.peak_tflops and self._flops is None:
+        elif self._counts_flops and self._flops is None:
             model = unwrap_model(runner.model)
             self._flops = loop.accumulation_steps * count_training_flops(model, data_batch)
 

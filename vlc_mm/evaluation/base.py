@@ -5,7 +5,11 @@ from collections.abc import Iterable, Sequence
 from statistics import fmean
 from typing import Any
 
+from mmengine.dist import broadcast_object_list, collect_results, is_main_process
 from mmengine.evaluator import BaseMetric
+from mmengine.evaluator.metric import _to_cpu
+
+from vlc_mm.heartbeat import keep_in_touch, run_while_beating
 
 
 class GatheredMetric(BaseMetric):
@@ -52,6 +56,23 @@ class GatheredMetric(BaseMetric):
             small and hold no GPU tensors.
         """
         raise NotImplementedError
+
+    def evaluate(self, size: int) -> dict:
+        """Gather the results of `size` samples, and return their scores on every rank.
+
+        Unlike MMEngine's, this lets `compute_metrics` take longer than a collective may, as SPICE
+        can. It runs in a thread, so that the ranks stay in touch and heed signals meanwhile.
+        """
+        results = collect_results(self.results, size, self.collect_device)
+        scores: list[dict] = [{}]
+        with keep_in_touch():
+            if is_main_process():
+                results = _to_cpu(results)
+                scores = [run_while_beating(lambda: self.compute_metrics(results))]
+        broadcast_object_list(scores)
+        self.results.clear()
+        prefix = f'{self.prefix}/' if self.prefix else ''
+        return {f'{prefix}{name}': score for name, score in scores[0].items()}
 
 
 def average_by_name(scores: Iterable[tuple[str, float]]) -> dict[str, float]:

@@ -27,8 +27,8 @@ class _GroupMetric(GatheredMetric):
         """Keep the pair's group, subset, index in the group and score."""
         if not math.isfinite(score := float(sample['pred_score'])):
             raise InputError(
-                f'The score of {sample.get("img_path")} is {score}. Test without --amp, or '
-                'test an earlier checkpoint.'
+                f'The score of {sample.get("img_path")} is {score}. Test with '
+                'test_cfg.fp16=False and no --amp, or test an earlier checkpoint.'
             )
         return sample['group'], sample.get('subset', ''), sample['place'], score
 

@@ -12,11 +12,14 @@ from mmengine.runner import Runner
 from vlc_mm.checkpoints.io import locate_checkpoint
 from vlc_mm.config_tree import nested_dicts
 from vlc_mm.engine.compiling import compile_blocks
+from vlc_mm.engine.evaluation_precision import EvaluationPrecisionHook
 from vlc_mm.engine.min_score_hook import MinScoreHook
+from vlc_mm.engine.pacing_hook import TestPacingHook
 from vlc_mm.engine.stem_memory_hook import StemMemoryHook
 from vlc_mm.training.config_defaults import apply_checkpoint_defaults
 from vlc_mm.training.configs import DATALOADER_KEYS
 from vlc_mm.training.console import log_stray_messages, short_console
+from vlc_mm.training.out_of_memory import explain_out_of_memory
 from vlc_mm.training.parameter_keys import ParameterKeysHook
 from vlc_mm.training.settings import STOCK_HOOKS
 from vlc_mm.training.splits import SharedPhotosHook, apply_split_settings
@@ -56,13 +59,14 @@ def _complete_config(config: Config) -> None:
 
 
 def _add_reporting(runner: Runner) -> None:
-    """Give a run its summary and its curves, and have it log Python's warnings."""
+    """Give a run its summary and its curves, log Python's warnings, and explain a full GPU."""
     runner.register_hook(SummaryHook())
     runner.register_hook(curves := CurvesHook())
     # Used as a decorator, a context manager is entered for each call.
     train = curves.draw_on_exit(runner)(runner.train)
     logged = log_stray_messages(runner.logger)
-    vars(runner).update(train=logged(train), test=logged(runner.test))
+    explained = explain_out_of_memory(runner)
+    vars(runner).update(train=logged(explained(train)), test=logged(explained(runner.test)))
 
 
 def build_runner(config: Config, checks: StartChecksHook) -> Runner:
@@ -75,6 +79,8 @@ def build_runner(config: Config, checks: StartChecksHook) -> Runner:
     _add_reporting(runner)
     runner.register_hook(checks)
     runner.register_hook(StemMemoryHook())
+    runner.register_hook(EvaluationPrecisionHook())
+    runner.register_hook(TestPacingHook())
     runner.register_hook(SharedPhotosHook())
     runner.register_hook(UnknownTextsHook())
     runner.register_hook(ParameterKeysHook())

@@ -1,5 +1,6 @@
 """Trains a chain of configs, each from the weights of the one before, for `train --chain`."""
 
+import gc
 import logging
 import os
 from collections.abc import Sequence
@@ -101,6 +102,9 @@ def train_stages(configs: Sequence[Config], work_dir: str | Path) -> str:
                     file.write(f'format_version = 1\n{settings}'.encode())
             barrier()
             exit_if_preempted(runner)
+            # A runner is full of cycles, so its GPU memory and its workers would outlive it.
+            del runner
+            gc.collect()
         if (checkpoint := find_latest_checkpoint(config)[0]) is None:
             raise InputError(f'{config.work_dir} holds no checkpoint. Remove it to train it again.')
         start = read_pointer(Path(config.work_dir), BEST) or checkpoint
