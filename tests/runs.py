@@ -9,6 +9,7 @@ import socket
 import sys
 import tempfile
 import time
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import suppress
 
 import torch
@@ -100,6 +101,12 @@ class Job:
             self.kill()
         assert set(codes) == {status}, f'{codes}\n{self.output[-4000:]}'
         return self.output
+
+
+def call_in_process(function, *arguments):
+    """Return the result of a function that must have a process to itself."""
+    with ProcessPoolExecutor(1, _CONTEXT) as pool:
+        return pool.submit(function, *arguments).result()
 
 
 def wait_until(condition, seconds=240, pause=0.05):

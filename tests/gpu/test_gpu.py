@@ -202,3 +202,11 @@ def test_one_rank_trains_and_resumes_over_nccl(device, scenes, tmp_path):
     assert ', on cuda' in done.stdout
     assert 'resumed epoch: 0, iter: 4' in done.stdout
     assert (tmp_path / 'iter_6.pth').is_file()
+
+
+def test_ddp_is_told_not_to_cut_compiled_blocks():
+    with torch._dynamo.config.patch(optimize_ddp=True):
+        compile_blocks(torch.nn.Linear(1, 1))
+        assert torch._dynamo.config.optimize_ddp
+        compile_blocks(small_model(), backend='eager')
+        assert not torch._dynamo.config.optimize_ddp
