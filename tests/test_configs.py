@@ -120,3 +120,24 @@ def test_the_data_root_of_a_config_that_inherits(tmp_path):
     file.write_text(base + "train_dataloader = dict(dataset=dict(data_root='/mine'))")
     with pytest.raises(InputError, match=r"\['/mine', 'data/coco'\]"):
         load_config(file, {'data_root': '/new'})
+
+
+@pytest.mark.parametrize(
+    'name',
+    [
+        *('vlc_small_pretrain', 'vlc_tiny_pretrain_scenes', 'vlc_tiny_grounding_scenes'),
+        *('vlc_base_grounding_from_mae', 'vlc_base_vqa_custom', 'vlc_base_retrieval_from_mae'),
+    ],
+)
+def test_recipes_for_a_laptop_do_not_inherit_a_gpus_micro_batch(name):
+    assert load_config(f'vlc_mm::vlc/{name}.py').train_dataloader.batch_size <= 32
+
+
+def test_the_recipe_for_one_node_changes_only_the_schedule():
+    ours, papers = (
+        load_config(f'vlc_mm::vlc/vlc_base_pretrain_{n}.py') for n in ('one_node', '4m')
+    )
+    changed = {key for key in ours if ours[key] != papers[key]}
+    assert changed == {'train_cfg', 'auto_scale_lr', 'work_dir'}
+    assert (ours.train_cfg.max_iters, ours.train_cfg.max_epochs) == (None, 30)
+    assert ours.train_cfg.global_batch_size == 8 * ours.train_dataloader.batch_size

@@ -52,6 +52,7 @@ ELSEWHERE = {
     ('docs/extending.md', 'python'): 'tests/test_extending.py',
     ('docs/fine-tuning.md', 'bash'): 'tests/test_fine_tuning.py',
     ('docs/fine-tuning.md', 'python'): 'tests/test_fine_tuning.py',
+    ('docs/gpus.md', 'bash'): 'They need GPUs; tests/test_gpu_tools.py rehearses the report.',
     ('docs/grounding-scores.md', 'bash'): 'tests/evaluation/test_instance_runs.py',
     ('docs/labelling.md', 'bash'): 'tests/test_labelling.py',
     ('docs/lora.md', 'bash'): 'tests/engine/test_lora_runs.py',

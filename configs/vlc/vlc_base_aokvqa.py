@@ -19,3 +19,6 @@ optim_wrapper = dict(
     constructor='DefaultOptimWrapperConstructor',
     paramwise_cfg=dict(_delete_=True, flat_decay_mult=0.0),
 )
+
+# The most that suits a GPU of 80 GB. docs/gpus.md has the sizes for smaller ones.
+train_dataloader = dict(batch_size=128)

@@ -13,3 +13,6 @@ model = dict(
     head=dict(scale=7.0, learn_scale=True, dice_weight=1.0),
 )
 default_hooks = dict(visualization=dict(type='GroundingVisualizationHook'))
+
+# The most that suits a GPU of 80 GB. docs/gpus.md has the sizes for smaller ones.
+train_dataloader = dict(batch_size=256)

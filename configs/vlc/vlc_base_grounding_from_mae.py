@@ -14,7 +14,9 @@ train_pipeline = [
     *_base_.train_pipeline[2:],
 ]
 own = dict(_delete_=True, type='GroundingDataset', data_root=data_root)
-train_dataloader = dict(dataset=dict(ann_file='train.jsonl', pipeline=train_pipeline, **own))
+train_dataloader = dict(
+    batch_size=32, dataset=dict(ann_file='train.jsonl', pipeline=train_pipeline, **own)
+)
 val_dataloader = dict(
     dataset=dict(ann_file='val.jsonl', test_mode=True, pipeline=_base_.test_pipeline, **own)
 )

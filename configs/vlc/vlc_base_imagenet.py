@@ -37,3 +37,6 @@ optim_wrapper = dict(
 )
 param_scheduler = dict(type='WarmupCosineLR', warmup=0.05, by_epoch=False)
 auto_scale_lr = dict(base_batch_size=train_cfg['global_batch_size'])
+
+# The most that suits a GPU of 80 GB. docs/gpus.md has the sizes for smaller ones.
+train_dataloader = dict(batch_size=256)

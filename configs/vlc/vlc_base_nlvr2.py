@@ -10,3 +10,6 @@ _base_ = [
 model = dict(type='VLCNLVR', backbone=dict(img_size=_base_.image_size), second_type=True)
 train_cfg = dict(global_batch_size=128)
 auto_scale_lr = dict(base_batch_size=train_cfg['global_batch_size'])
+
+# The most that suits a GPU of 80 GB. docs/gpus.md has the sizes for smaller ones.
+train_dataloader = dict(batch_size=128)

@@ -6,3 +6,6 @@ _base_ = [
 ]
 
 model = dict(backbone=dict(img_size=_base_.image_size))
+
+# The most that suits a GPU of 80 GB. docs/gpus.md has the sizes for smaller ones.
+train_dataloader = dict(batch_size=128)

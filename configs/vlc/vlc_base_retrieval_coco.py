@@ -9,3 +9,6 @@ _base_ = [
 model = dict(type='VLCRetrieval', backbone=dict(img_size=_base_.image_size), negatives=15)
 val_cfg = dict(type='RetrievalLoop')
 test_cfg = dict(type='RetrievalLoop')
+
+# The most that suits a GPU of 80 GB. docs/gpus.md has the sizes for smaller ones.
+train_dataloader = dict(batch_size=16)

@@ -8,3 +8,6 @@ _base_ = [
 
 model = dict(type='VLCVQA', backbone=dict(img_size=_base_.image_size), answers=None)
 default_hooks = dict(answers=dict(type='AnswerListHook'))
+
+# The most that suits a GPU of 80 GB. docs/gpus.md has the sizes for smaller ones.
+train_dataloader = dict(batch_size=128)

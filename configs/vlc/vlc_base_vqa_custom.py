@@ -4,7 +4,9 @@ _base_ = './vlc_base_vqa.py'
 data_root = 'data/questions'
 
 own = dict(_delete_=True, type='VQADataset', data_root=data_root)
-train_dataloader = dict(dataset=dict(own, ann_file='train.jsonl', pipeline=_base_.train_pipeline))
+train_dataloader = dict(
+    batch_size=32, dataset=dict(own, ann_file='train.jsonl', pipeline=_base_.train_pipeline)
+)
 val_dataloader = dict(
     dataset=dict(own, ann_file='val.jsonl', test_mode=True, pipeline=_base_.test_pipeline)
 )

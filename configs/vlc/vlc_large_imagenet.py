@@ -6,7 +6,7 @@ model = dict(
     ),
     head=dict(in_channels=1024),
 )
-train_dataloader = dict(batch_size=16)
+train_dataloader = dict(batch_size=64)
 train_cfg = dict(max_epochs=50)
 optim_wrapper = dict(optimizer=dict(lr=4e-3), paramwise_cfg=dict(layer_decay_rate=0.75))
 param_scheduler = dict(warmup=0.1)

@@ -5,4 +5,4 @@ model = dict(
     tokenizer='google-bert/bert-large-uncased',
     init_cfg=dict(checkpoint='facebook/vit-mae-large'),
 )
-train_dataloader = dict(batch_size=16)
+train_dataloader = dict(batch_size=64)

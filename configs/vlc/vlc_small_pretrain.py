@@ -22,6 +22,7 @@ model = dict(
 load, stretch = dict(type='LoadPhoto'), dict(type='StretchImage', size=image_size)
 own = dict(data_root=data_root, data_prefix='')
 train_dataloader = dict(
+    batch_size=32,
     num_workers=2,
     dataset=dict(
         own, ann_file='train.csv', pipeline=[load, dict(type='FlipWithText'), stretch, _base_.pack]

@@ -22,7 +22,7 @@ scenes = dict(
 )
 # MMPretrain's tools would ask for persistent workers even where there are none.
 no_workers = dict(num_workers=0, persistent_workers=False)
-train_dataloader = dict(no_workers, dataset=dict(splits='refcoco_train', **scenes))
+train_dataloader = dict(no_workers, batch_size=32, dataset=dict(splits='refcoco_train', **scenes))
 val_dataloader = dict(no_workers, dataset=dict(splits='refcoco_val', **scenes))
 test_dataloader = dict(no_workers, dataset=dict(splits='refcoco_testA', **scenes))
 

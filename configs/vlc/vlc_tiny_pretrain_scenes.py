@@ -22,7 +22,7 @@ scenes = dict(
 # MMPretrain's tools would ask for persistent workers even where there are none.
 no_workers = dict(num_workers=0, persistent_workers=False)
 train_dataloader = dict(
-    no_workers, dataset=dict(ann_file='annotations/captions_train.json', **scenes)
+    no_workers, batch_size=32, dataset=dict(ann_file='annotations/captions_train.json', **scenes)
 )
 val_dataloader = dict(no_workers, dataset=dict(ann_file='annotations/captions_val.json', **scenes))
 test_dataloader = dict(

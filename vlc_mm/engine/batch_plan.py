@@ -83,8 +83,8 @@ def _count_warmup_updates(scheduler: Any) -> int:
 def _warn_of_many_passes(runner: Runner, passes: float) -> None:
     remedy = 'Lower train_cfg.max_iters or max_epochs, or add data.'
     if isinstance(unwrap_model(runner.model), VLCPretraining):
-        remedy += " The paper's schedule is for millions of pairs. For COCO alone, use "
-        remedy += 'vlc_base_pretrain_one_node.py.'
+        remedy += " The paper's schedule is for millions of pairs. For a shorter one, see "
+        remedy += 'vlc_base_pretrain_one_node.py in docs/gpus.md.'
     runner.logger.warning(
         f'The run makes {passes:,.0f} passes over its data, and may spend most of its time '
         f'overfitting. {remedy}'
