@@ -12,7 +12,8 @@ mend_opencv = $(1)/python -c 'import cv2' 2>/dev/null || { \
 	$(1)/pip uninstall -y opencv-python && \
 	$(1)/pip install --force-reinstall --no-deps opencv-python-headless==$$version; }
 
-.PHONY: quickstart lint test-fast test test-quickstart test-gpu test-slurm test-oldest test-py312 format
+.PHONY: quickstart lint test-fast test test-quickstart test-gpu test-slurm test-oldest test-py312 format \
+	gpu-report wheels
 
 quickstart: .venv/.runtime
 	$(BIN)/vlc-mm quickstart
@@ -34,6 +35,13 @@ test-quickstart: .venv/.dev
 
 test-gpu: .venv/.dev
 	VLC_MM_TEST_GPU=1 $(BIN)/pytest -m gpu tests/gpu
+
+# It installs nothing into an environment, so that it also runs on a machine with no network.
+gpu-report:
+	$(call interpreter,$(or $(wildcard $(BIN)/python),$(PYTHON))) tools/benchmarks/gpu_report.py $(REPORT_FLAGS)
+
+wheels:
+	$(PYTHON) tools/benchmarks/gpu_report_parts/wheels.py wheels $(WHEELS_FLAGS)
 
 test-slurm: .venv/.dev
 	tests/slurm/cluster.sh $(BIN)/pytest -m slurm tests/slurm

@@ -78,7 +78,7 @@ class AffinityGroundingHead(nn.Module):
         # A wrong option should stop the run now, not at the first validation.
         dummy_map = torch.zeros(1, 1, 1, device='cpu')
         decode_boxes(dummy_map, (1, 1), activation=activation, **self.search)
-        decode_instances(dummy_map, (1, 1), **self.instance_search)
+        decode_instances(dummy_map[:0], (1, 1), **self.instance_search)
 
     @property
     def gain(self) -> Tensor | float:

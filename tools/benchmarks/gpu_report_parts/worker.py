@@ -1,0 +1,84 @@
+"""Measures in a child process, so that a crash or a hang costs one row and not the report."""
+
+import multiprocessing
+import traceback
+from collections.abc import Callable
+from multiprocessing.connection import Connection
+from typing import Any
+from unittest import SkipTest
+
+
+def _describe_error(error: Exception) -> dict[str, str]:
+    reason = str(error).strip().partition('\n')[0]
+    if isinstance(error, SkipTest):
+        return dict(status='skipped', reason=reason)
+    # By the message, because torch.compile wraps torch's own exception in others.
+    if isinstance(error, MemoryError) or 'out of memory' in str(error).lower():
+        return dict(status='out of memory', reason=reason)
+    trace = traceback.format_exc()
+    return dict(status='failed', reason=f'{type(error).__name__}: {reason}', traceback=trace)
+
+
+def _serve(connection: Connection, start: Callable[[], Callable[[Any], dict]]) -> None:
+    measure = None
+    while True:
+        try:
+            row = connection.recv()
+        except EOFError:  # The parent was killed.
+            return
+        try:
+            measure = measure or start()
+            result = dict(status='measured', **measure(row))
+        except Exception as error:
+            result = _describe_error(error)
+        connection.send((result, measure is not None))
+
+
+class Worker:
+    """A child process that measures rows, and is replaced after a failure. Use it in a `with`.
+
+    Args:
+        start: Runs in each new child, and returns the function that measures a row. That function
+            raises `SkipTest` to skip one. `start` must be picklable.
+
+    Attributes:
+        can_start: False once `start` itself has raised, as it would for every other row.
+    """
+
+    def __init__(self, start: Callable[[], Callable[[Any], dict]]) -> None:
+        self._start = start
+        self._process: Any = None
+        self.can_start = True
+
+    def __enter__(self) -> 'Worker':
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stop()
+
+    def run(self, row: Any, seconds: float) -> dict[str, Any]:
+        """Measure a row within `seconds`. Return its `status`, and its figures or a `reason`."""
+        if self._process is None:
+            context = multiprocessing.get_context('spawn')
+            self._connection, child_end = context.Pipe()
+            self._process = context.Process(target=_serve, args=(child_end, self._start))
+            self._process.start()
+            child_end.close()
+        try:
+            self._connection.send(row)
+            result = dict(status='out of time', reason=f'it was given {seconds:.0f} s')
+            if self._connection.poll(seconds):
+                result, self.can_start = self._connection.recv()
+        except (EOFError, ConnectionError):
+            self._process.join(1)
+            result = dict(status='failed', reason=f'it ended with status {self._process.exitcode}')
+        if result['status'] in ('failed', 'out of time'):
+            self._stop()  # After a CUDA error, every later call in that process fails too.
+        return result
+
+    def _stop(self) -> None:
+        if self._process is not None:
+            self._process.kill()
+            self._process.join(5)
+            self._connection.close()
+            self._process = None
