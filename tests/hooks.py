@@ -174,14 +174,16 @@ class EndlessMetric(Hook):
 
 @HOOKS.register_module()
 class Straggle(Hook):
-    """Rank 0 pauses after its first batch of a test, and then notes how far rank 1 has come."""
+    """Rank 0 lets rank 1 get 20 batches into a test, pauses, and notes how far it has come."""
 
     def after_test_iter(self, runner, batch_idx, data_batch=None, outputs=None):
         folder = Path(runner.work_dir)
         if runner.rank == 1:
             (folder / f'batch_{batch_idx}').touch()
         elif batch_idx == 0:
-            time.sleep(1)
+            while not (folder / 'batch_19').exists():
+                time.sleep(0.02)
+            time.sleep(0.5)
             (folder / 'lead').write_text(str(len([*folder.glob('batch_*')]) - 1))
 
 

@@ -35,7 +35,7 @@ def test_no_rank_of_a_test_runs_far_ahead(scenes, shelf, tmp_path):
     data = dict(batch_size=1, dataset=dict(ann_file='annotations/captions_train.json', indices=48))
     config = write_config(tmp_path, scenes, hooks=[dict(type='Straggle')], test_dataloader=data)
     Job('test', config, shelf / 'pretrain.pth', ranks=2).ends_with(0)
-    assert int((tmp_path / 'lead').read_text()) < 20
+    assert int((tmp_path / 'lead').read_text()) == 19
 
 
 def test_a_signal_cuts_the_scan_for_a_feature_cache_short(tmp_path, monkeypatch):

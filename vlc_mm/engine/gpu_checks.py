@@ -89,7 +89,7 @@ def require_working_gpu(index: int | None = None) -> None:
     torch reports a GPU as available even if it was built without code for that GPU.
     """
     try:
-        ones = torch.ones(8, 8, device=torch.device('cuda', index))
+        ones = torch.ones(8, 8, device='cuda' if index is None else f'cuda:{index}')
         (ones @ ones).sum().item()
     except RuntimeError as error:
         remedy = 'Check in nvidia-smi that no other job holds it. If none does:'
