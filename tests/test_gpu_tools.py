@@ -1,6 +1,7 @@
 """The tools that estimate and measure a GPU's work, as far as a CPU can try them."""
 
 import json
+import math
 import os
 import re
 import subprocess
@@ -50,10 +51,10 @@ def test_a_faulty_row_costs_no_other(tool, tmp_path, monkeypatch):
     (tmp_path / 'faulty_measurer.py').write_text(FAULTY_MEASURER)
     monkeypatch.syspath_prepend(tmp_path)
     Worker, faulty = tool('gpu_report_parts.worker').Worker, tool('faulty_measurer')
-    with Worker(faulty.start) as worker:
+    with Worker(faulty.start, math.inf) as worker:
         rows = [1, 'large', 'absent', 2, 0, 'crash', 'hang', 4]
-        results = [worker.run(row, 0.3 if row == 'hang' else 60) for row in rows]
-        assert worker.can_start
+        results = [worker.run(row, 0 if row == 'hang' else 60) for row in rows]
+        assert worker.is_usable
     assert [result['status'] for result in results] == [
         *('measured', 'out of memory', 'skipped', 'measured'),
         *('failed', 'failed', 'out of time', 'measured'),
@@ -63,9 +64,12 @@ def test_a_faulty_row_costs_no_other(tool, tmp_path, monkeypatch):
     assert 'status 3' in results[5]['reason']
     with pytest.raises(ProcessLookupError):
         os.kill(results[7]['pid'], 0)
-    with Worker(faulty.refuse) as worker:
+    with Worker(faulty.refuse, math.inf) as worker:
         assert worker.run(1, 60)['reason'] == 'ValueError: no kernel runs'
-        assert not worker.can_start
+        assert not worker.is_usable
+    with Worker(faulty.start, time.monotonic()) as worker:
+        assert worker.run('hang', 600)['status'] == 'out of time'
+        assert not worker.is_usable
 
 
 def test_the_report_is_whole_after_every_row(tool, tmp_path):

@@ -97,13 +97,14 @@ def _fill_report(args: argparse.Namespace, scratch: Path, deadline: float) -> Re
     report = Report(args.out, on_gpu, rows, [*filter(is_selected, ['tests', 'tests_slow'])])
     report.describe(packages)
     test('tests', False, _TEST_SECONDS)
-    with Worker(partial(_start_measuring, scratch)) as worker:
+    with Worker(partial(_start_measuring, scratch), deadline) as worker:
         for row in rows:
-            seconds = limit(_COMPILED_ROW_SECONDS if row.variant == 'compiled' else _ROW_SECONDS)
-            if seconds > 0 and worker.can_start:
-                result = worker.run(row, seconds)
-                report.describe(result.pop('machine', {}))
-                report.add_row(row, result)
+            if not worker.is_usable:
+                break
+            seconds = _COMPILED_ROW_SECONDS if row.variant == 'compiled' else _ROW_SECONDS
+            result = worker.run(row, seconds)
+            report.describe(result.pop('machine', {}))
+            report.add_row(row, result)
     test('tests_slow', True, args.seconds)  # Most of these compile, which takes minutes.
     return report
 
