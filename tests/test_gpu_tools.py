@@ -1,7 +1,6 @@
 """The tools that estimate and measure a GPU's work, as far as a CPU can try them."""
 
 import json
-import math
 import os
 import re
 import subprocess
@@ -51,7 +50,7 @@ def test_a_faulty_row_costs_no_other(tool, tmp_path, monkeypatch):
     (tmp_path / 'faulty_measurer.py').write_text(FAULTY_MEASURER)
     monkeypatch.syspath_prepend(tmp_path)
     Worker, faulty = tool('gpu_report_parts.worker').Worker, tool('faulty_measurer')
-    with Worker(faulty.start, math.inf) as worker:
+    with Worker(faulty.start, time.monotonic() + 600) as worker:
         rows = [1, 'large', 'absent', 2, 0, 'crash', 'hang', 4]
         results = [worker.run(row, 0 if row == 'hang' else 60) for row in rows]
         assert worker.is_usable
@@ -64,7 +63,7 @@ def test_a_faulty_row_costs_no_other(tool, tmp_path, monkeypatch):
     assert 'status 3' in results[5]['reason']
     with pytest.raises(ProcessLookupError):
         os.kill(results[7]['pid'], 0)
-    with Worker(faulty.refuse, math.inf) as worker:
+    with Worker(faulty.refuse, time.monotonic() + 600) as worker:
         assert worker.run(1, 60)['reason'] == 'ValueError: no kernel runs'
         assert not worker.is_usable
     with Worker(faulty.start, time.monotonic()) as worker:
@@ -198,7 +197,5 @@ def test_the_table_of_estimates_is_the_scripts_and_the_configs(tool, monkeypatch
         monkeypatch.setattr(estimate.MMLogger, 'setLevel', lambda *_: None)
         estimate.main()
         printed = capsys.readouterr().out.splitlines()[-1].split('|')
-        [listed] = [
-            line.split('|') for line in page.splitlines() if line.startswith(f'|{printed[1]}')
-        ]
+        listed = page[page.index(f'|{printed[1]}') :].split('|')
         assert [*map(float, printed[2:7])] == pytest.approx([*map(float, listed[2:7])], rel=0.1)

@@ -222,8 +222,8 @@ class QuickRandomErasing(RandomErasing):
             return super()._fill_pixels(img, top, left, h, w)
         cv2.setRNGSeed(np.random.randint(2**31))
         # OpenCV rounds to the nearest byte, and the parent rounds down.
-        mean = tuple(value - 0.5 for value in self.fill_color)
-        noise = cv2.randn(np.empty((h, w, 3), np.uint8), mean, tuple(self.fill_std))
+        mean, std = np.array(self.fill_color, float) - 0.5, np.array(self.fill_std, float)
+        noise = cv2.randn(np.empty((h, w, 3), np.uint8), mean, std)
         img[top : top + h, left : left + w] = noise
         return img
 

@@ -47,4 +47,4 @@ class _SubmoduleImporter:
 
 __version__ = '0'
 __path__: list[str] = []
-sys.meta_path.append(_SubmoduleImporter())  # type: ignore[arg-type]
+sys.meta_path.append(_SubmoduleImporter())
