@@ -40,6 +40,8 @@ def test_every_problem_is_listed_at_once(tmp_path, capsys):
     assert main(['check-data', str(file), '--no-images']) == 1
     assert 'task: captions\nsamples: 3\nimages: 3\nproblems: 2\n' in capsys.readouterr().out
 
+    (tmp_path / 'other').mkdir()
+    write(tmp_path / 'other/c.jpg', jpeg(0))  # A namesake must not move the image folder.
     rows = [dict(image=n, text='x', bbox=[200, 0, 9, 9]) for n in ('a.jpg', 'c.jpg', 'a.jpg')]
     problems = checked(capsys, write_lines(tmp_path / 'a.jsonl', rows))[-1]
     causes = ('line 1: the box', 'line 3: the box', 'c.jpg does not exist')

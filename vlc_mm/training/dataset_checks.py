@@ -211,7 +211,9 @@ class DatasetCheck:
         """Check expressions, and that their boxes lie inside their images."""
         report = self.report
         records, problems, layout = data.check_expressions()
-        if self._locate_images(data, [record.image for record in records]):
+        # The images of the faulty rows, too, show that the folder is the right one.
+        has_images = any(data._sizes.values())
+        if not has_images and self._locate_images(data, [record.image for record in records]):
             records, problems, layout = data.check_expressions()  # Now with the images' sizes.
         if not records and not problems:
             problems = [f'{report.source} holds no records. Check the file and the split.']
