@@ -33,7 +33,9 @@ SIZES = dict.fromkeys(('batch', 'heads', 'rows', 'length'), st.integers(1, 5))
 
 
 @pytest.mark.parametrize('masked', [False, True])
-def test_attention_in_bf16(masked):
+@pytest.mark.parametrize('scores_at_once', [1, 150, 2**20])  # One head, four of six, and all.
+def test_attention_in_bf16(monkeypatch, masked, scores_at_once):
+    monkeypatch.setattr(attention, '_SCORES_AT_ONCE', scores_at_once)
     inputs = [torch.randn(3, 2, n, 4).bfloat16().requires_grad_() for n in (5, 7, 7)]
     mask = random_key_mask(3, 7) if masked else torch.ones(3, 7, dtype=torch.bool)
     actual = attention.attend(*inputs, mask if masked else None)

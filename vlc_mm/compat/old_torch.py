@@ -9,6 +9,7 @@ from vlc_mm.errors import InputError
 
 # `torch.__version__` compares as a version, and not as text.
 FUSED_ADAMW_DEVICES = {'cuda', 'cpu'} if torch.__version__ >= '2.4' else {'cuda'}
+is_compiling = getattr(torch.compiler, 'is_compiling', None) or torch._utils.is_compiling
 
 
 def force_eager() -> AbstractContextManager:

@@ -7,6 +7,11 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from vlc_mm.compat.old_torch import is_compiling
+
+# This many scores stay in a CPU's cache, and their memory is reused without page faults.
+_SCORES_AT_ONCE = 2**20
+
 
 def split_heads(x: Tensor, heads: int) -> Tensor:
     """Reshape `(B, L, D)` to `(B, heads, L, D / heads)`."""
@@ -16,6 +21,27 @@ def split_heads(x: Tensor, heads: int) -> Tensor:
 def merge_heads(x: Tensor) -> Tensor:
     """Reshape `(B, heads, L, D / heads)` to `(B, L, D)`."""
     return x.transpose(1, 2).flatten(2)
+
+
+def _attend_in_chunks(query: Tensor, key: Tensor, value: Tensor, key_mask: Tensor | None) -> Tensor:
+    """Attend with a few heads at a time, which on a CPU in bf16 beats the fused kernel."""
+    batch, heads, rows, head_width = query.shape
+    inputs = [query * head_width**-0.5, key, value]
+    if key_mask is not None:  # Adding is several times faster than `masked_fill`.
+        bias = query.new_zeros(key_mask.shape).masked_fill(~key_mask, -torch.inf)
+        inputs.append(bias[:, None, None].expand(-1, heads, -1, -1))
+
+    def attend_chunk(
+        query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None = None
+    ) -> Tensor:
+        scores = query @ key.mT
+        return (scores if bias is None else scores.add_(bias)).softmax(dim=-1) @ value
+
+    if is_compiling():  # The number of chunks would tie the graph to one shape.
+        return attend_chunk(*inputs)
+    size = max(1, _SCORES_AT_ONCE // (rows * key.shape[2]))
+    chunks = (tensor.flatten(0, 1).split(size) for tensor in inputs)
+    return torch.cat(list(map(attend_chunk, *chunks))).unflatten(0, (batch, heads))
 
 
 def attend(query: Tensor, key: Tensor, value: Tensor, key_mask: Tensor | None) -> Tensor:
@@ -30,14 +56,10 @@ def attend(query: Tensor, key: Tensor, value: Tensor, key_mask: Tensor | None) -
     Returns:
         The attended values, in the shape of `query`.
     """
+    if query.device.type == 'cpu' and query.dtype == torch.bfloat16:
+        return _attend_in_chunks(query, key, value, key_mask)
     mask = None if key_mask is None else key_mask[:, None, None]
-    if query.device.type != 'cpu' or query.dtype != torch.bfloat16:
-        return F.scaled_dot_product_attention(query, key, value, mask)
-    # In bf16 on a CPU, two matrix products are faster than the fused kernel.
-    scores = (query * query.shape[-1] ** -0.5) @ key.mT
-    if mask is not None:
-        scores.masked_fill_(~mask, -torch.inf)
-    return scores.softmax(dim=-1) @ value
+    return F.scaled_dot_product_attention(query, key, value, mask)
 
 
 def attend_unprojected(
