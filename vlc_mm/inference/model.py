@@ -3,7 +3,7 @@
 import logging
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
 from os import PathLike
@@ -21,7 +21,7 @@ from vlc_mm.checkpoints import Checkpoint, build_model, load_checkpoint
 from vlc_mm.engine.gpu_checks import require_allotted_gpus
 from vlc_mm.errors import InputError
 from vlc_mm.inference.objects import AbsenceNotice
-from vlc_mm.inference.precision import set_precision
+from vlc_mm.inference.precision import autocast_to, set_precision
 from vlc_mm.inference.queries import PreprocessedQuery, get_image_name
 from vlc_mm.models import ImageTokens, TaskSpec
 from vlc_mm.models.backbones.staged import StagedBackbone
@@ -111,9 +111,7 @@ class InferenceModel:
 
     def autocast(self) -> AbstractContextManager:
         """Return the context in which the model runs at its precision."""
-        if self.precision not in ('bfloat16', 'float16'):
-            return nullcontext()
-        return torch.autocast(self.device.type, getattr(torch, self.precision))
+        return autocast_to(self.precision, self.device)
 
     def collate(self, batch: Sequence[PreprocessedQuery], wants_instances: bool = False) -> dict:
         """Pack a batch as the model's `test_step` and its data preprocessor take it.

@@ -1,6 +1,7 @@
 """Convert a model's weights for faster inference in bfloat16, float16 or int8."""
 
 import warnings
+from contextlib import AbstractContextManager, nullcontext
 
 import torch
 from torch import Tensor, nn
@@ -13,10 +14,25 @@ from vlc_mm.models.backbones.transformer import Transformer
 PRECISIONS = ('float32', 'bfloat16', 'float16', 'int8')
 
 
+def _choose_float_dtype(precision: str) -> torch.dtype:
+    """Return the dtype of attention and of the layers' outputs at a precision."""
+    if precision != 'int8':
+        return getattr(torch, precision)
+    # In float32, attention would take longer than all the int8 layers.
+    return torch.bfloat16 if has_native_bf16('cpu') else torch.float32
+
+
+def autocast_to(precision: str, device: torch.device) -> AbstractContextManager:
+    """Return the context in which a model must run after `set_precision`."""
+    dtype = _choose_float_dtype(precision)
+    return nullcontext() if dtype == torch.float32 else torch.autocast(device.type, dtype)
+
+
 def _quantize_rows(rows: Tensor) -> tuple[Tensor, Tensor]:
     """Return int8 values `(N, C)` and steps `(N, 1)` whose product approximates `rows`."""
     step = rows.abs().amax(dim=1, keepdim=True).clamp_(min=1e-12) / 127
-    return (rows / step).round_().to(torch.int8), step
+    # In bfloat16, the greatest value can round to 128.
+    return (rows / step).round_().clamp_(-127, 127).to(torch.int8), step
 
 
 class Int8Linear(nn.Module):
@@ -33,14 +49,15 @@ class Int8Linear(nn.Module):
     def __init__(self, linear: nn.Linear) -> None:
         super().__init__()
         weight, step = _quantize_rows(linear.weight.detach())
+        dtype = _choose_float_dtype('int8')
         self.register_buffer('weight', weight.T.contiguous())
-        self.register_buffer('step', step[:, 0])
-        self.register_buffer('bias', linear.bias.detach())
+        self.register_buffer('step', step[:, 0].to(dtype))
+        self.register_buffer('bias', linear.bias.detach().to(dtype))
 
     def forward(self, x: Tensor) -> Tensor:
-        """Map float32 `(..., in_features)` to float32 `(..., out_features)`."""
+        """Map `(..., in_features)` to `(..., out_features)`, in the dtype of `bias`."""
         tokens, step = _quantize_rows(x.flatten(0, -2))
-        out = torch._int_mm(tokens, self.weight).float().mul_(step)
+        out = torch._int_mm(tokens, self.weight).to(self.step.dtype).mul_(step.to(self.step.dtype))
         return torch.addcmul(self.bias, out, self.step, out=out).unflatten(0, x.shape[:-1])
 
 
@@ -81,8 +98,8 @@ def _cpu_emulates(precision: str) -> bool:
 def set_precision(model: nn.Module, precision: str, device: torch.device) -> None:
     """Convert the linear layers of a model's transformers to `precision`, in place.
 
-    In bfloat16 or float16, the model must then run under `InferenceModel.autocast`. A CPU that
-    has no instructions for the precision gets a warning.
+    The model must then run under `autocast_to`. A CPU that has no
+    instructions for the precision gets a warning.
 
     Raises:
         InputError: If the precision is unknown, or is int8 and the device or model cannot use it.
