@@ -101,6 +101,9 @@ Models:
   - Name: vlc_base_pretrain_5m6
     In Collection: VLC
     Config: configs/vlc/vlc_base_pretrain_5m6.py
+  - Name: vlc_base_pretrain_fast
+    In Collection: VLC
+    Config: configs/vlc/vlc_base_pretrain_fast.py
   - Name: vlc_base_pretrain_one_node
     In Collection: VLC
     Config: configs/vlc/vlc_base_pretrain_one_node.py

@@ -40,6 +40,7 @@ RUNS = {
         SCENES.format('pretrain'),
         {**LATE, 'model.negatives': 1, 'model.stem_contrastive_head': dict(width=8)},
     ),
+    'pretrain, fast': (SCENES.format('pretrain'), {**LATE, 'model.mim_head.decode_ratio': 0.25}),
     'grounding': (SCENES.format('grounding'), {'optim_wrapper.dtype': 'float16'}),
     'grounding, several objects': (SCENES.format('grounding_multi'), LATE),
     'grounding, SigLIP': ('vlc/vlc_siglip_grounding.py', {}),

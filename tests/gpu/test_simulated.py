@@ -20,8 +20,9 @@ pytestmark = [
 WAITS = {
     'pretrain': (1, 5),
     'pretrain, late fusion': (1, 5),
+    'pretrain, fast': (1, 5),
     'grounding': (1, 3),
-    'grounding, several objects': (1, 4),
+    'grounding, several objects': (2, 4),  # MMEngine reads the norm when it clips gradients.
     'grounding, SigLIP': (2, 3),
     'vqa': (1, 1),
     'generation': (1, 6),  # It asks after each token, since most answers are far below the limit.

@@ -1,5 +1,7 @@
 """The paper's equations, one pair at a time, with nothing padded, skipped or shared."""
 
+import math
+
 import torch
 from torch.nn import functional as F
 
@@ -61,16 +63,19 @@ def encode(encoder, image, ids, visible=None):
     return states[: len(ids)], states[len(ids) : -count], states[-count:]
 
 
-def reconstruction_error(head, image, class_token, states, visible):
+def reconstruction_error(head, image, class_token, states, visible, draws):
     target = patches_of(image, head.patch_size)
     if head.norm_pix:
         target = (target - target.mean(1, True)) / (target.var(1, keepdim=True) + 1e-6).sqrt()
     seen = dict(zip(visible, head.embed(states), strict=True))
     x = torch.stack([seen.get(index, head.mask_token) for index in range(len(target))])
-    x = torch.cat([head.embed(class_token) + head.class_position, x + head.positions.flatten(0, 1)])
+    hidden = [index for index in draws.argsort().tolist() if index not in seen]
+    decoded = hidden[: math.ceil(head.decode_ratio * len(hidden))]
+    kept = sorted([*visible, *decoded])
+    x = (x + head.positions.flatten(0, 1))[kept]
+    x = torch.cat([head.embed(class_token) + head.class_position, x])
     pixels = head.predict(transformer(x, head.transformer))[len(class_token) :]
-    hidden = [index for index in range(len(target)) if index not in seen]
-    return (pixels - target)[hidden].square().mean()
+    return (pixels - target[kept])[[kept.index(index) for index in decoded]].square().mean()
 
 
 def stem_contrastive_loss(head, stem_pairs):
@@ -123,7 +128,8 @@ def pretraining_losses(model, images, samples, noise):
             log_p = mlm.classifier(mlm.transform(text)).log_softmax(-1)
             terms['mlm'] += [-log_p[at, ids[at]] for at in chosen]
         if mim:
-            terms['mim'].append(reconstruction_error(mim, image, class_token, patches, visible))
+            encoded = class_token, patches, visible, noise.patches[row]
+            terms['mim'].append(reconstruction_error(mim, image, *encoded))
         if model.negatives:
             if not (model.shared_pass or model.backbone.has_deep_stems):
                 visible = visible_patches(noise.matching_patches[row])
@@ -133,7 +139,8 @@ def pretraining_losses(model, images, samples, noise):
             if not (matched and model.shared_pass):
                 caption = sample.text if matched else sample.false_text
                 inputs = tokenize(caption, row, masked=model.shared_pass)[0]
-                visible = visible_patches(noise.matching_patches[row])
+                if not model.backbone.has_deep_stems:
+                    visible = visible_patches(noise.matching_patches[row])
                 text = encode(model.backbone, image, inputs, visible)[0]
             terms['itm'].append(matching_loss(text, matched))
     if model.stem_contrastive_head:

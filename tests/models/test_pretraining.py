@@ -31,6 +31,9 @@ VARIANTS = {
     ),
     'checkpointed': dict(backbone=dict(with_cp=True)),
     'reweighted': {**head('mim_head', loss_weight=0.25), **head('itm_head', loss_weight=3.0)},
+    'fast': dict(
+        backbone=dict(fusion_depth=1), shared_pass=True, **head('mim_head', decode_ratio=0.3)
+    ),
     'no MIM': dict(mim_head=None),
     'no MLM': dict(mlm_head=None, shared_pass=True),
     'no ITM': dict(itm_head=None),
@@ -163,5 +166,7 @@ def test_negatives_that_cannot_work(options, message):
 def test_bad_settings():
     with pytest.raises(InputError, match='no objective'):
         small_model(mlm_head=None, mim_head=None, itm_head=None)
+    with pytest.raises(InputError, match='decode_ratio is 0'):
+        small_model(**head('mim_head', decode_ratio=0))
     with pytest.raises(InputError, match='mask_ratio is 15'):
         small_model(**head('mlm_head', mask_ratio=15))

@@ -1,10 +1,12 @@
 """The head for masked image modelling, or MIM (equation 4)."""
 
+import math
+
 import torch
 from mmpretrain.registry import MODELS
 from torch import Tensor, nn
 
-from vlc_mm.errors import require_fraction
+from vlc_mm.errors import InputError, require_fraction
 from vlc_mm.models.backbones.staged import Encoding
 from vlc_mm.models.backbones.transformer import Transformer
 from vlc_mm.models.heads.output import HeadOutput
@@ -24,6 +26,8 @@ class VLCMIMHead(nn.Module):
         norm_pix: Standardise each target patch, as the authors' release does.
         with_cp: Use gradient checkpointing, to save memory.
         loss_weight: The factor on this head's loss, which the task applies.
+        decode_ratio: The fraction of the hidden patches that the loss covers. The others never
+            enter the decoder, as in CrossMAE's partial reconstruction.
     """
 
     positions: Tensor
@@ -41,8 +45,12 @@ class VLCMIMHead(nn.Module):
         norm_pix: bool = False,
         with_cp: bool = False,
         loss_weight: float = 1.0,
+        decode_ratio: float = 1.0,
     ) -> None:
         super().__init__()
+        if not require_fraction('mim_head.decode_ratio', decode_ratio, closed=True):
+            raise InputError('mim_head.decode_ratio is 0. Raise it, or set mim_head to None.')
+        self.decode_ratio = decode_ratio
         self.mask_ratio = require_fraction('mim_head.mask_ratio', mask_ratio)
         self.patch_size = patch_size
         self.norm_pix = norm_pix
@@ -80,10 +88,12 @@ class VLCMIMHead(nn.Module):
     def score(
         self, encoding: Encoding, images: Tensor, visible: Tensor, hidden: Tensor
     ) -> HeadOutput:
-        """Compute each image's mean squared error over its hidden patches.
+        """Compute each image's mean squared error over `decode_ratio` of its hidden patches.
 
-        `images` `(B, 3, H, W)` is the backbone's normalised input. See `forward` for the others.
+        `images` `(B, 3, H, W)` is the backbone's normalised input, and `hidden` must be in random
+        order. See `forward` for the others.
         """
+        hidden = hidden[:, : math.ceil(self.decode_ratio * hidden.shape[1])]
         target = gather_rows(patchify(images, self.patch_size).flatten(1, 2), hidden)
         if self.norm_pix:
             variance, mean = torch.var_mean(target, dim=-1, keepdim=True)
