@@ -18,15 +18,19 @@ def speed(*flags):
 
 
 @pytest.mark.skipif(torch.__version__ < '2.4', reason='its profiler tells no times of allocations')
+@pytest.mark.extended
 def test_the_table_on_a_tiny_model(tmp_path):
-    """Each comparison but the loader's and ViLT's stops unless its sides give the same results."""
+    """A comparison whose sides compute the same thing stops unless their results agree."""
     names = [
         'pretrain',
         'pretrain_shared',
+        'pretrain_fast',
         'pretrain_memory',
         'loader',
         'ground_vs_vilt',
+        'ground_many',
         'retrieval',
+        'retrieval_late',
         'decode',
     ]
     flags = ['--tiny', '--rounds', '2', '--batch', '4', '--dtype', 'float32', '--json']
@@ -35,7 +39,9 @@ def test_the_table_on_a_tiny_model(tmp_path):
     rows = json.loads((tmp_path / 'speed.json').read_text())
     assert [*rows] == names
     for name, row in rows.items():
-        assert f'{name:<16}{row["ratio"]:>7.2f}' in done.stdout
+        assert f'{name:<24}{row["ratio"]:>7.2f}' in done.stdout
     work = [rows['pretrain']['baseline'], rows['pretrain']['ours'], rows['pretrain_shared']['ours']]
-    assert work[0]['flops'] > work[1]['flops'] > work[2]['flops'] > 0
+    work.append(rows['pretrain_fast']['ours'])
+    assert work[0]['flops'] > work[1]['flops'] > work[2]['flops'] > work[3]['flops'] > 0
+    assert rows['retrieval']['ours']['flops'] > rows['retrieval_late']['ours']['flops'] > 0
     assert rows['pretrain_memory']['ratio'] > 1

@@ -14,7 +14,10 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
+from importlib.util import find_spec
 from pathlib import Path
+from statistics import median
 from typing import Any
 
 import cv2
@@ -32,17 +35,21 @@ from speed_cases.measuring import (
     time_interleaved,
 )
 
-from vlc_mm.engine.mixed_precision import choose_dtype
+from vlc_mm.engine.mixed_precision import choose_dtype, has_native_bf16
 
 # The ratio that each comparison aims for.
 TARGETS = {
     'pretrain': 1.8,
     'pretrain_shared': 2.4,
+    'pretrain_fast': 2.6,
     'pretrain_memory': 1.6,
     'loader': 2.5,
     'ground_vs_vilt': 1.2,
     'ground_vs_dino': 15,
+    'ground_many': 2.8,
+    'ground_low_bits_vs_dino': 25,
     'retrieval': 1.4,
+    'retrieval_late': 4,
     'decode': 20,
 }
 Rows = Iterator[tuple[str, dict[str, Any]]]
@@ -83,10 +90,10 @@ class Benchmark:
         """Make a table row from two candidates that were timed in the same rounds."""
 
         def summarise(candidate: Candidate) -> dict[str, Any]:
-            low, median, high = compute_quartiles(candidate.seconds)
+            low, middle, high = compute_quartiles(candidate.seconds)
             costs = self.measure_costs(candidate)
-            fraction = costs['flops'] and costs['flops'] / median / self.peak_flops
-            return dict(seconds=median, quartiles=[low, high], **costs, share_of_peak=fraction)
+            fraction = costs['flops'] and costs['flops'] / middle / self.peak_flops
+            return dict(seconds=middle, quartiles=[low, high], **costs, share_of_peak=fraction)
 
         low, ratio, high = compute_quartiles(
             a / b for a, b in zip(baseline.seconds, ours.seconds, strict=True)
@@ -104,6 +111,8 @@ class Benchmark:
         timed = {'pretrain': ours} if 'pretrain' in self.selected else {}
         if 'pretrain_shared' in self.selected:
             timed['pretrain_shared'] = pretraining.make_ours(self.setup, shared=True)
+        if 'pretrain_fast' in self.selected:
+            timed['pretrain_fast'] = pretraining.make_ours(self.setup, fast=True)
         if timed:
             self.time([baseline, *timed.values()], 5)
             yield from (
@@ -141,12 +150,47 @@ class Benchmark:
                 fraction = 1 / self.compare(ours, decoder)['ratio']
                 yield name, dict(self.compare(baseline, ours), decoding_share=fraction)
 
+    def run_many_phrases(self) -> Rows:
+        """Compare eight phrases on one image, with late fusion, with eight passes of ViLT."""
+        if 'ground_many' in self.selected:
+            baseline = predicting.make_vilt_query(self.setup, 8)
+            ours = predicting.make_our_query(self.setup, 8, predicting.LATE_FUSION_DEPTH)
+            self.time([baseline, ours], 7)
+            yield 'ground_many', self.compare(baseline, ours)
+
+    def run_low_bits(self) -> Rows:
+        """Compare our query with MM-Grounding-DINO's, each in its fastest precision."""
+        if 'ground_low_bits_vs_dino' not in self.selected:
+            return
+        floats = ['float32', *['bfloat16'] * has_native_bf16(self.setup.device.type)]
+        baselines = {
+            name: predicting.make_dino_query(replace(self.setup, dtype=getattr(torch, name)))
+            for name in floats
+        }
+        precisions = [*floats, 'float16' if self.on_gpu else 'int8']
+        ours = {name: predicting.make_our_query_at(self.setup, name) for name in precisions}
+        if not self.on_gpu and find_spec('onnxruntime') and find_spec('onnxscript'):
+            ours['ONNX Runtime'] = predicting.make_our_onnx_query(self.setup)
+        self.time([*baselines.values(), *ours.values()], 7)
+        baseline = min(baselines.values(), key=lambda candidate: median(candidate.seconds))
+        variants = {name: self.compare(baseline, candidate) for name, candidate in ours.items()}
+        fastest = max(variants.values(), key=lambda row: row['ratio'])
+        seconds = {name: median(candidate.seconds) for name, candidate in baselines.items()}
+        yield 'ground_low_bits_vs_dino', dict(fastest, variants=variants, baseline_seconds=seconds)
+
     def run_retrieval(self) -> Rows:
         """Compare the time to score one image against many captions."""
-        if 'retrieval' in self.selected:
-            candidates = predicting.make_gallery_candidates(self.setup, 1024 if self.on_gpu else 16)
-            self.time(list(candidates), 5)
-            yield 'retrieval', self.compare(*candidates)
+        if not any(name.startswith('retrieval') for name in self.selected):
+            return
+        num_captions = 1024 if self.on_gpu else 16
+        baseline, ours = predicting.make_gallery_candidates(self.setup, num_captions)
+        timed = {'retrieval': ours} if 'retrieval' in self.selected else {}
+        if 'retrieval_late' in self.selected:
+            timed['retrieval_late'] = predicting.make_late_gallery_candidate(
+                self.setup, num_captions
+            )
+        self.time([baseline, *timed.values()], 5)
+        yield from ((name, self.compare(baseline, candidate)) for name, candidate in timed.items())
 
     def run_decode(self) -> Rows:
         """Compare the time to decode 64 boxes from their heat maps."""
@@ -187,7 +231,7 @@ def _format_row(name: str, row: dict[str, Any]) -> str:
     if 'target' in row:
         verdict = f'{row["target"]} {"met" if row["ratio"] >= row["target"] else "MISSED"}'
     cells = _format_cells(row['baseline']) + _format_cells(row['ours'])
-    return f'{name:<16}{row["ratio"]:>7.2f}{spread:>16}  {verdict:<11}{cells}'
+    return f'{name:<24}{row["ratio"]:>7.2f}{spread:>16}  {verdict:<11}{cells}'
 
 
 def _describe_hardware(device: torch.device) -> str:
@@ -244,11 +288,13 @@ def main() -> None:
         peak = f'{benchmark.peak_flops / 1e9:,.0f} GFLOP/s peak'
         print(f'{hardware}; torch {torch.__version__}, {dtype}; {peak}')
         columns = ''.join(f'{name:>16}{"memory":>10}{"peak":>6}' for name in ('baseline', 'ours'))
-        print(f'{"":<16}{"ratio":>7}{"quartiles":>16}  {"target":<11}{columns}', flush=True)
+        print(f'{"":<24}{"ratio":>7}{"quartiles":>16}  {"target":<11}{columns}', flush=True)
         for case in (
             benchmark.run_pretraining,
             benchmark.run_loader,
             benchmark.run_grounding,
+            benchmark.run_many_phrases,
+            benchmark.run_low_bits,
             benchmark.run_retrieval,
             benchmark.run_decode,
         ):
@@ -257,6 +303,8 @@ def main() -> None:
                 print(_format_row(name, row))
                 if 'exact' in row:
                     print(_format_row('  exact search', row['exact']))
+                for variant, variant_row in row.get('variants', {}).items():
+                    print(_format_row(f'  {variant}', variant_row))
                 if 'decoding_share' in row:
                     print(
                         f"  decoding the box takes {row['decoding_share']:.2%} of our query's time"

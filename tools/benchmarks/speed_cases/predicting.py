@@ -3,17 +3,22 @@
 Every model has random weights.
 """
 
+from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import torch
 from mmpretrain.structures import DataSample
 
 from speed_cases import reference_model
 from speed_cases.inputs import CAPTION_LENGTHS, EXPRESSION_LENGTHS, Setup, make_texts
 from speed_cases.measuring import Candidate
+from vlc_mm.apis import export_onnx
 from vlc_mm.engine.pair_scoring import PairScorer
+from vlc_mm.inference.precision import autocast_to, set_precision
 from vlc_mm.models.backbones.encoder import ARCHITECTURES
 
+LATE_FUSION_DEPTH = 3
 _IMAGE_SHAPE = (480, 640)
 _QUERIES = 16
 
@@ -32,20 +37,76 @@ def _make_phrase_ids(setup: Setup) -> list[torch.Tensor]:
     return [torch.tensor([[101, *[2000] * n, 102]], device=setup.device) for n in lengths]
 
 
-def make_our_query(setup: Setup) -> Candidate:
-    """Run our whole query: from uint8 pixels and a phrase to a box and a mask in the image."""
-    model = setup.build_model(setup.load_config('vlc_base_grounding_refcoco'))
-    image, phrases = setup.make_images(1, 0), make_texts(EXPRESSION_LENGTHS, _QUERIES, 0)
-
-    def ground(number: int) -> list[float]:
-        sample = DataSample(metainfo={'ori_shape': _IMAGE_SHAPE}, text=phrases[number])
-        return model.test_step({'inputs': image, 'data_samples': [sample]})[0].pred_bboxes.tolist()
-
-    return _make_candidate(setup, model, ground)
+def _take(values: list, number: int, count: int) -> list:
+    """Return the `count` values of round `number`, starting again when they run out."""
+    return [values[(number * count + offset) % len(values)] for offset in range(count)]
 
 
-def make_vilt_query(setup: Setup) -> Candidate:
-    """Run ViLT's encoder alone, on inputs that are already preprocessed and on the device."""
+def _make_grounding(setup: Setup, model: Any, num_phrases: int = 1) -> Callable[[int], list]:
+    """Return our whole query: from uint8 pixels and phrases to boxes and masks in the image."""
+    images = setup.make_images(1, 0).expand(num_phrases, -1, -1, -1)
+    phrases = make_texts(EXPRESSION_LENGTHS, _QUERIES, 0)
+
+    def ground(number: int) -> list:
+        texts = _take(phrases, number, num_phrases)
+        samples = [DataSample(metainfo={'ori_shape': _IMAGE_SHAPE}, text=text) for text in texts]
+        results = model.test_step({'inputs': images, 'data_samples': samples})
+        return [result.pred_bboxes.tolist() for result in results]
+
+    return ground
+
+
+def _build_grounding_model(setup: Setup, fusion_depth: int | None = None) -> Any:
+    options = {'model.backbone.fusion_depth': fusion_depth}
+    return setup.build_model(setup.load_config('vlc_base_grounding_refcoco', **options))
+
+
+def make_our_query(
+    setup: Setup, num_phrases: int = 1, fusion_depth: int | None = None
+) -> Candidate:
+    """Ground some phrases in one image. Like the baselines, it autocasts float32 weights."""
+    model = _build_grounding_model(setup, fusion_depth)
+    return _make_candidate(setup, model, _make_grounding(setup, model, num_phrases))
+
+
+def make_our_query_at(setup: Setup, precision: str) -> Candidate:
+    """Ground one phrase as `vlc-mm ground --precision` does, with converted weights."""
+    model = _build_grounding_model(setup)
+    set_precision(model, precision, setup.device)
+    ground = _make_grounding(setup, model.eval())
+
+    def run(number: int) -> list:
+        with torch.no_grad(), autocast_to(precision, setup.device):
+            return ground(number)
+
+    return Candidate(run, held_tensors=lambda: model.state_dict().values())
+
+
+def make_our_onnx_query(setup: Setup) -> Candidate:
+    """Ground one phrase with the exported model in ONNX Runtime, on the CPU. It gives no mask."""
+    import onnxruntime
+
+    checkpoint, file = setup.folder / 'grounding.pth', setup.folder / 'grounding.onnx'
+    torch.save({'state_dict': _build_grounding_model(setup).state_dict()}, checkpoint)
+    export_onnx(checkpoint, file, image_size=setup.image_size)
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = torch.get_num_threads()
+    # Its idle threads would otherwise take time from the next candidate.
+    options.add_session_config_entry('session.intra_op.allow_spinning', '0')
+    session = onnxruntime.InferenceSession(file, options)
+    image = setup.make_images(1, 0).permute(0, 2, 3, 1).contiguous().numpy()
+    phrases = [ids.cpu().numpy() for ids in _make_phrase_ids(setup)]
+
+    def ground(number: int) -> list:
+        ids = phrases[number % _QUERIES]
+        inputs = dict(images=image, input_ids=ids, attention_mask=np.ones_like(ids))
+        return session.run(['box'], inputs)
+
+    return Candidate(ground)
+
+
+def make_vilt_query(setup: Setup, num_phrases: int = 1) -> Candidate:
+    """Run ViLT's encoder once for each phrase, on inputs that are already preprocessed."""
     from transformers import ViltConfig, ViltModel
 
     sizes = ARCHITECTURES[setup.arch]
@@ -59,7 +120,12 @@ def make_vilt_query(setup: Setup) -> Candidate:
     )
     model, ids = ViltModel(config).to(setup.device), _make_phrase_ids(setup)
     image = torch.randn(1, 3, setup.image_size, setup.image_size, device=setup.device)
-    return _make_candidate(setup, model, lambda n: model(input_ids=ids[n], pixel_values=image))
+
+    def encode(number: int) -> list:
+        phrases = _take(ids, number, num_phrases)
+        return [model(input_ids=phrase, pixel_values=image).pooler_output for phrase in phrases]
+
+    return _make_candidate(setup, model, encode)
 
 
 def make_dino_query(setup: Setup) -> Candidate:
@@ -69,6 +135,18 @@ def make_dino_query(setup: Setup) -> Candidate:
     model = MMGroundingDinoForObjectDetection(MMGroundingDinoConfig()).to(setup.device)
     image, ids = torch.randn(1, 3, 800, 1066, device=setup.device), _make_phrase_ids(setup)
     return _make_candidate(setup, model, lambda n: model(input_ids=ids[n], pixel_values=image))
+
+
+def make_late_gallery_candidate(setup: Setup, num_captions: int) -> Candidate:
+    """Score one image against all the captions, with late fusion.
+
+    As in a test, the captions' stem runs only for the first image, and so is not timed.
+    """
+    options = {'model.backbone.fusion_depth': LATE_FUSION_DEPTH}
+    model = setup.build_model(setup.load_config('vlc_base_retrieval_coco', **options)).eval()
+    scorer = PairScorer(model, make_texts(CAPTION_LENGTHS, num_captions, 0), setup.batch)
+    batch = {'inputs': setup.make_images(1, 0)}
+    return _make_candidate(setup, model, lambda _: scorer.row(0, batch))
 
 
 def make_gallery_candidates(setup: Setup, num_captions: int) -> tuple[Candidate, Candidate]:

@@ -71,17 +71,18 @@ def _get_held_tensors(model: Any, optimizer: torch.optim.Optimizer) -> Iterator[
     yield from (tensor for state in optimizer.state.values() for tensor in state.values())
 
 
-def _load_config(setup: Setup, shared: bool) -> Any:
-    dtype = str(setup.dtype).removeprefix('torch.')
-    options: dict = {'model.shared_pass': shared, 'optim_wrapper.dtype': dtype}
+def _load_config(setup: Setup, shared: bool = False, fast: bool = False) -> Any:
+    options: dict = {'optim_wrapper.dtype': str(setup.dtype).removeprefix('torch.')}
+    if shared:
+        options['model.shared_pass'] = True
     if setup.arch == 'tiny':
         options['model.mim_head'] = dict(width=32, depth=1)
-    return setup.load_config('vlc_base_pretrain', **options)
+    return setup.load_config('vlc_base_pretrain_fast' if fast else 'vlc_base_pretrain', **options)
 
 
 def make_baseline(setup: Setup) -> Candidate:
     """Make an update with the reference model and torch's default AdamW."""
-    model = setup.build_model(_load_config(setup, False))
+    model = setup.build_model(_load_config(setup))
     optimizer = torch.optim.AdamW(model.parameters(), 1e-4, (0.9, 0.98))
     scaler = make_grad_scaler(setup.device.type, enabled=setup.dtype == torch.float16)
     batches = [_prepare_baseline_batch(model, make_batch(setup, n)) for n in range(_BATCHES)]
@@ -105,14 +106,15 @@ def make_baseline(setup: Setup) -> Candidate:
     return Candidate(update, forward, 3, lambda: _get_held_tensors(model, optimizer))
 
 
-def make_ours(setup: Setup, shared: bool = False) -> Candidate:
+def make_ours(setup: Setup, shared: bool = False, fast: bool = False) -> Candidate:
     """Make an update as our training loop does, with the shipped config's model and optimiser.
 
     Args:
         setup: The benchmark's settings.
         shared: Whether all three objectives share one encoder pass.
+        fast: Use `vlc_base_pretrain_fast.py`, whose model is not the baseline's.
     """
-    config = _load_config(setup, shared)
+    config = _load_config(setup, shared, fast)
     model = setup.build_model(config)
     wrapper = build_optim_wrapper(model, config.optim_wrapper)
     wrapper.device_type = setup.device.type
