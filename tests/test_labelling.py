@@ -10,6 +10,7 @@ from PIL import Image
 from tests.manual import block
 from tests.support import small_siglip, write_lines
 from vlc_mm import Predictor
+from vlc_mm.training.data_check import check_data
 
 PAGE = 'docs/labelling.md'
 COLOURS = {'dog': 'blue', 'red car': 'red'}
@@ -56,5 +57,5 @@ def test_label_a_folder_train_on_the_result_and_test(tmp_path, monkeypatch, comm
 
     line, file = block(PAGE, 'bash', '--json').removeprefix('vlc-mm ').split('>')
     Path(file.strip()).write_text('\n'.join(command(line)[0]))
-    facts = json.loads(''.join(command(f'check-data {file} --json')[0]))
-    assert facts['boxes'] == len(json.loads(Path('labels.json').read_text())['annotations'])
+    [report] = check_data(file.strip())
+    assert report.boxes == len(json.loads(Path('labels.json').read_text())['annotations'])

@@ -16,6 +16,7 @@ def configure(file, scenes, folder, **options):
         'data_root': str(scenes),
         'work_dir': folder,
         'load_from': 'pretrain.pth',
+        'model.backbone.arch': 'tiny',
         'train_cfg': dict(max_iters=4, global_batch_size=8, val_interval=2),
         'default_hooks.checkpoint.interval': 2,
     }
