@@ -13,7 +13,7 @@ mend_opencv = $(1)/python -c 'import cv2' 2>/dev/null || { \
 	$(1)/pip install --force-reinstall --no-deps opencv-python-headless==$$version; }
 
 .PHONY: quickstart lint test-fast test test-quickstart test-gpu test-slurm test-oldest test-py312 format \
-	gpu-report wheels
+	test-extended gpu-report wheels
 
 quickstart: .venv/.runtime
 	$(BIN)/vlc-mm quickstart
@@ -25,10 +25,13 @@ lint: .venv/.dev
 	$(BIN)/lint-imports
 
 test-fast: lint
-	HF_HUB_OFFLINE=1 $(BIN)/pytest $(PYTEST_FLAGS) -m 'not (slow or slurm or quickstart or gpu)'
+	HF_HUB_OFFLINE=1 $(BIN)/pytest $(PYTEST_FLAGS) -m 'not (slow or extended or slurm or quickstart or gpu)'
 
 test: lint
 	$(BIN)/pytest $(PYTEST_FLAGS)
+
+test-extended: .venv/.dev
+	$(BIN)/pytest $(PYTEST_FLAGS) -m 'extended and not gpu'
 
 test-quickstart: .venv/.dev
 	$(BIN)/pytest -m quickstart tests/cli/test_quickstart.py

@@ -147,6 +147,7 @@ def test_only_missing_packages_come_from_the_wheels(tool, tmp_path, monkeypatch)
 
 @pytest.mark.slow
 @pytest.mark.skipif(torch.__version__ < '2.6', reason='the rehearsal needs a newer torch')
+@pytest.mark.extended
 def test_the_report_rehearses_on_the_cpu(tmp_path):
     names = ['pretrain_eager_2', 'pretrain_baseline_4', 'ground_ours_1', 'retrieval_ours_8']
     flags = ['--out', tmp_path, '--wheels', tmp_path, '--only', *names]

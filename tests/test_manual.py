@@ -232,6 +232,7 @@ def test_checkpoints(reader, real_data):
 
 
 @pytest.mark.slow
+@pytest.mark.extended
 def test_a_node_with_no_network(reader):
     if not Path(sys.executable).with_name('hf').exists():
         pytest.skip('this huggingface_hub has no hf command')
@@ -243,6 +244,7 @@ def test_a_node_with_no_network(reader):
 
 
 @pytest.mark.slow
+@pytest.mark.extended
 def test_the_runs_behind_the_results(reader, real_data):
     for name in ('refcoco-2k', 'coco-tiny', 'flickr8k', 'flickr8k-mini'):
         os.symlink(real_data / name, name)

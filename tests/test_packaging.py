@@ -29,6 +29,7 @@ def site(tmp_path_factory):
     return folder / 'site'
 
 
+@pytest.mark.extended
 def test_the_quick_start_and_its_report(site, tmp_path):
     outside = dict(cwd=tmp_path, PYTHONPATH=f'{site}:{ROOT}/tests/startup', HF_HUB_OFFLINE='1')
     assert str(site) in python('-c', 'import vlc_mm; print(vlc_mm.__file__)', **outside).stdout

@@ -129,6 +129,7 @@ def test_images_without_a_prediction_are_counted(score):
 
 @pytest.mark.slow
 @needs_java
+@pytest.mark.extended
 def test_meteor(score):
     _, out, _ = score([(1, 'a red dog'), (2, 'two cats')], '--meteor', '--json')
     assert json.loads(out)['METEOR'] == 1

@@ -29,6 +29,7 @@ def score(log):
     return re.findall(r'mask_miou: ([\d.]+)', log)[-1]
 
 
+@pytest.mark.extended
 def test_a_config_inherits_from_both_packages(project):
     save('mine.py', "'mmpretrain::")
     options = {**TINY, 'image_size': 48, 'train_cfg.max_epochs': 1, 'param_scheduler.1.begin': 0}

@@ -33,6 +33,7 @@ def listed(folder):
     return sorted(line.split('\t')[0] for line in lines)
 
 
+@pytest.mark.extended
 def test_flickr8k_with_a_twentieth_broken_lists_exactly_those(real_data, scenes, tmp_path, capsys):
     data = shutil.copytree(
         real_data / 'flickr8k-mini', tmp_path / 'data', copy_function=shutil.copyfile

@@ -9,6 +9,7 @@ from vlc_mm.engine.throughput import count_training_flops, look_up_peak_tflops
 
 
 @pytest.mark.slow
+@pytest.mark.extended
 def test_the_log_states_the_plan_then_the_speed_in_every_backend(scenes, tmp_path):
     from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 

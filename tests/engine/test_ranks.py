@@ -137,6 +137,7 @@ def test_metrics_are_identical_on_one_two_and_three_ranks(scenes, tmp_path, base
             assert other[name] == pytest.approx(value, abs=rounding), name
 
 
+@pytest.mark.extended
 def test_the_scripts_join_two_nodes_and_pass_on_a_mistake(scenes, one_rank, tmp_path, monkeypatch):
     options = dict(optim_wrapper__optimizer=SGD, train_dataloader__batch_size=2, **NO_VALIDATION)
     config = write_config(tmp_path, scenes, **options)

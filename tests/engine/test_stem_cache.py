@@ -69,7 +69,9 @@ def test_data_sets_of_the_same_photos_share_their_features(recipe, stems):
     torch.testing.assert_close(learned('cached'), learned('plain'), atol=1e-3, rtol=0)
 
 
-@pytest.mark.parametrize('backbone', ['siglip', 'vit', 'mae'])
+@pytest.mark.parametrize(
+    'backbone', ['siglip', 'mae', pytest.param('vit', marks=pytest.mark.extended)]
+)
 def test_a_cached_run_equals_a_plain_one_and_computes_each_stem_once(recipe, stems, backbone):
     apis.train(recipe('cached', backbone))
     # Five photos, four of them flipped too, and three for validation.

@@ -277,7 +277,13 @@ def may_retire(file, folder):
     return file.parent == folder and len(newer) >= (1 if is_best else 2)
 
 
-@pytest.mark.parametrize('seed', range(int(os.environ.get('VLC_MM_TEST_SEEDS', 2))))
+FURTHER_SEEDS = [
+    pytest.param(seed, marks=pytest.mark.extended)
+    for seed in range(1, int(os.environ.get('VLC_MM_TEST_SEEDS', 2)))
+]
+
+
+@pytest.mark.parametrize('seed', [0, *FURTHER_SEEDS])
 def test_random_sequences_lose_no_checkpoint(scenes, tmp_path, seed):
     rng, folders = random.Random(seed), [tmp_path / 'a', tmp_path / 'b']
     actions = ['rerun', 'resume', 'branch', 'test'] * 2 + ['train', 'branch']

@@ -92,6 +92,7 @@ def test_a_step_never_waits_for_the_device(monkeypatch, device, task, options):
 @anywhere
 @pytest.mark.skipif(torch.__version__ < '2.6', reason='older versions compile each block anew')
 @pytest.mark.slow
+@pytest.mark.extended
 def test_compiled_blocks_share_few_graphs_and_give_the_same_gradients(device):
     from torch._dynamo.utils import counters
 

@@ -73,6 +73,7 @@ def test_a_checkpoint_serves_every_command_without_the_published_files(mae, comm
 
 
 @pytest.mark.slow
+@pytest.mark.extended
 def test_an_export_runs_from_its_metadata(mae):
     pytest.importorskip('onnxscript')
     torch.save(jitter(build_from_mae()).state_dict(), 'tuned.pth')
