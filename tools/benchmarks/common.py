@@ -1,5 +1,6 @@
 """Helpers that the benchmarks in this folder share, for training and for printing tables."""
 
+import argparse
 import json
 from pathlib import Path
 from statistics import fmean
@@ -7,6 +8,20 @@ from statistics import fmean
 from mmengine.config import Config
 
 from vlc_mm.apis import evaluate, load_config, train
+
+# The options that test retrieval on the validation scenes, with one caption each.
+SMALL_GALLERY = {
+    'test_dataloader.dataset.ann_file': 'annotations/captions_val.json',
+    'test_dataloader.dataset.texts_per_image': 1,
+}
+
+
+def parse_scene_arguments(description: str | None) -> argparse.Namespace:
+    """Parse the command line into `quickstart`, the quick start's folder, and `seeds`."""
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument('quickstart', type=Path, nargs='?', default='work_dirs/quickstart')
+    parser.add_argument('--seeds', type=int, default=3)
+    return parser.parse_args()
 
 
 def load_scene_config(task: str, quickstart: Path, **options: object) -> Config:

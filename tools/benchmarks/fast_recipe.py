@@ -5,13 +5,18 @@ fine-tuned for grounding and for retrieval. At each stage, the fast recipe makes
 fit in the time that the paper's takes. Run the same command again to resume.
 """
 
-import argparse
 import json
 from pathlib import Path
 from statistics import median
 
 import torch
-from common import format_mean_and_range, load_scene_config, train_and_test
+from common import (
+    SMALL_GALLERY,
+    format_mean_and_range,
+    load_scene_config,
+    parse_scene_arguments,
+    train_and_test,
+)
 from mmengine.config import Config
 from mmengine.optim import build_optim_wrapper
 from mmengine.registry import init_default_scope
@@ -27,15 +32,11 @@ PRETRAINING: dict[str, dict] = {
     'paper': {'model.shared_pass': False},
     'fast': {'model.shared_pass': True, 'model.mim_head.decode_ratio': 0.25},
 }
-GALLERY = {
-    'test_dataloader.dataset.ann_file': 'annotations/captions_val.json',
-    'test_dataloader.dataset.texts_per_image': 1,
-}
 
 
 def load_stage(quickstart: Path, recipe: str, stage: str) -> Config:
     """Load the tiny config of one stage of a recipe."""
-    options = {'pretrain': PRETRAINING[recipe], 'retrieval': GALLERY}.get(stage, {})
+    options = {'pretrain': PRETRAINING[recipe], 'retrieval': SMALL_GALLERY}.get(stage, {})
     options = {**options, 'model.backbone.fusion_depth': FUSION_DEPTHS[recipe]}
     return load_scene_config(stage, quickstart, **options)
 
@@ -58,10 +59,7 @@ def measure_speed_up(quickstart: Path, stage: str) -> float:
 
 def main() -> None:
     """Print a Markdown table with a row for each recipe."""
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument('quickstart', type=Path, nargs='?', default='work_dirs/quickstart')
-    parser.add_argument('--seeds', type=int, default=3)
-    args = parser.parse_args()
+    args = parse_scene_arguments(__doc__)
     init_default_scope('mmpretrain')
     root = args.quickstart / 'fast_recipe'
     if not (file := root / 'speed_ups.json').exists():

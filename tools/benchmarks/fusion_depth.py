@@ -4,20 +4,19 @@ Run `vlc-mm quickstart` first, for its scenes. Every run starts from random weig
 pretrained model would favour the depth that it was pretrained with. Run it again to resume.
 """
 
-import argparse
 from pathlib import Path
 
-from common import format_mean_and_range, load_scene_config, train_and_test
+from common import (
+    SMALL_GALLERY,
+    format_mean_and_range,
+    load_scene_config,
+    parse_scene_arguments,
+    train_and_test,
+)
 
 FUSION_DEPTHS = (4, 2, 1)
 UPDATES = {'grounding': 2000, 'retrieval': 1000}
-OPTIONS: dict[str, dict] = {
-    'grounding': {},
-    'retrieval': {
-        'test_dataloader.dataset.ann_file': 'annotations/captions_val.json',
-        'test_dataloader.dataset.texts_per_image': 1,
-    },
-}
+OPTIONS: dict[str, dict] = {'grounding': {}, 'retrieval': SMALL_GALLERY}
 SCORES = ('box_accuracy', 'text_recall_1', 'image_recall_1')
 
 
@@ -35,10 +34,7 @@ def score_depth(quickstart: Path, depth: int, seed: int) -> dict[str, float]:
 
 def main() -> None:
     """Print a Markdown table with a row for each fusion depth."""
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument('quickstart', type=Path, nargs='?', default='work_dirs/quickstart')
-    parser.add_argument('--seeds', type=int, default=3)
-    args = parser.parse_args()
+    args = parse_scene_arguments(__doc__)
     print(f'| fusion_depth | {" | ".join(SCORES)} |')
     for depth in FUSION_DEPTHS:
         runs = [score_depth(args.quickstart, depth, seed) for seed in range(args.seeds)]

@@ -5,11 +5,9 @@ fine-tuned for grounding and retrieval. The fine-tuning is brief, because a long
 difference between the starting points. Run the same command again to resume.
 """
 
-import argparse
-from pathlib import Path
 from statistics import fmean
 
-from common import load_scene_config, train_and_test
+from common import load_scene_config, parse_scene_arguments, train_and_test
 from mmengine.config import Config
 from mmengine.dataset import default_collate
 from mmengine.registry import init_default_scope
@@ -31,10 +29,7 @@ def count_update_flops(config: Config, batches: int = 20) -> float:
 
 def main() -> None:
     """Print each variant's mean scores, and those of each seed."""
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument('quickstart', type=Path, nargs='?', default='work_dirs/quickstart')
-    parser.add_argument('--seeds', type=int, default=3)
-    args = parser.parse_args()
+    args = parse_scene_arguments(__doc__)
     init_default_scope('mmpretrain')
     root = args.quickstart
     variants = {'two passes': False, 'shared': True}
