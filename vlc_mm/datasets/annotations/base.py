@@ -17,6 +17,7 @@ from vlc_mm.datasets.images import ByteRange, image_path, read_upright_size
 from vlc_mm.errors import InputError, UnreadableImageError
 from vlc_mm.files import get_file_signature, open_text
 
+_MAX_NOTES = 5  # Each row may have other unused columns.
 FORMATS = Registry('annotation format', scope='vlc_mm')
 MAX_LISTED_PROBLEMS = 1000
 _HEAD_CHARACTERS = 1 << 20
@@ -182,6 +183,11 @@ class AnnotationSource:
         """Count something that is left out or mended. `what` is worded to follow a number."""
         number, first = self.counts.get(what, (0, where))
         self.counts[what] = number + 1, first
+
+    def note_unused_columns(self, names: Sequence[str]) -> None:
+        """Tell the user of a row's columns that have no effect, if there are any."""
+        if names and len(self.notes) < _MAX_NOTES:
+            self.note(f'the column(s) {", ".join(names)} are not used.', warn=False)
 
     def find_size(self, record: Record) -> tuple[int, int] | None:
         """Return the (height, width) that a record states, or else its image's, if readable."""

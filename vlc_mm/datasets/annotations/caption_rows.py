@@ -25,7 +25,6 @@ IMG2DATASET_NAME = '{shard:05d}/{row:09d}.jpg'
 UNREAD_BOXES = 'row(s) have boxes, which are not read for captions'
 _ROWS_PER_SHARD = 10_000
 _URL_CHECK_INTERVAL = 1000
-_MAX_NOTES = 5  # Each row may have other keys.
 # As in caption2, caption_2, or caption.1, which is how pandas renames a repeated column.
 _NUMBER = re.compile(r'[_.]?\d+$')
 
@@ -62,22 +61,21 @@ def is_caption_header(names: list[str]) -> bool:
 
 
 @lru_cache(256)
-def _describe_unread(names: tuple[str, ...]) -> tuple[str, bool]:
-    """Return a note of the columns that captions do not use, or '', and whether boxes may be."""
+def _describe_unread(names: tuple[str, ...]) -> tuple[list[str], bool]:
+    """Return the columns that captions do not use, and whether those may hold boxes."""
     groups = find_caption_columns(names)
     captions = groups.get('caption') or next(iter(groups.values()), [])
     unread = [name for name in names if name not in ('', 'url', 'split', *IMAGE_NAMES, *captions)]
-    note = f'the column(s) {", ".join(unread)} are not used.' if unread else ''
-    return note, names_boxes(unread) or 'objects' in unread
+    return unread, names_boxes(unread) or 'objects' in unread
 
 
 def note_unread_columns(source: AnnotationSource, where: str, row: dict) -> None:
     """Tell the user of a caption row's other columns, and count it if it has boxes."""
-    note, may_have_boxes = _describe_unread(tuple(row))
+    unread, may_have_boxes = _describe_unread(tuple(row))
     if may_have_boxes and has_boxes(row):
         source.count(UNREAD_BOXES, where)
-    elif note and len(source.notes) < _MAX_NOTES:
-        source.note(note, warn=False)
+    else:
+        source.note_unused_columns(unread)
 
 
 def get_captions(row: dict, where: str) -> list:

@@ -22,7 +22,6 @@ _PARALLEL_LISTS = (
     'write a row for each'
 )
 _MAX_PEEKED_ROWS = 100
-_MAX_NOTES = 5  # Each row may have other keys.
 _ROW_START = re.compile(r'[\s,\[]*\{')
 _TEXT_NAMES = ('text', 'expression', 'phrase', 'sentence', 'caption', 'query')
 # Hugging Face's copies of RefCOCO list an object's expressions under one of these.
@@ -148,8 +147,7 @@ def _list_unread(keys: tuple[str, ...], is_detection: bool) -> list[str]:
 
 
 def _note_unread(source: AnnotationSource, row: dict, is_detection: bool) -> None:
-    if (unread := _list_unread(tuple(row), is_detection)) and len(source.notes) < _MAX_NOTES:
-        source.note(f'the column(s) {", ".join(unread)} are not used.', warn=False)
+    source.note_unused_columns(_list_unread(tuple(row), is_detection))
 
 
 def _find_texts(row: dict, where: str) -> list:
