@@ -142,7 +142,7 @@ def test_shuffling_moves_only_the_texts(scenes):
     ('change', 'message'),
     [
         (dict(text='  '), 'the text is empty'),
-        (dict(bbox=[30, 5, 38, 25]), r'outside a\.jpg, which is 40 x 30.*set box_'),
+        (dict(bbox=[30, 5, 38, 25]), r'outside a\.jpg, which is 40 x 30.*set box_units=.percent'),
         (dict(bbox=[-9, 5, 20, 5]), 'outside'),
         (dict(bbox=[5, 5, 0, 5]), 'no area'),
         (dict(bbox=[5, 5, float('nan'), 5]), 'not finite'),

@@ -98,8 +98,8 @@ def _cpu_emulates(precision: str) -> bool:
 def set_precision(model: nn.Module, precision: str, device: torch.device) -> None:
     """Convert the linear layers of a model's transformers to `precision`, in place.
 
-    The model must then run under `autocast_to`. A CPU that has no
-    instructions for the precision gets a warning.
+    The model must then run under `autocast_to`. A CPU that has no instructions for the precision
+    gets a warning.
 
     Raises:
         InputError: If the precision is unknown, or is int8 and the device or model cannot use it.
