@@ -87,6 +87,14 @@ def _compute_histograms(image: np.ndarray) -> list[np.ndarray]:
     return [counts.ravel().astype(np.int64) for counts in histograms]
 
 
+def _apply_table(image: np.ndarray, table: np.ndarray) -> np.ndarray:
+    """Apply a table of shape (256, 1, 3). OpenCV is faster with one channel's table at a time."""
+    tables = cv2.split(table)
+    if (table == table[..., :1]).all():
+        return cv2.LUT(image, tables[0])
+    return cv2.merge([cv2.LUT(*pair) for pair in zip(cv2.split(image), tables, strict=True)])
+
+
 class _LookupTableMixin:
     """Applies `compute_table` to uint8 BGR images, and leaves others to the parent transform."""
 
@@ -101,7 +109,7 @@ class _LookupTableMixin:
             return super().transform(results)  # type: ignore[misc]
         if not self.random_disable():
             image = np.ascontiguousarray(results['img'])
-            results['img'] = cv2.LUT(image, self.compute_table(image).astype(np.uint8))
+            results['img'] = _apply_table(image, self.compute_table(image).astype(np.uint8))
         return results
 
 
@@ -113,7 +121,9 @@ class QuickAutoContrast(_LookupTableMixin, AutoContrast):
         """Return the table that stretches each channel's range to 0-255."""
         # One axis at a time, which NumPy vectorises.
         darkest, brightest = image.min(axis=0).min(axis=0), image.max(axis=0).max(axis=0)
-        return mmcv.auto_contrast(_RAMP.clip(darkest, brightest))
+        scale = 255 / np.maximum(brightest - darkest, 1)
+        stretched = (_RAMP * scale - darkest * scale).clip(0, 255)
+        return np.where(darkest < brightest, stretched, _RAMP)
 
 
 @TRANSFORMS.register_module()
@@ -152,7 +162,7 @@ class _PointwiseMixin:
             return super().transform(results)  # type: ignore[misc]
         table = super().transform({'img': _RAMP})['img']  # type: ignore[misc]
         if table is not _RAMP:
-            results['img'] = cv2.LUT(results['img'], table[..., 0].copy())
+            results['img'] = _apply_table(results['img'], table)
         return results
 
 
