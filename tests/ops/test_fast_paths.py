@@ -32,12 +32,13 @@ def random_key_mask(batch, length):
 SIZES = dict.fromkeys(('batch', 'heads', 'rows', 'length'), st.integers(1, 5))
 
 
-@pytest.mark.parametrize('masked', [False, True])
+@pytest.mark.parametrize('masked', [False, 'end', 'middle'])
 @pytest.mark.parametrize('scores_at_once', [1, 150, 2**20])  # One head, four of six, and all.
 def test_attention_in_bf16(monkeypatch, masked, scores_at_once):
     monkeypatch.setattr(attention, '_SCORES_AT_ONCE', scores_at_once)
     inputs = [torch.randn(3, 2, n, 4).bfloat16().requires_grad_() for n in (5, 7, 7)]
     mask = random_key_mask(3, 7) if masked else torch.ones(3, 7, dtype=torch.bool)
+    mask = mask if masked != 'middle' else torch.cat([mask[:, :4], torch.ones(3, 3).bool()], dim=1)
     actual = attention.attend(*inputs, mask if masked else None)
     expected = plain_attention(*(tensor.float() for tensor in inputs), mask).bfloat16()
     assert_same_with_gradients(actual, expected, inputs, atol=0.1)

@@ -23,25 +23,29 @@ def merge_heads(x: Tensor) -> Tensor:
     return x.transpose(1, 2).flatten(2)
 
 
+def _attend_explicitly(
+    query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None = None
+) -> Tensor:
+    """Attend from scaled queries. `bias` is added to the scores of the first keys."""
+    scores = query @ key.mT
+    if bias is not None:  # A constant changes no gradient, so autograd need not see it.
+        scores.detach()[..., : bias.shape[-1]].add_(bias)
+    return scores.softmax(dim=-1) @ value
+
+
 def _attend_in_chunks(query: Tensor, key: Tensor, value: Tensor, key_mask: Tensor | None) -> Tensor:
     """Attend with a few heads at a time, which on a CPU in bf16 beats the fused kernel."""
     batch, heads, rows, head_width = query.shape
     inputs = [query * head_width**-0.5, key, value]
-    if key_mask is not None:  # Adding is several times faster than `masked_fill`.
+    if key_mask is not None:
+        # Adding is faster than `masked_fill`, and the patches after the text seldom need a mask.
+        masked_columns = (~key_mask).any(dim=0).nonzero()[:, 0].tolist()
+        key_mask = key_mask[:, : max(masked_columns, default=0) + 1]
         bias = query.new_zeros(key_mask.shape).masked_fill(~key_mask, -torch.inf)
         inputs.append(bias[:, None, None].expand(-1, heads, -1, -1))
-
-    def attend_chunk(
-        query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None = None
-    ) -> Tensor:
-        scores = query @ key.mT
-        return (scores if bias is None else scores.add_(bias)).softmax(dim=-1) @ value
-
-    if is_compiling():  # The number of chunks would tie the graph to one shape.
-        return attend_chunk(*inputs)
     size = max(1, _SCORES_AT_ONCE // (rows * key.shape[2]))
     chunks = (tensor.flatten(0, 1).split(size) for tensor in inputs)
-    return torch.cat(list(map(attend_chunk, *chunks))).unflatten(0, (batch, heads))
+    return torch.cat(list(map(_attend_explicitly, *chunks))).unflatten(0, (batch, heads))
 
 
 def attend(query: Tensor, key: Tensor, value: Tensor, key_mask: Tensor | None) -> Tensor:
@@ -56,10 +60,13 @@ def attend(query: Tensor, key: Tensor, value: Tensor, key_mask: Tensor | None) -
     Returns:
         The attended values, in the shape of `query`.
     """
-    if query.device.type == 'cpu' and query.dtype == torch.bfloat16:
-        return _attend_in_chunks(query, key, value, key_mask)
     mask = None if key_mask is None else key_mask[:, None, None]
-    return F.scaled_dot_product_attention(query, key, value, mask)
+    if query.device.type != 'cpu' or query.dtype != torch.bfloat16:
+        return F.scaled_dot_product_attention(query, key, value, mask)
+    if not is_compiling():  # The number of chunks would tie a graph to one shape.
+        return _attend_in_chunks(query, key, value, key_mask)
+    scores = (query * query.shape[-1] ** -0.5) @ key.mT
+    return (scores if mask is None else scores.masked_fill(~mask, -torch.inf)).softmax(-1) @ value
 
 
 def attend_unprojected(
