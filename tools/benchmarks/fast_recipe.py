@@ -1,8 +1,9 @@
 """Measure what the fast pretraining recipe costs in accuracy, when both recipes get the same time.
 
-Run `vlc-mm quickstart` first, for its scenes. Each recipe pretrains the tiny model, which is then
-fine-tuned for grounding and for retrieval. At each stage, the fast recipe makes as many updates as
-fit in the time that the paper's takes. Run the same command again to resume.
+Run `vlc-mm quickstart` first, for its scenes. Both real recipes start from MAE, so the tiny model
+first learns masked image modelling alone. Each recipe then pretrains it, and it is fine-tuned for
+grounding and for retrieval. At each of those stages, the fast recipe makes as many updates as fit
+in the time that the paper's takes. Run the same command again to resume.
 """
 
 import json
@@ -24,6 +25,13 @@ from mmengine.runner import Runner
 from mmpretrain.registry import MODELS
 from speed_cases.measuring import Candidate, time_interleaved
 
+MAE_UPDATES = 3000
+MAE_OPTIONS = {
+    'model.mlm_head': None,
+    'model.itm_head': None,
+    'train_cfg.global_batch_size': 32,
+    'auto_scale_lr.base_batch_size': 32,
+}
 PAPER_UPDATES = {'pretrain': 2000, 'grounding': 1000, 'retrieval': 800}
 SCORES = ('box_accuracy', 'text_recall_1', 'image_recall_1')
 # Like vlc_base_pretrain_fast.py, the fast recipe fuses a quarter of the blocks.
@@ -39,6 +47,13 @@ def load_stage(quickstart: Path, recipe: str, stage: str) -> Config:
     options = {'pretrain': PRETRAINING[recipe], 'retrieval': SMALL_GALLERY}.get(stage, {})
     options = {**options, 'model.backbone.fusion_depth': FUSION_DEPTHS[recipe]}
     return load_scene_config(stage, quickstart, **options)
+
+
+def train_mae(quickstart: Path, folder: Path, seed: int) -> Path:
+    """Train the weights that both recipes start from, unless that is done, and return `folder`."""
+    config = load_scene_config('pretrain', quickstart, **MAE_OPTIONS)
+    train_and_test(config, folder, MAE_UPDATES, seed)
+    return folder
 
 
 def make_update(config: Config) -> Candidate:
@@ -73,9 +88,10 @@ def main() -> None:
         runs = []
         for seed in range(args.seeds):
             folder, scores = root / f'{recipe}_{seed}', dict[str, float]()
+            mae = train_mae(args.quickstart, root / f'mae_{seed}', seed)
             for stage, count in updates.items():
                 config = load_stage(args.quickstart, recipe, stage)
-                config.load_from = None if stage == 'pretrain' else str(folder / 'pretrain')
+                config.load_from = str(mae if stage == 'pretrain' else folder / 'pretrain')
                 scores |= train_and_test(config, folder / stage, count, seed)
             runs.append(scores)
         cells = [format_mean_and_range([scores[name] for scores in runs]) for name in SCORES]
