@@ -17,7 +17,7 @@ from vlc_mm.checkpoints import metadata
 from vlc_mm.checkpoints.loading import summarise_keys
 from vlc_mm.errors import InputError
 from vlc_mm.models.preprocessor import VLCDataPreprocessor
-from vlc_mm.models.tasks.base import SharedMetadata
+from vlc_mm.models.tasks.self_describing import SharedMetadata
 
 # The stages in training order, each with the parts that it trains.
 STAGES = {

@@ -1,24 +1,18 @@
-"""`VLCTask`, the base class of every task: a backbone, its tokenizer and checkpoint metadata."""
+"""`VLCTask`, the base class of every task: it runs a backbone on batches of samples."""
 
-import inspect
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 import torch
 from mmengine.logging import MMLogger
-from mmengine.model import BaseModel
 from mmpretrain.registry import MODELS
 from mmpretrain.structures import DataSample
 from torch import Tensor, nn
 
-from vlc_mm.checkpoints import Checkpoint, CheckpointLoadingMixin, metadata
-from vlc_mm.checkpoints.checkpoint import IMAGENET_PIXELS
-from vlc_mm.checkpoints.converters import siglip
 from vlc_mm.errors import InputError
-from vlc_mm.models.backbones.lora import unwrap_lora_model
-from vlc_mm.models.backbones.staged import Encoding, Images, ImageTokens, StagedBackbone, TextTokens
-from vlc_mm.models.preprocessor import VLCDataPreprocessor
+from vlc_mm.models.backbones.staged import Encoding, Images, ImageTokens, TextTokens
+from vlc_mm.models.tasks.self_describing import SelfDescribingModel
 from vlc_mm.models.tasks.spec import TaskSpec
 from vlc_mm.models.tasks.stem_lru import StemLRUCache
 from vlc_mm.ops.transfer import to_device
@@ -27,28 +21,8 @@ from vlc_mm.text import Tokens
 _STEM_CACHE_BYTES = 2**29  # About 400 images of 224 pixels, or 280 of 384.
 
 
-class SharedMetadata:
-    """State that is set after a model is built, and that deep copies of the model share.
-
-    EMA copies the model before a checkpoint or a hook supplies these, and its copy needs them too.
-
-    Attributes:
-        tokenizer: The tokenizer, or None until it is loaded.
-        entries: Further entries of the checkpoint metadata, such as VQA's answer list.
-        starts_training: See `CheckpointLoadingMixin`.
-    """
-
-    def __init__(self) -> None:
-        self.tokenizer: Any = None
-        self.entries: dict[str, Any] = {}
-        self.starts_training = False
-
-    def __deepcopy__(self, memo: dict) -> 'SharedMetadata':
-        return self
-
-
 @MODELS.register_module()
-class VLCTask(CheckpointLoadingMixin, BaseModel):
+class VLCTask(SelfDescribingModel):
     """A backbone with its tokenizer. Subclass it to add a task; on its own it only encodes.
 
     A subclass builds its heads in `__init__`, passes the arguments below on to this class, and
@@ -61,7 +35,8 @@ class VLCTask(CheckpointLoadingMixin, BaseModel):
     `images` is normalised RGB `(B, 3, H, W)` on the model's device. To classify each image with
     its text, pass `self.fuse_cls_states(*self.run_stems(images, data_samples))` to a head. (The
     stems are the parts of the backbone that see only the image, or only the text.) Everything
-    else is optional: see the class attributes, and the methods marked as hooks.
+    else is optional: see the class attributes, and the methods marked as hooks. The base class,
+    `SelfDescribingModel`, has the hooks for saving and loading checkpoints.
 
     Args:
         backbone: The config of a `VLCEncoder`, a `SigLIPEncoder` or a `FrozenViTEncoder`, or of
@@ -80,11 +55,7 @@ class VLCTask(CheckpointLoadingMixin, BaseModel):
         takes_image_tokens: Whether `loss` and `predict` accept the image stem's output in place
             of pixels, which lets it be cached. Set it if they pass `images` only to the methods of
             this class.
-        has_head_weights: Whether the task has weights besides the backbone's. If not, only a
-            checkpoint's task name can show that it was trained for this task.
         has_optional_heads: Whether a config may leave heads out, as in pretraining.
-        arguments: The arguments that were passed to the constructor. Checkpoints store them, so
-            that `load_model` can rebuild the model.
         targets_per_batch: Set by the training loop; see `count_targets`.
         cached_text_states: Set by `StemCacheHook`. It maps CPU token ids and masks `(B, T)` to a
             frozen text stem's hidden states, or to None if any of the texts is not cached.
@@ -94,16 +65,7 @@ class VLCTask(CheckpointLoadingMixin, BaseModel):
     text_field = 'text'
     takes_padding = False
     takes_image_tokens = False
-    has_head_weights = True
     has_optional_heads = False
-    arguments: dict[str, Any]
-
-    def __new__(cls, *args: Any, **kwargs: Any) -> 'VLCTask':
-        """Record `arguments`. Only here are all of a subclass's arguments visible."""
-        model = super().__new__(cls)
-        _, *names = inspect.signature(cls.__init__).parameters
-        vars(model)['arguments'] = metadata.storable(dict(zip(names, args, strict=False)) | kwargs)
-        return model
 
     def __init__(
         self,
@@ -112,24 +74,12 @@ class VLCTask(CheckpointLoadingMixin, BaseModel):
         data_preprocessor: dict | None = None,
         init_cfg: dict | list[dict] | None = None,
     ) -> None:
-        preprocessor = {'type': VLCDataPreprocessor, **(data_preprocessor or {})}
-        super().__init__(MODELS.build(preprocessor), init_cfg)
-        if (unwrapped := unwrap_lora_model(backbone)) is not backbone:
-            self.arguments['backbone'] = metadata.storable(unwrapped)
-        self.backbone: StagedBackbone = MODELS.build(unwrapped)
+        super().__init__(backbone, tokenizer, data_preprocessor, init_cfg)
         self.data_preprocessor.hash_images = self.backbone.has_deep_stems
-        self.tokenizer_source = tokenizer
         self.targets_per_batch: float | None = None
         self.cached_text_states: Callable[[Tensor, Tensor], Tensor | None] | None = None
         self._stem_cache: StemLRUCache | None = None
         self._num_truncated = 0
-        estimate_size = self.backbone.tokenizer_class.estimate_settings_size
-        self._metadata_bytes = 4096 + estimate_size(self.backbone.vocab_size)
-        self._shared = SharedMetadata()
-        self._has_pixel_config = 'mean' in preprocessor or 'std' in preprocessor
-        if self._has_pixel_config:
-            pixels = {key: preprocessor.get(key, value) for key, value in IMAGENET_PIXELS.items()}
-            self._shared.entries['pixels'] = metadata.storable(pixels)
 
     def build_head(self, config: dict | None, **defaults: Any) -> Any:
         """Build a head from `config` laid over `defaults`, with the backbone's width as input."""
@@ -175,19 +125,6 @@ class VLCTask(CheckpointLoadingMixin, BaseModel):
         return getattr(self, mode)(images, data_samples)
 
     # From samples to tensors.
-
-    @property
-    def tokenizer(self) -> Any:
-        """The checkpoint's tokenizer, or else the configured one, which is loaded on first use."""
-        if self._shared.tokenizer is None:
-            tokenizer = self.backbone.tokenizer_class.load(self.tokenizer_source)
-            if (size := len(tokenizer.vocabulary)) > self.backbone.vocab_size:
-                raise InputError(
-                    f'The tokenizer {self.tokenizer_source} has {size} tokens, and the encoder '
-                    f'{self.backbone.vocab_size}. Raise model.backbone.vocab_size.'
-                )
-            self._shared.tokenizer = tokenizer
-        return self._shared.tokenizer
 
     def texts_of(self, samples: Sequence[DataSample]) -> list[str]:
         """Return each sample's `text_field`, and raise `InputError` if one is missing or blank."""
@@ -386,83 +323,3 @@ class VLCTask(CheckpointLoadingMixin, BaseModel):
         the values of tensors, nor take their `len`.
         """
         raise NotImplementedError
-
-    # Hooks for checkpoints, and the metadata that goes into them.
-
-    @classmethod
-    def infer_arguments(cls, checkpoint: Checkpoint) -> dict[str, Any]:
-        """Infer constructor arguments, other than the backbone, from a checkpoint's weights.
-
-        They are used only where the checkpoint stores no config for this class.
-        """
-        return {}
-
-    @classmethod
-    def inference_task(cls, checkpoint: Checkpoint) -> str | None:
-        """Name the class that predicts with this task's checkpoints, or None for this one."""
-        return None
-
-    def resolved_arguments(self) -> dict[str, dict[str, Any]]:
-        """Return, by part, the arguments that a checkpoint records even if the config omits them.
-
-        A resumed run's config spells them out, and its checkpoints must equal an unbroken run's.
-        """
-        return {'backbone': self.backbone.resolved_arguments()}
-
-    def adopt(self, fields: metadata.CheckpointMetadata) -> None:
-        """Take over, from a checkpoint's metadata, the settings its weights were trained with.
-
-        Here those are the tokenizer, and the pixel mean and std unless the config sets either.
-        """
-        if tokenizer := fields.get('tokenizer'):
-            self._shared.tokenizer = self.backbone.tokenizer_class(**tokenizer)
-        if (pixels := fields.get('pixels')) and not self._has_pixel_config:
-            self._shared.entries['pixels'] = pixels
-            for name, values in pixels.items():
-                if (buffer := getattr(self.data_preprocessor, name, None)) is not None:
-                    buffer.copy_(torch.tensor(values).view_as(buffer))
-
-    def require_trained(self) -> None:
-        """Raise `InputError` if the loaded checkpoint did not train a part of this model."""
-        if (report := self.load_report) is None:
-            return
-        if report.kind == siglip.KIND:
-            siglip.require_no_new_weights(report.source, report.new)
-        elif report.new or not self.has_head_weights:
-            metadata.require_task(self, report.kind, report.source)
-        report.require_trained(report.new)
-
-    @property
-    def starts_training(self) -> bool:
-        """See `CheckpointLoadingMixin`. EMA's copy loads the starting weights too."""
-        return self._shared.starts_training
-
-    @starts_training.setter
-    def starts_training(self, value: bool) -> None:
-        self._shared.starts_training = value
-
-    def encoder_settings(self) -> dict[str, Any]:
-        """Return the backbone's settings that a checkpoint stores, and loading compares."""
-        return self.backbone.encoder_settings()
-
-    def get_extra_state(self) -> Tensor:
-        """Pack the task, its config and its tokenizer into an entry of the state dict."""
-        tokenizer = self._shared.tokenizer
-        config = {'type': type(self).__name__, **self.arguments}
-        for part, resolved in self.resolved_arguments().items():
-            config[part] = {**(config.get(part) or {}), **resolved}
-        if tokenizer:
-            config.pop('tokenizer', None)
-        return metadata.pack(
-            room=self._metadata_bytes,
-            has_lora=self.backbone.has_lora,
-            task=type(self).__name__,
-            encoder=self.encoder_settings(),
-            tokenizer=tokenizer and tokenizer.settings(),
-            model=metadata.storable(config),
-            **self._shared.entries,
-        )
-
-    def set_extra_state(self, state: Tensor) -> None:
-        """Pass the metadata that `get_extra_state` packed to `adopt`."""
-        self.adopt(metadata.unpack(state))
