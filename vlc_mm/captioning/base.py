@@ -107,7 +107,7 @@ class BaseCaptioner(BaseModel):
         """Compute the decoder's features and the retriever's embedding of each image.
 
         Args:
-            images: Normalised images `(B, 3, H, W)`. They may be None if `features` is given and
+            images: Normalized images `(B, 3, H, W)`. They may be None if `features` is given and
                 the model `shares_features`.
             features: The features `(B, P, C)`, if they are already computed.
 
@@ -123,7 +123,7 @@ class BaseCaptioner(BaseModel):
     seeing_part = feature_extractor
 
     def embed_captions(self, captions: Sequence[Words]) -> Tensor:
-        """Compute the retriever's unit-length embeddings `(N, D)` of N tokenised captions."""
+        """Compute the retriever's unit-length embeddings `(N, D)` of N tokenized captions."""
         return self.retriever.embed_captions(captions, self.vocabulary)
 
     @property

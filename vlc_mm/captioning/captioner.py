@@ -34,41 +34,76 @@ _Captions = list[list[list[str]]]  # For each of B images, N captions as lists o
 
 
 def _list_image_names(samples: _Samples) -> list:
-    """Name each sample's labelled image, followed by its unlabelled image if it has one."""
+    """Name each sample's labeled image, followed by its unlabeled image if it has one."""
     pairs = ((s.get('img_path', id(s)), s.get('unlabelled_path')) for s in samples)
     return [name for pair in pairs for name in pair if name is not None]
 
 
 @MODELS.register_module()
 class SelfRetrievalCaptioner(BaseCaptioner):
-    """A model that generates captions from which a retriever can find their images.
+    """Generates captions from which a retriever can find their images.
+
+    The model is trained in stages. `--chain` runs them all by following each config's
+    `previous_stage`. To run one stage alone, pass the previous stage's checkpoint as `load_from`.
+
+    | Stage | Trains | Loss |
+    |---|---|---|
+    | `retrieval_frozen` | The retriever | Hinge loss against the hardest negative image |
+    | `retrieval_whole` | The retriever and the image encoder | The same hinge loss |
+    | `mle` | The decoder | Cross-entropy of the reference captions |
+    | `reinforce` | The decoder, without dropout | REINFORCE |
+
+    The retrieval stages take their negatives from one micro-batch of all ranks, so use a batch size
+    that needs no gradient accumulation.
+
+    The reward is CIDEr-D minus `alpha` times the retrieval loss. An unlabeled image gets only the
+    retrieval term. CIDEr-D takes its document frequencies from the training captions. It counts the
+    end token as a word, because the model would otherwise learn to stop at "with a". The log shows
+    `reward_cider`, `reward_retrieval` and `bad_endings`, which is the fraction of captions that are
+    truncated or end in mid-phrase. With the greedy baseline, these values include the greedy
+    captions.
+
+    `reward` accepts these keys:
+
+    - `alpha`: The weight of the retrieval reward. The default is 1. With 0, the stage is
+      self-critical training on CIDEr-D alone.
+    - `pool_size`: The number of images among which a caption must retrieve its own image. The
+      default is 64. The pools do not depend on the number of ranks or on gradient accumulation. Two
+      copies of an image are never negatives for each other.
+    - `samples`: The number of captions sampled per image. The default is 1.
+    - `baseline`: What REINFORCE subtracts from a reward. The default, 'greedy', is the reward of
+      the greedy caption. 'others' is the mean reward of the image's other samples.
 
     Args:
-        stage: The training stage: 'retrieval_frozen', 'retrieval_whole', 'mle' or 'reinforce'.
+        stage: One of the four stages above.
         image_encoder: The config of a `ResNetFeatures` or `VLCFeatures`. With None, the decoder
             uses the patch features of a `VLCRetriever`.
         retriever: The config of a `GRURetriever` or `VLCRetriever`.
         decoder: The config of a `TopDownDecoder`.
-        vocab_size: An upper bound on the size of the vocabulary, which is built later from the
-            training captions. Logits are computed only for the tokens in use.
+        vocab_size: An upper bound on the size of the vocabulary. `CaptioningHook` builds the
+            vocabulary from the training captions, and checkpoints store it.
         max_length: The maximum number of tokens in a caption, including the end token.
         margin: The margin of the retrieval loss.
         all_negatives_until: The fraction of a retrieval stage during which the loss averages over
-            all negatives. From a random start, the hardest one alone can collapse the embeddings.
-        scheduled_sampling: In MLE, the decoder increasingly receives its previous prediction
-            instead of the reference word, up to this probability at the end of the stage.
-        reward: The arguments of `Reward`, for the 'reinforce' stage.
-        decoding: How `predict` generates a caption: 'greedy', 'sample' or 'beam'.
+            all negatives. From a random initialization, training on only the hardest negative can
+            collapse all embeddings to one point. The loss then stays at `margin`.
+        scheduled_sampling: In the 'mle' stage, the decoder increasingly receives its previous
+            prediction instead of the reference word, up to this probability at the end of the
+            stage.
+        reward: The settings of the 'reinforce' stage, as a dict with the keys above.
+        decoding: How `predict` generates a caption: 'greedy', 'sample' or 'beam'. No method
+            generates the unknown word or an empty caption.
         beam_width: The number of hypotheses in beam search.
-        length_penalty: Beam search divides a log-probability by the length to this power.
+        length_penalty: Beam search divides a caption's log-probability by its length to this power.
+            With 0, it favors short captions such as "a man".
         repeats: Whether beam search may repeat a trigram.
         data_preprocessor: Must be None. MMPretrain's `get_model` passes it to every model.
 
     Attributes:
         progress: The fraction of the stage that is done. `CaptioningHook` sets it.
         cider: The CIDEr-D scorer of the reward. `CaptioningHook` sets it.
-        targets_per_batch: A micro-batch's share of the update's target tokens, by which the MLE
-            loss is divided. The training loop sets it.
+        targets_per_batch: The average number of target tokens in a micro-batch of the current
+            update. The 'mle' loss is divided by it. The training loop sets it.
     """
 
     spec = TaskSpec('caption', needs_text=False)
@@ -124,8 +159,8 @@ class SelfRetrievalCaptioner(BaseCaptioner):
         """Compute image features, the current stage's loss, or predictions.
 
         Args:
-            images: Normalised images `(B, 3, H, W)`, or `(B, 2, 3, H, W)` if each sample brings
-                an unlabelled image. None if `features` is given.
+            images: Normalized images `(B, 3, H, W)`, or `(B, 2, 3, H, W)` if each sample brings
+                an unlabeled image. None if `features` is given.
             data_samples: The B samples, with their reference captions in `gt_caption`.
             mode: 'tensor', 'loss' or 'predict'.
             features: Cached features `(B, 1 or 2, P, C)`, in place of `images`.
@@ -297,7 +332,7 @@ class SelfRetrievalCaptioner(BaseCaptioner):
         return self._to_device(np.concatenate(uniforms))
 
     def _compute_cider_reward(self, captions: _Captions, samples: _Samples) -> np.ndarray:
-        """Compute CIDEr-D `(B, N)` for the captions of the labelled images.
+        """Compute CIDEr-D `(B, N)` for the captions of the labeled images.
 
         The end token counts as a word, but a caption that ran into `max_length` has none.
         """

@@ -1,4 +1,4 @@
-"""The captioner's data set: images with all their captions, and optionally unlabelled images."""
+"""The captioner's dataset: images with all their captions, and optionally unlabeled images."""
 
 import os
 from typing import Any
@@ -32,20 +32,24 @@ def _exclude_files(paths: list[str], excluded: list[str]) -> list[str]:
 
 @DATASETS.register_module()
 class CaptioningDataset(ByImageDataset):
-    """A data set in which a sample is one image with all its captions.
+    """A dataset in which a sample is one image with all its captions.
 
-    It reads the same files as `ImageCaptionDataset`, and takes its arguments too.
+    It reads the same files as `ImageCaptionDataset`.
 
     Args:
-        unlabelled: A folder of unlabelled images for the 'reinforce' stage. Images that
-            `ann_file` names, in any split, are left out.
-        train_file: The training captions, against which `CaptionMetric` measures novelty.
+        *args: The arguments of `ImageCaptionDataset`.
+        unlabelled: A folder of unlabeled images for the 'reinforce' stage, relative to `data_root`.
+            Images that appear in any split of `ann_file` are excluded. Keep any other test images
+            out of the folder yourself.
+        train_file: The annotation file of the training captions. `CaptionMetric` uses it to measure
+            novelty.
+        **kwargs: The keyword arguments of `ImageCaptionDataset`.
 
     Attributes:
-        feature_stores: Cached features, which replace the images. The key is False for the
-            labelled images and True for the unlabelled. `CaptioningHook` may set it.
-        negatives: Indices `(len(self), K)` of each sample's mined unlabelled images, of which it
-            draws one. `CaptioningHook` may set it.
+        feature_stores: Cached features, which replace the images. The key is False for the labeled
+            images and True for the unlabeled images. `CaptioningHook` may set it.
+        negatives: The indices `(len(self), K)` of the unlabeled images that were mined for each
+            sample. A sample draws one of them. `CaptioningHook` may set it.
     """
 
     def __init__(
@@ -94,11 +98,11 @@ class CaptioningDataset(ByImageDataset):
         self.unlabelled_paths = np.array([os.fsencode(path) for path in paths])
 
     def count_images(self, unlabelled: bool) -> int:
-        """Return the number of labelled or unlabelled images."""
+        """Return the number of labeled or unlabeled images."""
         return len(self.unlabelled_paths) if unlabelled else len(self)
 
     def get_info(self, index: int, unlabelled: bool) -> dict:
-        """Return the pipeline's input, with its `img_path`, for a labelled or unlabelled image."""
+        """Return the pipeline's input, with its `img_path`, for a labeled or unlabeled image."""
         if unlabelled:
             return dict(img_path=os.fsdecode(self.unlabelled_paths[index]))
         return self.get_data_info(index)
@@ -111,12 +115,12 @@ class CaptioningDataset(ByImageDataset):
         return self.pipeline(info)['inputs']
 
     def prepare_data(self, idx: int) -> dict:
-        """Load one labelled image, and one of its `negatives` if they have been mined.
+        """Load one labeled image, and one of its `negatives` if they have been mined.
 
         Returns:
             A dict with `data_samples`, whose `gt_caption` lists the captions, and the images. They
             are either cached `features` `(1 or 2, P, C)`, or `inputs`: one image `(3, H, W)` or a
-            list of two. The labelled image comes first.
+            list of two. The labeled image comes first.
         """
         path = self.get_data_info(idx)['img_path']
         row = int(self.rows[idx])

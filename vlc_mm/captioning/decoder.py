@@ -37,9 +37,9 @@ class TopDownDecoder(nn.Module):
         drop_rate: The dropout on the projected features, the word embeddings and the language
             LSTM's output.
         centre_features: Subtract the training images' mean feature, and put a LayerNorm in place
-            of the ReLU after the projection. Otherwise what all images share can saturate the
-            LSTMs' gates, and a short run learns to ignore the image. `CaptioningHook` sets the
-            mean.
+            of the ReLU after the projection. A CNN's features have a large component that is
+            common to all images. That component can saturate the LSTM gates, so that every image
+            gets the same caption. `CaptioningHook` computes the mean.
     """
 
     feature_mean: Tensor | None

@@ -1,6 +1,6 @@
 """Image encoders for a captioner: the paper's ResNet, or a VLC model.
 
-Each maps ImageNet-normalised images `(B, 3, H, W)` to features `(B, P, width)` at P positions.
+Each maps ImageNet-normalized images `(B, 3, H, W)` to features `(B, P, width)` at P positions.
 """
 
 import os
@@ -40,7 +40,7 @@ class ResNetFeatures(BaseModule):
         self.width = self.resnet.feat_dim
 
     def init_weights(self) -> None:
-        """Initialise the ResNet, and load `pretrained` if it is set."""
+        """Initialize the ResNet, and load `pretrained` if it is set."""
         super().init_weights()
         if not (source := self.pretrained):
             return
@@ -62,7 +62,7 @@ class ResNetFeatures(BaseModule):
         print_log(f'ResNet from {source}: {len(needed)} tensors', logger='current')
 
     def forward(self, images: Tensor) -> Tensor:
-        """Compute features `(B, P, width)` from normalised images `(B, 3, H, W)`."""
+        """Compute features `(B, P, width)` from normalized images `(B, 3, H, W)`."""
         return self.resnet(images)[-1].flatten(2).mT
 
 
@@ -103,9 +103,9 @@ class VLCFeatures(BaseModule):
                 ) from error
 
     def forward(self, images: Tensor) -> Tensor:
-        """Compute features `(B, P, width)` from ImageNet-normalised images `(B, 3, H, W)`.
+        """Compute features `(B, P, width)` from ImageNet-normalized images `(B, 3, H, W)`.
 
-        The images are first converted to the normalisation that the VLC model was trained with.
+        The images are first converted to the normalization that the VLC model was trained with.
         """
         vlc = self.model.data_preprocessor
         pixels = torch.tensor(list(IMAGENET_PIXELS.values())).to(vlc.mean.dtype)

@@ -46,7 +46,7 @@ def _encode_rows(
 
 
 def cache_features(runner: Runner, folder: Path, unlabelled: bool) -> FeatureStore:
-    """Return a store of the labelled or the unlabelled images' features in `folder`.
+    """Return a store of the labeled or the unlabeled images' features in `folder`.
 
     Only the shards that the folder lacks are computed.
     """
@@ -68,7 +68,7 @@ def cache_features(runner: Runner, folder: Path, unlabelled: bool) -> FeatureSto
 
 
 def sample_features(runner: Runner, count: int) -> Tensor:
-    """Return the features `(B, P, C)` of up to `count` evenly spaced labelled images."""
+    """Return the features `(B, P, C)` of up to `count` evenly spaced labeled images."""
     total = len(runner.train_dataloader.dataset)
     rows = range(0, total, math.ceil(total / count))
     message: list[list[Tensor]] = [[]]
@@ -82,7 +82,7 @@ def sample_features(runner: Runner, count: int) -> Tensor:
 
 
 def embed_unlabelled(runner: Runner) -> tuple[np.ndarray, Tensor]:
-    """Embed the unlabelled images with the retriever.
+    """Embed the unlabeled images with the retriever.
 
     The ranks take turns at the images, and exchange one batch at a time, so that the embeddings
     are never in memory twice.

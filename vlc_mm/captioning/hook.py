@@ -51,15 +51,25 @@ def _check_batch_sizes(runner: Runner, model: Any, images_per_sample: int) -> No
 
 @HOOKS.register_module()
 class CaptioningHook(Hook):
-    """Gives a `SelfRetrievalCaptioner` and its `CaptioningDataset` what their stage needs.
+    """Prepares each training stage of a `SelfRetrievalCaptioner` from the training data.
+
+    It builds the vocabulary, caches image features and mines negative images. In the 'reinforce'
+    stage, each labeled image is accompanied by one unlabeled image as a moderately hard negative.
+    That image is drawn from 32 candidates, which are mined when the stage starts.
 
     Args:
-        rare_count: Words that occur this often or less are left out of the vocabulary.
-        feature_cache: A folder for image features, relative to the work folder, or None. All
-            nodes must share it. It is used while the image encoder is frozen, and so also freezes
-            each image's random augmentation.
-        negative_ranks: The paper's `(h_min, h_max)`. An image's negatives are drawn between these
-            ranks, when the unlabelled images are sorted by similarity to one of its captions.
+        rare_count: Words that occur this many times or fewer are left out of the vocabulary.
+        feature_cache: A folder for image features, relative to the work directory, or None for no
+            cache. All nodes must share the folder. The cache is used while the image encoder is
+            frozen. It stores one version of each image, so use None with random augmentation.
+            ResNet-101's features take 200 KB per image in fp16. On COCO that is 47 GB, plus 23 GB
+            for the features from before the encoder is fine-tuned. Features are recomputed when the
+            weights, the pipeline, or the names or sizes of the images change. You can delete the
+            folder between runs.
+        negative_ranks: The paper's `(h_min, h_max)`. The unlabeled images are ranked by similarity
+            to a caption, and negatives are drawn from this range of ranks. The most similar images
+            are skipped, because the caption may be true of them. If there are few unlabeled images,
+            the range shrinks to stay within the most similar tenth.
     """
 
     priority = 'VERY_HIGH'
@@ -123,7 +133,7 @@ class CaptioningHook(Hook):
     def _mine_negatives(self, runner: Runner, model: Any, dataset: CaptioningDataset) -> np.ndarray:
         """Return indices `(len(dataset), _NEGATIVES_PER_IMAGE)` of moderately hard negatives.
 
-        The processes take turns at chunks of the labelled images. Each chunk has its own seed, so
+        The processes take turns at chunks of the labeled images. Each chunk has its own seed, so
         the result does not depend on the number of processes.
         """
         readable, embeddings = embed_unlabelled(runner)
@@ -150,12 +160,12 @@ class CaptioningHook(Hook):
 def _mine_chunk(
     model: Any, texts: list[list[str]], images: torch.Tensor, rank_range: tuple[int, int], seed: int
 ) -> np.ndarray:
-    """Draw negatives for B labelled images, each of which cycles through its captions as queries.
+    """Draw negatives for B labeled images, each of which cycles through its captions as queries.
 
     Args:
         model: The captioner.
-        texts: The captions of each labelled image.
-        images: The embeddings `(M, D)` of the unlabelled images.
+        texts: The captions of each labeled image.
+        images: The embeddings `(M, D)` of the unlabeled images.
         rank_range: The first and last similarity rank to draw from, where 1 is the most similar.
         seed: The seed of the drawn ranks.
 

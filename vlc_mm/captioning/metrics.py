@@ -27,12 +27,21 @@ _CAPTIONS_PER_CHUNK = 1024
 class CaptionMetric(SubmissionMetric):
     """Scores generated captions against their references, and can save them in COCO's format.
 
-    It reports `CIDEr`, `Bleu_1` to `Bleu_4` and `ROUGE_L`, and three fractions of the captions:
-    `uniqueness` (the distinct ones), `novelty` (those not in the data set's `train_file`, if it
-    has one) and `bad_ending_rate` (those that stop in mid-phrase).
+    `CIDEr`, `Bleu_1` to `Bleu_4` and `ROUGE_L` have the same values as in pycocoevalcap, and need
+    no Java. The tokenizer follows rules for English. Three more metrics are reported:
+
+    - `uniqueness`: The number of distinct captions, divided by the number of images.
+    - `novelty`: The fraction of captions that are not in the dataset's `train_file`, if it has one.
+    - `bad_ending_rate`: The fraction of captions that stop in mid-phrase, such as "a man with a".
+
+    In the submission file, `image_id` is the image's COCO id if it has one, and otherwise its file
+    name. `vlc-mm score-captions` accepts both.
 
     Args:
-        java_scores: Any of 'METEOR' and 'SPICE'. One that cannot run is skipped with a warning.
+        java_scores: Any of 'METEOR' and 'SPICE'. They need pycocoevalcap and Java, and are skipped
+            with a warning if they cannot run. SPICE is slow and leaves the test's GPUs idle, so
+            prefer `vlc-mm score-captions --spice`. SPICE downloads CoreNLP, and has been tested
+            only against a mock.
         **kwargs: The arguments of `SubmissionMetric`.
     """
 
@@ -50,7 +59,7 @@ class CaptionMetric(SubmissionMetric):
         return {key: sample.get(key) for key in ('image_id', 'pred_caption', 'gt_caption')}
 
     def score(self, results: list[dict]) -> dict[str, float]:
-        """Compute all the scores over the labelled results."""
+        """Compute all the scores over the labeled results."""
         captions = [split_caption(result['pred_caption']) for result in results]
         references = [[split_caption(text) for text in result['gt_caption']] for result in results]
         scores = compute_caption_scores(captions, references)
@@ -76,7 +85,7 @@ class SelfRetrievalMetric(GatheredMetric):
     """Measures how often the captioner's retriever finds a caption's image in the whole set.
 
     `recall_K` is the fraction of captions whose image ranks in the top K. Ties go to the image
-    that comes first in the data set.
+    that comes first in the dataset.
     """
 
     def process_sample(self, sample: dict) -> list[np.ndarray]:

@@ -1,4 +1,4 @@
-"""Negative images for self-retrieval: the hinge loss, and mining among unlabelled images."""
+"""Negative images for self-retrieval: the hinge loss, and mining among unlabeled images."""
 
 from collections.abc import Sequence
 

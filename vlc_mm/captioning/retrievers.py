@@ -47,7 +47,7 @@ class GRURetriever(BaseModule):
         return F.normalize(self.image(pooled).float(), dim=1)
 
     def embed_captions(self, captions: Sequence[Words], vocabulary: Vocabulary) -> Tensor:
-        """Compute unit-length embeddings `(N, width)` of N tokenised captions."""
+        """Compute unit-length embeddings `(N, width)` of N tokenized captions."""
         ids = [torch.tensor(vocabulary.encode(words) or [END_ID]) for words in captions]
         words = self.words(to_device(pad_sequence(ids, batch_first=True), self.words.weight.device))
         lengths = [len(row) for row in ids]
@@ -60,20 +60,22 @@ class GRURetriever(BaseModule):
 
 @MODELS.register_module()
 class VLCRetriever(VLCFeatures):
-    """A trained `VLCRetrieval` model and its contrastive head, which stay frozen.
+    """A frozen `VLCRetrieval` model with a contrastive head, used as a captioner's retriever.
 
-    It has its own image backbone, so its `forward` can also serve as the captioner's image encoder.
+    It needs no retrieval stages. It has its own image backbone, so it can also be the captioner's
+    image encoder. Alternatively, it can replace a `GRURetriever` for the 'reinforce' stage only. It
+    then encodes the images itself, and no features are cached.
 
     Args:
         model: The config of the `VLCRetrieval`.
-        pretrained: Its checkpoint.
+        pretrained: The checkpoint of that model.
     """
 
     def __init__(self, model: dict, pretrained: str | None = None) -> None:
         super().__init__({'type': 'VLCRetrieval', 'contrastive_head': {}, **model}, pretrained)
 
     def init_weights(self) -> None:
-        """Load `pretrained`, and refuse it if it lacks any weight, such as the head's."""
+        """Load `pretrained`, and raise an error if any weight is missing from it."""
         super().init_weights()
         if self.pretrained and self.model.load_report.new:
             raise InputError(

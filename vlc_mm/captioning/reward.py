@@ -12,8 +12,8 @@ class Reward:
     """The options under `model.reward`. `SelfRetrievalCaptioner` computes the rewards themselves.
 
     Attributes:
-        alpha: The weight of the retrieval reward, which is added to a labelled image's CIDEr-D.
-        pool_size: The number of images, labelled or not, from which a caption must retrieve its
+        alpha: The weight of the retrieval reward, which is added to a labeled image's CIDEr-D.
+        pool_size: The number of images, labeled or not, from which a caption must retrieve its
             own.
         samples: The number of captions sampled per image.
         baseline: What is subtracted from a sampled caption's reward: 'greedy' for the reward of

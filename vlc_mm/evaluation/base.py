@@ -19,15 +19,17 @@ class GatheredMetric(BaseMetric):
 
     A subclass implements two methods. `process_sample` runs on every rank and reduces one
     prediction to a small result. `compute_metrics` runs once, on rank 0, with the results of the
-    whole data set in its order, and returns the scores by name. For example::
+    whole dataset in its order, and returns the scores by name. For example:
 
-        @METRICS.register_module()  # from mmpretrain.registry
-        class CountError(GatheredMetric):
-            def process_sample(self, sample):
-                return abs(int(sample['pred_label']) - int(sample['gt_label']))
+    ```python
+    @METRICS.register_module()  # from mmpretrain.registry
+    class CountError(GatheredMetric):
+        def process_sample(self, sample):
+            return abs(int(sample['pred_label']) - int(sample['gt_label']))
 
-            def compute_metrics(self, results):
-                return {'mean_error': sum(results) / len(results)}
+        def compute_metrics(self, results):
+            return {'mean_error': sum(results) / len(results)}
+    ```
 
     A config then selects it with `test_evaluator = dict(type='CountError')`.
 
@@ -49,11 +51,11 @@ class GatheredMetric(BaseMetric):
 
         Args:
             sample: The fields of a `DataSample` that the model returned: its predictions
-                (`pred_*`), and the labels and metadata from the data set.
+                (`pred_*`), and the labels and metadata from the dataset.
 
         Returns:
             Plain data. It is kept until the end of the test and then pickled, so it should be
-            small and hold no GPU tensors.
+            small and contain no GPU tensors.
         """
         raise NotImplementedError
 
@@ -61,7 +63,7 @@ class GatheredMetric(BaseMetric):
         """Gather the results of `size` samples, and return their scores on every rank.
 
         Unlike MMEngine's, this lets `compute_metrics` take longer than a collective may, as SPICE
-        can. It runs in a thread, so that the ranks stay in touch and heed signals meanwhile.
+        can. It runs in a thread, so that the ranks can still communicate and handle signals.
         """
         results = collect_results(self.results, size, self.collect_device)
         scores: list[dict] = [{}]

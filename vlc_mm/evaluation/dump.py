@@ -42,11 +42,20 @@ def _is_rightly_empty(sample: dict) -> bool:
 
 @METRICS.register_module()
 class DumpPredictions(GatheredMetric):
-    """Save the fields of every sample as a list of plain dicts.
+    """Saves the labels and predictions of every sample as a list of plain dicts.
 
-    Masks are run-length encoded, because RefCOCO's would take over 10 GB as bitmaps. A text
-    with no target, for which nothing is found, is saved without its map and mask: most samples of a
-    detection file are such.
+    `vlc-mm test --out FILE` adds this metric. For retrieval, it saves the ten best captions of each
+    image (`pred_texts`) and the ten best images of each caption (`pred_images`). For grounding, it
+    saves the fields below. Boxes are (x1, y1, x2, y2) in the pixels of the original image.
+
+    - `pred_bboxes`, `pred_score`: The single best box, and the highest cosine in the affinity map.
+    - `pred_masks`, `pred_affinity`: The mask in COCO's run-length encoding, and the affinity map.
+      To save space, both are left out if the text has no object and the model found none.
+    - `pred_instance_bboxes`, `pred_instance_scores`, `min_score`: Every candidate object, best
+      first, and the threshold. They are left out if the model has no threshold and the text is an
+      expression with one box.
+    - `pred_phrase_bboxes`, `pred_phrase_instances`: For each of `phrase_spans`, the single best
+      box, and the candidates as rows of a box and a score.
 
     Args:
         out_file_path: The .pkl, .json or .yaml file to write.

@@ -89,34 +89,57 @@ def _warn_of_gaps(results: list[dict], is_single_box: bool) -> None:
 
 @METRICS.register_module()
 class GroundingMetric(GatheredMetric):
-    """Score the boxes that are predicted for each text, and its mask where the data has masks.
+    """Scores the predicted boxes of each text, and its mask if the dataset has masks.
 
-    The scores are fractions. Each is reported only if some text is of the kind that it needs.
+    All metrics are fractions. A metric is reported only if the dataset has texts that it applies
+    to. With several splits, each split also gets its own metrics, such as
+    `refcoco_val/box_accuracy`. The names without a prefix cover all splits together.
 
-    - `box_accuracy`: of the texts with one object, those whose box has an IoU of at least 0.5.
-    - `mask_ciou`: the sum of the masks' intersections over the sum of their unions.
-    - `mask_miou`: the mean IoU of the masks. A text's objects make one mask, and a text with no
-      target has none.
-    - `ap`, `ap50`: COCO's box AP, over the texts that are categories of a detection file.
+    - `box_accuracy`: Among texts with one object, the fraction whose predicted box has an IoU of at
+      least 0.5. The paper requires more than 0.5. MMDetection's `RefExpMetric` computes it.
+    - `mask_ciou`, `mask_miou`: The total intersection of the masks divided by their total union,
+      and the mean IoU of the masks. MMDetection's `RefSegMetric` computes them. All objects of a
+      text form one mask, texts with no object are left out, and the threshold is not used. These
+      metrics therefore differ from the cIoU and gIoU of gRefCOCO's segmentation task.
+    - `ap`, `ap50`: COCO's box average precision (AP) from pycocotools, for the categories of a
+      detection file. Boxes on `iscrowd` regions are ignored. A test includes every absent category
+      by default. Lowering the dataset's `negatives` inflates the AP.
 
-    Unless every text has exactly one object, there are also:
+    These metrics are added unless every text has exactly one object:
 
-    - `f1`: the texts whose objects are all found, with no other box (gRefCOCO's Pr@F1=1).
-    - `no_target_accuracy`: of the texts with no target, those for which no box is found.
-    - `target_accuracy`: of the other texts, those for which some box is found.
-    - `min_score`: the threshold for those three. Validation chooses the one with the best `f1`
-      over all splits, and a test uses the model's.
-    - `presence_auc`: how well the top score tells texts with a target from texts with none.
-    - `phrase_recall_1`, `_5` and `_10`: Flickr30k Entities' recall of the phrases in a text.
+    - `f1`: The fraction of texts for which the model finds every object and no other box. This is
+      gRefCOCO's Pr@(F1=1).
+    - `no_target_accuracy`: Among texts with no object, the fraction for which the model finds no
+      box. This is gRefCOCO's N-acc.
+    - `target_accuracy`: Among texts with an object, the fraction for which the model finds any box,
+      right or wrong. This is gRefCOCO's T-acc.
+    - `min_score`: The threshold for the three metrics above.
+    - `presence_auc`: The probability that a text with an object has a higher top score than a text
+      with no object. Ties count as one half.
+    - `phrase_recall_1`, `phrase_recall_5`, `phrase_recall_10`: The fraction of phrases for which
+      one of the K best boxes has an IoU of at least 0.5 with any true box. This is the any-box
+      protocol of Flickr30k Entities. For the merged-box protocol, set `ann_file` to MDETR's
+      `mergedGT` file. A phrase beyond the model's maximum text length gets an empty map, and is
+      still scored.
 
-    With several splits, each also gets its own scores, such as `refcoco_val/box_accuracy`.
+    If an image contains a category only as a crowd, that text counts only toward AP.
+
+    Validation chooses the threshold with the best `f1` over all splits, so its `f1` is slightly
+    optimistic. A test uses the model's threshold, or 0.5 if the model has none. Most texts of a
+    detection file have no object, which favors a threshold that finds almost nothing. To avoid
+    that, give the validation set only a few `negatives`. To compare a model with always returning
+    one box and never returning a box, run `tools/analysis/instance_baselines.py` on the predictions
+    saved by `--out`.
 
     Args:
-        prefix: If given, each score is reported as `prefix/name`.
-        presence_min_area: `presence_auc` leaves out a category whose boxes together cover no more
-            than this fraction of the photo.
-        f1_protocol: 'official' is gRefCOCO's own evaluation. 'mmdet' is that of MMDetection 3.3,
-            which reads only the first object of each text and matches by IoU instead of GIoU.
+        prefix: If given, each metric is reported as `prefix/name`.
+        presence_min_area: `presence_auc` leaves out a category whose boxes together cover at most
+            this fraction of the image.
+        f1_protocol: 'official' follows gRefCOCO's own evaluation, which reads all true boxes of a
+            text and matches boxes by generalized IoU. 'mmdet' follows `gRefCOCOMetric` in
+            MMDetection 3.3, which reads only the first true box and matches by IoU. There, finding
+            both of two objects counts as wrong. The two `f1` values are not comparable, but the two
+            accuracies are the same. Both projects use a fixed threshold of 0.7 by default.
     """
 
     def __init__(

@@ -56,10 +56,10 @@ class Instances:
         boxes: `(P, 4)`, all the candidates, best first.
         scores: `(P,)`, from 0 to 1.
         min_score: The model's threshold. A candidate is found if its score is at least this.
-        photo: Equal for the texts that are about the same photo.
+        photo: Equal for the texts that are about the same image.
         category: The name of the category, if the text comes from a detection file.
         crowd_boxes: `(M, 4)`, the category's crowd regions.
-        coverage: The fraction of the photo that a category's `gt_boxes` cover, and 1 otherwise.
+        coverage: The fraction of the image that a category's `gt_boxes` cover, and 1 otherwise.
     """
 
     gt_boxes: np.ndarray
@@ -206,7 +206,7 @@ def choose_min_score(texts: Sequence[Instances], protocol: str = 'official') -> 
 def compute_presence_auc(texts: Sequence[Instances], min_area: float = 0) -> dict[str, float]:
     """Compute the chance that a text with a target has a higher top score than one with none.
 
-    Ties count half. A category whose boxes cover at most `min_area` of the photo is left out.
+    Ties count half. A category whose boxes cover at most `min_area` of the image is left out.
 
     Returns:
         `presence_auc`, if there are texts of both kinds.

@@ -13,7 +13,7 @@ from vlc_mm.evaluation.base import GatheredMetric, average_by_name
 class _GroupMetric(GatheredMetric):
     """Collect the `pred_score` of each pair by group, and average what `score_group` yields.
 
-    The data set gives each pair its `group`, its index in the group (`place`) and, optionally,
+    The dataset gives each pair its `group`, its index in the group (`place`) and, optionally,
     the `subset` under which the group is reported.
     """
 
@@ -50,10 +50,10 @@ class _GroupMetric(GatheredMetric):
 
 @METRICS.register_module()
 class KiloGramMetric(_GroupMetric):
-    """Report how often the target tangram scores highest of ten, as `CONDITION_accuracy`.
+    """Reports how often the target tangram scores highest among ten, as `CONDITION_accuracy`.
 
-    A target that ties for first with n - 1 others earns 1 / n. KiloGram's own code gives it 1,
-    which makes a model that scores all pairs alike perfect.
+    If n tangrams tie for first place and the target is among them, the score is 1 / n. KiloGram's
+    own code gives 1, so a model that scores all pairs equally would be perfect there.
     """
 
     group_size = 10
@@ -66,10 +66,11 @@ class KiloGramMetric(_GroupMetric):
 
 @METRICS.register_module()
 class WinogroundMetric(_GroupMetric):
-    """Report Winoground's three scores, overall and for each tag. A tie counts as wrong.
+    """Reports Winoground's three scores, overall and for each `collapsed_tag`.
 
-    A group is two captions and two images. It earns `text_score` if each image prefers its own
-    caption, `image_score` if each caption prefers its own image, and `group_score` for both.
+    An example has two captions and two images. It counts toward `text_score` if each image scores
+    higher with its own caption, and toward `image_score` if each caption scores higher with its own
+    image. It counts toward `group_score` if both are true. A tie counts as wrong.
     """
 
     group_size = 4

@@ -11,7 +11,7 @@ from vlc_mm.evaluation.submissions import SubmissionMetric
 
 @METRICS.register_module()
 class NLVRMetric(SubmissionMetric):
-    """Report `accuracy` and `consistency` on NLVR2.
+    """Reports `accuracy` and `consistency` on NLVR2.
 
     Consistency is the fraction of sentences that are judged correctly on all their image pairs.
     """

@@ -9,10 +9,11 @@ from vlc_mm.evaluation.base import GatheredMetric
 
 @METRICS.register_module()
 class PretrainingMetric(GatheredMetric):
-    """Report `mlm_loss`, `mim_loss`, `itm_loss`, `mlm_accuracy` and `itm_accuracy`.
+    """Reports `mlm_loss`, `mim_loss`, `itm_loss`, `mlm_accuracy` and `itm_accuracy`.
 
-    The losses are not multiplied by their training weights. The MLM scores are means over all
-    masked tokens, so they do not depend on how the samples were batched.
+    The objectives are masked language modeling (MLM), masked image modeling (MIM) and image-text
+    matching (ITM). The losses are not multiplied by their training weights. The MLM metrics are
+    means over all masked tokens, so they do not depend on the batch size.
     """
 
     def process_sample(self, sample: dict) -> dict:
@@ -20,7 +21,7 @@ class PretrainingMetric(GatheredMetric):
         return sample['objectives']
 
     def compute_metrics(self, results: list) -> dict[str, float]:
-        """Average each objective's lists over the whole data set."""
+        """Average each objective's lists over the whole dataset."""
         metrics = {}
         for objective in results[0]:
             for field, suffix in (('losses', 'loss'), ('correct', 'accuracy')):

@@ -12,13 +12,18 @@ from vlc_mm.text.answers import score_answer
 
 @METRICS.register_module()
 class VQAMetric(SubmissionMetric):
-    """Report VQAv2's `accuracy`, and `TYPE_accuracy` for each answer type, such as `yes_no`."""
+    """Reports VQAv2's official `accuracy`, and `TYPE_accuracy` for each answer type.
+
+    As in the official code, answers are normalized before they are compared, unless all ten
+    annotators agree. If a question has three true answers or fewer, as is common in custom data,
+    matching any of them scores 1.
+    """
 
     prediction_key = 'pred_answer'
     label_keys = ('gt_answer', 'gt_choice')
 
     def keep(self, sample: dict) -> dict:
-        """Keep the question's id, the answer, its type and, if it is labelled, its accuracy."""
+        """Keep the question's id, the answer, its type and, if it is labeled, its accuracy."""
         result = {key: sample.get(key) for key in ('question_id', 'pred_answer', 'answer_type')}
         if self.is_labelled(sample):
             gt_answers = sample.get('gt_answer') or [sample['choices'][sample['gt_choice']]]
@@ -42,11 +47,12 @@ class VQAMetric(SubmissionMetric):
 
 @METRICS.register_module()
 class AOKVQAMetric(SubmissionMetric):
-    """Report A-OKVQA's `choice_accuracy` and `direct_accuracy`.
+    """Reports A-OKVQA's `choice_accuracy` and `direct_accuracy`.
 
-    Direct accuracy leaves out the questions that are marked difficult. A direct answer earns a
-    third for each annotator who gave exactly that answer, up to 1. With three true answers or
-    fewer, as is common in custom data, any match after VQA's normalisation earns 1.
+    `choice_accuracy` is the multiple-choice accuracy over all questions. `direct_accuracy` scores
+    the generated answers, and leaves out questions that are marked difficult. An answer scores 1/3
+    for each annotator who gave exactly that answer, up to 1. If a question has three true answers
+    or fewer, any match after VQA's normalization scores 1.
     """
 
     prediction_key = 'pred_answer'

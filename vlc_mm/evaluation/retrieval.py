@@ -19,11 +19,13 @@ def _find_hits(ranking: list[int], targets: Iterable[int]) -> dict[int, bool]:
 
 @METRICS.register_module()
 class RetrievalMetric(GatheredMetric):
-    """Report recall at 1, 5 and 10 from the rankings that `RetrievalLoop` computes.
+    """Reports recall at 1, 5 and 10 from the rankings that `RetrievalLoop` computes.
 
-    - `text_recall_K`: the fraction of images that have one of their captions in their top K.
-    - `image_recall_K`: the fraction of captions that have their image in their top K.
-    - `mean_recall`: the mean of those six.
+    - `text_recall_K`: The fraction of images with a correct caption among their top K captions.
+    - `image_recall_K`: The fraction of captions with the correct image among their top K images.
+    - `mean_recall`: The mean of those six values.
+
+    Candidates with equal scores are ranked in the order of the annotation file.
     """
 
     def process_sample(self, sample: dict) -> dict:

@@ -11,36 +11,38 @@ from vlc_mm.files import check_output, write_output
 
 
 class SubmissionMetric(GatheredMetric):
-    """Score the samples that have labels, and write the file that a benchmark's server takes.
+    """Scores the samples that have labels, and writes a submission for an evaluation server.
 
     A subclass sets `prediction_key` and `label_keys`, and implements `keep`, `score` and
-    `submit`. For example::
+    `submit`. For example:
 
-        @METRICS.register_module()  # from mmpretrain.registry
-        class ExactMatch(SubmissionMetric):
-            prediction_key = 'pred_answer'
-            label_keys = ('gt_answer',)
+    ```python
+    @METRICS.register_module()  # from mmpretrain.registry
+    class ExactMatch(SubmissionMetric):
+        prediction_key = 'pred_answer'
+        label_keys = ('gt_answer',)
 
-            def keep(self, sample):
-                return {key: sample.get(key) for key in ('pred_answer', 'gt_answer')}
+        def keep(self, sample):
+            return {key: sample.get(key) for key in ('pred_answer', 'gt_answer')}
 
-            def score(self, results):
-                correct = [row['pred_answer'] in row['gt_answer'] for row in results]
-                return {'exact_match': sum(correct) / len(correct)}
+        def score(self, results):
+            correct = [row['pred_answer'] in row['gt_answer'] for row in results]
+            return {'exact_match': sum(correct) / len(correct)}
 
-            def submit(self, results):
-                return json.dumps([row['pred_answer'] for row in results])
+        def submit(self, results):
+            return json.dumps([row['pred_answer'] for row in results])
+    ```
 
     A config then selects it with `test_evaluator = dict(type='ExactMatch', submission='a.json')`.
 
     Args:
         submission: The file to write. The `vlc-mm` commands put a relative path in the work
-            folder. If None, nothing is written.
+            directory. If None, nothing is written.
         prefix: If given, each score is reported as `prefix/name`.
 
     Attributes:
         prediction_key: The field that the model must have set on every sample.
-        label_keys: A sample counts as labelled if it has any of these fields.
+        label_keys: A sample counts as labeled if it has any of these fields.
         needs_labels: Whether a sample without a label is an error. It is, unless the predictions
             are written to a file.
     """
@@ -75,7 +77,7 @@ class SubmissionMetric(GatheredMetric):
         """Compute the scores by name.
 
         Args:
-            results: What `keep` returned for the labelled samples, of which there is at least one.
+            results: What `keep` returned for the labeled samples, of which there is at least one.
         """
         raise NotImplementedError
 
@@ -83,7 +85,7 @@ class SubmissionMetric(GatheredMetric):
         """Return the text of the submission file. This is called only if `submission` is set.
 
         Args:
-            results: What `keep` returned for every sample, in the data set's order.
+            results: What `keep` returned for every sample, in the dataset's order.
         """
         raise NotImplementedError
 
@@ -103,7 +105,7 @@ class SubmissionMetric(GatheredMetric):
         return {**self.keep(sample), 'labelled': self.is_labelled(sample)}
 
     def compute_metrics(self, results: list) -> dict[str, float]:
-        """Write the submission if there is one, and score the labelled samples."""
+        """Write the submission if there is one, and score the labeled samples."""
         if self.submission:
             path = Path(self.submission).absolute()
             write_output(path, self.submit(results))

@@ -23,16 +23,17 @@ _LARGE_BYTES = 4e9
 
 @dataclass(frozen=True, kw_only=True)
 class Features:
-    """The float32 features of N images and M texts. What was not asked for is None.
+    """The float32 embeddings of N images and M texts. Fields that were not requested are None.
 
     Attributes:
-        joint_space: Whether the images' and the texts' vectors are unit vectors in one space, so
-            that `image_features @ text_features.T` measures how well they match.
-        image_features: `(N, D)`. The row of an unreadable image in a list or manifest is NaN.
-        image_paths: Each image's path, or '(in memory)'.
-        patch_features: `(N, rows, columns, C)`. If the model keeps images' proportions, the smaller
-            grids are padded with NaN at the bottom and the right.
-        text_features: `(M, D)`.
+        joint_space: Whether the image and text embeddings are unit vectors in one space. If so,
+            `image_features @ text_features.T` measures how well images and texts match.
+        image_features: The image embeddings `(N, D)`. An unreadable image in a list or a manifest
+            gets a row of NaN. An unreadable image in a folder is left out.
+        image_paths: The path of each image, or '(in memory)'.
+        patch_features: The patch embeddings `(N, rows, columns, C)`. If the model preserves aspect
+            ratios, smaller grids are padded with NaN at the bottom and the right.
+        text_features: The text embeddings `(M, D)`.
         texts: The texts, as they were given.
     """
 
@@ -44,7 +45,11 @@ class Features:
     texts: list[str] | None = None
 
     def save(self, file: str | PathLike) -> None:
-        """Write the fields that are not None to an `.npz` file, which holds no pickles."""
+        """Write the fields that are not None to an `.npz` file, together with a `format_version`.
+
+        Args:
+            file: The path to write. The file contains no pickled objects.
+        """
         arrays: dict = {name: value for name, value in vars(self).items() if value is not None}
         with atomic_write_output(str(file)) as stream:
             np.savez(stream, format_version=FORMAT_VERSION, **arrays)

@@ -78,7 +78,7 @@ class InferenceModel:
 
     @cached_property
     def absence_notice(self) -> AbsenceNotice | None:
-        """What to say of a grounding model that was never taught absence; None for any other."""
+        """The warning for a grounding model that never trained on absent objects, or None."""
         return None if getattr(self.model, 'knows_absence', True) else AbsenceNotice(self.source)
 
     @cached_property

@@ -71,25 +71,41 @@ def run_queries(
 
 
 class Predictor:
-    """Predicts with a checkpoint's own task, vocabulary and image size.
+    """Runs a trained model on images. The checkpoint supplies the task, tokenizer and image size.
 
-    An image is a path, a PIL image or a uint8 RGB array `(H, W, 3)`. One image with one text gives
-    one result. A list, a folder or a manifest gives a list of results. Given two lists, image i is
-    paired with text i; otherwise, every image is paired with every text. A manifest may supply
-    the texts.
+    ```python
+    model = vlc_mm.Predictor('grounding.pth')
+    print(model.ground('photo.jpg', 'the dog').box)
+    ```
 
-    An unreadable image is named in a warning. It is left out of the results for a folder or a
-    manifest, and gives None in those for a list.
+    An image is a path, a PIL image or a uint8 RGB array `(H, W, 3)`. Convert OpenCV's BGR arrays
+    with `array[..., ::-1]`. One image with one text gives one result. A list, a folder or a
+    manifest gives a list of results. Folders are searched recursively. Given two lists, image i is
+    paired with text i. Otherwise, every image is paired with every text.
+
+    A manifest is a JSON Lines, JSON, CSV or TSV file with an `image`, a `text` and an optional `id`
+    in each row. It can also be a `.txt` file of paths. The text may instead be named `question`,
+    `phrase`, `expression`, `sentence`, `caption` or `query`. A text that you pass replaces the
+    manifest's texts. A manifest of image pairs has `left` and `right`, or `images`.
+
+    An unreadable image causes a warning. It is left out of the results for a folder or a manifest,
+    and gives None in the results for a list. A text that is too long is truncated with a warning.
+    Other invalid input raises `vlc_mm.InputError`.
 
     Args:
-        checkpoint: As for `load_model`.
-        device: Default: a GPU if there is one.
-        batch_size: Default: 8 on a CPU and 32 on a GPU.
-        image_size: A side or (height, width), in place of the size that it was tested at.
-        image_root: The folder of a manifest's images, if they are not beside it.
-        precision: 'float32', or for speed 'bfloat16', 'float16' or, on a CPU, 'int8'.
+        checkpoint: A checkpoint file, a work directory, or anything else that `load_model` accepts.
+        device: The device to run on. The default is a GPU if one is available.
+        batch_size: The default is 8 on a CPU and 32 on a GPU.
+        image_size: The input size, as one side or (height, width). The default is the size in the
+            test pipeline of the checkpoint.
+        image_root: The folder that a manifest's paths are relative to. The default is the
+            manifest's folder.
+        precision: 'float32', 'bfloat16', 'float16' or, on a CPU, 'int8'. Lower precision changes
+            the results slightly. It is faster on hardware that supports it, and much slower on a
+            CPU that emulates it.
         progress: Show a progress bar during a long job.
-        **options: Arguments of the model, as for `load_model`.
+        **options: Overrides of the model's arguments, as for `load_model`. For example, the
+            authors' VQA checkpoints need `answers='ans2label.json'`.
     """
 
     def __init__(
@@ -130,17 +146,20 @@ class Predictor:
         min_score: float | None = None,
         max_boxes: int | None = None,
     ) -> OneOrMany[results.Result]:
-        """Run the checkpoint's task, whichever it is.
+        """Run the checkpoint's task, whichever task that is.
 
         Args:
-            images: The images, or the left ones for a task that takes two.
-            texts: The texts, for a task that reads one.
-            right: The right images, for a task that takes two.
-            min_score: As for `ground`, and only for a grounding model.
-            max_boxes: Likewise.
+            images: An image, a list of images, a folder or a manifest. For a task that takes two
+                images, these are the left images.
+            texts: A text or a list of texts, if the task needs text.
+            right: The right images, for a task that takes two images.
+            min_score: For a grounding model only. See `ground`.
+            max_boxes: For a grounding model only. See `ground`.
 
         Returns:
-            What the task's own method below returns. Any other task gives a `Prediction`.
+            The same results as `ground`, `ask`, `caption` or `compare`, depending on the task. Any
+                other task gives a `Prediction`. For a matching model, it contains the pair's
+                `score`. For a classifier, it contains the `label`, with its probability as `score`.
         """
         spec, source = self._batcher.inference_model.spec, self._batcher.inference_model.source
         limits = BoxFilter(min_score, max_boxes)
@@ -161,32 +180,63 @@ class Predictor:
         min_score: float | None = None,
         max_boxes: int | None = None,
     ) -> OneOrMany[results.Grounding]:
-        """Find the boxes and the masks of what each phrase refers to.
+        """Find the boxes and masks of the objects that each phrase refers to.
+
+        With SigLIP or late fusion, each image and each phrase is encoded only once, so additional
+        phrases for an image are cheap. Setting `zoom` on the model disables this reuse for images.
 
         Args:
-            images: The images.
-            phrases: What to find.
-            min_score: Keep the objects that score at least this, from 0 to 1. The default is the
-                checkpoint's threshold. A model that has none gives its one best box.
-            max_boxes: Keep at most this many objects for each phrase, the best first.
+            images: An image, a list of images, a folder or a manifest.
+            phrases: A phrase or a list of phrases. With None, they come from the manifest.
+            min_score: Keep the objects that score at least this threshold, from 0 to 1. The default
+                is the checkpoint's threshold. If there is no threshold, the single best box is
+                returned.
+            max_boxes: Keep at most this many objects for each phrase, best first. The upper limit
+                is 100. If there is no threshold, setting this returns the best object and any
+                others that score at least 0.5.
+
+        Returns:
+            A `Grounding`, or a list of them.
         """
         limits = BoxFilter(min_score, max_boxes)
         return self._run('ground', to_request(images, phrases, True, self._root), limits)
 
     def ask(self, images: ImageInputs, questions: Texts = None) -> OneOrMany[results.Answer]:
-        """Answer questions about images."""
+        """Answer questions about images, with a VQA or answer generation checkpoint.
+
+        Args:
+            images: An image, a list of images, a folder or a manifest.
+            questions: A question or a list of questions. With None, they come from the manifest.
+
+        Returns:
+            An `Answer`, or a list of them.
+        """
         return self._run('ask', to_request(images, questions, True, self._root))
 
     def caption(self, images: ImageInputs) -> OneOrMany[results.Caption]:
-        """Write a caption for each image."""
+        """Generate a caption for each image. The captioner must have been through its 'mle' stage.
+
+        Args:
+            images: An image, a list of images, a folder or a manifest.
+
+        Returns:
+            A `Caption`, or a list of them.
+        """
         return self._run('caption', to_request(images, None, False, self._root))
 
     def compare(
         self, left: ImageInputs, right: ImageInputs | None = None, sentences: Texts = None
     ) -> OneOrMany[results.NLVRResult]:
-        """Say whether each sentence is true of a pair of images.
+        """Decide whether each sentence is true of a pair of images, with an NLVR2 checkpoint.
 
-        Two folders are paired by file name. A manifest of pairs is given as `left` alone.
+        Args:
+            left: An image, a list of images or a folder. It can also be a manifest of pairs.
+            right: An image, a list of images or a folder. Two folders are paired by file name. Use
+                None if `left` is a manifest.
+            sentences: A sentence or a list of sentences. With None, they come from the manifest.
+
+        Returns:
+            An `NLVRResult`, or a list of them.
         """
         return self._run('compare', to_pair_request(left, right, sentences, self._root))
 
@@ -199,15 +249,34 @@ class Predictor:
         index: str | PathLike | bool = True,
         shortlist: int = SHORTLIST,
     ) -> list[results.Match]:
-        """Find the images that match a text best.
+        """Find the images that best match a text, with a retrieval or pretraining checkpoint.
+
+        VLC encodes an image together with a text, so a search runs the model on every candidate. An
+        index stores the work that does not depend on the text. Its contents depend on the model:
+
+        - With a contrastive head, it stores an embedding of about 1 kB for each image. Only the
+          `shortlist` nearest images are scored.
+        - With late fusion, it stores the image stem's output, in addition to any embedding. That is
+          885 kB per image for VLC-Base at 384 pixels.
+        - Otherwise, it stores the resized image, which is 442 kB at 384 pixels.
+
+        Each search adds the images that are new or whose size or modification time changed, and
+        removes the images that were deleted. An interrupted search keeps its progress. One index
+        file can be shared by several checkpoints and folders, and still works if a folder is moved.
+        Entries for old checkpoints are never removed, so delete the file to free space. The index
+        is an SQLite database, and needs a file system that supports locks.
 
         Args:
-            images: A folder, a manifest or a list of images.
-            text: What to look for.
-            top: How many matches to return, best first.
-            index: A file that saves later searches of a folder or manifest from decoding it again.
-                True keeps it in the cache folder, and False keeps none.
-            shortlist: With a contrastive head, score only this many nearest images; 0 for all.
+            images: A folder, a manifest or a list of images. A list is not indexed.
+            text: The text to search for.
+            top: The number of matches to return.
+            index: The path of the index file. True uses `search/` under `$VLC_MM_CACHE`, which
+                defaults to `~/.cache/vlc_mm`. False disables the index.
+            shortlist: With a contrastive head and an index, score only this many nearest images.
+                Use 0 to score all images.
+
+        Returns:
+            The matches, best first.
         """
         self._batcher.inference_model.require('search')
         with torch.no_grad(), self._batcher.inference_model.autocast():
@@ -216,12 +285,29 @@ class Predictor:
     def embed(
         self, images: ImageInputs | None = None, texts: Texts = None, *, patches: bool = False
     ) -> embedding.Features:
-        """Compute a vector for each image alone, and for each text alone. Any task can.
+        """Compute an embedding for each image and each text. This works with any task.
+
+        Images and texts are encoded separately. The kind of embedding depends on the model:
+
+        | Model | Embedding | `joint_space` |
+        |---|---|---|
+        | Retrieval with a contrastive head | The head's unit vector | True |
+        | Any other on SigLIP | SigLIP's own unit vector, without the fusion blocks | True |
+        | A captioner | Its retriever's unit vector | True |
+        | Any other | The mean of the last hidden states | False |
+
+        If `joint_space` is false, use `search` or `predict` to match images with texts.
+        MMPretrain's `FeatureExtractor` gives the same image embeddings.
 
         Args:
             images: An image, a folder, a manifest, or a list of those.
             texts: A text or a list of texts. They are not paired with the images.
-            patches: Also return the features of every patch.
+            patches: Also return an embedding for every patch. These are kept in memory, and take
+                1.8 MB per image for VLC-Base at 384 pixels. SigLIP's patch embeddings are in the
+                same space as its text embeddings.
+
+        Returns:
+            The embeddings as NumPy arrays.
         """
         batcher, fields = self._batcher, {}
         request = to_request([] if images is None else images, None, False, self._root)

@@ -1,4 +1,4 @@
-"""Run each stem once for a photo or a text, however many queries it is part of."""
+"""Run each stem once for an image or a text, however many queries it is part of."""
 
 from collections import OrderedDict
 from collections.abc import Iterator, Sequence

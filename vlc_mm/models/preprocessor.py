@@ -1,4 +1,4 @@
-"""The data preprocessor, which turns a loader's batch into a model's normalised input."""
+"""The data preprocessor, which turns a loader's batch into a model's normalized input."""
 
 import hashlib
 from collections.abc import Sequence
@@ -41,19 +41,20 @@ def _has_repeated_path(samples: Sequence[DataSample]) -> bool:
 
 @MODELS.register_module()
 class VLCDataPreprocessor(MultiModalDataPreprocessor):
-    """MMPretrain's preprocessor with MAE's statistics, for BGR images.
+    """Stacks and normalizes a batch of BGR images. The default statistics are ImageNet's.
 
     Data samples stay on the CPU, where the models build masks and targets without waiting for the
     device.
 
     Args:
-        mean: Each channel's mean, in 0..255 and in the order after `to_rgb`.
-        std: Each channel's standard deviation, likewise.
+        mean: The mean of each channel, from 0 to 255. The channels are in RGB order if `to_rgb` is
+            set.
+        std: The standard deviation of each channel, in the same units and order.
         to_rgb: Convert from BGR to RGB.
 
     Attributes:
-        hash_images: Whether to hash the images, so that a task can run its image stem once
-            for equal ones. Tasks set it if their backbone has deep stems.
+        hash_images: Whether to hash the images, so that a task can run its image stem only once for
+            identical images. Tasks set it if their backbone uses late fusion.
     """
 
     hash_images = False
@@ -68,7 +69,7 @@ class VLCDataPreprocessor(MultiModalDataPreprocessor):
         self._non_blocking = True
 
     def forward(self, data: dict, training: bool = False) -> dict:
-        """Stack a batch's images, move them to the device and normalise them.
+        """Stack a batch's images, move them to the device and normalize them.
 
         Args:
             data: A collated batch, with `data_samples` and either the images as `inputs`, or the

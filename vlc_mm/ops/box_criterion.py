@@ -1,6 +1,6 @@
 """The criterion that scores a box on a map (equation 10), and what its two searches share.
 
-With S the sum of the map inside a box and C the map's total, the paper maximises
+With S the sum of the map inside a box and C the map's total, the paper maximizes
 S / (tightness * area + C - S). That orders boxes as S / (tightness * area + C) does (appendix C.4),
 so PUSH and the exact search both compare the simpler form.
 """

@@ -2,7 +2,7 @@
 
 A map of cosines is first interpolated, and an *activation* turns it into what the paper calls
 *active values*, in 0..1. A mask is a threshold on those values, and a box is the result of a search
-among them. docs/grounding.md compares the activations.
+among them. `decode_boxes` compares the activations.
 """
 
 import math
@@ -120,21 +120,42 @@ def decode_boxes(
     tightness: float = 1.0,
     activation: str = 'trimmed',
 ) -> Tensor:
-    """Find the box that each affinity map highlights.
+    """Find the single best box in each affinity map.
+
+    Each map is interpolated bilinearly to a grid with cells of `step` pixels. An activation
+    converts the cosines to values from 0 to 1. The search then maximizes `S / (tightness * area + C
+    - S)`, where S is the sum inside the box and C is the sum of the whole map (equation 10 of the
+    paper). The search runs on the CPU.
+
+    The paper does not specify the activation, and the choice strongly affects the boxes:
+
+    - 'sigmoid' is `sigmoid(2 * cosine)`. It never falls below 0.119, so the background can outweigh
+      a small object.
+    - 'rescaled' is 'sigmoid' with its range of 0.119 to 0.881 rescaled to 0 to 1.
+    - 'relu' is `max(cosine, 0)`. It fails when an uncertain model's cosines are mostly negative.
+    - 'minmax' is 'sigmoid' with each map's own minimum and maximum rescaled to 0 and 1. A noisy
+      background can still outweigh a small object.
+    - 'trimmed' starts from 'minmax', subtracts twice the map's lower quartile (at most 0.3), and
+      rescales again. This removes background noise and leaves a clean map unchanged.
+    - 'peaks' is like 'trimmed', but always subtracts 0.35. It suits untrained SigLIP.
+
+    A box is returned even if the object is absent. Use `decode_instances` to allow for absence.
 
     Args:
-        affinity: Cosine maps `(N, rows, columns)` in -1..1, each spanning the whole image.
-        image_size: (height, width) in pixels.
-        method: 'exact' for the criterion's global maximum, 'push' for the paper's Algorithm 1.
-        step: Pixels between candidate edges, adjusted so that whole steps span the image.
+        affinity: Cosine maps `(N, rows, columns)` from -1 to 1. Each map covers the whole image.
+        image_size: The image's (height, width) in pixels.
+        method: 'exact' finds the global maximum, by Dinkelbach's iteration with branch and bound.
+            Among equally good boxes, it returns the topmost. 'push' is the paper's greedy Algorithm
+            1, which stops after four failed pushes in a row.
+        step: The distance in pixels between candidate edges. It is adjusted so that a whole number
+            of steps covers the image.
         order: The order in which 'push' tries the top, left, bottom and right edges.
-        tightness: The weight of a box's area in the criterion. Above 1, boxes shrink.
-        activation: How cosines become the criterion's active values: 'trimmed', 'peaks',
-            'minmax', 'rescaled', 'sigmoid' or 'relu'. docs/grounding.md defines them.
+        tightness: The weight of a box's area in the criterion. Values above 1 give smaller boxes.
+        activation: One of the activations above.
 
     Returns:
-        `(N, 4)` float32 xyxy boxes in pixels, on the device of `affinity`. A flat map gives the
-        whole image.
+        Float32 boxes `(N, 4)` as (x1, y1, x2, y2) in pixels, on the device of `affinity`. A
+            constant map gives the whole image.
 
     Raises:
         InputError: If an option is invalid, or a map is malformed or not finite.
@@ -169,7 +190,7 @@ def decode_masks(
     Args:
         affinity: Cosine maps `(N, rows, columns)` in -1..1, each spanning the whole image.
         image_size: (height, width) in pixels.
-        threshold: The active value, in 0..1, above which a pixel belongs to the mask.
+        threshold: A pixel belongs to the mask if its value after the activation is above this.
         activation: As in `decode_boxes`.
 
     Returns:

@@ -1,4 +1,4 @@
-"""The exact search for the box that maximises the criterion of `box_criterion`.
+"""The exact search for the box that maximizes the criterion of `box_criterion`.
 
 With S the sum inside a box and C the map's total, a box beats the best score so far exactly when
 its *net sum*, S - best * tightness * area, exceeds best * C. Within one *band* of rows, the box

@@ -90,21 +90,33 @@ def decode_instances(
     tightness: float = 1.0,
     valley: float = DEFAULT_VALLEY,
 ) -> list[Detections]:
-    """Find every object that each affinity map highlights. There may be none.
+    """Find every object in each affinity map. A map may contain no object.
+
+    `sigmoid(2 * cosine)` is taken as the probability that a pixel belongs to an object. Then:
+
+    1. A peak counts as an object if every path to a higher peak drops below `valley` times the
+       peak's height. The height is the object's score.
+    2. Each pixel is assigned to the nearest peak. The object's region extends as far as the map
+       stays above half of the peak's height.
+    3. The exact search of `decode_boxes` finds the box in each region.
+
+    Overlapping objects of one kind usually form a single peak, and get a single box. An object
+    smaller than about two patches gets a loose box or none.
 
     Args:
-        affinity: Cosine maps `(N, rows, columns)`, each spanning the whole image. The probability
-            of a patch is sigmoid(2 * cosine), so multiply a model's maps by its `head.gain`.
-        image_size: (height, width) in pixels.
-        min_score: Leave out the objects whose score is lower. It does not change the others.
-        max_boxes: Keep at most this many objects in a map. The limit is 100.
-        step: Pixels between candidate edges.
-        tightness: The weight of a box's area in the criterion. Above 1, boxes shrink.
-        valley: Two peaks are two objects if the map between them drops below this fraction of the
-            lower one. Near 1, more touching objects are told apart, and more single ones split.
+        affinity: Cosine maps `(N, rows, columns)`. Each map covers the whole image. If the model
+            has a learned scale, multiply its maps by `model.head.gain` first.
+        image_size: The image's (height, width) in pixels.
+        min_score: Drop the objects that score below this threshold. The other boxes do not change.
+        max_boxes: Keep at most this many objects in a map. The upper limit is 100.
+        step: The distance in pixels between candidate edges.
+        tightness: The weight of a box's area in the criterion. Values above 1 give smaller boxes.
+        valley: A fraction from 0.5 to below 1. Higher values separate more touching objects, but
+            also split more single objects.
 
     Returns:
-        The boxes and scores of each map, on the device of `affinity`.
+        One `(boxes, scores)` pair for each map, best object first, on the device of `affinity`.
+            `boxes` is `(K, 4)` as (x1, y1, x2, y2) in pixels, and `scores` is `(K,)`.
 
     Raises:
         InputError: If an option is invalid, or a map is malformed or not finite.

@@ -54,7 +54,7 @@ def load_answers(source: str | Path | Sequence[str]) -> list[str]:
 
 
 def group_spellings(counts: Counter[str]) -> dict[str, Counter[str]]:
-    """Group the counts of raw answers by the normalised answer that each one is a spelling of."""
+    """Group the counts of raw answers by the normalized answer that each one is a spelling of."""
     groups: dict[str, Counter[str]] = defaultdict(Counter)
     for answer, count in counts.items():
         groups[normalise_answer(answer)][answer] = count

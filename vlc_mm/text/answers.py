@@ -1,4 +1,4 @@
-"""Normalise and score VQA answers exactly as the official evaluation does, quirks included."""
+"""Normalize and score VQA answers exactly as the official evaluation does, quirks included."""
 
 import re
 from collections import Counter
@@ -69,6 +69,6 @@ def score_answer(prediction: str, answers: Sequence[str]) -> float:
 
 
 def compute_soft_targets(answers: Sequence[str]) -> dict[str, float]:
-    """Map each of the annotators' normalised answers to the accuracy that it would earn."""
+    """Map each of the annotators' normalized answers to the accuracy that it would earn."""
     counts = Counter(map(normalise_answer, answers))
     return {answer: _score_votes(count, len(answers)) for answer, count in counts.items()}

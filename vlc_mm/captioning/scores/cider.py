@@ -62,7 +62,7 @@ class CiderD:
     """A CIDEr-D scorer on pycocoevalcap's scale, from 0 to 10.
 
     Args:
-        corpus: The tokenised references of each image, from which the document frequencies are
+        corpus: The tokenized references of each image, from which the document frequencies are
             counted. It is read in chunks, so it can be a generator.
     """
 
@@ -112,8 +112,8 @@ class CiderD:
         """Compute the CIDEr-D of each caption.
 
         Args:
-            captions: N tokenised captions.
-            references: The tokenised references of each image.
+            captions: N tokenized captions.
+            references: The tokenized references of each image.
             images: Each caption's index into `references`. By default, caption i has image i.
 
         Returns:

@@ -61,8 +61,8 @@ def compute_caption_scores(captions: Sequence[Words], references: References) ->
     """Compute `CIDEr`, `Bleu_1` to `Bleu_4` and `ROUGE_L` over a whole test set.
 
     Args:
-        captions: One tokenised caption for each image.
-        references: The tokenised references of each image. CIDEr takes its document frequencies
+        captions: One tokenized caption for each image.
+        references: The tokenized references of each image. CIDEr takes its document frequencies
             from them, so it is 0 for a single image.
     """
     return {

@@ -17,8 +17,8 @@ def compute_java_score(name: str, captions: Sequence[Words], references: Referen
 
     Args:
         name: 'METEOR' or 'SPICE'.
-        captions: One tokenised caption for each image.
-        references: The tokenised references of each image.
+        captions: One tokenized caption for each image.
+        references: The tokenized references of each image.
 
     Raises:
         InputError: If pycocoevalcap or Java is missing, or the scorer fails.

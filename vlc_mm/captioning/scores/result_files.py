@@ -41,7 +41,7 @@ def read_results(predictions: Path, references: Path) -> tuple[list[Words], list
         references: The same, with any number of captions for an image.
 
     Returns:
-        The tokenised predictions, the tokenised references of each, and the number of images that
+        The tokenized predictions, the tokenized references of each, and the number of images that
         have references but no prediction.
 
     Raises:

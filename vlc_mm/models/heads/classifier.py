@@ -45,7 +45,11 @@ class VLCVQAHead(_MLP):
 class VLCNLVRHead(_MLP):
     """Classifies a statement about two images as false (class 0) or true (class 1).
 
-    Its input `(B, 2 * in_channels)` concatenates the hidden states of [CLS] with each image.
+    It is a two-layer MLP. Its input `(B, 2 * in_channels)` concatenates two hidden states of [CLS],
+    one for each image.
+
+    Args:
+        in_channels: The width of the backbone's hidden states.
     """
 
     def __init__(self, in_channels: int) -> None:

@@ -30,7 +30,7 @@ def _masked_mean(states: Tensor, mask: Tensor | None) -> Tensor:
 class VLCContrastiveHead(nn.Module):
     """Maps the mean hidden state of an image alone, or of a text alone, to a unit vector.
 
-    Each modality is centred before it is normalised: on the batch's mean in the loss, and on a
+    Each modality is centred before it is normalized: on the batch's mean in the loss, and on a
     running mean otherwise. An encoder that never saw texts alone gives them all nearly the same
     hidden state, so without centring their cosines would hardly differ.
 

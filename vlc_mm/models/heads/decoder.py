@@ -85,7 +85,7 @@ class VLCAnswerDecoder(BaseModule):
     Args:
         in_channels: The width of the backbone's hidden states.
         vocab_size: The number of rows in the word embedding table, which also gives the logits.
-        arch: As for `VLCEncoder`.
+        arch: The decoder's size. It takes the same values as the `arch` of `VLCEncoder`.
         max_length: The maximum number of tokens in an answer, [CLS] and [SEP] included.
         drop_rate: The probability of dropout on the embeddings and on each sublayer's output.
         pretrained: The BERT to start from, by Hugging Face name or folder.

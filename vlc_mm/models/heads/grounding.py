@@ -36,18 +36,31 @@ def _compute_dice_loss(probabilities: Tensor, targets: Tensor) -> Tensor:
 
 @MODELS.register_module()
 class AffinityGroundingHead(nn.Module):
-    """Computes the loss on affinity maps, and decodes them into boxes and masks.
+    """Computes the loss on affinity maps, and decodes the maps into boxes and masks.
 
-    As in the paper it has no parameters, unless `learn_scale` is set.
+    A patch's target is the fraction of the patch that lies inside the true box. The loss is the
+    binary cross-entropy of `sigmoid(scale * cosine)`. The head has no parameters unless
+    `learn_scale` is set. `learn_scale` and `dice_weight` speed up learning, and the paper's configs
+    do not use them. See `vlc_mm.ops.decode_boxes` for details of the decoding options.
 
     Args:
-        scale: The paper's k, which multiplies cosines before the sigmoid.
-        method, step, order, tightness, activation: As in `vlc_mm.ops.decode_boxes`; `step` counts
-            pixels of the model's input.
-        mask_threshold: The active value above which a pixel belongs to the mask.
-        learn_scale: Start from `scale` and learn it. The decoder then uses it too.
-        dice_weight: Add this much of the Dice loss, which weighs small and large objects alike.
-        valley: As in `vlc_mm.ops.decode_instances`.
+        scale: The factor on the cosines before the sigmoid, which the paper calls k. The paper's
+            value of 2 limits probabilities to the range 0.12 to 0.88. Our configs for small
+            datasets start from 7.
+        method: The box search: 'exact' for the global maximum, or 'push' for the paper's greedy
+            algorithm.
+        step: The distance between candidate box edges, in pixels of the model's input.
+        order: The order in which 'push' tries the top, left, bottom and right edges.
+        tightness: Values above 1 give smaller boxes.
+        activation: How cosines are converted to values from 0 to 1. A grounding checkpoint stores
+            its activation, which is used unless the config sets this argument. A checkpoint that
+            stores no activation uses 'minmax'.
+        mask_threshold: A pixel belongs to the mask if its value after the activation is above this.
+        learn_scale: Learn the scale, starting from `scale`. Decoding then uses the learned value.
+        dice_weight: The weight of an added Dice loss, in which small and large objects count
+            equally.
+        valley: Two peaks count as separate objects if the map between them drops below this
+            fraction of the lower peak. See `vlc_mm.ops.decode_instances`.
     """
 
     def __init__(
@@ -98,7 +111,7 @@ class AffinityGroundingHead(nn.Module):
             samples: B samples with `ori_shape`, and with `gt_bboxes` for the sentence, or
                 `phrase_bboxes` and `phrase_spans`. Any `crowd_bboxes` count for the sentence too.
                 Boxes are xyxy in the original image's pixels.
-            tokens: Their tokenised texts `(B, T)`.
+            tokens: Their tokenized texts `(B, T)`.
             grid: The (rows, columns) of patches.
 
         Returns:

@@ -6,7 +6,7 @@ from vlc_mm.models.backbones.embeddings import BERT_NORM_EPS
 
 
 def init_linear(layer: nn.Linear, bias: float = 0.0) -> nn.Linear:
-    """Initialise `layer` as BERT does, but with this constant `bias`, and return it."""
+    """Initialize `layer` as BERT does, but with this constant `bias`, and return it."""
     nn.init.normal_(layer.weight, std=0.02)
     nn.init.constant_(layer.bias, bias)
     return layer

@@ -22,15 +22,20 @@ from vlc_mm.models.tasks.spec import TaskSpec
 
 @MODELS.register_module()
 class VLCAnswerGeneration(VLCTask):
-    """Generates an answer greedily, and picks the likeliest of a question's choices.
+    """Generates free-form answers with a BERT decoder, as for A-OKVQA.
 
-    Training maximises the likelihood of the annotators' answers, each weighted by its frequency.
+    It decodes an answer greedily. For a multiple-choice question, it also picks the most likely
+    choice. Training maximizes the likelihood of the annotators' answers, each weighted by its
+    frequency. The paper does not specify these details. The model reads the same annotation files
+    as `VLCVQA`.
 
     Args:
-        backbone: The config of a `VLCEncoder`. See `VLCTask` for the other keyword arguments.
+        backbone: The config of a `VLCEncoder`.
         decoder: The config of a `VLCAnswerDecoder`.
-        choice_share: The fraction of a question's loss that goes to its correct choice, if it has
-            both that and annotators' answers.
+        choice_share: The weight of the correct choice in a question's loss, from 0 to 1. The
+            annotators' answers get the rest. It applies only to questions that have both kinds of
+            label.
+        **kwargs: The other arguments of `VLCTask`.
     """
 
     spec = TaskSpec('ask')

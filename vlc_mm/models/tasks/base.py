@@ -29,10 +29,10 @@ class VLCTask(SelfDescribingModel):
     implements either or both of these, which `forward` calls:
 
     - `loss(images, data_samples)` returns a dict of scalar tensors. Those with 'loss' in their
-      name are summed and optimised, and the others are only logged.
+      name are summed and optimized, and the others are only logged.
     - `predict(images, data_samples)` sets `pred_*` fields on the samples, and returns them.
 
-    `images` is normalised RGB `(B, 3, H, W)` on the model's device. To classify each image with
+    `images` is normalized RGB `(B, 3, H, W)` on the model's device. To classify each image with
     its text, pass `self.fuse_cls_states(*self.run_stems(images, data_samples))` to a head. (The
     stems are the parts of the backbone that see only the image, or only the text.) Everything
     else is optional: see the class attributes, and the methods marked as hooks. The base class,
@@ -45,11 +45,11 @@ class VLCTask(SelfDescribingModel):
             not at all after loading a checkpoint that stores its vocabulary.
         data_preprocessor: The config of a `VLCDataPreprocessor`. Unless it sets `mean` or `std`,
             they are taken from the loaded checkpoint.
-        init_cfg: MMEngine's initialisation config.
+        init_cfg: MMEngine's initialization config.
 
     Attributes:
         spec: How inference, export and the command line should treat this task.
-        text_field: The field of a `DataSample` that holds its text.
+        text_field: The field of a `DataSample` that contains its text.
         takes_padding: Whether a batch's images may differ in size. The task must then pass
             `patch_mask` to the image stem, as `run_stems` does.
         takes_image_tokens: Whether `loss` and `predict` accept the image stem's output in place
@@ -82,7 +82,7 @@ class VLCTask(SelfDescribingModel):
         self._num_truncated = 0
 
     def build_head(self, config: dict | None, **defaults: Any) -> Any:
-        """Build a head from `config` laid over `defaults`, with the backbone's width as input."""
+        """Build a head from `config`. `defaults` and the backbone's width fill in missing keys."""
         return MODELS.build({'in_channels': self.backbone.width, **defaults, **(config or {})})
 
     def forward(
@@ -95,7 +95,7 @@ class VLCTask(SelfDescribingModel):
         """Run the model on a batch from the data preprocessor.
 
         Args:
-            images: Normalised RGB `(B, 3, H, W)`, or the image stem's output from a cache.
+            images: Normalized RGB `(B, 3, H, W)`, or the image stem's output from a cache.
             data_samples: One sample for each image. Mode 'tensor' also works without them.
             mode: 'loss' and 'predict' return the result of the method of that name. 'tensor'
                 returns the backbone's `Encoding`.
@@ -226,7 +226,7 @@ class VLCTask(SelfDescribingModel):
         """Run both stems and the fusion, and return the hidden states `(B, D)` of [CLS].
 
         Args:
-            images: Normalised RGB `(N, 3, H, W)`, or the image stem's output.
+            images: Normalized RGB `(N, 3, H, W)`, or the image stem's output.
             ids: Token ids `(B, T)` on the CPU.
             mask: Booleans `(B, T)` on the CPU, false on padding.
             **options: Arguments of the backbone's `image_stem`, and `image_index` `(B,)`, the index
@@ -248,7 +248,7 @@ class VLCTask(SelfDescribingModel):
         """Compute the hidden states of every token and patch. All inputs are on the device.
 
         Args:
-            images: Normalised RGB `(B, 3, H, W)`, or the image stem's output.
+            images: Normalized RGB `(B, 3, H, W)`, or the image stem's output.
             token_ids: `(B, T)`, or None to encode the images alone.
             token_mask: `(B, T)`, false on padding.
             patch_mask: `(B, rows, columns)`, false on padding.
@@ -285,17 +285,17 @@ class VLCTask(SelfDescribingModel):
     # Hooks for training, inference and export.
 
     def count_targets(self, samples: Sequence[DataSample]) -> int:
-        """Count the terms in these samples' loss. Override it if a sample can have several.
+        """Count the terms in the loss of these samples. Override it if a sample has several.
 
-        The training loop counts a whole update's terms, and sets `targets_per_batch` to each
-        micro-batch's even fraction of them. A loss that divides its sum by that weighs all terms
-        alike, however the update is split. The loop counts one update ahead, while the device is
-        busy, so the count must follow from the samples alone.
+        The training loop counts the terms of a whole optimizer update, and sets `targets_per_batch`
+        to the average count per micro-batch. Divide your summed loss by that value. Every term then
+        has the same weight, with or without gradient accumulation. The loop counts one update
+        ahead, so the count must depend only on the samples.
         """
         return len(samples)
 
     def before_update(self, batches: Sequence[tuple[dict, int]]) -> None:
-        """Inspect a whole optimiser update before any of its losses is computed.
+        """Inspect a whole optimizer update before any of its losses is computed.
 
         Args:
             batches: This rank's micro-batches, each with the position of its first sample in the

@@ -56,14 +56,26 @@ def _needs_instances(sample: DataSample) -> bool:
 
 @MODELS.register_module()
 class VLCGrounding(VLCTask):
-    """Finds what a text refers to. The input is the whole image, stretched to the input size.
+    """Finds the objects that a text refers to, as boxes and masks.
+
+    The model computes an affinity map, which is the cosine similarity between the text and each
+    image patch. The head decodes the map into boxes. Images are resized to the input size without
+    cropping.
+
+    A model that was trained on texts with several boxes or none also returns a list of objects. Its
+    checkpoint stores the score threshold, and whether training included texts with no box. Both
+    values describe the latest training run, so fine-tuning on single boxes removes them.
 
     Args:
-        backbone: See `VLCTask`, also for the other keyword arguments.
+        backbone: The config of the backbone. See `VLCTask`.
         head: The config of an `AffinityGroundingHead`.
-        zoom: If set, predict a second time, on a window this many times the size of the first box.
-        min_score: Report the objects that score at least this, in place of the threshold that
-            validation chooses and the checkpoint stores.
+        zoom: If set, predict a second time on a crop that is this many times the size of the first
+            box. This can sharpen outlines. However, it hides the rest of the image, and shows
+            objects at a size that the model may not have seen. It affects only the single best box
+            and its mask.
+        min_score: The score threshold for objects, from 0 to 1. It overrides the threshold that
+            validation chose and the checkpoint stores.
+        **kwargs: The other arguments of `VLCTask`.
     """
 
     spec = TaskSpec('ground', outputs=_grounding_outputs, onnx_task='grounding')
@@ -89,14 +101,14 @@ class VLCGrounding(VLCTask):
 
     @property
     def min_score(self) -> float | None:
-        """The score from which an object counts as found, or None after single boxes alone."""
+        """The score threshold for objects, or None if the model was trained on single boxes."""
         if self._configured_min_score is not None:
             return self._configured_min_score
         return self._shared.entries.get('instances', {}).get('min_score')
 
     @property
     def knows_absence(self) -> bool:
-        """Whether training had texts with no target. If not, a low score says little."""
+        """Whether training had texts with no target. If not, absent objects score highly."""
         return self._shared.entries.get('instances', {}).get('knows_absence', False)
 
     def calibrate(self, min_score: float | None, knows_absence: bool = False) -> None:
@@ -111,7 +123,7 @@ class VLCGrounding(VLCTask):
         """Compute the affinity maps of some of each text's tokens.
 
         Args:
-            images: Normalised RGB `(B, 3, H, W)`, or the image stem's output.
+            images: Normalized RGB `(B, 3, H, W)`, or the image stem's output.
             tokens: Each image's text.
             rows: The positions `(B, R)` of the tokens whose maps are wanted.
 
@@ -152,11 +164,11 @@ class VLCGrounding(VLCTask):
           mean of its tokens' maps. `pred_phrase_instances` lists each phrase's objects, as rows
           of a box and a score.
 
-        If the model has a `min_score`, or the sample sets `wants_instances` or is labelled with
+        If the model has a `min_score`, or the sample sets `wants_instances` or is labeled with
         other than one box, it also gets every object in `pred_affinity`, best first:
 
         - `pred_instance_bboxes` `(N, 4)` and `pred_instance_scores` `(N,)`. N is at least 1.
-        - `min_score`, the score from which one of them counts as found.
+        - `min_score`, the threshold. An object counts as found if its score is at least this.
         """
         tokens = self.tokenize(self.texts_of(data_samples))
         has_phrases = any(len(sample.get('phrase_spans', ())) for sample in data_samples)

@@ -15,15 +15,18 @@ from vlc_mm.models.tasks.spec import TaskSpec
 
 @MODELS.register_module()
 class VLCMatching(VLCTask):
-    """Says how well a text fits an image. It takes a pretraining or a retrieval checkpoint.
+    """Scores how well a text matches an image, with the image-text matching (ITM) head.
+
+    It loads a pretraining checkpoint or a retrieval checkpoint.
 
     Args:
-        backbone: See `VLCTask`, also for the other keyword arguments.
+        backbone: The config of the backbone. See `VLCTask`.
         itm_head: The config of a `VLCITMHead`.
+        **kwargs: The other arguments of `VLCTask`.
 
     Attributes:
-        contrastive_head: None. Only a `VLCRetrieval` can have one.
-        add_similarity: False, likewise.
+        contrastive_head: Always None. Only a `VLCRetrieval` can have a contrastive head.
+        add_similarity: Always False. See `VLCRetrieval`.
     """
 
     spec = TaskSpec('search', onnx_task='matching')

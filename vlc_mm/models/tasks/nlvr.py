@@ -22,14 +22,17 @@ def _nlvr_outputs(sample: DataSample) -> dict[str, Any]:
 
 @MODELS.register_module()
 class VLCNLVR(VLCTask):
-    """Encodes the sentence with each image, and classifies the two [CLS] states together.
+    """Decides whether a sentence is true of a pair of images, as in NLVR2.
+
+    It encodes the sentence with each image, and classifies the two [CLS] hidden states together.
 
     Args:
-        backbone: See `VLCTask`, also for the other keyword arguments.
+        backbone: The config of the backbone. See `VLCTask`.
         nlvr2_head: The config of a `VLCNLVRHead`.
         pooler: Put BERT's dense layer and tanh before the head, as the authors' release does.
         second_type: Give the right image its own modality embedding, as the authors' release does.
-            It is learned as an offset from the left image's, and starts at zero.
+            It is learned as an offset from the left image's embedding, and starts at zero.
+        **kwargs: The other arguments of `VLCTask`.
     """
 
     spec = TaskSpec('compare', num_images=2, outputs=_nlvr_outputs)
@@ -70,7 +73,7 @@ class VLCNLVR(VLCTask):
         """Compute logits `(B, 2)`, for false and true, from tensors alone.
 
         Args:
-            images: Normalised RGB `(B, 2, 3, H, W)`, with the left image first.
+            images: Normalized RGB `(B, 2, 3, H, W)`, with the left image first.
             ids: Token ids `(B, T)` on the CPU.
             mask: Booleans `(B, T)` on the CPU, false on padding.
             patch_mask: `(2 * B, rows, columns)`, false on padding.

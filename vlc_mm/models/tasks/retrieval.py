@@ -20,17 +20,25 @@ from vlc_mm.models.tasks.sampling import find_negatives, identify_pairs
 
 @MODELS.register_module()
 class VLCRetrieval(VLCMatching):
-    """Learns to rank an image's caption above negative captions, and keeps training ITM.
+    """Fine-tunes the image-text matching (ITM) head for retrieval.
+
+    The model learns to rank an image's caption above negative captions by the head's "match" logit.
+    The ITM loss is computed on the same pairs. `contrastive_head`, `hardest` and `add_similarity`
+    are our additions to the paper.
 
     Args:
-        backbone: See `VLCTask`. The other keyword arguments are those of `VLCMatching`.
-        negatives: The number of negative captions for each image. They are the sample's
-            `false_texts` if it has that field, and otherwise other captions of the batch.
-        contrastive_head: The config of a `VLCContrastiveHead`, which `RetrievalLoop` needs for a
-            shortlist. The paper has none.
-        hardest: Prefer hard negatives: the batch's captions that the contrastive head puts nearest
-            to the image.
-        add_similarity: Add the contrastive head's logit to a pair's score.
+        backbone: The config of the backbone. See `VLCTask`.
+        negatives: The number of negative captions for each image. They come from the sample's
+            `false_texts` field if it has one, and otherwise from other captions in the batch.
+        contrastive_head: The config of a `VLCContrastiveHead`, which embeds images and texts
+            separately. `RetrievalLoop` needs this head for its `shortlist`. The head's negatives
+            come from one micro-batch of all ranks, so gradient accumulation does not give it more.
+        hardest: Use hard negatives instead of random ones. They are the captions in the rank's
+            batch that are nearest to the image. Requires `contrastive_head`.
+        add_similarity: Add the contrastive logit to each pair's score. This helps in short runs,
+            because the contrastive head learns faster than the ITM head. Requires
+            `contrastive_head`.
+        **kwargs: The other arguments of `VLCMatching`.
     """
 
     def __init__(
@@ -146,7 +154,7 @@ class VLCRetrieval(VLCMatching):
         """Embed images alone, as the contrastive head's unit vectors `(B, width)`.
 
         Args:
-            images: Normalised RGB `(B, 3, H, W)`, or the image stem's output.
+            images: Normalized RGB `(B, 3, H, W)`, or the image stem's output.
             patch_mask: `(B, rows, columns)`, false on padding.
         """
         image = self.run_image_stem(images, patch_mask=patch_mask)

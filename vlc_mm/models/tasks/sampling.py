@@ -1,6 +1,6 @@
 """The random choices of pretraining and retrieval: noise for the masks, and negative captions.
 
-A negative is a caption that does not describe the image. Data sets supply negatives in the sample
+A negative is a caption that does not describe the image. Datasets supply negatives in the sample
 fields `false_text` and `false_texts`; otherwise they come from the batch. All of this runs on the
 CPU, so that a training step never waits for the device.
 """

@@ -24,16 +24,18 @@ def predicted_fields(sample: DataSample) -> dict[str, Any]:
 
 @dataclass(frozen=True)
 class TaskSpec:
-    """A task declares one of these as its class attribute `spec`.
+    """Describes a task to inference, export and the command line.
+
+    A task sets one as its class attribute `spec`.
 
     Attributes:
-        command: The subcommand, and `Predictor` method, made for this kind of task: 'ground',
-            'ask', 'caption', 'compare' or 'search'. It decides the class of the result. `predict`
-            serves every task.
-        num_images: The images in one sample, 1 or 2.
+        command: The subcommand and `Predictor` method for this kind of task: 'ground', 'ask',
+            'caption', 'compare' or 'search'. It determines the class of the result. The default,
+            'predict', works with every task.
+        num_images: The number of images in one sample, 1 or 2.
         needs_text: Whether a sample has a text.
-        outputs: Turns a sample that the task's `predict` returned into the fields of a result.
-        onnx_task: The task's name in an exported file, if it has a `forward_onnx`.
+        outputs: A function that converts a predicted sample into the fields of a result.
+        onnx_task: The task's name in an exported file, if the task implements `forward_onnx`.
     """
 
     command: str = 'predict'

@@ -28,7 +28,7 @@ class StemLRUCache:
 
         Args:
             backbone: Its weights must be the same in every call.
-            images: Normalised RGB `(B, 3, H, W)`, without padding.
+            images: Normalized RGB `(B, 3, H, W)`, without padding.
             keys: One key for each image. Equal keys mean equal images.
         """
         missing = {key: images[row] for row, key in enumerate(keys) if key not in self._states}

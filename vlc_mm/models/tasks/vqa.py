@@ -22,22 +22,29 @@ from vlc_mm.text.answers import compute_soft_targets, normalise_answer
 
 @MODELS.register_module()
 class VLCVQA(VLCTask):
-    """Classifies [CLS] into a fixed list of answers, with one sigmoid for each.
+    """Answers a question about an image by choosing from a fixed list of answers.
 
-    Checkpoints store the list, since the head's weights mean nothing without it.
+    The head has one sigmoid output for each answer. Its target is the VQA accuracy that the answer
+    would get. Checkpoints store the answer list. The list comes from the first of these sources
+    that is available:
+
+    1. The loaded checkpoint, if it has a VQA head. Set `default_hooks.answers.rebuild=True` to
+       build a new list from your data instead. Answers that are in both lists keep their weights.
+    2. The `answers` argument.
+    3. The `vqa_head.num_answers` most common answers in the training data. Answers that VQA's
+       normalization makes equal, such as "two" and "2", or "-5" and "5", count as one answer. The
+       list contains the most common spelling.
 
     Args:
-        backbone: See `VLCTask`, also for the other keyword arguments.
+        backbone: The config of the backbone. See `VLCTask`.
         vqa_head: The config of a `VLCVQAHead`.
-        answers: The list, or a file that holds it. With None it comes from the checkpoint or, for
-            a new head, through `AnswerListHook` from the training data.
+        answers: A list of answers, or the path of a file. The file is a JSON list, an
+            `ans2label.json` that maps answers to rows, or a text file with one answer per line.
         pooler: Put BERT's dense layer and tanh before the head, as the authors' release does.
+        **kwargs: The other arguments of `VLCTask`.
 
     Attributes:
         configured_answers: The list that `answers` gave, or None.
-
-    The class attributes say that `vlc-mm ask` serves this task, and that it accepts padded batches
-    and cached image features. `VLCTask` describes each.
     """
 
     spec = TaskSpec(command='ask', onnx_task='vqa')
