@@ -105,7 +105,7 @@ def test_vqa_trains_on_cached_features(desk, stems):
     rows = [dict(image=f'photos/{n}.jpg', question='red cat', answer='ab'[n % 2]) for n in (1, 2)]
     for split in ('train', 'val'):
         write_lines(desk / f'{split}.jsonl', rows)
-    Path('mine.py').write_text(block('docs/grounding.md', 'python', 'SigLIPEncoder'))
+    Path('mine.py').write_text(block('docs/tasks.md', 'python', 'SigLIPEncoder'))
     settings = {'data_root': '.', 'image_size': 32, 'model.init_cfg.checkpoint': 'siglip'}
     settings.update({f'{split}_dataloader.num_workers': 0 for split in ('train', 'val')})
     settings['train_cfg'] = dict(max_epochs=None, max_iters=3, global_batch_size=2)

@@ -19,7 +19,6 @@ from tests.evaluation.predictions import (
     to_xywh,
     write_coco,
 )
-from tests.manual import block
 from tests.runs import Job
 from tests.support import ROOT, VOCABULARY, small_siglip
 from vlc_mm import apis
@@ -228,7 +227,8 @@ def test_the_baselines_are_one_box_and_none(tmp_path, monkeypatch, capsys):
     dump = DumpPredictions('predictions.json')
     dump.process(None, samples)
     dump.evaluate(len(samples))
-    monkeypatch.setattr(sys, 'argv', block('docs/grounding-scores.md', 'bash', 'tools').split()[1:])
+    tool = 'tools/analysis/instance_baselines.py'
+    monkeypatch.setattr(sys, 'argv', [tool, 'predictions.json', '--presence-min-area', '0.02'])
     runpy.run_path(str(ROOT / sys.argv[0]), run_name='__main__')
     rows = [re.split(r'\s\s+', line) for line in capsys.readouterr().out.splitlines()[-3:]]
     assert rows == [
