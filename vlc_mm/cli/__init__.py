@@ -1,11 +1,13 @@
 """The `vlc-mm` command.
 
 Each subcommand is a module with `add_arguments(parser)` and `run(args)`, and its docstring is its
-help text. The five prediction commands are classes in `predict` with the same interface.
+help text. The first line of the docstring appears in the list of commands. The five prediction
+commands are classes in `predict` with the same interface.
 
 So that `--help` is fast, a subcommand imports torch, and all that needs it, only when it runs.
 """
 
+import inspect
 import os
 import re
 import signal
@@ -25,10 +27,31 @@ _COMMANDS = (
     *('quickstart', 'train', 'test', *PREDICTION_COMMANDS, 'search', 'draw', 'report', 'demo'),
     *('embed', 'export', 'convert', 'info', 'check-data', 'browse', 'score-captions', 'doctor'),
 )
+_DESCRIPTION = (
+    'Train, evaluate and run VLC vision-language models. Run `vlc-mm COMMAND --help` for '
+    'the flags of a command. A mistake in your input prints one line and exits with '
+    'status 2. Set `VLC_MM_TRACEBACK=1` to see the traceback instead.'
+)
 
 
 def _format_warning(message: object, *_: object, **__: object) -> str:
     return f'warning: {message}\n'
+
+
+def build_parser() -> Parser:
+    """Build the parser of `vlc-mm`, with a subparser for each command."""
+    parser = Parser('vlc-mm', description=_DESCRIPTION)
+    parser.add_argument('--version', action='version', version=__version__)
+    subparsers = parser.add_subparsers(required=True, dest='command', metavar='COMMAND')
+    for name in _COMMANDS:
+        module_name = f'{__name__}.{name.replace("-", "_")}'
+        command = PREDICTION_COMMANDS.get(name) or import_module(module_name)
+        description = inspect.cleandoc(command.__doc__ or '')
+        summary = description.partition('\n')[0]
+        subparser = subparsers.add_parser(name, help=summary, description=description)
+        command.add_arguments(subparser)
+        subparser.set_defaults(run=command.run)
+    return parser
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -40,16 +63,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     Args:
         argv: The arguments after the program's name. Default: those of this process.
     """
-    parser = Parser('vlc-mm', description='VLC for OpenMMLab.')
-    parser.add_argument('--version', action='version', version=__version__)
-    subparsers = parser.add_subparsers(required=True, dest='command', metavar='COMMAND')
-    for name in _COMMANDS:
-        module_name = f'{__name__}.{name.replace("-", "_")}'
-        command = PREDICTION_COMMANDS.get(name) or import_module(module_name)
-        subparser = subparsers.add_parser(name, help=command.__doc__, description=command.__doc__)
-        command.add_arguments(subparser)
-        subparser.set_defaults(run=command.run)
-    args = parser.parse_args(argv)
+    args = build_parser().parse_args(argv)
     try:
         with mock.patch.object(warnings, 'formatwarning', _format_warning):
             import_custom_modules(getattr(args, 'custom_imports', ()))

@@ -1,8 +1,18 @@
-"""Draw a config's samples as the model will see them, with their texts and targets."""
+"""Draw a sheet of training samples, to check your data before you train.
+
+The samples are drawn after cropping, flipping and resizing, with their file names, texts and
+targets. No model is built or downloaded, so masking and Mixup are not shown. Look for boxes that
+miss their object, texts that an augmentation has made untrue, and objects that are too small.
+
+The box of a whole text is green. The box of a phrase within a text has the color that the title
+names. Negative captions are marked `false`. For example:
+
+    vlc-mm browse vlc_mm::vlc/vlc_siglip_grounding.py --cfg-options data_root=my_data
+"""
 
 import argparse
 
-from vlc_mm.cli.options import add_cfg_options, add_custom_imports, parse_cfg_options
+from vlc_mm.cli.options import CONFIG_HELP, add_cfg_options, add_custom_imports, parse_cfg_options
 from vlc_mm.cli.output import ImageWriter, results_stream
 from vlc_mm.errors import InputError
 
@@ -11,13 +21,33 @@ _MAX_COUNT = 100
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Add the arguments of `vlc-mm browse`."""
-    parser.add_argument('config', help='a config file, or a shipped one: vlc_mm::vlc/NAME.py')
-    parser.add_argument('--out', default='sheet.png', help='the picture (default: %(default)s)')
+    parser.add_argument('config', help=CONFIG_HELP)
     parser.add_argument(
-        '--split', choices=['train', 'val', 'test'], help='default: train, if the config trains'
+        '--out',
+        default='sheet.png',
+        metavar='FILE',
+        help='the picture to write: a .png, .jpg, .webp or .pdf file (default: %(default)s)',
     )
-    parser.add_argument('--count', type=int, default=12, help='how many samples (default: 12)')
-    parser.add_argument('--seed', type=int, default=0, help='chooses samples and augmentation')
+    parser.add_argument(
+        '--split',
+        choices=['train', 'val', 'test'],
+        help='the dataset to draw from (default: train, if the config has a training set). '
+        'Cropping and flipping drop the masks, so use val to see them',
+    )
+    parser.add_argument(
+        '--count',
+        type=int,
+        default=12,
+        metavar='N',
+        help='the number of samples to draw, up to 100 (default: %(default)s)',
+    )
+    parser.add_argument(
+        '--seed',
+        type=int,
+        default=0,
+        help='the random seed that chooses the samples and their augmentation (default: '
+        '%(default)s)',
+    )
     add_cfg_options(parser)
     add_custom_imports(parser)
 

@@ -1,4 +1,12 @@
-"""Check annotations and images before queueing a job, and build their index."""
+"""Check a dataset's annotations and images before you train on it.
+
+The command reads the annotations and decodes every image. It lists each faulty row as a problem,
+and exits with status 1 if there is any. Notes tell you how the data is split, what was assumed,
+and what training would skip. For captions, it also builds the index that training will use.
+For example:
+
+    vlc-mm check-data my_data/train.jsonl
+"""
 
 import argparse
 import contextlib
@@ -14,21 +22,50 @@ _COUNTS = ('samples', 'images', 'boxes')
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Add the arguments of `vlc-mm check-data`."""
-    parser.add_argument('target', metavar='FILE_OR_CONFIG', help='also a folder or a pattern')
-    parser.add_argument('--format', metavar='NAME', help="a file's format; detected by default")
+    parser.add_argument(
+        'target',
+        metavar='FILE_OR_CONFIG',
+        help='an annotation file, a glob pattern, a folder, or a config. For a folder, each '
+        'annotation file in it is checked. For a config, each of its datasets is checked with '
+        'the settings of that config',
+    )
+    parser.add_argument(
+        '--format',
+        metavar='NAME',
+        help='the name of the annotation format, such as coco_instances (default: detected from '
+        'the file). This flag and the next three do not apply to a config',
+    )
     parser.add_argument(
         '--box-format',
         choices=('xywh', 'xyxy', 'cxcywh'),
-        help="what the four numbers of a file's boxes are; by default, as its format has them",
+        help='the meaning of the four numbers of a box. xywh is the top left corner and the size, '
+        'xyxy is two corners, and cxcywh is the center and the size (default: the convention '
+        'of the annotation format)',
     )
     parser.add_argument(
         '--box-units',
         choices=('pixels', 'fraction', 'percent'),
-        help="what a file's boxes are measured in; pixels by default",
+        help='the units of the boxes. A fraction is from 0 to 1, and a percent is from 0 to 100, '
+        'of the width and height of the image (default: pixels)',
     )
-    parser.add_argument('--images', help="the folder of a file's images, if not found near it")
-    parser.add_argument('--no-images', action='store_true', help='decode no image')
-    parser.add_argument('--json', action='store_true', help='print one JSON object')
+    parser.add_argument(
+        '--images',
+        metavar='FOLDER',
+        help='the folder that contains the images (default: search near the annotation file)',
+    )
+    parser.add_argument(
+        '--no-images',
+        action='store_true',
+        help='skip decoding the images, which is faster. Boxes are still compared with the image '
+        'sizes',
+    )
+    parser.add_argument(
+        '--json',
+        action='store_true',
+        help='print one JSON object with `task`, the counts `samples`, `images` and `boxes`, all '
+        'the `problems`, and a report for each dataset in `datasets`. Without this flag, at '
+        'most 20 problems are printed for each dataset',
+    )
     add_cfg_options(parser)
     add_custom_imports(parser)
 

@@ -1,20 +1,49 @@
-"""Write a checkpoint as a folder with a model card, as one file, or for MMPretrain's ViT."""
+"""Convert a checkpoint into a model that you can share.
+
+The output loads with no network access and no other file. It contains no optimizer state, and
+LoRA adapters are merged into the weights. For example:
+
+    vlc-mm convert work_dirs/my_run my-model
+"""
 
 import argparse
 
-from vlc_mm.cli.options import add_custom_imports
+from vlc_mm.cli.options import CHECKPOINT_HELP, add_custom_imports
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Add the arguments of `vlc-mm convert`."""
-    parser.add_argument('source', help="a work folder, or a checkpoint's path or name")
+    parser.add_argument('source', help=CHECKPOINT_HELP)
     parser.add_argument(
-        'target', help='a folder, a .safetensors file or, with --to mmpretrain, a .pth'
+        'target',
+        help='a folder for the weights and a model card, or a single .safetensors file. With --to '
+        'mmpretrain, a .pth file',
     )
-    parser.add_argument('--to', choices=['vlc', 'mmpretrain'], default='vlc', help='the format')
-    parser.add_argument('--answers', help='the answer list of a VQA head that has none')
-    parser.add_argument('--tokenizer', help="a name, folder or vocab.txt, if it is not BERT's")
-    parser.add_argument('--force', action='store_true', help='replace an existing target')
+    parser.add_argument(
+        '--to',
+        choices=['vlc', 'mmpretrain'],
+        default='vlc',
+        help='the format to write. vlc keeps the whole model. mmpretrain keeps only the vision '
+        "weights, and prints the config that loads them into MMPretrain's VisionTransformer "
+        '(default: %(default)s)',
+    )
+    parser.add_argument(
+        '--answers',
+        metavar='FILE',
+        help='the answer list, such as ans2label.json, for a VQA checkpoint that does not store '
+        'one',
+    )
+    parser.add_argument(
+        '--tokenizer',
+        help='the tokenizer, for a checkpoint that does not store one: a Hugging Face name, a '
+        "folder or a vocab.txt (default: BERT's tokenizer)",
+    )
+    parser.add_argument(
+        '--force',
+        action='store_true',
+        help='replace the target if it exists. A folder is replaced only if it contains nothing '
+        'but the unedited output of this command',
+    )
     add_custom_imports(parser)
 
 

@@ -1,4 +1,9 @@
-"""Write the features of images and texts to an .npz file."""
+"""Save embeddings of images and texts to an .npz file.
+
+Each image and each text is encoded separately. You can use a checkpoint of any task. For example:
+
+    vlc-mm embed my-model photos --text "a red circle" --out features.npz
+"""
 
 import argparse
 import sys
@@ -14,18 +19,32 @@ def add_arguments(parser: options.Parser) -> None:
     """Add the arguments of `vlc-mm embed`."""
     parser.usage = '%(prog)s CHECKPOINT [IMAGE ...] [--text TEXT] --out FILE.npz [options]'
     options.add_model_arguments(parser)
-    parser.add_argument('images', nargs='*', metavar='IMAGE', help='files, folders or manifests')
-    parser.add_argument('--text', action='append', default=[], help='a text; may be repeated')
     parser.add_argument(
-        '--texts', metavar='FILE', help='a .txt with a text on each line, or a manifest with texts'
+        'images',
+        nargs='*',
+        metavar='IMAGE',
+        help='image files, folders, or manifests (files that list images)',
     )
-    parser.add_argument('--patches', action='store_true', help="add every patch's features")
-    parser.add_argument('--out', required=True, help='the .npz file to write')
-    parser.add_argument('--batch-size', type=int, help='default: 8 on a CPU and 32 on a GPU')
-    parser.add_argument('--image-root', help="the folder of a manifest's images, if not beside it")
     parser.add_argument(
-        '--precision', choices=['float32', 'bfloat16', 'float16', 'int8'], default='float32'
+        '--text',
+        action='append',
+        default=[],
+        help='a text to embed. Repeat the flag for several texts',
     )
+    parser.add_argument(
+        '--texts',
+        metavar='FILE',
+        help='a .txt file with one text on each line, or a manifest with texts',
+    )
+    parser.add_argument(
+        '--patches',
+        action='store_true',
+        help='also save the embedding of every image patch. All of them are kept in memory until '
+        'the file is written',
+    )
+    parser.add_argument('--out', required=True, metavar='FILE', help='the .npz file to write')
+    options.add_batch_arguments(parser, with_json=False)
+    options.add_precision(parser)
 
 
 def _read_texts(file: str) -> list[str]:

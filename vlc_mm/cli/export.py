@@ -1,4 +1,10 @@
-"""Write a grounding, matching or VQA checkpoint as ONNX, checked against PyTorch."""
+"""Export a grounding, image-text matching or VQA model to ONNX.
+
+The file is saved only if ONNX Runtime gives the same outputs as PyTorch. You need the `onnx` extra
+and torch 2.6 or later. For example:
+
+    vlc-mm export my-model model.onnx
+"""
 
 import argparse
 from pathlib import Path
@@ -9,8 +15,8 @@ from vlc_mm.cli.options import Parser, add_model_arguments, parse_model_options
 def add_arguments(parser: Parser) -> None:
     """Add the arguments of `vlc-mm export`."""
     add_model_arguments(parser, with_device=False)
-    parser.add_argument('target', help='an .onnx file')
-    parser.add_argument('--force', action='store_true', help='replace an existing target')
+    parser.add_argument('target', help='the .onnx file to write')
+    parser.add_argument('--force', action='store_true', help='replace the target if it exists')
 
 
 def run(args: argparse.Namespace) -> None:

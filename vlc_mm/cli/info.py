@@ -1,14 +1,19 @@
-"""Describe a checkpoint: its task, size, data, scores, and starting weights with their licences."""
+"""Describe a checkpoint.
+
+The command prints the task, the model size, the training data and the validation scores. It also
+lists the weights that training started from, with their licenses.
+"""
 
 import argparse
 
+from vlc_mm.cli.options import CHECKPOINT_HELP
 from vlc_mm.cli.output import print_line, results_stream
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Add the arguments of `vlc-mm info`."""
-    parser.add_argument('checkpoint', help='a file, work folder, model folder, URL or model name')
-    parser.add_argument('--json', action='store_true', help='print one JSON object')
+    parser.add_argument('checkpoint', help=CHECKPOINT_HELP)
+    parser.add_argument('--json', action='store_true', help='print the result as one JSON object')
 
 
 def run(args: argparse.Namespace) -> None:

@@ -3,6 +3,7 @@
 import argparse
 import os
 import sys
+import textwrap
 from collections.abc import Sequence
 from contextlib import redirect_stdout
 from importlib import import_module
@@ -13,6 +14,37 @@ from vlc_mm.cli.option_values import parse_option_value
 from vlc_mm.errors import InputError
 from vlc_mm.files import is_manifest
 
+CONFIG_HELP = (
+    'a config file, or the name of a shipped config, such as vlc_mm::vlc/vlc_siglip_grounding.py'
+)
+CHECKPOINT_HELP = (
+    'a checkpoint file, the work directory of a training run, a converted model folder, a '
+    'URL, or a Hugging Face model name'
+)
+_CFG_OPTIONS_HELP = (
+    'override settings of the config, such as `optim_wrapper.optimizer.lr=1e-4`. The keys '
+    '`data_root` and `image_size` apply everywhere that they are used. Write a list as '
+    '`a,b` or `[a,b]`, and put quotes around a value that contains spaces'
+)
+_MODEL_OPTIONS_HELP = (
+    'override the image size or a setting of the model, such as `image_size=384` or '
+    '`model.head.method=push`'
+)
+
+
+class _HelpFormatter(argparse.HelpFormatter):
+    """Wraps each paragraph of a description separately, and keeps indented examples unchanged."""
+
+    def _fill_text(self, text: str, width: int, indent: str) -> str:
+        return '\n\n'.join(
+            part if part.startswith(' ') else '\n'.join(self._split_lines(part, width))
+            for part in text.split('\n\n')
+        )
+
+    def _split_lines(self, text: str, width: int) -> list[str]:
+        # Flags and paths must stay whole, so that they can be copied.
+        return textwrap.wrap(text, width, break_long_words=False, break_on_hyphens=False)
+
 
 class Parser(argparse.ArgumentParser):
     """An argument parser whose subcommands can accept flags between positional arguments.
@@ -22,6 +54,9 @@ class Parser(argparse.ArgumentParser):
     """
 
     intermixed = False
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, formatter_class=_HelpFormatter, **kwargs)
 
     def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
         """Parse the arguments. argparse calls this method on a subcommand's parser."""
@@ -36,7 +71,7 @@ class Parser(argparse.ArgumentParser):
 
 def add_cfg_options(
     parser: argparse.ArgumentParser,
-    help: str = 'override the config; data_root and image_size apply wherever they are used',
+    help: str = _CFG_OPTIONS_HELP,
 ) -> None:
     """Add `--cfg-options`, which `parse_cfg_options` and `parse_model_options` read."""
     parser.add_argument(
@@ -64,7 +99,8 @@ def add_custom_imports(parser: argparse.ArgumentParser) -> None:
         action='append',
         default=[],
         metavar='MODULE',
-        help='a module or .py file that registers your own tasks or formats; may be repeated',
+        help='a module name or a .py file that registers your own tasks, metrics or annotation '
+        'formats. Repeat the flag for several modules',
     )
 
 
@@ -89,10 +125,13 @@ def import_custom_modules(names: Sequence[str]) -> None:
 def add_model_arguments(parser: Parser, with_device: bool = True) -> None:
     """Add the checkpoint, and the flags of a command that builds a model from it alone."""
     parser.intermixed = True
-    parser.add_argument('checkpoint', help="a file, a run's work folder, or a Hugging Face name")
+    parser.add_argument('checkpoint', help=CHECKPOINT_HELP)
     if with_device:
-        parser.add_argument('--device', help='such as cpu or cuda:1 (default: a GPU, if any)')
-    add_cfg_options(parser, 'image_size=SIDE, or a model.KEY such as model.head.method=push')
+        parser.add_argument(
+            '--device',
+            help='the device to run on, such as cpu or cuda:1 (default: a GPU if there is one)',
+        )
+    add_cfg_options(parser, _MODEL_OPTIONS_HELP)
     add_custom_imports(parser)
 
 
@@ -106,11 +145,37 @@ def parse_model_options(args: argparse.Namespace) -> dict[str, Any]:
     return options
 
 
-def add_batch_arguments(parser: Parser) -> None:
+def add_batch_arguments(parser: Parser, with_json: bool = True) -> None:
     """Add the flags of a command that runs a model over many images."""
-    parser.add_argument('--batch-size', type=int, help='default: 8 on a CPU and 32 on a GPU')
-    parser.add_argument('--image-root', help="the folder of a manifest's images, if not beside it")
-    parser.add_argument('--json', action='store_true', help='print one JSON object per line')
+    parser.add_argument(
+        '--batch-size',
+        type=int,
+        metavar='N',
+        help='the batch size (default: 8 on a CPU and 32 on a GPU)',
+    )
+    parser.add_argument(
+        '--image-root',
+        metavar='FOLDER',
+        help='the folder that the image paths in a manifest are relative to (default: the folder '
+        'that contains the manifest)',
+    )
+    if with_json:
+        parser.add_argument(
+            '--json',
+            action='store_true',
+            help='print each result as one line of JSON, and nothing else on standard output',
+        )
+
+
+def add_precision(parser: Parser) -> None:
+    """Add `--precision`."""
+    parser.add_argument(
+        '--precision',
+        choices=['float32', 'bfloat16', 'float16', 'int8'],
+        default='float32',
+        help='the numeric precision. Lower precision changes the results slightly, and is faster '
+        'only on hardware that supports it. int8 runs only on a CPU (default: %(default)s)',
+    )
 
 
 def add_inference_arguments(parser: Parser, inputs_usage: str, inputs_help: str) -> None:
@@ -125,12 +190,7 @@ def add_inference_arguments(parser: Parser, inputs_usage: str, inputs_help: str)
     add_model_arguments(parser)
     parser.add_argument('inputs', nargs='+', metavar=inputs_usage, help=inputs_help)
     add_batch_arguments(parser)
-    parser.add_argument(
-        '--precision',
-        choices=['float32', 'bfloat16', 'float16', 'int8'],
-        default='float32',
-        help='lower precision is faster and changes the results slightly; int8 needs a CPU',
-    )
+    add_precision(parser)
 
 
 def split_inputs(inputs: list[str], text_name: str | None) -> tuple[list[str], str | None]:

@@ -1,4 +1,4 @@
-"""`vlc-mm predict`, which serves any task, and `ground`, `ask`, `caption` and `compare`.
+"""`vlc-mm predict`, which runs any task, and `ground`, `ask`, `caption` and `compare`.
 
 The docstring of each command's class is its help text.
 """
@@ -22,7 +22,11 @@ if TYPE_CHECKING:
     from vlc_mm.inference.queries import Query, Request
     from vlc_mm.inference.results import Grounding
 
-_IMAGES_HELP = 'image files, folders, or a manifest (.jsonl, .json, .csv, .tsv, or a .txt of paths)'
+_IMAGES_HELP = (
+    'image files, folders (including their subfolders), or a manifest. A manifest is a '
+    '.jsonl, .json, .csv or .tsv file whose rows have an `image` and, optionally, a '
+    '`text` and an `id`. It can also be a .txt file of image paths'
+)
 
 
 def _parse_request(args: argparse.Namespace, text_name: str | None, num_images: int) -> 'Request':
@@ -49,9 +53,19 @@ def _add_box_limits(parser: options.Parser) -> None:
     parser.add_argument(
         '--min-score',
         type=float,
-        help="the least score of a box, from 0 to 1 (default: the checkpoint's threshold)",
+        metavar='SCORE',
+        help='for grounding, report every object that scores at least this threshold, from 0 to 1. '
+        'Lower it to miss fewer objects, and raise it for fewer false positives (default: '
+        'the threshold stored in the checkpoint, or only the best box if there is none)',
     )
-    parser.add_argument('--max-boxes', type=int, help='the most boxes for one image and phrase')
+    parser.add_argument(
+        '--max-boxes',
+        type=int,
+        metavar='N',
+        help='for grounding, report at most N boxes for each image and phrase (default: all the '
+        'boxes found, up to 100). If the checkpoint has no threshold, this reports the best '
+        'object and any others that score at least 0.5',
+    )
 
 
 def _parse_box_limits(args: argparse.Namespace) -> 'BoxFilter':
@@ -143,7 +157,11 @@ class _PredictionCommand:
     def add_arguments(self, parser: options.Parser) -> None:
         """Add the command's arguments."""
         options.add_inference_arguments(parser, self.inputs_usage, self.inputs_help)
-        parser.add_argument('--out', help='draw the results in a folder, or one in a .png or .jpg')
+        parser.add_argument(
+            '--out',
+            metavar='PATH',
+            help='draw the results. Give a folder or, for a single result, a .png or .jpg file',
+        )
 
     def run(self, args: argparse.Namespace) -> None:
         """Check the inputs, then load the model and print its predictions."""
@@ -157,10 +175,19 @@ class _PredictionCommand:
 
 
 class _Predict(_PredictionCommand):
-    """Run a checkpoint's task, whichever it is, on images and a text."""
+    """Run inference with a checkpoint of any task, including your own.
+
+    The output is the same as that of `ground`, `ask`, `caption` or `compare`, depending on the
+    task. An image-text matching model prints a score, and a classifier prints a label.
+
+    An unreadable image is reported on standard error and skipped. The exit status is 2 if no image
+    can be read. For example:
+
+        vlc-mm predict my-model photo.jpg "a red circle"
+    """
 
     inputs_usage = 'IMAGE [IMAGE ...] [TEXT]'
-    inputs_help = f'{_IMAGES_HELP}; then the text, if the task reads one'
+    inputs_help = f'{_IMAGES_HELP}. If the task reads a text, put the text last'
 
     def add_arguments(self, parser: options.Parser) -> None:
         super().add_arguments(parser)
@@ -177,20 +204,42 @@ class _Predict(_PredictionCommand):
 
 
 class _Ground(_PredictionCommand):
-    """Find what phrases refer to in images, and label the images with it."""
+    """Find the objects that a phrase describes (visual grounding).
+
+    Boxes are printed as `[x1, y1, x2, y2]` in the pixels of the original image. If the checkpoint
+    stores a threshold, every object that scores at least that threshold is reported, which may be
+    none. Otherwise, the one best box is reported. For example:
+
+        vlc-mm ground my-model photo.jpg "the dog" --out dog.png
+        vlc-mm ground my-model photos --text dog --text "red car" --coco labels.json
+    """
 
     inputs_usage = 'IMAGE [IMAGE ...] [PHRASE]'
-    inputs_help = f'{_IMAGES_HELP}; then the phrase, unless --text gives it'
+    inputs_help = f'{_IMAGES_HELP}. Put the phrase last, unless --text or a manifest gives it'
     text_name = 'phrase'
 
     def add_arguments(self, parser: options.Parser) -> None:
         super().add_arguments(parser)
         parser.add_argument(
-            '--text', action='append', help='a phrase to find in every image; may be repeated'
+            '--text',
+            action='append',
+            metavar='PHRASE',
+            help='a phrase to find in every image. Repeat the flag for several phrases',
         )
         _add_box_limits(parser)
-        parser.add_argument('--coco', metavar='FILE', help='write the boxes as COCO annotations')
-        parser.add_argument('--masks', action='store_true', help='add masks to --json and --coco')
+        parser.add_argument(
+            '--coco',
+            metavar='FILE',
+            help='write the boxes to a COCO annotation file, with one category for each phrase. '
+            'This replaces a file that an earlier run wrote, including any edits that you made. '
+            'If the run is interrupted, run the same command again to continue. A run with --json '
+            'or --out always starts from the first image',
+        )
+        parser.add_argument(
+            '--masks',
+            action='store_true',
+            help='add masks, which are run-length encoded with --json, or polygons with --coco',
+        )
 
     def run(self, args: argparse.Namespace) -> None:
         if args.masks and not (args.json or args.coco is not None):
@@ -220,22 +269,43 @@ class _Ground(_PredictionCommand):
 
 
 class _Ask(_PredictionCommand):
-    """Answer a question about images."""
+    """Answer a question about images.
+
+    You need a visual question answering (VQA) or answer generation model. For example:
+
+        vlc-mm ask my-model photo.jpg "What color is the car?"
+    """
 
     inputs_usage = 'IMAGE [IMAGE ...] QUESTION'
-    inputs_help = f'{_IMAGES_HELP}; then the question'
+    inputs_help = f'{_IMAGES_HELP}. Put the question last, unless a manifest gives it'
     text_name = 'question'
 
 
 class _Caption(_PredictionCommand):
-    """Write a caption for each image."""
+    """Write a caption for each image.
+
+    You need a captioner that has completed at least its `mle` training stage. The score is the
+    probability of the caption. For example:
+
+        vlc-mm caption my-model photos --json
+    """
 
 
 class _Compare(_PredictionCommand):
-    """Say whether a sentence is true of two images, as in NLVR2."""
+    """Decide whether a sentence is true of a pair of images.
+
+    You need a model trained on NLVR2 or similar data. The score is the probability that the
+    sentence is true. For example:
+
+        vlc-mm compare my-model left.jpg right.jpg "Both images show a dog."
+    """
 
     inputs_usage = '(LEFT RIGHT SENTENCE | MANIFEST)'
-    inputs_help = 'two images, or folders paired by file name, and a sentence; or a pair manifest'
+    inputs_help = (
+        'two images or two folders, followed by the sentence in quotes. Images in two folders '
+        'are paired by file name. You can instead give a manifest: a .jsonl, .json, .csv or '
+        '.tsv file whose rows have `left`, `right` and `text`'
+    )
     text_name = 'sentence'
     num_images = 2
 

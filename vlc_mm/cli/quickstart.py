@@ -1,12 +1,26 @@
-"""Pretrain, fine-tune and test a tiny VLC on synthetic scenes, with no download."""
+"""Pretrain, fine-tune and test a tiny VLC on synthetic scenes.
+
+You need no GPU, and nothing is downloaded.
+"""
 
 import argparse
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Add the arguments of `vlc-mm quickstart`."""
-    parser.add_argument('--work-dir', default='work_dirs/quickstart', help='the output folder')
-    parser.add_argument('--scale', type=float, default=1.0, help='multiplies scenes and iterations')
+    parser.add_argument(
+        '--work-dir',
+        default='work_dirs/quickstart',
+        metavar='FOLDER',
+        help='the folder for the data, configs, checkpoints and scores (default: %(default)s)',
+    )
+    parser.add_argument(
+        '--scale',
+        type=float,
+        default=1.0,
+        help='a factor on the number of scenes and of training iterations. Use a small value, such '
+        'as 0.01, for a fast trial (default: %(default)s)',
+    )
 
 
 def run(args: argparse.Namespace) -> None:

@@ -7,22 +7,40 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING
 
-from vlc_mm.cli.options import add_cfg_options, add_custom_imports, parse_cfg_options
+from vlc_mm.cli.options import CONFIG_HELP, add_cfg_options, add_custom_imports, parse_cfg_options
 from vlc_mm.errors import REQUEUE_STATUS, InputError, SavedInterrupt
 
 if TYPE_CHECKING:
     from mmengine.config import Config
 
 
-def add_run_arguments(parser: argparse.ArgumentParser) -> None:
+def add_run_arguments(parser: argparse.ArgumentParser, config_help: str = CONFIG_HELP) -> None:
     """Add the config, and the flags that apply to both training and testing."""
-    parser.add_argument('config', help='a config file, or a shipped one: vlc_mm::vlc/NAME.py')
-    parser.add_argument('--work-dir', help='the folder for logs and checkpoints')
-    parser.add_argument('--amp', action='store_true', help='use mixed precision, on any device')
+    parser.add_argument('config', help=config_help)
+    parser.add_argument(
+        '--work-dir',
+        metavar='FOLDER',
+        help='the work directory, for logs and checkpoints (default: `work_dir` in the config, or '
+        'else work_dirs/CONFIG_NAME)',
+    )
+    parser.add_argument(
+        '--amp',
+        action='store_true',
+        help='use automatic mixed precision, even on a device where the config would choose '
+        'float32',
+    )
     add_cfg_options(parser)
     add_custom_imports(parser)
-    parser.add_argument('--no-pin-memory', action='store_true', help='do not pin batches in memory')
-    parser.add_argument('--launcher', choices=['none', 'pytorch', 'slurm', 'mpi'], default='none')
+    parser.add_argument(
+        '--no-pin-memory', action='store_true', help='turn off pinned memory in the data loaders'
+    )
+    parser.add_argument(
+        '--launcher',
+        choices=['none', 'pytorch', 'slurm', 'mpi'],
+        default='none',
+        help='the launcher that started a distributed job. Use pytorch with torchrun, and slurm '
+        'with srun (default: %(default)s)',
+    )
     parser.add_argument('--local_rank', '--local-rank', type=int, default=0, help=argparse.SUPPRESS)
 
 

@@ -1,4 +1,7 @@
-"""Score captions against references, both in COCO's formats."""
+"""Score predicted captions against reference captions.
+
+The command prints CIDEr, BLEU-1 to BLEU-4 and ROUGE-L. Images with no prediction are left out.
+"""
 
 import argparse
 import json
@@ -10,11 +13,17 @@ _JAVA_SCORES = ('METEOR', 'SPICE')
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Add the arguments of `vlc-mm score-captions`."""
-    parser.add_argument('predictions', type=Path, help='a list of {"image_id", "caption"}')
-    parser.add_argument('references', type=Path, help="COCO's captions file, or such a list")
-    parser.add_argument('--json', action='store_true', help='print one JSON object')
+    parser.add_argument(
+        'predictions', type=Path, help='a JSON list of objects with an `image_id` and a `caption`'
+    )
+    parser.add_argument(
+        'references',
+        type=Path,
+        help='a COCO captions file, or a JSON list in the same form as the predictions',
+    )
+    parser.add_argument('--json', action='store_true', help='print the scores as one JSON object')
     for name in _JAVA_SCORES:
-        purpose = f'add {name}, which needs pycocoevalcap and Java'
+        purpose = f'also compute {name}, which needs pycocoevalcap and Java'
         parser.add_argument(f'--{name.lower()}', action='store_true', help=purpose)
 
 

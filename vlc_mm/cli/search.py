@@ -1,4 +1,11 @@
-"""Find the images in a folder that best match a text."""
+"""Find the images in a folder that best match a text.
+
+You need a retrieval model, or a model pretrained with image-text matching. The first search builds
+an index, which makes later searches faster. Each search updates the index with the images that
+were added, changed or removed. To free the disk space, delete the index file. For example:
+
+    vlc-mm search my-model photos "a red circle" --top 3
+"""
 
 import argparse
 
@@ -9,17 +16,39 @@ from vlc_mm.errors import InputError
 
 def add_arguments(parser: Parser) -> None:
     """Add the arguments of `vlc-mm search`."""
-    add_inference_arguments(parser, 'FOLDER TEXT', 'a folder, manifest or images; then the text')
-    parser.add_argument('--top', type=int, default=5, help='matches to list (default: 5)')
-    parser.add_argument('--out', help='draw the matches in this .png or .jpg')
+    add_inference_arguments(
+        parser,
+        'FOLDER TEXT',
+        'a folder, a manifest (a file that lists images) or image files, followed by the text '
+        'in quotes',
+    )
+    parser.add_argument(
+        '--top',
+        type=int,
+        default=5,
+        metavar='N',
+        help='the number of matches to list (default: %(default)s)',
+    )
+    parser.add_argument('--out', metavar='FILE', help='draw the matches in this .png or .jpg file')
     index = parser.add_mutually_exclusive_group()
-    index.add_argument('--index', default=True, help='the index file (default: in VLC_MM_CACHE)')
-    index.add_argument('--no-index', dest='index', action='store_false', help='keep no index')
+    index.add_argument(
+        '--index',
+        default=True,
+        metavar='FILE',
+        help='the search index file. One file can be shared by several checkpoints and folders '
+        '(default: a file in $VLC_MM_CACHE/search, or ~/.cache/vlc_mm/search)',
+    )
+    index.add_argument(
+        '--no-index', dest='index', action='store_false', help='do not read or write a search index'
+    )
     parser.add_argument(
         '--shortlist',
         type=int,
         default=64,
-        help='with a contrastive head, score only this many nearest images; 0 for all',
+        metavar='N',
+        help='if the model has a contrastive head, run the full model only on the N images whose '
+        'embeddings are nearest to the text. Use 0 to score every image (default: '
+        '%(default)s)',
     )
 
 

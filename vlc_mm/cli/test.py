@@ -1,27 +1,61 @@
-"""Evaluate a checkpoint on a config's test set, or a work folder on its own."""
+"""Evaluate a checkpoint on a test set.
+
+Give a config and a checkpoint. Or give only the work directory of a training run, to evaluate that
+run with its own config. For example:
+
+    vlc-mm test work_dirs/my_run --out predictions.json
+"""
 
 import argparse
 from pathlib import Path
 
-from vlc_mm.cli.options import Parser
+from vlc_mm.cli.options import CONFIG_HELP, Parser
 from vlc_mm.cli.runs import add_run_arguments, closing_process_group, load_run_config
 from vlc_mm.errors import InputError
 
 
 def add_arguments(parser: Parser) -> None:
     """Add the arguments of `vlc-mm test`."""
-    add_run_arguments(parser)
+    add_run_arguments(parser, f'{CONFIG_HELP}. You can instead give the work directory of a run')
     parser.usage = '%(prog)s (CONFIG CHECKPOINT | WORK_DIR) [options]'
     parser.intermixed = True
     parser.add_argument(
-        'checkpoint', nargs='?', help='the weights to evaluate; a work folder needs no config'
+        'checkpoint',
+        nargs='?',
+        help='the weights to evaluate. Leave this out if the first argument is a work directory',
     )
-    parser.add_argument('--out', help='a .pkl, .json or .yaml file to write')
-    parser.add_argument('--out-item', choices=['metrics', 'pred'], help='default: pred')
-    parser.add_argument('--show-dir', help='a folder for pictures of the predictions')
-    parser.add_argument('--show', action='store_true', help='show the pictures in a window')
-    parser.add_argument('--interval', type=int, default=1, help='draw every nth sample')
-    parser.add_argument('--wait-time', type=float, default=2, help='seconds to show each picture')
+    parser.add_argument(
+        '--out',
+        metavar='FILE',
+        help='save the predictions or the metrics to a .json, .pkl or .yaml file',
+    )
+    parser.add_argument(
+        '--out-item',
+        choices=['metrics', 'pred'],
+        help='whether --out saves the metrics or the predictions (default: pred)',
+    )
+    parser.add_argument(
+        '--show-dir',
+        metavar='FOLDER',
+        help='draw the predictions of a grounding model, and save the pictures in this folder',
+    )
+    parser.add_argument(
+        '--show', action='store_true', help='show pictures of the predictions in a window'
+    )
+    parser.add_argument(
+        '--interval',
+        type=int,
+        default=1,
+        metavar='N',
+        help='with --show or --show-dir, draw every Nth sample (default: %(default)s)',
+    )
+    parser.add_argument(
+        '--wait-time',
+        type=float,
+        default=2,
+        metavar='SECONDS',
+        help='with --show, how long to show each picture (default: %(default)s)',
+    )
 
 
 def _use_own_config(args: argparse.Namespace) -> None:

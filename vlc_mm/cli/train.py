@@ -1,4 +1,10 @@
-"""Train a model."""
+"""Train or fine-tune a model.
+
+If the work directory already contains a run and you do not resume it, that run is first moved to
+a subfolder. For example:
+
+    vlc-mm train vlc_mm::vlc/vlc_siglip_grounding.py --cfg-options data_root=my_data
+"""
 
 import argparse
 from typing import TYPE_CHECKING
@@ -18,17 +24,28 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         nargs='?',
         const='auto',
         metavar='CHECKPOINT',
-        help="continue from this checkpoint, or from the work folder's latest intact one",
+        help='resume an interrupted run from CHECKPOINT. With no value, resume from the latest '
+        'intact checkpoint in the work directory, or start a new run if there is none',
     )
     parser.add_argument(
-        '--chain', action='store_true', help="first train or resume the config's earlier stages"
+        '--chain',
+        action='store_true',
+        help='first train the earlier stages of the config, which `previous_stage` names. Each '
+        'stage gets a subfolder of the work directory. Run the same command again to resume',
     )
-    parser.add_argument('--no-validate', action='store_true', help='skip validation')
     parser.add_argument(
-        '--auto-scale-lr', action='store_true', help='scale the learning rate with the batch size'
+        '--no-validate', action='store_true', help='skip validation during training'
     )
     parser.add_argument(
-        '--no-persistent-workers', action='store_true', help='restart the loader workers each epoch'
+        '--auto-scale-lr',
+        action='store_true',
+        help='multiply the learning rate by the global batch size divided by '
+        '`auto_scale_lr.base_batch_size`',
+    )
+    parser.add_argument(
+        '--no-persistent-workers',
+        action='store_true',
+        help='restart the workers of a data loader for each epoch or validation',
     )
 
 
