@@ -1,4 +1,5 @@
 import re
+from runpy import run_path
 
 import mmengine
 import pytest
@@ -33,20 +34,22 @@ def test_every_config_builds_in_a_fresh_process_and_is_indexed():
     assert [(m['Name'], ROOT / m['Config']) for m in indexed] == [(f.stem, f) for f in CONFIGS]
 
 
-def test_the_docs_name_every_config_and_no_other():
-    text = ''.join(page.read_text() for page in [ROOT / 'README.md', *ROOT.glob('docs/*.md')])
+def test_the_table_of_configs_is_current():
+    table = (ROOT / 'configs/README.md').read_text()
+    write_readme = run_path(str(ROOT / 'tools/docs/config_table.py'))['write_readme']
+    assert table == write_readme(), 'Run: python tools/docs/config_table.py'
+    rows = dict(re.findall(r'^\| \[.*?\]\((.*?)\) \| (.*) \|$', table, re.MULTILINE))
+    assert sorted(ROOT / 'configs' / path for path in rows) == CONFIGS
+    assert len(set(rows.values())) == len(rows)  # A copied config needs its own description.
+
+
+def test_the_docs_name_only_configs_that_exist():
+    pages = [ROOT / 'README.md', *ROOT.glob('docs/**/*.md')]
+    text = ''.join(page.read_text() for page in pages)
     text = re.sub(r'vlc_mm::_base_/\S+', '', text)  # These are parts, and not whole configs.
-    named = set(
-        re.findall(
-            r'\b(?:vlc_(?:base|large|small|tiny|coco|siglip)|vilt_b32|resnet\d+_(?:coco|small)|tiny_scenes)_\w+\b(?![*{])',
-            text,
-        )
-    )
-    shipped = {file.stem for file in CONFIGS}
-    assert named <= shipped
-    # A Large twin, and a stage that leads to another, go without saying.
-    unnamed = {name for name in shipped - named if not re.search('_[1-3]_', name)}
-    assert {name.replace('large', 'base') for name in unnamed} <= named
+    prefixes = r'vlc_(?:base|large|small|tiny|coco|siglip)|vilt_b32|resnet\d+_(?:coco|small)'
+    named = set(re.findall(rf'\b(?:{prefixes}|tiny_scenes)_\w+\b(?![*{{])', text))
+    assert named and named <= {file.stem for file in CONFIGS}
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,5 @@
-# What the tiny fine-tuning configs share. `vlc-mm quickstart` draws the scenes and pretrains.
+# The settings that the tiny fine-tuning configs share.
+# Run `vlc-mm quickstart` first. It generates the scenes and the pretrained model.
 _base_ = ['./schedules/finetune.py', './default_runtime.py']
 
 data_root = 'work_dirs/quickstart/data'

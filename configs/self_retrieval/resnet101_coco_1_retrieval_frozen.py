@@ -1,4 +1,6 @@
-# The margin, the batch, the rates and the clipping of both retrieval stages are VSE++'s.
+# Stage 1 on COCO: train the retriever with a frozen ResNet-101.
+# Both retrieval stages take their margin, batch size, learning rates and gradient clipping from
+# VSE++.
 _base_ = ['../_base_/datasets/coco_captioning.py', '../_base_/default_runtime.py']
 
 model = dict(

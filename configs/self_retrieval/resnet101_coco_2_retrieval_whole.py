@@ -1,3 +1,4 @@
+# Stage 2 on COCO: train the retriever together with the ResNet-101.
 _base_ = './resnet101_coco_1_retrieval_frozen.py'
 
 previous_stage = 'vlc_mm::self_retrieval/resnet101_coco_1_retrieval_frozen.py'

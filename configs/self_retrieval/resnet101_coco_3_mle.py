@@ -1,4 +1,6 @@
-# The paper's summary gives no lengths or rates for the captioning stages. These are our choice.
+# Stage 3 on COCO: train the caption decoder by maximum likelihood.
+# The paper's summary gives no lengths or learning rates for the captioning stages, so we chose
+# them.
 _base_ = './resnet101_coco_2_retrieval_whole.py'
 
 previous_stage = 'vlc_mm::self_retrieval/resnet101_coco_2_retrieval_whole.py'

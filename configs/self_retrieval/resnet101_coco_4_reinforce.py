@@ -1,3 +1,4 @@
+# Stage 4 on COCO: fine-tune the decoder with the CIDEr and self-retrieval rewards.
 _base_ = './resnet101_coco_3_mle.py'
 
 previous_stage = 'vlc_mm::self_retrieval/resnet101_coco_3_mle.py'

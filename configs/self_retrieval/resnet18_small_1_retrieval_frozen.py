@@ -1,4 +1,5 @@
-# A small set of your own: train.csv, val.csv, images/ and unlabelled/.
+# Stage 1 on your own captions: train the retriever with a frozen ResNet-18.
+# The data folder contains `train.csv`, `val.csv`, `images/` and `unlabelled/`.
 _base_ = './resnet101_coco_1_retrieval_frozen.py'
 
 data_root = 'data/captions'

@@ -1,3 +1,4 @@
+# Stage 2 on your own captions: train the retriever together with the ResNet-18.
 _base_ = './resnet18_small_1_retrieval_frozen.py'
 
 previous_stage = 'vlc_mm::self_retrieval/resnet18_small_1_retrieval_frozen.py'

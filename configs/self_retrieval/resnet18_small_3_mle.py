@@ -1,3 +1,4 @@
+# Stage 3 on your own captions: train the caption decoder by maximum likelihood.
 _base_ = './resnet18_small_2_retrieval_whole.py'
 
 previous_stage = 'vlc_mm::self_retrieval/resnet18_small_2_retrieval_whole.py'

@@ -1,3 +1,4 @@
+# Stage 4 on your own captions: fine-tune the decoder with the CIDEr and self-retrieval rewards.
 _base_ = './resnet18_small_3_mle.py'
 
 previous_stage = 'vlc_mm::self_retrieval/resnet18_small_3_mle.py'

@@ -1,4 +1,5 @@
-# Generated scenes whose captions are often generic. tools/benchmarks/scene_captions.py draws them.
+# Stage 1 on synthetic scenes: train the retriever with a frozen tiny ResNet.
+# tools/benchmarks/scene_captions.py generates the scenes. Many of their captions are generic.
 _base_ = './resnet18_small_1_retrieval_frozen.py'
 
 data_root = 'work_dirs/caption_scenes/data'

@@ -1,3 +1,4 @@
+# Stage 3 on synthetic scenes: train the caption decoder by maximum likelihood.
 _base_ = './tiny_scenes_2_retrieval_whole.py'
 
 previous_stage = 'vlc_mm::self_retrieval/tiny_scenes_2_retrieval_whole.py'

@@ -1,4 +1,4 @@
-# Tunes the quick start's VLC on the captioning scenes, as the retriever of the next two stages.
+# VLC stage 1 on synthetic scenes: fine-tune the quick start's model as the retriever.
 _base_ = '../vlc/vlc_tiny_retrieval_scenes.py'
 
 data_root = 'work_dirs/caption_scenes/data'

@@ -1,6 +1,6 @@
-# Beyond both papers: one VLC is the captioner's image encoder and the reward's retriever.
-# Give it with --cfg-options model.retriever.pretrained=CHECKPOINT, from
-# vlc_base_retrieval_coco_shortlist.py.
+# VLC stage 1 on COCO: train the caption decoder, with one VLC as both image encoder and retriever.
+# This combination is in neither paper. Train the VLC with `vlc_base_retrieval_coco_shortlist.py`,
+# and give it with --cfg-options model.retriever.pretrained=CHECKPOINT
 _base_ = './resnet101_coco_3_mle.py'
 
 previous_stage = None

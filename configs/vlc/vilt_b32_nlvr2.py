@@ -1,4 +1,5 @@
-# Test dandelin/vilt-b32-finetuned-nlvr2, or tune from it, with images sized as ViLT expects.
+# Test or fine-tune `dandelin/vilt-b32-finetuned-nlvr2` on NLVR2.
+# Images keep their aspect ratio, as ViLT expects.
 _base_ = './vlc_base_nlvr2.py'
 
 model = dict(

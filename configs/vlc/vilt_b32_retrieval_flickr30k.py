@@ -1,4 +1,5 @@
-# Test dandelin/vilt-b32-finetuned-flickr30k, or tune from it, with images sized as ViLT expects.
+# Test or fine-tune `dandelin/vilt-b32-finetuned-flickr30k` on Flickr30K retrieval.
+# Images keep their aspect ratio, as ViLT expects.
 _base_ = './vlc_base_retrieval_flickr30k.py'
 
 model = dict(

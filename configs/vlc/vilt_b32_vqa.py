@@ -1,4 +1,5 @@
-# Test dandelin/vilt-b32-finetuned-vqa, or tune from it, with images sized as ViLT expects.
+# Test or fine-tune `dandelin/vilt-b32-finetuned-vqa` on VQAv2.
+# Images keep their aspect ratio, as ViLT expects.
 _base_ = './vlc_base_vqa.py'
 
 model = dict(

@@ -1,4 +1,5 @@
-# Start from a pretrained VLC: --cfg-options load_from=CHECKPOINT
+# Fine-tune VLC-Base with a text decoder to generate answers for A-OKVQA.
+# Start from a pretrained VLC with --cfg-options load_from=CHECKPOINT
 _base_ = [
     '../_base_/models/vlc_base_task.py',
     '../_base_/datasets/aokvqa.py',
@@ -20,5 +21,5 @@ optim_wrapper = dict(
     paramwise_cfg=dict(_delete_=True, flat_decay_mult=0.0),
 )
 
-# The most that suits a GPU of 80 GB. docs/gpus.md has the sizes for smaller ones.
+# This batch size is for a GPU with 80 GB. docs/gpus.md gives the sizes for smaller GPUs.
 train_dataloader = dict(batch_size=128)

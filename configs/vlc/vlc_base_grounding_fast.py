@@ -1,5 +1,5 @@
-# Grounding on a small set of your own, from frozen MAE with late fusion and no caption pretraining.
-# The settings were chosen on held-out training photos; see docs/results.md.
+# Train four small blocks for grounding on top of frozen MAE, with no caption pretraining.
+# The settings were chosen on held-out training images. See docs/results.md.
 _base_ = './vlc_siglip_grounding.py'
 
 image_size = 160

@@ -1,5 +1,6 @@
-# Grounding on a small set of your own, in JSON Lines, with no caption pretraining.
-# The settings were chosen on a held-out part of the training photos in docs/results.md.
+# Train all of VLC-Base for grounding, starting from MAE, with no caption pretraining.
+# The data is your own `train.jsonl` and `val.jsonl`.
+# The settings were chosen on held-out training images. See docs/results.md.
 _base_ = './vlc_base_grounding_refcoco.py'
 
 data_root = 'data/grounding'

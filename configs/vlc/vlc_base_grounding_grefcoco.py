@@ -1,5 +1,6 @@
-# The paper has no recipe for gRefCOCO, so this takes its schedule for RefCOCO.
-# Start from a pretrained VLC: --cfg-options load_from=work_dirs/vlc_base_pretrain
+# Fine-tune VLC-Base on gRefCOCO, where a phrase can refer to zero, one or many objects.
+# The paper has no recipe for this dataset, so the schedule is the one for RefCOCO.
+# Start from a pretrained VLC with --cfg-options load_from=CHECKPOINT
 _base_ = [
     '../_base_/models/vlc_base_grounding.py',
     '../_base_/datasets/grefcoco.py',
@@ -14,5 +15,5 @@ model = dict(
 )
 default_hooks = dict(visualization=dict(type='GroundingVisualizationHook'))
 
-# The most that suits a GPU of 80 GB. docs/gpus.md has the sizes for smaller ones.
+# This batch size is for a GPU with 80 GB. docs/gpus.md gives the sizes for smaller GPUs.
 train_dataloader = dict(batch_size=256)

@@ -1,4 +1,5 @@
-# gRefCOCO in the MDETR-style files that MMDetection uses. They have no masks.
+# Fine-tune VLC-Base on gRefCOCO, using MMDetection's MDETR-style files, which have no masks.
+# Start from a pretrained VLC with --cfg-options load_from=CHECKPOINT
 _base_ = './vlc_base_grounding_grefcoco.py'
 
 pattern = 'mdetr_annotations/finetune_grefcoco_{}.json'

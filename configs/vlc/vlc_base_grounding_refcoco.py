@@ -1,4 +1,5 @@
-# Start from a pretrained VLC: --cfg-options load_from=work_dirs/vlc_base_pretrain/iter_200000.pth
+# Fine-tune VLC-Base for grounding on RefCOCO, RefCOCO+ and RefCOCOg, with the paper's recipe.
+# Start from a pretrained VLC with --cfg-options load_from=CHECKPOINT
 _base_ = [
     '../_base_/models/vlc_base_grounding.py',
     '../_base_/datasets/refcoco.py',
@@ -9,5 +10,5 @@ _base_ = [
 model = dict(backbone=dict(img_size=_base_.image_size))
 default_hooks = dict(visualization=dict(type='GroundingVisualizationHook'))
 
-# The most that suits a GPU of 80 GB. docs/gpus.md has the sizes for smaller ones.
+# This batch size is for a GPU with 80 GB. docs/gpus.md gives the sizes for smaller GPUs.
 train_dataloader = dict(batch_size=256)

@@ -1,4 +1,5 @@
-# Figure 5, right: from ViLT.
+# Train VLC-Base on the RefCOCO datasets from the weights of ViLT.
+# This is figure 5 (right) of the paper.
 _base_ = './vlc_base_grounding_refcoco.py'
 
 model = dict(

@@ -1,5 +1,6 @@
-# Start from a pretrained VLC: --cfg-options load_from=CHECKPOINT
-# The paper gives the image size alone. The rest is MAE's recipe for fine-tuning.
+# Fine-tune VLC-Base for image classification on ImageNet.
+# The paper gives only the image size. The other settings are MAE's recipe for fine-tuning.
+# Start from a pretrained VLC with --cfg-options load_from=CHECKPOINT
 _base_ = ['../_base_/datasets/imagenet.py', '../_base_/default_runtime.py']
 
 model = dict(
@@ -38,5 +39,5 @@ optim_wrapper = dict(
 param_scheduler = dict(type='WarmupCosineLR', warmup=0.05, by_epoch=False)
 auto_scale_lr = dict(base_batch_size=train_cfg['global_batch_size'])
 
-# The most that suits a GPU of 80 GB. docs/gpus.md has the sizes for smaller ones.
+# This batch size is for a GPU with 80 GB. docs/gpus.md gives the sizes for smaller GPUs.
 train_dataloader = dict(batch_size=256)

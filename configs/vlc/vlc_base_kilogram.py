@@ -1,4 +1,4 @@
-# Zero-shot: test a pretraining checkpoint.
+# Test a pretrained VLC-Base on the KiloGram tangram benchmark, with no fine-tuning.
 _base_ = [
     '../_base_/models/vlc_base_task.py',
     '../_base_/datasets/kilogram.py',

@@ -1,4 +1,5 @@
-# Start from a pretrained VLC: --cfg-options load_from=CHECKPOINT
+# Fine-tune VLC-Base on NLVR2, to decide whether a sentence is true of two images.
+# Start from a pretrained VLC with --cfg-options load_from=CHECKPOINT
 _base_ = [
     '../_base_/models/vlc_base_task.py',
     '../_base_/datasets/nlvr2.py',
@@ -11,5 +12,5 @@ model = dict(type='VLCNLVR', backbone=dict(img_size=_base_.image_size), second_t
 train_cfg = dict(global_batch_size=128)
 auto_scale_lr = dict(base_batch_size=train_cfg['global_batch_size'])
 
-# The most that suits a GPU of 80 GB. docs/gpus.md has the sizes for smaller ones.
+# This batch size is for a GPU with 80 GB. docs/gpus.md gives the sizes for smaller GPUs.
 train_dataloader = dict(batch_size=128)

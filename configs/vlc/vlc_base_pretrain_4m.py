@@ -1,3 +1,4 @@
+# Pretrain VLC-Base on the paper's 4M set: COCO, Visual Genome, Conceptual Captions and SBU.
 _base_ = [
     '../_base_/models/vlc_base_pretrain.py',
     '../_base_/datasets/corpus_4m.py',
@@ -7,5 +8,5 @@ _base_ = [
 
 model = dict(backbone=dict(img_size=_base_.image_size))
 
-# The most that suits a GPU of 80 GB. docs/gpus.md has the sizes for smaller ones.
+# This batch size is for a GPU with 80 GB. docs/gpus.md gives the sizes for smaller GPUs.
 train_dataloader = dict(batch_size=128)

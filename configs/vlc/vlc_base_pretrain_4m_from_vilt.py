@@ -1,4 +1,5 @@
-# From ViLT, with its embeddings and patches of 32 pixels. The MIM decoder is new.
+# Pretrain VLC-Base from ViLT instead of MAE.
+# The model uses ViLT's embeddings and 32-pixel patches. The MIM decoder starts from random weights.
 _base_ = './vlc_base_pretrain_4m.py'
 
 model = dict(

@@ -1,4 +1,5 @@
-# An ablation of the objectives: MIM and ITM alone.
+# Pretrain VLC-Base with only masked image modeling (MIM) and image-text matching (ITM).
+# This is an ablation of the objectives.
 _base_ = './vlc_base_pretrain_4m.py'
 
 model = dict(mlm_head=None)

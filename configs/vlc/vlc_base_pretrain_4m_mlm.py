@@ -1,4 +1,5 @@
-# An ablation of the objectives: MLM alone.
+# Pretrain VLC-Base with only masked language modeling (MLM).
+# This is an ablation of the objectives.
 _base_ = './vlc_base_pretrain_4m.py'
 
 model = dict(mim_head=None, itm_head=None)

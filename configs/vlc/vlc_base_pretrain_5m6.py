@@ -1,3 +1,5 @@
+# Pretrain VLC-Base on the paper's 5.6M set, which adds VQA, GQA, Flickr30K and Open Images data to
+# the 4M set.
 _base_ = [
     '../_base_/models/vlc_base_pretrain.py',
     '../_base_/datasets/corpus_5m6.py',
@@ -7,5 +9,5 @@ _base_ = [
 
 model = dict(backbone=dict(img_size=_base_.image_size))
 
-# The most that suits a GPU of 80 GB. docs/gpus.md has the sizes for smaller ones.
+# This batch size is for a GPU with 80 GB. docs/gpus.md gives the sizes for smaller GPUs.
 train_dataloader = dict(batch_size=128)

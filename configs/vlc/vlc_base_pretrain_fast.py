@@ -1,5 +1,5 @@
-# Pretraining with about half of the arithmetic. This is not the paper's model; docs/benchmarks.md
-# says what it gains and what it costs.
+# Pretrain a modified VLC-Base that needs about half the computation of the paper's model.
+# docs/benchmarks.md gives the gain in speed and the cost in accuracy.
 _base_ = './vlc_base_pretrain.py'
 
 model = dict(

@@ -1,6 +1,7 @@
-# The paper's model on the 4M set, within a day on one node of 8 GPUs: 30 passes, where the paper
-# makes 160. The length is in passes, so a smaller corpus gives a shorter run. The schedule is ours,
-# and has not been tuned.
+# Pretrain VLC-Base on the 4M set with a short schedule, estimated to take less than a day on 8
+# GPUs.
+# It runs 30 epochs, where the paper runs 160. The length is in epochs, so a smaller corpus gives a
+# shorter run. The schedule is ours, and has not been tuned.
 _base_ = './vlc_base_pretrain_4m.py'
 
 # A quarter of the paper's batch keeps three quarters of its updates, and needs no accumulation.

@@ -1,4 +1,6 @@
-# What the authors' code trains, where it differs from the paper. docs/checkpoints.md lists how.
+# Pretrain VLC-Base on the 4M set, following the authors' released code where it differs from the
+# paper.
+# docs/paper.md describes the differences.
 _base_ = './vlc_base_pretrain_4m.py'
 
 model = dict(

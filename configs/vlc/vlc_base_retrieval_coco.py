@@ -1,4 +1,5 @@
-# Start from a pretrained VLC: --cfg-options load_from=CHECKPOINT
+# Fine-tune VLC-Base for image-text retrieval on COCO.
+# Start from a pretrained VLC with --cfg-options load_from=CHECKPOINT
 _base_ = [
     '../_base_/models/vlc_base_task.py',
     '../_base_/datasets/coco_retrieval.py',
@@ -10,5 +11,5 @@ model = dict(type='VLCRetrieval', backbone=dict(img_size=_base_.image_size), neg
 val_cfg = dict(type='RetrievalLoop')
 test_cfg = dict(type='RetrievalLoop')
 
-# The most that suits a GPU of 80 GB. docs/gpus.md has the sizes for smaller ones.
+# This batch size is for a GPU with 80 GB. docs/gpus.md gives the sizes for smaller GPUs.
 train_dataloader = dict(batch_size=16)

@@ -1,4 +1,7 @@
-# Beyond the paper: a contrastive head picks the pairs that the encoder scores.
+# Fine-tune VLC-Base for faster retrieval on COCO, with a contrastive head that shortlists the pairs
+# to score.
+# The contrastive head is not in the paper.
+# Start from a pretrained VLC with --cfg-options load_from=CHECKPOINT
 _base_ = './vlc_base_retrieval_coco.py'
 
 # The head learns from the images that all ranks hold at once, so each gets fewer false captions.

@@ -1,4 +1,4 @@
-# Retrieval on a small set of your own captions, with no caption pretraining.
+# Train VLC-Base for retrieval on your own captions, starting from MAE, with no caption pretraining.
 _base_ = './vlc_base_retrieval_coco.py'
 
 data_root = 'data/captions'

@@ -1,4 +1,5 @@
-# Start from a pretrained VLC: --cfg-options load_from=CHECKPOINT
+# Fine-tune VLC-Base for visual question answering (VQA) on VQAv2.
+# Start from a pretrained VLC with --cfg-options load_from=CHECKPOINT
 _base_ = [
     '../_base_/models/vlc_base_task.py',
     '../_base_/datasets/vqa.py',
@@ -9,5 +10,5 @@ _base_ = [
 model = dict(type='VLCVQA', backbone=dict(img_size=_base_.image_size), answers=None)
 default_hooks = dict(answers=dict(type='AnswerListHook'))
 
-# The most that suits a GPU of 80 GB. docs/gpus.md has the sizes for smaller ones.
+# This batch size is for a GPU with 80 GB. docs/gpus.md gives the sizes for smaller GPUs.
 train_dataloader = dict(batch_size=128)

@@ -1,4 +1,5 @@
-# Questions of your own, in JSON Lines. Give a pretrained VLC or a VQA model as `load_from`.
+# Fine-tune a pretrained VLC-Base or a VQA model on your own questions and answers.
+# The data is `train.jsonl` and `val.jsonl`. Give the checkpoint as `load_from`.
 _base_ = './vlc_base_vqa.py'
 
 data_root = 'data/questions'

@@ -1,4 +1,5 @@
-# As in the paper: test a grounding checkpoint, whose greatest affinity scores a pair.
+# Test a VLC-Base grounding model on Winoground, as the paper does.
+# The score of an image and a caption is their highest patch affinity.
 _base_ = [
     '../_base_/models/vlc_base_grounding.py',
     '../_base_/datasets/winoground.py',

@@ -1,4 +1,4 @@
-# Zero-shot: test a pretraining or a retrieval checkpoint.
+# Test a VLC-Base pretraining or retrieval model on Winoground, using its image-text matching score.
 _base_ = [
     '../_base_/models/vlc_base_task.py',
     '../_base_/datasets/winoground.py',

@@ -1,3 +1,5 @@
+# Fine-tune VLC-Large with a text decoder to generate answers for A-OKVQA.
+# Start from a pretrained VLC with --cfg-options load_from=CHECKPOINT
 _base_ = './vlc_base_aokvqa.py'
 
 model = dict(

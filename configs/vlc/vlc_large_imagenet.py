@@ -1,3 +1,5 @@
+# Fine-tune VLC-Large for image classification on ImageNet.
+# Start from a pretrained VLC with --cfg-options load_from=CHECKPOINT
 _base_ = './vlc_base_imagenet.py'
 
 model = dict(

@@ -1,3 +1,4 @@
+# Test a pretrained VLC-Large on the KiloGram tangram benchmark, with no fine-tuning.
 _base_ = './vlc_base_kilogram.py'
 
 model = dict(

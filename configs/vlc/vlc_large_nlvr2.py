@@ -1,3 +1,5 @@
+# Fine-tune VLC-Large on NLVR2, to decide whether a sentence is true of two images.
+# Start from a pretrained VLC with --cfg-options load_from=CHECKPOINT
 _base_ = './vlc_base_nlvr2.py'
 
 model = dict(

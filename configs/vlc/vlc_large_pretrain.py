@@ -1,3 +1,4 @@
+# Pretrain VLC-Large on COCO captions, with the paper's recipe.
 _base_ = './vlc_base_pretrain.py'
 
 model = dict(

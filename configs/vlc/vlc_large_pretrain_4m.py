@@ -1,3 +1,4 @@
+# Pretrain VLC-Large on the paper's 4M set: COCO, Visual Genome, Conceptual Captions and SBU.
 _base_ = './vlc_base_pretrain_4m.py'
 
 model = dict(

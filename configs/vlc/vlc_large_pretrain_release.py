@@ -1,3 +1,5 @@
+# Pretrain VLC-Large on the 4M set, following the authors' released code where it differs from the
+# paper.
 _base_ = './vlc_base_pretrain_release.py'
 
 model = dict(

@@ -1,4 +1,5 @@
-# Each rank keeps its own share of AdamW's moments (PyTorch's ZeRO), and recomputes activations.
+# Pretrain VLC-Large on COCO captions in less GPU memory, with a sharded optimizer (ZeRO) and
+# activation checkpointing.
 _base_ = './vlc_large_pretrain.py'
 
 model = dict(backbone=dict(with_cp=True))

@@ -1,3 +1,5 @@
+# Fine-tune VLC-Large for image-text retrieval on COCO.
+# Start from a pretrained VLC with --cfg-options load_from=CHECKPOINT
 _base_ = './vlc_base_retrieval_coco.py'
 
 model = dict(

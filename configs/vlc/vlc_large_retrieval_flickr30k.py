@@ -1,3 +1,5 @@
+# Fine-tune VLC-Large for image-text retrieval on Flickr30K.
+# Start from a pretrained VLC with --cfg-options load_from=CHECKPOINT
 _base_ = './vlc_base_retrieval_flickr30k.py'
 
 model = dict(

@@ -1,3 +1,5 @@
+# Fine-tune VLC-Large for visual question answering (VQA) on VQAv2.
+# Start from a pretrained VLC with --cfg-options load_from=CHECKPOINT
 _base_ = './vlc_base_vqa.py'
 
 model = dict(

@@ -1,3 +1,4 @@
+# Test a VLC-Large grounding model on Winoground, as the paper does.
 _base_ = './vlc_base_winoground.py'
 
 model = dict(

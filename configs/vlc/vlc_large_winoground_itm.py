@@ -1,3 +1,5 @@
+# Test a VLC-Large pretraining or retrieval model on Winoground, using its image-text matching
+# score.
 _base_ = './vlc_base_winoground_itm.py'
 
 model = dict(

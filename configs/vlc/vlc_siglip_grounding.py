@@ -1,5 +1,6 @@
-# Grounding on a small set of your own, from frozen SigLIP. This backbone is not the paper's.
-# The settings were chosen on held-out training photos; see docs/results.md.
+# Train three small blocks for grounding on top of frozen SigLIP, which is the best place to start.
+# The data is your own `train.jsonl` and `val.jsonl`. This backbone is not in the paper.
+# The settings were chosen on held-out training images. See docs/results.md.
 _base_ = ['../_base_/datasets/own_grounding.py', '../_base_/default_runtime.py']
 
 model = dict(

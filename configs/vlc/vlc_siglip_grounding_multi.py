@@ -1,5 +1,7 @@
-# Grounding of none, one or many objects, from frozen SigLIP. Beside train.jsonl and val.jsonl, the
-# folder holds COCO detection files, whose category names become phrases.
+# Train on frozen SigLIP to find zero, one or many objects, from your phrases and COCO detection
+# files.
+# The data folder contains `train.jsonl`, `val.jsonl`, `instances_train.json` and
+# `instances_val.json`. The category names of the detection files become phrases.
 _base_ = './vlc_siglip_grounding.py'
 
 expressions = _base_.train_dataloader.dataset

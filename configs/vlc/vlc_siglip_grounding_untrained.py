@@ -1,4 +1,5 @@
-# Scores SigLIP as published: tools/test.py THIS_FILE google/siglip-base-patch16-224
+# Test SigLIP on your grounding data with no training, as a baseline.
+# Run: vlc-mm test THIS_FILE google/siglip-base-patch16-224
 _base_ = ['../_base_/datasets/own_grounding.py', '../_base_/default_runtime.py']
 
 model = dict(

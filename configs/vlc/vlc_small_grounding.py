@@ -1,4 +1,5 @@
-# Grounding with the model of vlc_small_pretrain.py. Give its checkpoint as load_from.
+# Fine-tune the model from `vlc_small_pretrain.py` for grounding.
+# Give the pretrained checkpoint as `load_from`.
 _base_ = './vlc_siglip_grounding.py'
 
 image_size = 64

@@ -1,4 +1,5 @@
-# A small model from random weights, on captions of your own: train.csv and val.csv.
+# Pretrain a small VLC from random weights on your own captions, which a CPU can do.
+# The data is `train.csv` and `val.csv`.
 _base_ = './vlc_base_pretrain.py'
 
 data_root = 'data/captions'

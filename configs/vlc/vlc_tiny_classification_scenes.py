@@ -1,3 +1,5 @@
+# Fine-tune the tiny VLC for image classification.
+# Run `vlc-mm quickstart` first. It generates the scenes and the pretrained model.
 _base_ = '../_base_/tiny_scenes.py'
 
 model = dict(

@@ -1,3 +1,5 @@
+# Fine-tune the tiny VLC with a text decoder to generate answers to questions.
+# Run `vlc-mm quickstart` first. It generates the scenes and the pretrained model.
 _base_ = '../_base_/tiny_scenes.py'
 
 decoder = dict(arch=dict(width=64, depth=1, heads=2, mlp_width=128), max_length=6, drop_rate=0.0)

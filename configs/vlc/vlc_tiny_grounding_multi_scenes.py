@@ -1,4 +1,5 @@
-# Phrases for no shape, one or several, from random weights. `vlc-mm quickstart` draws the scenes.
+# Train a tiny VLC from random weights to find zero, one or many shapes.
+# `vlc-mm quickstart` generates the scenes.
 _base_ = '../_base_/tiny_scenes.py'
 
 image_size = 64  # Shapes that nearly touch need a finer map than the quick start's.

@@ -1,4 +1,5 @@
-# The quick start's second stage. `vlc-mm quickstart` draws the scenes.
+# Fine-tune the tiny VLC for grounding, as the second stage of the quick start.
+# `vlc-mm quickstart` generates the scenes.
 _base_ = './vlc_base_grounding_refcoco.py'
 
 data_root = 'work_dirs/quickstart/data'

@@ -1,3 +1,5 @@
+# Fine-tune the tiny VLC to decide whether a sentence is true of two images.
+# Run `vlc-mm quickstart` first. It generates the scenes and the pretrained model.
 _base_ = '../_base_/tiny_scenes.py'
 
 model = dict(_base_.tiny, type='VLCNLVR', second_type=True)

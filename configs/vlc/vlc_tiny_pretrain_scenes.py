@@ -1,4 +1,5 @@
-# The quick start's first stage. `vlc-mm quickstart` draws the scenes.
+# Pretrain a tiny VLC, as the first stage of the quick start.
+# `vlc-mm quickstart` generates the scenes.
 _base_ = './vlc_base_pretrain.py'
 
 data_root = 'work_dirs/quickstart/data'

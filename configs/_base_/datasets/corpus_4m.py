@@ -1,4 +1,4 @@
-# COCO, Visual Genome, Conceptual Captions and SBU, laid out as in docs/cluster.md.
+# COCO, Visual Genome, Conceptual Captions and SBU. docs/tutorials/slurm.md shows the folder layout.
 _base_ = './coco_captions.py'
 
 data_root = 'data'

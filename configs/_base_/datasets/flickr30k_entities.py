@@ -1,5 +1,5 @@
-# Flickr30k Entities in MDETR's files, laid out as for MMDetection. "separateGT" gives a phrase a
-# box for each of its objects, and any one of them counts.
+# Flickr30k Entities in MDETR's files, with MMDetection's folder layout. The "separateGT" files have
+# one box for each object of a phrase, and a prediction may match any of them.
 data_root = 'data/flickr30k_entities'
 image_size = 384
 

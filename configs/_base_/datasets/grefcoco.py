@@ -1,4 +1,4 @@
-# gRefCOCO as its authors publish it: grefcoco/ holds grefs(unc).json and instances.json.
+# gRefCOCO as its authors publish it: grefcoco/ contains grefs(unc).json and instances.json.
 data_root = 'data/coco'
 image_size = 384
 

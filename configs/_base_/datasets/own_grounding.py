@@ -1,5 +1,6 @@
-# A folder of your own, with train.jsonl and val.jsonl, or with one file: see "Splits" in
-# docs/data.md. A flip is the only augmentation, so that a frozen stem's features can be cached.
+# Your own grounding data: a folder with train.jsonl and val.jsonl, or with one annotation file (see
+# "Splits" in docs/data.md). Flipping is the only augmentation, so that the features of a frozen
+# backbone can be cached.
 data_root = 'data/grounding'
 image_size = 224
 

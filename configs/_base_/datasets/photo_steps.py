@@ -1,4 +1,4 @@
-# How the authors' release prepares photos for fine-tuning. Nothing is mirrored.
+# How the authors' released code prepares images for fine-tuning. Images are not flipped.
 _base_ = './rand_augment.py'
 
 image_size = 384

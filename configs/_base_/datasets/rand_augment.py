@@ -1,6 +1,6 @@
-# The paper names RandAugment without its settings: 2 operations at magnitude 9 of 30 are ViLT's.
-# As is MMPretrain's way, each of the two is applied half the time.
-# Operations that change hues are left out, because captions name colours.
+# The paper names RandAugment without its settings. These are ViLT's: 2 operations at magnitude 9 of
+# 30. As usual in MMPretrain, each operation is applied half the time. Operations that change hues
+# are left out, because captions name colors.
 rand_augment = dict(
     type='QuickRandAugment',
     policies=[

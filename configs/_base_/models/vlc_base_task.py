@@ -1,4 +1,4 @@
-# What every task shares. Its config adds the `type`.
+# The model settings that every task shares. A task's config adds the `type`.
 model = dict(
     backbone=dict(type='VLCEncoder', arch='base', text_drop_rate=0.1),
     tokenizer='google-bert/bert-base-uncased',

@@ -1,4 +1,5 @@
-# Appendix B gives the epochs and the rate. The rest is as for grounding.
+# Appendix B of the paper gives the epochs and the learning rate. The other settings are the same as
+# for grounding.
 _base_ = './grounding.py'
 
 train_cfg = dict(max_epochs=10)

@@ -1,5 +1,5 @@
-# The paper gives the epochs and the rate. The batch, warm-up, betas, weight decay and layer decay
-# are those with which the authors' release fine-tunes for VQA and retrieval.
+# The paper gives the epochs and the learning rate. The batch size, warm-up, betas, weight decay and
+# layer decay come from the authors' released code for VQA and retrieval.
 train_cfg = dict(type='UpdateTrainLoop', global_batch_size=256, max_epochs=50, val_interval=2000)
 val_cfg = dict()
 test_cfg = dict()
