@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PYTEST_FLAGS ?= -n 2 --dist loadfile
-EXTRAS := $(patsubst %,requirements/%.txt,analysis demo dev onnx)
+EXTRAS := $(patsubst %,requirements/%.txt,analysis demo dev docs onnx)
 TEST_TOOLS := build hypothesis pycocoevalcap pytest pytest-xdist tensorboard wandb
 
 # The interpreter $(1) from PATH, unless PYTHON was given.
@@ -13,7 +13,7 @@ mend_opencv = $(1)/python -c 'import cv2' 2>/dev/null || { \
 	$(1)/pip install --force-reinstall --no-deps opencv-python-headless==$$version; }
 
 .PHONY: quickstart lint test-fast test test-quickstart test-gpu test-slurm test-oldest test-py312 format \
-	test-extended gpu-report wheels
+	test-extended gpu-report wheels docs
 
 quickstart: .venv/.runtime
 	$(BIN)/vlc-mm quickstart
@@ -53,6 +53,12 @@ test-slurm: .venv/.dev
 test-oldest test-py312: test-%: .venv-%/.ready
 	.venv-$*/bin/pytest $(PYTEST_FLAGS)
 
+# The site needs no torch, so it has a small environment of its own. CI builds it in
+# tests/test_site.py.
+docs: .venv-docs/.ready
+	NO_MKDOCS_2_WARNING=1 .venv-docs/bin/python -m mkdocs build
+	@echo 'Open site/index.html in a browser.'
+
 format: .venv/.dev
 	$(BIN)/ruff check --fix .
 	$(BIN)/ruff format .
@@ -65,6 +71,11 @@ format: .venv/.dev
 
 .venv/.dev: .venv/.runtime $(EXTRAS)
 	$(BIN)/pip install --prefer-binary $(addprefix -r ,$(EXTRAS))
+	touch $@
+
+.venv-docs/.ready: requirements/docs.txt
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --prefer-binary -r $<
 	touch $@
 
 # openmim's own pins suit this stack alone.
