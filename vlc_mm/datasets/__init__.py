@@ -1,7 +1,7 @@
-"""Data sets and transforms.
+"""Datasets and transforms.
 
 - `formats/` has one module for each annotation format, and `annotations/` the code that runs them.
-- A data set turns those records into samples. Captions go through the on-disk `index` first.
+- A dataset turns a format's records into samples. Captions go through the on-disk `index` first.
 - `transforms` and `quick_transforms` are for pipelines, and `scenes/` generates synthetic data.
 """
 

@@ -1,4 +1,4 @@
-"""The base class of our data sets: it locates the files, and explains when they are missing."""
+"""The base class of the datasets, which locates their files and explains when one is missing."""
 
 import logging
 import os
@@ -16,30 +16,46 @@ from vlc_mm.errors import InputError
 
 
 class FileDataset(BaseDataset):
-    """An MMEngine `BaseDataset` whose annotations are in one of the registered formats.
+    """The base class of datasets whose annotations are in one of the registered formats.
 
-    Image paths are relative to `data_root`/`data_prefix`. With neither, they are relative to the
-    annotation file.
+    Image paths are relative to `data_root`/`data_prefix`. If neither is set, they are relative to
+    the annotation file.
+
+    If the rows of a file have a `split`, its values are not case-sensitive, and are read like this:
+
+    - `train`, `training`, `restval` and an empty value are for training.
+    - `val`, `valid`, `validate` and `validation` are for validation. So is `dev`, if the file has
+      none of those.
+    - Any value that starts with `test` is for testing.
+    - Any other value, such as the number of a fold, is used only if you name it in `split`.
+
+    `val_ratio` holds out the images whose paths have the lowest hashes, with all their rows. Each
+    side gets at least one image. The result does not depend on the seed, the machine, the data
+    folder or the order of the rows. Adding images can move a few others to the other side. An NLVR2
+    pair follows its left image, and a training pair that shares an image with a held-out pair is
+    logged as `unused`.
 
     Args:
-        ann_file: The annotations, relative to `data_root`.
-        data_root: The folder that holds the data set.
+        ann_file: The annotation file, relative to `data_root`.
+        data_root: The folder that contains the dataset.
         data_prefix: The image folder, relative to `data_root`: a name, or `dict(img_path=name)`.
-        format: The name of the annotations' format. The default is to detect it.
-        split: The split or splits to take where the records name theirs, 'all', or 'test_or_val'.
-            The default is 'train', 'restval' and the rows that name none or, with `test_mode`,
-            'val'. With `test_mode`, a file of one split or of test splits alone is taken whole.
-        val_ratio: Where the file has no 'val' split, this fraction of its training photos
-            form one. Give the training and the validation set the same value.
-        **kwargs: The other arguments of `BaseDataset`, such as `pipeline` and `test_mode`.
+        format: The name of the annotation format. The default is to detect it.
+        split: The split to take, a list of splits, or 'all'. Each named split must exist.
+            'test_or_val' takes the test splits if there are any, and otherwise 'val'. The default
+            is the training rows, or 'val' with `test_mode`. With `test_mode`, a file that has only
+            one split, or only test splits, is taken whole by default.
+        val_ratio: The fraction of training images to hold out as 'val', if the file has no such
+            split. Give the training set and the validation set the same value.
+        **kwargs: The other arguments of MMEngine's `BaseDataset`, such as `pipeline`, `test_mode`
+            and `indices`.
 
     Attributes:
-        task: What the subclass needs of a format, such as 'captions' or 'grounding'.
-        unused_arguments: The arguments above that a subclass refuses, each with the remedy.
+        task: The task that a format must support, such as 'captions' or 'grounding'.
+        unused_arguments: The arguments that raise an error in a subclass, each with its remedy.
         missing_remedy: The last sentence of an error about a missing file.
-        checked_sources: If `check-data` sets this to a list, `read_annotations` goes on past faulty
-            records, and adds its source, which lists them.
-        notes: The messages logged about what was left out or cut, which `check-data` repeats.
+        checked_sources: `vlc-mm check-data` sets this to a list. `read_annotations` then continues
+            past faulty records, and appends the `AnnotationSource` that lists them.
+        notes: The logged messages about what was left out or cut, which `check-data` repeats.
     """
 
     ann_file: str

@@ -1,4 +1,4 @@
-"""The data set of image-caption pairs for pretraining, which reads from a `CaptionIndex`."""
+"""The dataset of image-caption pairs for pretraining, which reads from a `CaptionIndex`."""
 
 import copy
 import logging
@@ -27,21 +27,59 @@ _MAX_DRAWS_PER_FALSE_TEXT = 100
 
 @DATASETS.register_module()
 class ImageCaptionDataset(FileDataset):
-    """One sample for each caption. `ann_file` is a file, a folder or a pattern, in any format.
+    """Image-caption pairs for pretraining, with one sample for each caption.
 
-    Each sample also has a `false_text` for ITM: a caption of another image that is not also one
-    of this image's. With `test_mode` it is always the same one.
+    Each sample also has a negative caption for image-text matching (ITM), under `false_text`. It is
+    drawn from another image of this dataset, and is never one of the image's own captions. With
+    `test_mode`, a sample always gets the same negative caption. In a `ConcatDataset`, negatives
+    come from the sample's own corpus, so the model cannot recognize them by their style.
+
+    **The index.** The first use of an annotation file writes an index to `VLC_MM_CACHE` (default
+    `~/.cache/vlc_mm`), while other processes wait. A JSON file is parsed whole for this, which
+    takes several times its size in memory. After that, loader workers read single records from the
+    index, so their memory stays constant. The index is rebuilt when its source files change, so do
+    not edit them while a job runs. You can delete an index whenever no job is using it. Naming a
+    `format` gives a different index from detecting it.
+
+    **Held-out images.** Training leaves out the validation and test images of each task below, if
+    it finds the task's annotations. It looks in `data_root`, and in the task's folder inside or
+    beside `data_root`. The log gives the overlap with each task, and names the tasks that it did
+    not find.
+
+    | Task | Folder | Files |
+    |---|---|---|
+    | COCO retrieval | `coco` | `dataset_coco.json`, which may be in `annotations/` |
+    | COCO retrieval | `coco` | `annotations/coco_karpathy_{val,test}.json` |
+    | RefCOCO, RefCOCO+, RefCOCOg | `coco` | Any layout that `RefCOCOGrounding` reads |
+    | Flickr30K | `flickr30k` | `dataset_flickr30k.json`, which may be in `annotations/` |
+    | NLVR2 | `nlvr2` | `dev.json` and `test1.json` |
+    | A-OKVQA | `coco` | `aokvqa_v1p0_val.json` |
+
+    Images are matched by COCO id or by URL, and never by their pixels. Flickr URLs are matched by
+    photo id, whatever their host and size. COCO's `annotations/captions_*.json` link ids to URLs,
+    so a COCO test image is also found in a corpus such as SBU. Ids and URLs come from standard file
+    names, from a `url` field or from `image_info`. The log counts the pairs that have neither.
 
     Args:
-        split: The split or splits to take from a file that holds several; see `FileDataset`.
-        exclude_held_out: In training, leave out the val and test photos of the downstream tasks
-            whose annotations lie in or beside `data_root`.
-        held_out_files: More annotation files whose photos are left out.
-        texts_per_image: Keep only each image's first texts.
-        image_info: Visual Genome's `image_data.json` or Open Images' table, for ids and URLs.
-        image_name: How a list of URLs was saved: a template of `row`, `shard` and `name`.
-        max_bad_records: The fraction of records, and of shards, that training may find unusable.
-        false_texts: Also give each sample a list of this many false captions, for retrieval.
+        ann_file: A file, a folder or a glob pattern in any caption format, relative to `data_root`.
+        data_root: The folder that contains the dataset.
+        data_prefix: The image folder, relative to `data_root`. If no image is found there, paths
+            are taken as relative to `data_root` itself.
+        split: The split or splits to take from a file that has several. See `FileDataset`.
+        exclude_held_out: Whether training leaves out the held-out images described above.
+        held_out_files: More annotation files, relative to `data_root`, whose images to leave out of
+            training. Rows marked as training rows are ignored. The images need COCO ids, Flickr ids
+            or URLs.
+        texts_per_image: Keep at most this many texts of each image, in the file's order.
+        image_info: Visual Genome's `image_data.json` or Open Images' CSV file of URLs, relative to
+            `data_root`. It gives the ids and URLs that identify held-out images.
+        image_name: For a list of URLs, the template that names each downloaded image. It may use
+            `{row}`, `{shard}` (the row divided by 10,000) and `{name}` (the URL's last part).
+        max_bad_records: The largest fraction of unusable records, and of damaged shards, that
+            training skips with a warning. With `test_mode`, any unusable record is an error.
+        false_texts: Also give each sample a list of this many negative captions, for retrieval.
+        **kwargs: The other arguments of `FileDataset`, such as `format`, `val_ratio`, `pipeline`
+            and `test_mode`.
 
     Attributes:
         index: All the captions of `ann_file`, on disk.

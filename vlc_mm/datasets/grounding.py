@@ -1,4 +1,4 @@
-"""The data set for visual grounding: texts with the boxes of what they refer to."""
+"""The dataset for visual grounding: texts with the boxes of what they refer to."""
 
 import os
 from collections.abc import Iterable, Sequence
@@ -47,25 +47,58 @@ def _count_divided_texts(records: Iterable[Record]) -> int:
 
 @DATASETS.register_module()
 class GroundingDataset(FileDataset):
-    """One annotation file of expressions, of captions with phrases, or of detections.
+    """Texts with the boxes that they refer to, from one file in any grounding format.
 
-    A sample has `img_path`, `text`, `split`, `height` and `width`. It has `gt_bboxes` of shape
-    (K, 4), as float32 (x1, y1, x2, y2) in pixels, where K may be 0; or `phrase_spans` with
-    `phrase_bboxes`; or both. It may have a `segmentation`, which covers all K objects. A detection
-    file's sample also has a `category`, and `crowd_bboxes` if the photo has crowds of that.
+    A sample has `img_path`, `text`, `split`, `height` and `width`. It also has boxes for the whole
+    text, for phrases in the text, or for both. Boxes are float32 (x1, y1, x2, y2) in pixels.
+
+    - `gt_bboxes`, of shape (K, 4), is for the whole text. K is 0 if the text refers to nothing.
+    - `phrase_spans` and `phrase_bboxes` are for the phrases.
+    - `segmentation`, if present, is one mask that covers all K objects.
+    - `category` is set for a detection file, with `crowd_bboxes` if the image has such crowds.
+
+    **Finding the images.** Paths are relative to `data_root`/`data_prefix`. If no image is there
+    and `data_prefix` is not set, other folders are tried. For an annotation file called `NAME.json`
+    or `instances_NAME.json`, they are its own folder, `images/`, `../images/NAME/`, `../NAME/`,
+    `../images/`, `../` and the current directory. If that fails and the file names are distinct,
+    the names are tried without their folders. The log says which folder was chosen.
+
+    **Checking the boxes.** The boxes of up to 1,000 evenly spaced records are compared with their
+    images:
+
+    - If at least a tenth of the boxes do not fit, and another box format or unit does fit, the
+      error names the settings to use.
+    - If ten or more different boxes in large images have no number above 100, they are probably
+      percentages. This is an error unless you set `box_units`.
+    - If ten or more different 'xywh' boxes would all fit as corners too, you get a warning unless
+      you set `box_format`.
+
+    Then each box is checked. A box that extends up to 2 pixels beyond its image is clipped. A box
+    that extends further, or has no area, is an error. The `coco_instances` and `odvg` formats and
+    Flickr30k Entities are more lenient, because their published files contain such boxes.
+
+    You can set `box_format`, `box_units`, `merge_rows` and `label_map` at the top level of a
+    config, or with `--cfg-options`. They then apply to all of its grounding datasets.
 
     Args:
-        split: The split or splits to take from a file that holds several; see `FileDataset`.
-        shuffle_text: Deal the expressions out at random: a control for how much the text matters.
-        box_format: 'xywh', 'xyxy' or 'cxcywh'. The default is that of the file's format.
-        box_units: 'pixels' (the default), or 'fraction' or 'percent' of the image's sides.
-        merge_rows: Make one sample of the rows that have the same image and text.
-        negatives: For a detection file, how many of the categories that a photo lacks become
-            samples with no box, or 'all'. The default is 2 or, with `test_mode`, all.
+        ann_file: The annotation file or Hugging Face folder, relative to `data_root`.
+        split: The split or splits to take from a file that has several. See `FileDataset`.
+        shuffle_text: Assign the texts to samples at random. This is a control experiment that shows
+            how much a model depends on the text.
+        box_format: 'xywh' (top left corner and size), 'xyxy' (two corners) or 'cxcywh' (center and
+            size). The default depends on the annotation format.
+        box_units: 'pixels' (the default), or 'fraction' or 'percent' of the image's size.
+        merge_rows: Combine the rows that have the same image and text into one sample.
+        negatives: For a detection file, how many absent categories become samples with no box, for
+            each image. The default is 2, or 'all' with `test_mode`, which average precision needs.
+            The random choice depends only on the image's name and the categories.
         min_area: For a detection file, leave out a category whose boxes together cover less than
-            this fraction of the photo. It does not count as absent either.
-        label_map: For a detection file, the text for each category's id or name: a dict, a list,
-            or a JSON file of either, relative to `data_root`.
+            this fraction of the image. The category does not become a negative either.
+        label_map: For a detection file, the text for each category's id or name. Give a dict, a
+            list, or a JSON file of either, relative to `data_root`. A file that has only ids needs
+            this.
+        **kwargs: The other arguments of `FileDataset`, such as `data_root`, `data_prefix`,
+            `format`, `val_ratio`, `pipeline` and `test_mode`.
     """
 
     task = 'grounding'

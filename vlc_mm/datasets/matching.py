@@ -1,7 +1,7 @@
-"""Data sets for zero-shot tests in which a few image-text pairs compete.
+"""Datasets for zero-shot tests in which a few image-text pairs compete.
 
 A sample is one pair. It names its `group` of competitors, its index there (`place`), and the
-`subset` that the group is scored under. These data sets are always in `test_mode`.
+`subset` that the group is scored under. These datasets are always in `test_mode`.
 """
 
 import os
@@ -20,13 +20,16 @@ _CONDITIONS = ('whole+black', 'part+black', 'whole+color', 'part+color')
 
 @DATASETS.register_module()
 class KiloGramDataset(RecordDataset):
-    """Ten-way games: which tangram does a text describe? The target has place 0.
+    """KiloGram's zero-shot test: which of ten tangram images does a text describe?
 
-    `data_root` holds `texts/` and `images/`, as KiloGram's `development/` does.
+    Each game is a `group` of ten image-text pairs, and the pair with the right image has `place` 0.
+    The dataset is always in `test_mode`. The `kilogram` format describes the files.
 
     Args:
-        conditions: Any of 'whole+black', 'part+black', 'whole+color' and 'part+color'.
-        context: 'controlled' or 'random', where `texts/` has such folders.
+        conditions: One or more of 'whole+black', 'part+black', 'whole+color' and 'part+color'.
+        context: 'controlled' or 'random'. It chooses a subfolder of `texts/`, if there is one.
+        **kwargs: The other arguments of `FileDataset`. `data_root` must contain `texts/` and
+            `images/`, as KiloGram's `development/` folder does.
     """
 
     task = 'kilogram'
@@ -62,7 +65,16 @@ class KiloGramDataset(RecordDataset):
 
 @DATASETS.register_module()
 class WinogroundDataset(RecordDataset):
-    """Winoground's `examples.jsonl` and `images/`. Caption c with image i has place 2c + i."""
+    """Winoground's zero-shot test: match two captions with two images.
+
+    Each example is a `group` of four image-text pairs. The pair of caption `c` and image `i` has
+    `place` 2c + i. The dataset is always in `test_mode`.
+
+    Args:
+        ann_file: The annotation file in the `winoground` format, relative to `data_root`.
+        data_prefix: The image folder, relative to `data_root`.
+        **kwargs: The other arguments of `FileDataset`, such as `data_root` and `pipeline`.
+    """
 
     task = 'winoground'
     unused_arguments: ClassVar = {'val_ratio': 'Remove it: these examples are only scored'}

@@ -35,10 +35,17 @@ def _compute_box(mask: list | dict | None, where: str) -> Box:
 
 @DATASETS.register_module()
 class MMDetGrounding(GroundingDataset):
-    """One sample for each text of a photo, with the box that encloses the text's mask.
+    """A wrapper that turns MMDetection's `RefCocoDataset` into grounding samples.
+
+    Each text of each image becomes one sample, whose box encloses the text's mask. Unlike
+    `RefCOCOGrounding`, this uses the raw sentences and keeps the held-out images of the other
+    RefCOCO variants. MMDetection also unpickles `split_file` without an allow-list, so use only
+    files that you trust.
 
     Args:
-        dataset: The config of a `mmdet.RefCocoDataset`. Its own pipeline is not run.
+        dataset: The config of a `mmdet.RefCocoDataset`. Its own pipeline is not run. Set its
+            `text_mode='original'` to get every text.
+        **kwargs: The other arguments of `GroundingDataset`, such as `pipeline` and `test_mode`.
     """
 
     unused_arguments: ClassVar = {

@@ -1,4 +1,4 @@
-"""The data set for visual question answering, and the transform that packs its samples."""
+"""The dataset for visual question answering, and the transform that packs its samples."""
 
 import os
 from collections import Counter
@@ -29,18 +29,24 @@ def _pop_consensus(record: dict) -> str:
 
 @DATASETS.register_module()
 class VQADataset(RecordDataset):
-    """VQAv2's questions file with its annotations beside it, A-OKVQA's file, or JSON Lines.
+    """Questions about images, in the `vqa`, `aokvqa` or `question_jsonl` format.
+
+    A sample has an `img_path`, a `question` and a `question_id`. If the file gives labels, it also
+    has a list of answers in `gt_answer`, or `choices` with the right index in `gt_choice`.
 
     Args:
-        ann_file: One file or several.
-        hold_out: This many questions of the last file are all that `test_mode` takes. Training
-            takes no question about their photos.
-        genome_file: Visual Genome's `question_answers.json`. Its questions about the training
-            photos are added, where the answer is one of the 3,129 most common.
+        ann_file: One annotation file or a list, relative to `data_root`.
+        hold_out: The number of questions from the last file to hold out for validation. With
+            `test_mode`, only these questions are taken. Training skips every question about their
+            images. Do not combine this with `val_ratio`.
+        genome_file: Visual Genome's `question_answers.json`, with `image_data.json` beside it. Its
+            questions about the training images are added, if their answer is among the 3,129 most
+            common.
+        **kwargs: The other arguments of `FileDataset`, such as `data_root`, `data_prefix`, `split`,
+            `pipeline` and `test_mode`.
 
     Attributes:
-        answer_counts: For each answer, how many of the split's questions have it as their most
-            common one.
+        answer_counts: For each answer, the number of questions that have it as their top answer.
     """
 
     task = 'questions'
@@ -125,7 +131,7 @@ class VQADataset(RecordDataset):
 
 @TRANSFORMS.register_module()
 class PackQuestionInputs(PlanarPackInputs):
-    """MMPretrain's `PackInputs`, set to keep a question's text, answers, choices and id."""
+    """Pack a sample like MMPretrain's `PackInputs`, keeping its question, labels and id."""
 
     def __init__(self) -> None:
         super().__init__(

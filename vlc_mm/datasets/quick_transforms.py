@@ -1,8 +1,8 @@
 """Faster versions of the MMPretrain transforms that cost a data loader the most time.
 
-They take their parents' arguments, and choose the same crops and operations. Most colour transforms
-give the same bytes too, by computing the effect on each of the 256 values once and then applying
-that lookup table.
+They take the same arguments as MMPretrain's, and choose the same crops and operations. Most color
+transforms also give identical pixels. They compute the result for each of the 256 values once, and
+apply it as a lookup table.
 """
 
 from typing import Any
@@ -57,7 +57,13 @@ def _can_resize_quickly(transform: ResizeEdge | RandomResizedCrop, image: np.nda
 
 @TRANSFORMS.register_module()
 class QuickResizeEdge(ResizeEdge):
-    """`ResizeEdge` with torch's kernel for Pillow's bicubic filter."""
+    """A faster version of MMPretrain's `ResizeEdge`, with the same arguments.
+
+    With `backend='pillow'` and `interpolation='bicubic'`, it resizes with PyTorch instead of
+    Pillow. On COCO's images, pixel values differ by less than 0.1 on average, and about one in
+    10,000 differs by more than 2. Use `ResizeEdge` in test pipelines, since exported models expect
+    Pillow.
+    """
 
     def _resize_img(self, results: dict) -> None:
         image, (width, height) = results['img'], results['scale']
@@ -70,7 +76,11 @@ class QuickResizeEdge(ResizeEdge):
 
 @TRANSFORMS.register_module()
 class QuickRandomResizedCrop(RandomResizedCrop):
-    """`RandomResizedCrop` with torch's kernel for Pillow's bicubic filter."""
+    """A faster version of MMPretrain's `RandomResizedCrop`, with the same arguments and crops.
+
+    With `backend='pillow'` and `interpolation='bicubic'`, it resizes with PyTorch instead of
+    Pillow. Pixel values differ slightly, as in `QuickResizeEdge`.
+    """
 
     def transform(self, results: dict) -> dict:
         """Crop `img` at random and resize it, and update `img_shape`."""
@@ -115,7 +125,7 @@ class _LookupTableMixin:
 
 @TRANSFORMS.register_module()
 class QuickAutoContrast(_LookupTableMixin, AutoContrast):
-    """MMPretrain's `AutoContrast`, by a lookup table."""
+    """A faster version of MMPretrain's `AutoContrast`, with the same arguments and results."""
 
     def compute_table(self, image: np.ndarray) -> np.ndarray:
         """Return the table that stretches each channel's range to 0-255."""
@@ -128,7 +138,7 @@ class QuickAutoContrast(_LookupTableMixin, AutoContrast):
 
 @TRANSFORMS.register_module()
 class QuickEqualize(_LookupTableMixin, Equalize):
-    """MMPretrain's `Equalize`, by a lookup table."""
+    """A faster version of MMPretrain's `Equalize`, with the same arguments and results."""
 
     def compute_table(self, image: np.ndarray) -> np.ndarray:
         """Return the table that flattens each channel's histogram."""
@@ -142,7 +152,7 @@ class QuickEqualize(_LookupTableMixin, Equalize):
 
 @TRANSFORMS.register_module()
 class QuickContrast(_LookupTableMixin, Contrast):
-    """MMPretrain's `Contrast`, by a lookup table."""
+    """A faster version of MMPretrain's `Contrast`, with the same arguments and results."""
 
     def compute_table(self, image: np.ndarray) -> np.ndarray:
         """Return the table that scales each value's distance from the image's mean grey."""
@@ -206,7 +216,11 @@ _QUICK_OPERATIONS = {
 
 @TRANSFORMS.register_module()
 class QuickRandAugment(RandAugment):
-    """`RandAugment` with faster colour operations. After sharpening, a byte may differ by 1."""
+    """A faster version of MMPretrain's `RandAugment`, with the same arguments.
+
+    It uses faster code for contrast, equalization, brightness, solarization and sharpness. The
+    results are identical, except that a pixel value may differ by 1 after sharpening.
+    """
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
@@ -225,7 +239,11 @@ class QuickRandAugment(RandAugment):
 
 @TRANSFORMS.register_module()
 class QuickRandomErasing(RandomErasing):
-    """`RandomErasing` whose Gaussian noise comes from OpenCV's generator, seeded by NumPy's."""
+    """A faster version of MMPretrain's `RandomErasing`, with the same arguments.
+
+    Its Gaussian noise has the same distribution, but comes from OpenCV's random generator. That
+    generator is seeded from NumPy's, so runs stay reproducible.
+    """
 
     def _fill_pixels(self, img: np.ndarray, top: int, left: int, h: int, w: int) -> np.ndarray:
         if self.mode != 'rand' or self.fill_std is None or not h * w:

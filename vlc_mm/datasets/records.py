@@ -1,4 +1,4 @@
-"""The base class of data sets whose annotations are few enough to hold as a list of dicts."""
+"""The base class of datasets whose annotations fit in memory as a list of dicts."""
 
 import os
 from collections.abc import Iterable
@@ -16,14 +16,14 @@ def get_image_paths(record: dict) -> list[str]:
 
 
 class RecordDataset(FileDataset):
-    """A data set that checks its labels and images up front, and not hours into a run.
+    """A base class for datasets that check their labels and images before a run starts.
 
-    A subclass sets `task`, and then reads any format that is registered for that task. Or it
-    overrides `read_records` to parse a file itself.
+    In a subclass, set `task` to read any format that is registered for that task. Or override
+    `read_records` to parse a file yourself. The arguments are those of `FileDataset`.
 
     Attributes:
         label_keys: A training record must have at least one of these keys.
-        text_key: The key under which a sample holds its text.
+        text_key: The key of a sample's text.
     """
 
     label_keys: tuple[str, ...] = ()

@@ -1,4 +1,4 @@
-"""RefCOCO, RefCOCO+ and RefCOCOg as one data set, in whichever layout the user has."""
+"""RefCOCO, RefCOCO+ and RefCOCOg as one dataset, in any of three layouts."""
 
 import logging
 from collections.abc import Callable, Sequence
@@ -27,14 +27,31 @@ _IMAGE_FOLDERS = ('train2014', 'images/train2014', 'images/mscoco/images/train20
 
 @DATASETS.register_module()
 class RefCOCOGrounding(GroundingDataset):
-    """Any of the variants' splits, each scored under its own name.
+    """RefCOCO, RefCOCO+ and RefCOCOg together. Each split is scored under its own name.
+
+    Put COCO's images in `train2014/`, `images/train2014/` or `images/mscoco/images/train2014/`
+    under `data_root`. The annotations there may have any of these layouts:
+
+    - **Official**, with masks: `refcoco/refs(unc).p`, `refcoco+/refs(unc).p` and
+      `refcocog/refs(umd).p`, each beside its `instances.json`.
+    - **MDETR**, with masks where the files have them: `finetune_refcoco_train.json`,
+      `finetune_refcoco+_testA.json` and so on, in `mdetr_annotations/` or in `data_root` itself.
+    - **TransVG**, without masks: `unc/unc_train.pth`, `unc+/unc+_testA.pth`,
+      `gref_umd/gref_umd_val.pth` and so on.
+
+    A split's name is `refcoco_` or `refcoco+_` followed by `train`, `val`, `testA` or `testB`. Or
+    it is `refcocog_` followed by `train`, `val` or `test`.
 
     Args:
-        splits: Names such as 'refcoco+_testA'. The default is the three training splits or, with
-            `test_mode`, the eight held-out ones; of these, any that are absent are reported.
-        exclude_held_out: Leave the val and test photos of every variant out of the training
-            splits. False gives the paper's plain union.
-        format: 'refs', 'mdetr' or 'transvg', to look for that layout only.
+        data_root: The folder that contains the annotations and the images.
+        splits: One split or a list, such as 'refcoco+_testA'. Each named split must exist. The
+            default is the three training splits, or the other eight with `test_mode`. A default
+            split that is missing is skipped with a warning.
+        exclude_held_out: Leave out of training every image that is in a validation or test split of
+            any variant. The variants share images across their splits. False trains on the plain
+            union of the training splits, as the paper does.
+        **kwargs: The other arguments of `GroundingDataset`, such as `pipeline` and `test_mode`. Set
+            `format` to 'refs', 'mdetr' or 'transvg' to look for only that layout.
     """
 
     unused_arguments: ClassVar = {

@@ -1,4 +1,4 @@
-"""Caption data sets in which a sample is an image with all its captions, as retrieval needs."""
+"""Caption datasets in which a sample is an image with all its captions, as retrieval needs."""
 
 from collections import defaultdict
 from typing import Any
@@ -31,7 +31,11 @@ class ByImageDataset(ImageCaptionDataset):
 
 @DATASETS.register_module()
 class RetrievalDataset(ByImageDataset):
-    """The gallery of `RetrievalLoop`. It takes `ImageCaptionDataset`'s files and arguments."""
+    """The images and captions that `RetrievalLoop` ranks, with one sample for each image.
+
+    It reads the same formats and takes the same arguments as `ImageCaptionDataset`, but is always
+    in `test_mode`. Images stay in the file's order, so `indices=N` keeps the first N images.
+    """
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **{**kwargs, 'test_mode': True})

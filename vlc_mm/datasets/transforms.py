@@ -1,4 +1,4 @@
-"""Transforms that load, resize and augment images while keeping their boxes and text true.
+"""Transforms that load, resize and augment images while keeping their boxes and text correct.
 
 Each takes and returns MMCV's `results` dict, whose `img` is a uint8 BGR array of shape (H, W, 3).
 Boxes stay (x1, y1, x2, y2) in the pixels of `ori_shape`, whatever size the image is resized to.
@@ -61,14 +61,25 @@ def _require_original_size(results: dict, transform: object) -> None:
 
 @TRANSFORMS.register_module()
 class LoadPhoto(BaseTransform):
-    """Load the image at `img_path`, or in `img_stored`, turned upright by its EXIF tag.
+    """Load the image at `img_path`, or the bytes in `img_stored`, as an 8-bit color image.
 
-    A photo above 100 megapixels is loaded at a quarter of its size. Its boxes are scaled to match,
-    until `PackGroundingInputs` restores them.
+    The image is rotated upright according to its EXIF tag, and boxes refer to the upright image.
+    The exception is an image whose annotations state the width and height before rotation. Such an
+    image stays as it is stored.
+
+    Transparent pixels become white. A 16-bit gray image is scaled as 8, 10, 12, 14 or 16 bits,
+    whichever is the fewest that can represent its brightest value. In a float image, white is 1, or
+    the brightest value if that is higher. If the brightest value is from 16 to 255, white is 255.
+    Pillow keeps only the top 8 bits of 16-bit color, so you get a warning if the result is nearly
+    black.
+
+    A JPEG, PNG or HEIC image above 100 megapixels is loaded at a quarter of its width and height.
+    Its boxes are scaled to match, until `PackGroundingInputs` restores them.
 
     Args:
-        min_side: Let a large JPEG be decoded at a half, a quarter or an eighth of its size, as long
-            as both sides keep this length. One with an annotated size, boxes or masks is not.
+        min_side: Decode a large JPEG at a half, a quarter or an eighth of its size, as long as
+            both sides keep at least this length. This is faster. It does not apply to an image with
+            boxes, masks or an annotated size.
     """
 
     def __init__(self, min_side: int | None = None) -> None:
@@ -101,12 +112,13 @@ class LoadPhoto(BaseTransform):
 
 @TRANSFORMS.register_module()
 class StretchImage(BaseTransform):
-    """Resize the whole image, ignoring its proportions, with an antialiased bicubic filter.
+    """Resize the whole image, ignoring its aspect ratio, with an antialiased bicubic filter.
 
     Args:
         size: The side of a square, or (height, width).
-        quick: Use torch's kernel for Pillow's filter. It is several times as fast, and gives
-            nearly the same bytes.
+        quick: Resize with PyTorch instead of Pillow. This is several times as fast, and gives
+            nearly the same pixels. Leave it off in test pipelines, because exported models expect
+            Pillow's resizing.
     """
 
     quick = False
@@ -131,11 +143,14 @@ class StretchImage(BaseTransform):
 
 @TRANSFORMS.register_module()
 class ResizeToPatches(BaseTransform):
-    """Resize as ViLT does. Images keep their proportions, so the loader needs `pseudo_collate`.
+    """Resize an image as ViLT does, keeping its aspect ratio.
+
+    The images of a batch then differ in size, so the data loader needs `pseudo_collate`.
 
     Args:
-        short_side: The shorter side's length, unless the longer would exceed 1333 / 800 of this.
-        patch_size: Both sides are then rounded down to a multiple of this.
+        short_side: The length of the shorter side. It is reduced if the longer side would exceed
+            1333 / 800 times this length.
+        patch_size: Both sides are rounded down to a multiple of this.
     """
 
     def __init__(self, short_side: int = 384, patch_size: int = 32) -> None:
@@ -152,9 +167,19 @@ class ResizeToPatches(BaseTransform):
 
 @TRANSFORMS.register_module()
 class FlipWithText(BaseTransform):
-    """Mirror the image and its boxes, and swap "left" and "right" in an English text.
+    """Flip the image and its boxes horizontally, and swap "left" and "right" in the text.
 
-    A text that a swap would not keep true ("at 3 o'clock", "right behind") is never flipped.
+    A sample is never flipped if the swap might not keep its text correct. This applies to texts
+    that contain any of the following:
+
+    - A clock position ("at 3 o'clock") or a compass direction.
+    - An abbreviation or a misspelling of "left" or "right".
+    - "Right" in the sense of "directly", as in "right behind".
+    - An ordinal without a side, as in "the second car".
+    - A letter outside ASCII.
+
+    The rules are for English, so remove this transform for other languages. Put it before any
+    resize. A flip drops the sample's mask.
 
     Args:
         prob: The probability of flipping.
@@ -198,10 +223,11 @@ class FlipWithText(BaseTransform):
 
 @TRANSFORMS.register_module()
 class CropAroundTargets(BaseTransform):
-    """Trim a random margin from each side of the image, never cutting into a box.
+    """Trim a random margin from each side of the image, without cutting into any box.
 
-    The crop then counts as the original image. Small trims keep most of what a text mentions
-    beside its target.
+    Later transforms treat the crop as the original image. Put this before any resize. A crop drops
+    the sample's mask. Keep `max_trim` small, because a large trim can remove other objects that the
+    text mentions.
 
     Args:
         prob: The probability of cropping.
@@ -235,7 +261,11 @@ class CropAroundTargets(BaseTransform):
 
 @TRANSFORMS.register_module()
 class PackGroundingInputs(PlanarPackInputs):
-    """MMPretrain's `PackInputs`, set to keep a sample's text, boxes, category, split and mask."""
+    """Pack a sample like MMPretrain's `PackInputs`, keeping its text, boxes, category and mask.
+
+    Make this the last step of a grounding pipeline. The packed boxes are in the pixels of the image
+    before it was resized.
+    """
 
     def __init__(self) -> None:
         image_keys = ('sample_idx', 'img_path', 'ori_shape', 'img_shape')

@@ -1,4 +1,4 @@
-"""What an annotation format is: what it is given, what it yields, and where it is registered."""
+"""The base class of annotation formats, its inputs and outputs, and the registry of formats."""
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
@@ -27,26 +27,29 @@ _HEAD_CHARACTERS = 1 << 20
 class Record:
     """One annotation: an image and a text, with whatever else the task needs.
 
+    Only `image` and `text` are always required. Grounding also needs `box`, `boxes` or `phrases`.
+
     Attributes:
-        image: The image's path, relative to the data set's image folder, or absolute.
+        image: The image's path as a string, either absolute or relative to the image folder.
         text: The caption, referring expression, question or statement.
         where: The file and the line or entry that this came from, for error messages.
-        split: The split, such as 'train' or 'val', if the file holds several.
-        url: The image's address, by which held-out photos are recognised across data sets.
-        stored: For an image that is not a file of its own, its bytes or their position in a shard.
+        split: The split, such as 'train' or 'val', if the file contains several.
+        url: The image's URL, which identifies held-out images across datasets.
+        stored: For an image that is not a separate file, its bytes or their position in a shard.
         box: The one object that the whole text refers to, as (x1, y1, x2, y2) in pixels.
-        phrases: Pairs of a (start, end) character span of the text and that phrase's box.
+        phrases: Pairs of a (start, end) character span of the text and the box of that phrase.
         size: The image's (height, width), if the file states it.
-        segmentation: The region's mask, as COCO polygons or run-length encoding.
+        segmentation: The region's mask, as COCO polygons or a run-length encoding.
         second_image: The right-hand image, for tasks on a pair of images.
-        fields: Labels and other values that are copied into the sample, such as `gt_answer`.
-        boxes: Every object that the whole text refers to, in place of `box`. Empty says that there
-            is none, and None that the file does not say.
-        box_format: What the four numbers of its boxes are, unless the data set says otherwise:
-            'xyxy', 'xywh' or 'cxcywh'. They are converted to 'xyxy' in pixels when they are read.
-        categories: For a detection file, the names of all the categories that the image was
-            searched for. The text is one of them, and those that have no record are absent.
-        crowds: The boxes of regions that hold many objects of the text's category.
+        fields: Labels that are copied into the sample, for tasks other than captions and grounding.
+            Questions use `gt_answer`, a list of strings. NLVR2 uses `gt_label`, which is 0 or 1.
+        boxes: Every object that the whole text refers to, in place of `box`. An empty list means
+            that there is no such object. None means that the file does not say.
+        box_format: How to read the four numbers of each box: 'xyxy', 'xywh' or 'cxcywh'. The
+            dataset's own `box_format` overrides this. Boxes are converted to 'xyxy' after reading.
+        categories: For a detection file, the names of all the categories that were labeled in the
+            image. The text is one of them. A category without a record is absent from the image.
+        crowds: The boxes of regions that contain many objects of the text's category.
     """
 
     image: str
@@ -225,12 +228,13 @@ class AnnotationSource:
 
 
 class AnnotationFile:
-    """One file or folder, as a format sees it. What is parsed for detection is kept for reading.
+    """The file or folder that a format reads. Anything parsed during detection is kept for reading.
 
     Attributes:
-        path: Where it is.
-        suffix: Its suffix in lower case, such as '.json'. A folder's is empty.
-        source: The request that it is part of, which knows the image folder and counts problems.
+        path: The path of the file or folder.
+        suffix: The suffix in lower case, such as '.json'. It is empty for a folder.
+        source: The state shared by all the files of a dataset. `source.image_root` is the image
+            folder, and `source.report(message)` counts a faulty record without stopping.
     """
 
     def __init__(self, path: Path, source: AnnotationSource) -> None:
@@ -270,25 +274,25 @@ class AnnotationFile:
         return set()
 
     def holds_json(self, kind: type) -> bool:
-        """Return whether this is a `.json` file whose top level is a `list`, or a `dict`."""
+        """Return whether this is a `.json` file whose top level is of the type `kind`."""
         return self.suffix == '.json' and isinstance(self.json, kind)
 
 
 class AnnotationFormat:
     """The base class of formats. Register a subclass with `@FORMATS.register_module('name')`.
 
-    A subclass must implement `read`. To be detected without being named, it also sets `suffixes`
-    or overrides `matches`.
+    A subclass must implement `read`. To support automatic detection, also set `suffixes` or
+    override `matches`. Your own formats are tried before the built-in ones, so match only your own
+    files. Editing the module of your format rebuilds the caption indexes that it wrote.
 
     Attributes:
-        tasks: What its records are good for: 'captions', 'grounding', 'questions', 'nlvr2',
-            'winoground', 'kilogram', or the `task` of a data set of your own. `check-data` checks
-            a file for the first of them.
+        tasks: The tasks that can use its records: 'captions', 'grounding', 'questions', 'nlvr2',
+            'winoground', 'kilogram', or the `task` of your own dataset class. `vlc-mm check-data`
+            checks a file for the first task.
         suffixes: The file suffixes that the default `matches` accepts, in lower case.
-        priority: Where several formats would match a file, the lowest wins. Formats from outside
-            vlc_mm are tried before all the shipped ones.
-        layout: What `check-data` calls it. The default is the registered name.
-        parallel: Whether several files are read at once, each in a process of its own.
+        priority: If several formats match a file, the one with the lowest priority is used.
+        layout: The name that `vlc-mm check-data` prints. The default is the registered name.
+        parallel: Whether to read several files at once, each in its own process.
     """
 
     tasks: tuple[str, ...] = ('captions',)
@@ -306,16 +310,20 @@ class AnnotationFormat:
         return file.suffix in self.suffixes
 
     def identifies_task(self, file: AnnotationFile) -> bool:
-        """Return whether a file of unknown purpose is evidently for `tasks[0]`.
+        """Return whether a file of unknown purpose is clearly for `tasks[0]`.
 
-        A format whose `matches` would also accept the files of other tasks overrides this.
+        Override this if `matches` would also accept the files of other tasks.
         """
         return self.matches(file)
 
     def find_shards(self, folder: Path) -> list[Path]:
-        """Return the files to read when a data set names a folder of this format's shards."""
+        """Return the files to read when `ann_file` is a folder of this format's shards."""
         return []
 
     def read(self, file: AnnotationFile) -> Iterable[Record]:
-        """Yield the file's records. The caller checks their image, text, boxes and mask."""
+        """Yield a `Record` for each annotation in the file.
+
+        The caller checks the image paths, texts, boxes and masks. It reports any exception from
+        this method as a problem with the file.
+        """
         raise NotImplementedError

@@ -1,7 +1,8 @@
 """The annotation formats, one module each, and the four names that a new format needs.
 
-Every module in this folder is imported, so a new file registers its format with no other edit.
-A format outside vlc_mm imports the names below; see "Adding a format" in docs/data.md.
+A format of your own imports `FORMATS`, `AnnotationFile`, `AnnotationFormat` and `Record` from here.
+See docs/tutorials/add-a-format.md. Every module in this folder is imported automatically, so a new
+file here registers its format without any other edit.
 """
 
 import pkgutil

@@ -10,7 +10,22 @@ _LAYOUT = 'a "split", "image_id", "question_id" and "question", as in A-OKVQA'
 
 @FORMATS.register_module('aokvqa')
 class AOkVqa(AnnotationFormat):
-    """A JSON list of questions about COCO 2017's photos, with choices and direct answers."""
+    """A-OKVQA's official files: questions about COCO 2017 images, with choices and direct answers.
+
+    Put the file beside COCO's `train2017/`, `val2017/` and `test2017/` folders:
+
+    ```python
+    dict(type='VQADataset', data_root='data/coco', ann_file='aokvqa_v1p0_train.json')
+    ```
+
+    The file is a JSON list. Each entry needs a `split`, an `image_id`, a `question_id` and a
+    `question`. The split and the id give the image's path, such as `val2017/000000000139.jpg`. The
+    labels are `choices`, `correct_choice_idx`, `direct_answers` and `difficult_direct_answer`, and
+    each is optional. Training needs a correct choice or direct answers.
+
+    A file that contains only one split is used whole, so you can also train on the validation
+    file.
+    """
 
     tasks = ('questions',)
     priority = 31

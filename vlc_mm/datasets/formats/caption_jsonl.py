@@ -9,7 +9,28 @@ from vlc_mm.datasets.annotations.text_files import JSON_LINES, read_json_lines
 
 @FORMATS.register_module('caption_jsonl')
 class CaptionJsonLines(AnnotationFormat):
-    """One `{"image": PATH, "caption": TEXT or [TEXT, ...]}` on each line."""
+    """Your own captions in JSON Lines (`.jsonl` or `.ndjson`), with one object on each line.
+
+    ```json
+    {"image": "photos/1.jpg", "caption": "A dog, asleep on a mat"}
+    {"image": "photos/2.jpg", "caption": ["A red bus", "A bus at a stop"], "split": "val"}
+    ```
+
+    ```python
+    dict(type='ImageCaptionDataset', data_root='my_data', ann_file='train.jsonl')
+    ```
+
+    - `image` is the image's path, relative to `data_root`/`data_prefix`.
+    - `caption` is one caption or a list. Numbered keys such as `caption2` add more.
+    - `split` is optional: `train`, `val` or `test`.
+    - `url` is optional. It lets pretraining recognize the test images of other datasets.
+
+    Keys are not case-sensitive, and the synonyms of `caption_table` work here too.
+
+    This format also reads Open Images' Localized Narratives, whose lines have an `annotator_id`
+    and an `image_id`. Set `data_prefix` to the folder that contains `IMAGE_ID.jpg`. Set
+    `image_info` to Open Images' CSV file of URLs, so that held-out images can be recognized.
+    """
 
     suffixes = JSON_LINES
     layout = 'JSON Lines'

@@ -10,7 +10,25 @@ from vlc_mm.datasets.annotations.text_files import normalise_keys
 
 @FORMATS.register_module('caption_list')
 class CaptionList(AnnotationFormat):
-    """A list of `{"image": PATH, "caption": TEXT}` objects, or of `[PATH, TEXT]` pairs."""
+    """Captions in a JSON list, such as ALBEF's and BLIP's files and ViLT's `annot.json`.
+
+    Each entry is either an object or a `[PATH, CAPTION]` pair:
+
+    ```json
+    [
+      {"image": "photos/1.jpg", "caption": "A dog, asleep on a mat"},
+      ["photos/2.jpg", "A red bus"]
+    ]
+    ```
+
+    ```python
+    dict(type='ImageCaptionDataset', data_root='my_data', ann_file='train.json')
+    ```
+
+    Image paths are absolute, or relative to `data_root`/`data_prefix`. A `caption` may be a list
+    of captions. An object may also have a `split` and a `url`, and the synonyms of `caption_table`
+    work here too.
+    """
 
     priority = 80
     layout = 'JSON list'

@@ -10,7 +10,24 @@ from vlc_mm.datasets.annotations.fields import get_split
 
 @FORMATS.register_module('coco_captions')
 class CocoCaptions(AnnotationFormat):
-    """`images`, and `annotations` with a `caption`. It takes any JSON that no other format does."""
+    """COCO's caption files, such as `captions_train2017.json`.
+
+    ```python
+    dict(
+        type='ImageCaptionDataset',
+        data_root='data/coco',
+        ann_file='annotations/captions_train2017.json',
+        data_prefix='train2017',
+    )
+    ```
+
+    The file is a JSON object with two lists. Each of its `images` has an `id` and a `file_name`,
+    which is relative to `data_root`/`data_prefix`. Each of its `annotations` has an `image_id` and
+    a `caption`. An image or an annotation may also have a `split`. An image's `flickr_url` or
+    `coco_url` lets pretraining recognize it as a test image of another dataset.
+
+    A `.json` file that matches no other caption format is read in this format.
+    """
 
     suffixes = ('.json',)
     priority = 90

@@ -84,7 +84,54 @@ def _read_instances(file: AnnotationFile, content: dict, names: dict[str, str]) 
 
 @FORMATS.register_module('coco_instances')
 class CocoInstances(AnnotationFormat):
-    """`images`, `categories`, and `annotations` with a `bbox`. A category's name is the text."""
+    """Detection files in COCO's format, in which each category's name becomes a text to ground.
+
+    COCO and LVIS publish such files. CVAT, Label Studio, Roboflow and `vlc-mm ground --coco`
+    export them.
+
+    ```json
+    {
+      "images": [{"id": 1, "file_name": "1.jpg", "width": 320, "height": 240}],
+      "categories": [{"id": 1, "name": "dog"}, {"id": 2, "name": "cat"}],
+      "annotations": [{"image_id": 1, "category_id": 1, "bbox": [12, 40, 180, 150]}]
+    }
+    ```
+
+    ```python
+    dict(type='GroundingDataset', data_root='my_data', ann_file='instances.json')
+    ```
+
+    A `bbox` is `[x, y, width, height]` in pixels. Set `data_prefix` to the image folder, or leave
+    it out to search the usual folders near the file. An image entry may have a `split`.
+
+    Each category in an image becomes one sample, whose targets are all the objects of that
+    category. Underscores in a name become spaces. Names that differ only in case, Unicode form or
+    a final period count as one category.
+
+    Categories that are absent from an image become negatives, which are samples with no box. The
+    file must therefore label every object of its categories. An image without annotations counts
+    as containing no objects. `GroundingDataset` has the arguments `negatives`, `min_area` and
+    `label_map` for detection files.
+
+    These cases get special treatment:
+
+    - A region marked `iscrowd` or `ignore` goes to `crowd_bboxes`, and is not a target. Training
+      skips a category that has only crowds in an image. If every annotation in the file is a
+      crowd, as in CVAT's export of masks, they all count as ordinary objects.
+    - A `segmentation` is loaded only with `test_mode`. A sample gets the union of its objects'
+      masks.
+    - A box of zero width or height is left out, and a box that extends beyond its image is
+      clipped. The log counts both.
+    - Roboflow's parent category and an unused `background` category are left out.
+    - A rotated box from CVAT is replaced by the upright box around it.
+    - In LVIS, only an image's `neg_category_ids` are negatives. An image without a `file_name`
+      takes its path from its `coco_url`, so `data_root` must contain `train2017/` and `val2017/`.
+    - A `score` is ignored, so every annotation is a target.
+
+    Every process loads the whole file. A generated file as large as COCO's training set (450 MB,
+    860,000 annotations with polygons) loads for training in 73 s on one CPU core, and the process
+    peaks at 2.0 GB.
+    """
 
     tasks = ('grounding',)
     priority = 48

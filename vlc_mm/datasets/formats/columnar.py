@@ -1,4 +1,4 @@
-"""ViLT's Arrow files and img2dataset's Parquet files, which hold the images themselves."""
+"""Arrow and Parquet files of captions, which usually contain the images too."""
 
 import re
 from collections.abc import Iterator
@@ -89,7 +89,26 @@ def _read_rows(file: AnnotationFile) -> Iterator[Record]:
 
 @FORMATS.register_module('columnar')
 class Columnar(AnnotationFormat):
-    """Arrow or Parquet, with a caption column and a column of image bytes or of image paths."""
+    """Captions in Arrow or Parquet files, as ViLT, img2dataset and Hugging Face write them.
+
+    Set `ann_file` to one file, to a folder of files or to a glob pattern:
+
+    ```python
+    dict(type='ImageCaptionDataset', data_root='data', ann_file='arrow/sbu_*.arrow')
+    ```
+
+    A file needs a `caption` column, which contains one caption or a list in each row. The images
+    are taken from the first column of bytes. If there is none, an `image` column must give paths
+    relative to `data_root`/`data_prefix`. The columns `split` and `url` are optional, and the
+    synonyms of `caption_table` work here too. A row with no image bytes is counted and left out.
+
+    Images in an uncompressed Arrow file are read in place. Images in Parquet or compressed Arrow
+    cannot be read one at a time, so they are **copied into the index** in `VLC_MM_CACHE`. Make
+    sure that this folder has room for them.
+
+    ViLT's Arrow files contain no URLs, so their held-out images are recognized by id alone. For a
+    Visual Genome or GQA file, such as `vg.arrow`, put `image_data.json` beside it or in `../vg`.
+    """
 
     suffixes = ('.arrow', '.parquet')
     priority = 70

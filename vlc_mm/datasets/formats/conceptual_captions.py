@@ -34,7 +34,27 @@ def _read_rows(file: AnnotationFile) -> Iterator[tuple[str, str, str]]:
 
 @FORMATS.register_module('conceptual_captions')
 class ConceptualCaptions(AnnotationFormat):
-    """Lines of a caption, a tab and a URL (CC3M), or the other way round (CC12M)."""
+    """The TSV files of Conceptual Captions (CC3M and CC12M), with images that you download.
+
+    Each line has a caption and a URL, in either order, separated by a tab. A header is optional.
+
+    ```python
+    dict(
+        type='ImageCaptionDataset',
+        data_root='data/cc3m',
+        ann_file='Train_GCC-training.tsv',
+        data_prefix='images',
+    )
+    ```
+
+    Images are matched to lines by row number, counted from 0. They must be named as in
+    img2dataset's `files` output, with 10,000 rows in each subfolder: row 12,345 is
+    `00001/000012345.jpg`. For other names, set the dataset's `image_name`, such as
+    `image_name='{row:08d}.jpg'`. Rows whose image was never downloaded are counted and left out.
+
+    If img2dataset wrote tar shards or Parquet files, set `ann_file` to their folder instead. They
+    contain their own captions.
+    """
 
     priority = 70
     layout = 'Conceptual Captions'

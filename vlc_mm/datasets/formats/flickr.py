@@ -24,7 +24,28 @@ def _unquote(caption: str) -> str:
 
 @FORMATS.register_module('flickr')
 class FlickrTokens(AnnotationFormat):
-    """Lines of `NAME#NUMBER<tab>CAPTION` or `NAME| NUMBER| CAPTION`."""
+    """The caption files of Flickr30K and Flickr8k: a `.token` or `.txt` file, or `results.csv`.
+
+    Each line has an image's name, a caption number and a caption. A token file separates them with
+    `#` and a tab, and `results.csv` separates them with vertical bars:
+
+    ```text
+    image_name| comment_number| comment
+    1000092795.jpg| 0| Two men stand in a yard .
+    ```
+
+    ```python
+    dict(
+        type='ImageCaptionDataset',
+        data_root='data/flickr30k',
+        ann_file='results.csv',
+        data_prefix='images',
+    )
+    ```
+
+    These files have no splits, so they include Flickr30K's validation and test images. Put
+    Karpathy's `dataset_flickr30k.json` in `data_root`, and training will leave those images out.
+    """
 
     priority = 60
     layout = 'Flickr tokens'

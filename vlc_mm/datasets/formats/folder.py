@@ -95,9 +95,27 @@ def _read_metadata(root: Path, files: list[Path], source: AnnotationSource) -> I
 
 @FORMATS.register_module('folder')
 class CaptionFolder(AnnotationFormat):
-    """`NAME.jpg` beside `NAME.txt`, which has a caption on each line; or else `metadata.jsonl`.
+    """A folder of images, with their captions in text files or in Hugging Face's metadata files.
 
-    Subfolders count.
+    Set `ann_file` to the folder. Its subfolders are read too.
+
+    ```python
+    dict(type='ImageCaptionDataset', ann_file='my_photos')
+    ```
+
+    The folder has one of two layouts:
+
+    - **Text files.** Each image `NAME.jpg` has a `NAME.txt` beside it, with one caption on each
+      line. This is also img2dataset's `files` output, whose `NAME.json` gives the image's URL.
+    - **Metadata files.** A `metadata.jsonl`, `metadata.csv` or `metadata.parquet` has rows with a
+      `file_name` and a `text` or `caption`. File names are relative to the metadata file. A row's
+      split comes from its `split` column, or else from a subfolder named like `train/` or `val/`.
+
+    If any image has a text file, metadata files are ignored. A folder of YOLO's label files raises
+    an error.
+
+    The index is rebuilt when a text file changes, but only the first 20,000 text files are watched.
+    After you edit a later one, run `touch` on the folder.
     """
 
     layout = 'images with .txt captions'

@@ -1,4 +1,4 @@
-"""Rows with boxes in a JSON list, a CSV or TSV file, Parquet, or a folder of Hugging Face's."""
+"""Rows with boxes in a JSON list, a CSV, TSV or Parquet file, or a Hugging Face dataset folder."""
 
 import os
 import re
@@ -55,7 +55,29 @@ def _holds_boxes(file: AnnotationFile) -> bool:
 
 @FORMATS.register_module('grounding_table')
 class GroundingTable(AnnotationFormat):
-    """The rows of `grounding_jsonl` as a JSON list, a delimited table or Parquet."""
+    """Your own texts and boxes in a CSV, TSV or Parquet file, or in a JSON list.
+
+    ```text
+    image,text,x,y,width,height
+    photos/1.jpg,the dog on the left,12,40,180,150
+    ```
+
+    ```python
+    dict(type='GroundingDataset', data_root='my_data', ann_file='train.csv')
+    ```
+
+    Each row needs an `image` path relative to `data_root`/`data_prefix`, a `text`, and a box in
+    pixels. Give the box in four columns, as above or as `x1`, `y1`, `x2` and `y2`. Or give one
+    `bbox` column of `[x, y, width, height]`, written as JSON, Python or NumPy prints it. That
+    column may also contain a list of boxes, or `[]` for none. A blank box is an error.
+
+    A `split` column is optional. A table with a `category` column instead of `text` is read as a
+    detection file. All the other keys and synonyms of `grounding_jsonl` work as columns too.
+
+    A text table may be separated by commas, semicolons, tabs or vertical bars. Do not use thousands
+    separators: 1.200 or 1,200 among whole numbers is ambiguous, and raises an error. A Parquet file
+    may contain the images themselves, as described under `grounding_folder`.
+    """
 
     tasks = ('grounding',)
     suffixes = ('.csv', '.tsv', '.txt', '.parquet')
@@ -97,9 +119,34 @@ def _read_folder_rows(folder: Path, files: list[AnnotationFile]) -> Iterator[tup
 
 @FORMATS.register_module('grounding_folder')
 class GroundingFolder(AnnotationFormat):
-    """A data set from Hugging Face: images with a `metadata.jsonl`, or shards of Parquet.
+    """A grounding or detection dataset from Hugging Face, downloaded into a folder.
 
-    A subfolder's name, such as `train/`, or a shard's, `val-00000-of-00004`, gives the split.
+    Set `ann_file` to the folder:
+
+    ```python
+    dict(type='GroundingDataset', ann_file='data/RefCOCO', split='val', test_mode=True)
+    ```
+
+    The folder has one of two layouts:
+
+    - **Images with a `metadata.jsonl` or `metadata.csv`**, in the folder itself or in each of its
+      subfolders. Each row has a `file_name` relative to the metadata file. A subfolder's name, such
+      as `train/`, gives the split.
+    - **Parquet files**, in the folder itself or in `data/`. A file's name, such as
+      `val-00000-of-00004.parquet`, gives the split. Embedded images are unpacked once into
+      `images/` in `VLC_MM_CACHE`, where each distinct image is stored only once.
+
+    A row has a `text` and a `bbox` of `[x, y, width, height]` in pixels, or any other keys of
+    `grounding_jsonl`. A detection dataset has `"objects": {"bbox": [...], "category": [...]}`
+    instead. The class names in a Parquet file's schema are used as the label map.
+
+    Two copies of RefCOCO are supported:
+
+    - `lmms-lab/RefCOCO` lists its texts under `answer`. Its flat `segmentation` is ignored.
+    - `jxu124/refcoco` lists its texts under `sentences`. Set `box_format='xyxy'`, and set
+      `data_prefix` to the folder of COCO's `train2014` images.
+
+    A folder of YOLO's label files raises an error. Export those labels in COCO's format.
     """
 
     tasks = ('grounding',)

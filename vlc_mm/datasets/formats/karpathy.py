@@ -11,7 +11,21 @@ from vlc_mm.datasets.identity import make_flickr_url
 
 @FORMATS.register_module('karpathy')
 class Karpathy(AnnotationFormat):
-    """A JSON object whose `images` each have a `filename`, a `split` and `sentences`."""
+    """Karpathy's splits of COCO and Flickr30K: `dataset_coco.json` and `dataset_flickr30k.json`.
+
+    For COCO, put the file beside the `train2014/` and `val2014/` folders. For Flickr30K, set
+    `data_prefix` to the image folder.
+
+    ```python
+    dict(type='ImageCaptionDataset', data_root='data/coco', ann_file='dataset_coco.json')
+    ```
+
+    The file is a JSON object with a list of `images`. Each image has a `filename`, an optional
+    folder in `filepath`, a `split`, and `sentences` whose `raw` fields are the captions.
+
+    By default, a dataset takes the `train` and `restval` splits, or `val` with `test_mode`. Set
+    `split='test'` for the test set.
+    """
 
     layout = 'Karpathy'
 

@@ -28,7 +28,23 @@ def _parse_game(rows: list[tuple], where: str) -> tuple[list[str], str]:
 
 @FORMATS.register_module('kilogram')
 class KiloGram(AnnotationFormat):
-    """Parallel lists of `targets`, `images` and `texts`, in which ten rows make a game."""
+    """KiloGram's reference games, in which one text describes one of ten tangram images.
+
+    Set `data_root` to a folder with `texts/` and `images/`, such as KiloGram's `development/`:
+
+    ```python
+    dict(type='KiloGramDataset', data_root='data/kilogram', conditions='part+color')
+    ```
+
+    Each file is named after its condition, such as `texts/part+color.json` or
+    `texts/controlled/part+color_caption.json`. The part of the condition after the `+` names the
+    image folder: `images/black/` or `images/color/`. The images are PNG files.
+
+    A file has three lists of equal length: `targets`, `images` and `texts`. Every ten rows make one
+    game, and the first row of a game has its target image and its text. A text written as
+    `whole#part#part` is turned into a caption with KiloGram's template. For example,
+    `dog#ears#tail` becomes "a dog with ears, and a tail".
+    """
 
     tasks = ('kilogram',)
     layout = 'KiloGram'

@@ -1,4 +1,4 @@
-"""MDETR's grounding files: RefCOCO's, gRefCOCO's and Flickr30k Entities', as MMDetection uses."""
+"""MDETR's grounding files, which MMDetection also uses."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -69,10 +69,34 @@ def read_mdetr(file: AnnotationFile, content: dict) -> Iterator[Record]:
 
 @FORMATS.register_module('mdetr')
 class Mdetr(AnnotationFormat):
-    """COCO's structure, with one image entry for each text, which is its `caption`.
+    """MDETR's JSON files for RefCOCO, gRefCOCO and Flickr30k Entities.
 
-    A single box is for the whole caption, and so are all of gRefCOCO's. Several, and all of
-    Flickr30k Entities', are for the phrases in `tokens_positive`.
+    ```python
+    dict(
+        type='GroundingDataset',
+        data_root='data/coco',
+        ann_file='mdetr_annotations/finetune_refcoco_train.json',
+        data_prefix='train2014',
+    )
+    ```
+
+    The file has COCO's structure, but with one entry of `images` for each text. That entry has an
+    `id`, a `file_name` and the text in `caption`. Each of the `annotations` has an `image_id` and a
+    `bbox` of `[x, y, width, height]` in pixels, and may have a `segmentation`.
+
+    What a box refers to depends on the file:
+
+    - In RefCOCO's files, such as `finetune_refcoco+_testA.json`, a caption has one box, which is
+      for the whole caption. `RefCOCOGrounding` finds these files for you in `mdetr_annotations/`.
+    - In gRefCOCO's files, such as `finetune_grefcoco_val.json`, a caption has any number of boxes,
+      all for the whole caption. These files have no masks.
+    - In the files of Flickr30k Entities, such as `final_flickr_separateGT_val.json`, each box is
+      for the phrases in its `tokens_positive`, a list of `[start, end]` character spans. Empty
+      boxes are left out, and boxes that extend beyond their image are clipped.
+    - In any other file, a single box is for the whole caption. Several boxes are for the phrases in
+      their `tokens_positive`.
+
+    A caption without annotations is counted and left out.
     """
 
     tasks = ('grounding',)

@@ -49,9 +49,27 @@ def _parse_row(row: dict, index: int, folder: str, where: str) -> Record:
 
 @FORMATS.register_module('nlvr2')
 class Nlvr2(AnnotationFormat):
-    """JSON Lines with a `sentence`, a `label`, and NLVR2's `identifier` or two `images`.
+    """Statements that are true or false of a pair of images: NLVR2's official files, or your own.
 
-    The official files are JSON Lines too, although they are named `.json`.
+    ```python
+    dict(type='NLVRDataset', data_root='data/nlvr2', ann_file='train.json')
+    ```
+
+    The official `train.json`, `dev.json` and `test1.json` contain JSON Lines, despite their suffix.
+    A line's `identifier`, such as `dev-850-0-0`, names its two images: `dev-850-0-img0.png` and
+    `dev-850-0-img1.png`. They are looked for in these folders under `data_root`, where `SPLIT` is
+    the start of the identifier and `DIRECTORY` is the line's `directory`:
+    `images/SPLIT/DIRECTORY/`, `SPLIT/`, `images/SPLIT/`, `SPLIT/DIRECTORY/`, `images/`, and
+    `data_root` itself.
+
+    In a `.jsonl` file of your own, give the two paths, relative to `data_root`/`data_prefix`:
+
+    ```json
+    {"images": ["left.jpg", "right.jpg"], "sentence": "Both show a dog.", "label": true}
+    ```
+
+    The `label` is true, false, 1 or 0, and only a test set may leave it out. You can write `text`
+    instead of `sentence`, and add a `split` or an `identifier`.
     """
 
     tasks = ('nlvr2',)

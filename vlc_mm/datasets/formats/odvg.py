@@ -1,4 +1,4 @@
-"""ODVG, the JSON Lines on which Grounding DINO is trained, in its two modes."""
+"""ODVG, the JSON Lines format of Grounding DINO's training data."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -39,7 +39,36 @@ def _read_regions(photo: Record, grounding: dict) -> Iterator[Record]:
 
 @FORMATS.register_module('odvg')
 class Odvg(AnnotationFormat):
-    """A photo on each line, with xyxy boxes for categories or for the phrases of a caption."""
+    """Grounding DINO's ODVG (object detection and visual grounding) files, with one image a line.
+
+    ```python
+    dict(
+        type='GroundingDataset',
+        data_root='data/coco',
+        ann_file='annotations/instances_train2017_od.json',
+        data_prefix='train2017',
+        label_map='annotations/coco2017_label_map.json',
+    )
+    ```
+
+    The file contains JSON Lines, although its suffix may be `.json`. Each line has a `filename`
+    relative to `data_root`/`data_prefix`, and may have a `height`, a `width` and a `split`. Every
+    `bbox` is `[x1, y1, x2, y2]` in pixels. Empty boxes are left out, and boxes that extend beyond
+    their image are clipped.
+
+    A line with `"detection": {"instances": [...]}` is read as a detection file, as described under
+    `coco_instances`. Each instance has a `bbox`, and a `label` or a `category`. Category names come
+    from the dataset's `label_map`, which MMDetection calls `label_map_file`, or else from each
+    instance's `category`.
+
+    A line with `"grounding": {"caption": TEXT, "regions": [...]}` gives a caption with phrases.
+    Each region has one box or several in `bbox`, and is read as follows:
+
+    - Its `tokens_positive` lists the `[start, end]` character spans of its phrase. If the line has
+      only this region, the box is for the whole caption, as in the converted RefCOCO files.
+    - Without `tokens_positive`, its `phrase` is looked for in the caption. Unless the phrase is a
+      part of the caption that occurs exactly once, it becomes a separate text.
+    """
 
     tasks = ('grounding',)
     priority = 40

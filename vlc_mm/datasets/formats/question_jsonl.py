@@ -11,7 +11,30 @@ _LAYOUT = '{"image": PATH, "question": TEXT, "answers": [TEXT, ...]}'
 
 @FORMATS.register_module('question_jsonl')
 class QuestionJsonLines(AnnotationFormat):
-    """One `{"image": PATH, "question": TEXT, "answers": [TEXT, ...]}` on each line."""
+    """Your own questions and answers in JSON Lines (`.jsonl` or `.ndjson`).
+
+    ```json
+    {"image": "a.jpg", "question": "What is on the mat?", "answers": ["cat", "a cat"]}
+    ```
+
+    ```python
+    dict(type='VQADataset', data_root='my_questions', ann_file='train.jsonl')
+    ```
+
+    - `image` is the image's path, relative to `data_root`/`data_prefix`. Synonyms such as
+      `file_name` and `image_path` work too.
+    - `question`, or `text`, is the question.
+    - `answers`, or `answer`, is one answer or a list. Numbers are read as text, and true and false
+      as "yes" and "no".
+    - `choices` lists two or more options for a multiple-choice question. `correct_choice_idx` is
+      the index of the right one, counted from 0.
+    - `question_id` must be unique. The default is the question's position in the file.
+    - `answer_type` groups the questions, so that accuracy is also reported for each type.
+    - `split` is `train`, `val` or `test`.
+
+    Only `image` and `question` are always required. Training also needs answers or a correct
+    choice.
+    """
 
     tasks = ('questions',)
     suffixes = JSON_LINES

@@ -58,9 +58,31 @@ class _Instances:
 
 @FORMATS.register_module('refs')
 class Refs(AnnotationFormat):
-    """`refs(*).p`, a Python 2 pickle, or gRefCOCO's `grefs(unc).json` or `grefs(unc).p`.
+    """The official files of RefCOCO, RefCOCO+, RefCOCOg and gRefCOCO.
 
-    A reference points to an object in `instances.json`; in gRefCOCO, to any number of them.
+    Set `ann_file` to `refs(unc).p`, `refs(umd).p`, `grefs(unc).json` or `grefs(unc).p`. The
+    `instances.json` from the same download must be beside it. The images are COCO's `train2014`.
+
+    ```python
+    dict(
+        type='GroundingDataset',
+        data_root='data/coco',
+        ann_file='grefcoco/grefs(unc).json',
+        data_prefix='train2014',
+        split='train',
+    )
+    ```
+
+    One file contains all the splits, so choose among `train`, `val`, `testA`, `testB` and, for
+    RefCOCOg, `test`. For the three RefCOCO variants, prefer `RefCOCOGrounding`. It finds these
+    files for you, and keeps the test images of each variant out of the training set.
+
+    The file lists references. Each has a `split`, some `sentences`, and an `ann_id` that points to
+    an object in `instances.json`, which gives the box and the mask. In gRefCOCO, `ann_id` lists any
+    number of objects, and -1 means none. Each sentence becomes one sample. Its text is the
+    normalized `sent`, or else `raw`.
+
+    Pickles are loaded with an allow-list of types, so they cannot run code.
     """
 
     tasks = ('grounding',)

@@ -22,7 +22,28 @@ def _read_all_lines(path: Path) -> list[str]:
 
 @FORMATS.register_module('sbu')
 class Sbu(AnnotationFormat):
-    """A JSON object of `image_urls` and `captions`, or `*_captions.txt` beside `*_urls.txt`."""
+    """The official files of SBU Captions, with images that you download.
+
+    Set `ann_file` to the JSON file, which has the lists `image_urls` and `captions`. Or set it to
+    `*_captions.txt`, with the matching `*_urls.txt` beside it.
+
+    ```python
+    dict(
+        type='ImageCaptionDataset',
+        data_root='data/sbu',
+        ann_file='sbu-captions-all.json',
+        data_prefix='images',
+    )
+    ```
+
+    Each image must be named after the last part of its URL, or as in img2dataset's `files` output,
+    where row 12,345 is `00001/000012345.jpg`. For other names, set the dataset's `image_name`, such
+    as `image_name='{row:08d}.jpg'`. Rows are counted from 0. Rows whose image was never downloaded
+    are counted and left out.
+
+    If img2dataset wrote tar shards or Parquet files, set `ann_file` to their folder instead. They
+    contain their own captions.
+    """
 
     priority = 52
     layout = 'SBU'

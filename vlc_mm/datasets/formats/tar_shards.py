@@ -39,7 +39,23 @@ def _collect_members(path: Path, samples: dict[str, dict]) -> None:
 
 @FORMATS.register_module('tar_shards')
 class TarShards(AnnotationFormat):
-    """Uncompressed tar files of `KEY.jpg`, `KEY.txt` and `KEY.json`."""
+    """WebDataset shards: tar files of images and captions, as img2dataset writes them.
+
+    Set `ann_file` to one `.tar` file, to a folder of them or to a glob pattern:
+
+    ```python
+    dict(type='ImageCaptionDataset', data_root='data', ann_file='cc3m')
+    ```
+
+    Each sample is an image such as `KEY.jpg`, with its caption in `KEY.txt`. An optional `KEY.json`
+    may give a `url` and a `split`, and a `caption` if there is no text file.
+
+    Images are read in place, so the shards must not be compressed. They are read by random access,
+    so training shuffles across all the shards and resumes exactly.
+
+    If a shard is damaged, training uses the samples before the damage and logs a warning. The
+    dataset's `max_bad_records` limits the fraction of damaged shards.
+    """
 
     suffixes = ('.tar',)
     layout = 'tar shards'

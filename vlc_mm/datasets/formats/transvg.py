@@ -12,7 +12,28 @@ _LAYOUT = 'a list of (image, mask file, box, phrase, attributes) or of (image, b
 
 @FORMATS.register_module('transvg')
 class TransVG(AnnotationFormat):
-    """A list of tuples, saved by `torch.save`."""
+    """TransVG's `.pth` files of referring expressions, such as `unc/unc_train.pth`.
+
+    ```python
+    dict(
+        type='GroundingDataset',
+        data_root='data/coco',
+        ann_file='unc/unc_train.pth',
+        data_prefix='train2014',
+    )
+    ```
+
+    For the three RefCOCO variants, prefer `RefCOCOGrounding`, which finds these files for you.
+
+    A file contains one split, as a list of tuples saved by `torch.save`. Boxes are in pixels, and
+    masks are not read. There are two kinds of tuple:
+
+    - `(image, mask file, box, phrase, attributes)`, whose box is `[x, y, width, height]`. If the
+      file's name contains `referit`, the box is `[x1, y1, x2, y2]` instead.
+    - `(image, box, phrase)`, as in the Flickr30k files, whose box is `[x1, y1, x2, y2]`.
+
+    The file is loaded with an allow-list of types, so it cannot run code.
+    """
 
     tasks = ('grounding',)
     suffixes = ('.pth',)

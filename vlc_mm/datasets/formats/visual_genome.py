@@ -1,7 +1,4 @@
-"""Visual Genome's regions and questions, and GQA, which asks about the same photos.
-
-All are read as captions. A question's text is the question followed by its answer.
-"""
+"""Visual Genome and GQA, which annotate the same images, read as captions for pretraining."""
 
 import os
 from collections.abc import Callable, Iterator
@@ -28,7 +25,25 @@ def _make_image_namer(file: AnnotationFile) -> Callable[[object], str]:
 
 @FORMATS.register_module('visual_genome')
 class VisualGenome(AnnotationFormat):
-    """`region_descriptions.json` or `question_answers.json`, near `image_data.json`."""
+    """Visual Genome's `region_descriptions.json` or `question_answers.json`, read as captions.
+
+    ```python
+    dict(
+        type='ImageCaptionDataset',
+        data_root='data/vg',
+        ann_file='region_descriptions.json',
+        texts_per_image=8,
+    )
+    ```
+
+    Put `image_data.json` beside the file, or name it with the dataset's `image_info`. It is
+    required, because it says which images are also in COCO and may be held out. The images may be
+    in `VG_100K/` and `VG_100K_2/` under `data_root`/`data_prefix`, or directly in that folder.
+
+    Each region's phrase becomes a caption of the whole image, and its box is ignored. Each question
+    becomes a caption too, followed by its answer. Repeated and empty texts are left out. The
+    dataset's `texts_per_image` keeps only the first few texts of each image.
+    """
 
     def matches(self, file: AnnotationFile) -> bool:
         """Accept a JSON list whose first entry has `regions` or `qas`."""
@@ -64,7 +79,26 @@ class VisualGenome(AnnotationFormat):
 
 @FORMATS.register_module('gqa')
 class Gqa(AnnotationFormat):
-    """GQA's `*_questions.json`: an object of questions, each with an `imageId`."""
+    """GQA's `*_questions.json`, read as captions: each question is followed by its answer.
+
+    ```python
+    dict(
+        type='ImageCaptionDataset',
+        data_root='data',
+        ann_file='gqa/train_balanced_questions.json',
+        data_prefix='vg',
+        image_info='vg/image_data.json',
+    )
+    ```
+
+    The file is a JSON object whose values each have an `imageId`, a `question` and an `answer`. The
+    images are named `IMAGE_ID.jpg`. They may be in one folder, or in Visual Genome's `VG_100K/` and
+    `VG_100K_2/`.
+
+    Visual Genome's `image_data.json` is needed to recognize held-out images, and to tell those two
+    folders apart. Without `image_info`, it is looked for beside the file, in the image folder and
+    in `../vg`.
+    """
 
     priority = 53
     layout = 'GQA'

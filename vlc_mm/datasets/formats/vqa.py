@@ -1,4 +1,4 @@
-"""VQAv2's questions file, with its annotations file beside it: as questions, or as captions."""
+"""VQAv2's official files, read as questions or as captions."""
 
 import re
 from collections.abc import Iterator
@@ -46,7 +46,27 @@ def _read_labels(answers_file: Path) -> dict[int, dict]:
 
 @FORMATS.register_module('vqa')
 class Vqa(AnnotationFormat):
-    """Questions with ten answers each. The test splits have no annotations file."""
+    """VQAv2's official files: questions about COCO images, with ten answers each.
+
+    ```python
+    dict(
+        type='VQADataset',
+        data_root='data',
+        ann_file='vqa/v2_OpenEnded_mscoco_train2014_questions.json',
+        data_prefix='coco',
+    )
+    ```
+
+    Set `ann_file` to the questions file, and keep the annotations file beside it. Its name must be
+    the same, but without `OpenEnded_` and with `annotations` in place of `questions`. The test
+    splits have no annotations file, so they can be used only with `test_mode`.
+
+    The folder `data_root`/`data_prefix` must contain COCO's `train2014/`, `val2014/` or
+    `test2015/`, with the images under their original names.
+
+    `vlc-mm check-data` checks these files as captions by default. Pass `--format vqa` to check them
+    as questions.
+    """
 
     tasks = ('questions',)
     layout = 'VQA'
@@ -83,7 +103,22 @@ class Vqa(AnnotationFormat):
 
 @FORMATS.register_module('vqa_captions')
 class VqaCaptions(AnnotationFormat):
-    """The same files for pretraining: each question, followed by its most common answer."""
+    """VQAv2's official files, read as captions: each question is followed by its top answer.
+
+    ```python
+    dict(
+        type='ImageCaptionDataset',
+        data_root='data',
+        ann_file='vqa/v2_OpenEnded_mscoco_train2014_questions.json',
+        data_prefix='coco',
+    )
+    ```
+
+    Set `ann_file` to the questions file. The annotations file, such as
+    `v2_mscoco_train2014_annotations.json`, must be beside it, and gives each question's
+    `multiple_choice_answer`. The folder `data_root`/`data_prefix` must contain COCO's `train2014/`
+    or `val2014/`, with the images under their original names.
+    """
 
     priority = 51
     layout = 'VQA'

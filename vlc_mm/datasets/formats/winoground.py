@@ -10,7 +10,18 @@ from vlc_mm.datasets.annotations.text_files import read_json_lines
 
 @FORMATS.register_module('winoground')
 class Winoground(AnnotationFormat):
-    """JSON Lines with `caption_0`, `caption_1`, `image_0` and `image_1`."""
+    """Winoground's `examples.jsonl`, in which each line has two captions and two images.
+
+    Put the file and the unpacked `images/` folder in `data_root`:
+
+    ```python
+    dict(type='WinogroundDataset', data_root='data/winoground')
+    ```
+
+    Each line has `caption_0`, `caption_1`, `image_0` and `image_1`. Caption 0 describes image 0,
+    and caption 1 describes image 1. The images are PNG files, whose names may leave out the `.png`.
+    If a line has a `collapsed_tag`, scores are also reported for each tag.
+    """
 
     tasks = ('winoground',)
     priority = 21
