@@ -30,7 +30,7 @@ def _sides(size):
 
 
 def _stepped(photo, step):
-    """The table of steps in docs/export.md."""
+    """The steps as the docstring of `vlc_mm.export.onnx_file` describes them."""
     if step['type'] == 'CenterCrop':
         width, height = _sides(step['crop_size'])
         left, top = round((photo.width - width) / 2), round((photo.height - height) / 2)

@@ -1,4 +1,4 @@
-"""What the commands do, callable from Python."""
+"""Python functions for training, evaluation, inference, conversion and figures."""
 
 import vlc_mm.registry  # noqa: F401
 from vlc_mm.analysis.figures import draw_clusters, draw_push, draw_reconstruction, draw_words

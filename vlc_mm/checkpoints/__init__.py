@@ -1,12 +1,28 @@
-"""The way from a checkpoint file to a model.
+"""Loads checkpoints from vlc_mm and from other projects.
 
-1. `io.read_checkpoint` finds the file and reads it without running any of its code.
-2. `load_checkpoint` recognises its layout, and returns a `Checkpoint`: the weights under our
-   parameter names (see `converters`), and their `metadata`.
-3. `build_model` builds the stored config, or one inferred from the weights if none is stored.
-4. `CheckpointLoadingMixin` loads the weights into the model, and reports what does not fit.
+Loading has four steps:
 
-Training builds its model from the user's config, so `load_from` skips step 3.
+1. `read_checkpoint` finds the file and reads it without running any of its code.
+2. `load_checkpoint` recognizes the file's layout, and returns a `Checkpoint`. That contains the
+   weights under vlc_mm's parameter names (see `converters`), and their `metadata`.
+3. `build_model` builds the stored config, or infers one from the weights if none is stored.
+4. `CheckpointLoadingMixin` loads the weights into the model, and reports any mismatch.
+
+Training builds the model from your config, so `load_from` skips step 3. If your config does not set
+the embedding type, patch size, fusion depth, pooler or number of answers, `vlc-mm train` and
+`vlc-mm test` take them from the checkpoint.
+
+Weights that do not match the model are handled as follows:
+
+- A missing backbone weight or a wrong shape raises an error that lists every mismatch.
+- A head that is missing from the checkpoint is newly initialized for training. Testing it raises an
+  error. A head that matches only in part causes a warning.
+- Image position embeddings are resized bicubically, or with ViLT's own method for ViLT.
+- LayerNorm's epsilon comes from the source: 1e-12 for transformers, and 1e-6 otherwise.
+- An MAE file without a decoder leaves the masked image modeling head newly initialized. The decoder
+  of an MAE trained on normalized pixels, such as MMPretrain's, needs `mim_head.norm_pix=True`.
+- The authors' retrieval head becomes the "match" row of the image-text matching head, and gives the
+  same scores.
 """
 
 from vlc_mm.checkpoints.build import build_model

@@ -1,7 +1,30 @@
-"""The metadata that makes a checkpoint self-describing.
+"""The checkpoint format, and the metadata that lets a model load without its config file.
 
-It is stored as JSON in a byte tensor of the state dict, so it survives every tool that keeps only
-the weights.
+A training run writes an MMEngine checkpoint, with the weights in `state_dict` and the run's config
+in `meta['cfg']`. `vlc-mm convert` writes only the state dict, as a `.safetensors` file.
+
+In both cases, the state dict has an entry named `_extra_state`. It is a uint8 tensor of UTF-8 JSON,
+so tools that keep only the weights also keep the metadata. To read it:
+
+```python
+metadata = json.loads(state_dict['_extra_state'].numpy().tobytes())
+```
+
+The JSON object contains `format_version` and the keys of `CheckpointMetadata`. A classifier stores
+the entry as `backbone._extra_state`. A stored vocabulary takes precedence over the config's
+`model.tokenizer`.
+
+`format_version` is 1, or 2 if the checkpoint has LoRA adapters. A layer with an adapter stores
+`original_layer.weight`, `original_layer.bias`, `lora_down.weight`, `lora_up.weight` and
+`lora_scaling`.
+
+A training checkpoint also has these entries in `message_hub['runtime_info']`:
+
+| Key | Content |
+|---|---|
+| `vlc_mm_loop` | The seed, data position and counters, with their own `format_version` (1) |
+| `vlc_mm_training` | The weights that the run started from, and the sizes of its datasets |
+| `vlc_mm_early_stopping` | The validation scores that early stopping has seen |
 """
 
 import json
@@ -23,25 +46,27 @@ _TRAINING_ONLY = ('init_cfg', 'pretrained', 'pretrained_words', 'train_cfg', 'wi
 
 
 class CheckpointMetadata(TypedDict, total=False):
-    """What is known about a checkpoint's weights. Any key may be absent.
+    """The keys of a checkpoint's metadata. Any key may be absent.
 
     Attributes:
         task: The name of the model's class.
-        model: The model's config.
-        encoder: Backbone settings that change the output but no parameter's shape.
-        tokenizer: The arguments of the tokenizer, with its whole vocabulary.
-        pixels: The `mean` and `std` that normalise RGB values in [0, 255].
-        steps: The configs of the transforms that resized the test images.
-        answers: The answer for each row of a VQA head.
-        answers_replaced: Whether training replaced the answer list that the config gave.
-        instances: A grounding model's `min_score`, and whether it `knows_absence`.
-        vision_only: Whether the weights lack text embeddings, as MAE's do.
+        model: The model's config. Most default values are left out.
+        encoder: Backbone settings that change the output without changing a parameter's shape.
+        tokenizer: The tokenizer's arguments, including its vocabulary. For SigLIP, this contains a
+            whole `tokenizer.json`.
+        pixels: The `mean` and `std` that normalize RGB values in [0, 255].
+        steps: In a converted file, the configs of the transforms that resize test images.
+        answers: The answer for each row of a visual question answering (VQA) head.
+        answers_replaced: Whether training replaced the answer list in the config.
+        instances: For a grounding model, its threshold `min_score`, and `knows_absence`, which is
+            true if it was trained on phrases that match no object.
+        vision_only: Whether the weights lack text embeddings, as MAE weights do.
         heads: The encoder's number of attention heads, for another project's weights.
-        decoder_heads: The same for the MIM decoder.
-        norm_pix: Whether the MIM decoder was trained on standardised patches.
+        decoder_heads: The number of attention heads in the masked image modeling (MIM) decoder.
+        norm_pix: Whether the MIM decoder was trained to predict normalized patches.
         words: A captioner's vocabulary.
-        stages: The stages that a captioner has been trained through.
-        training: A converted file's `TrainingRecord`.
+        stages: The training stages that a captioner has been through.
+        training: In a converted file, the `TrainingRecord` behind the model card.
     """
 
     task: str

@@ -1,7 +1,23 @@
-"""How a checkpoint was trained: its starting weights, its data and its validation scores.
+"""The record of how a checkpoint was trained, which `vlc-mm info` and the model card show.
 
-A training checkpoint has these in several places, which `read_training_record` gathers. A converted
-file stores the result in its metadata.
+A converted file stores the record under the `training` key of its metadata. For a training
+checkpoint, the record is collected from these sources:
+
+- The run's config gives the name and split of each annotation file.
+- A best checkpoint contains its own validation scores. Other checkpoints are saved before they are
+  validated, so their scores are read from the log in the work directory.
+- Each run inherits the starting weights of its `load_from`, `init_cfg` and `pretrained` sources.
+  For example, a grounding model lists both its pretraining checkpoint and the MAE before that.
+
+Each set of starting weights has a license:
+
+| Weights | License |
+|---|---|
+| MAE | CC BY-NC 4.0, as in Meta's repository, although the Hugging Face copy says Apache-2.0 |
+| SigLIP-Base, ViT-Base, BERT-Base, and timm's ResNet-18 and ResNet-50 | Apache-2.0 |
+| Others | The `license` in their own model card, or `unknown` |
+
+Local copies of MAE-Base, SigLIP-Base and ViT-Base are recognized by their weights.
 """
 
 import json
@@ -31,18 +47,20 @@ _SELECTORS = ('split', 'splits', 'val_ratio', 'hold_out', 'indices')
 
 
 class TrainingRecord(TypedDict, total=False):
-    """What is known about the run that made a checkpoint. It holds no path. Any key may be absent.
+    """The keys of a training record. Any key may be absent, and file names have no directories.
 
     Attributes:
-        format_version: The version of this layout.
-        starting_weights: All the weights that went into the run, earliest first. It is empty for
-            a random start, and None if they are not known.
-        training_data, validation_data: A line for each data set.
-        training_samples, validation_samples: Their total sizes.
-        updates: The run's iterations when the checkpoint was saved.
-        batch_size: The samples in an update.
-        scores: The validation scores of these very weights. It is empty if there are none.
-        ema: Whether the weights are a moving average.
+        format_version: The version of this format, which is 1.
+        starting_weights: All the weights that the run started from, earliest first. The list is
+            empty for random initialization, and None if the weights are not known.
+        training_data: A one-line description of each training dataset.
+        validation_data: A one-line description of each validation dataset.
+        training_samples: The total number of training samples.
+        validation_samples: The total number of validation samples.
+        updates: The number of iterations completed when the checkpoint was saved.
+        batch_size: The global batch size.
+        scores: The validation scores of these weights, or an empty dict if there are none.
+        ema: Whether the weights are an exponential moving average.
         lora: The backbone's `lora` setting, if it had one.
     """
 

@@ -1,4 +1,73 @@
-"""Writes a checkpoint as one self-describing ONNX file, after checking it against PyTorch."""
+"""The format of the ONNX files that `vlc-mm export` writes.
+
+A file uses opset 18. The batch size and the number of tokens are dynamic.
+
+**Inputs**
+
+| Name | Type and shape | Content |
+|---|---|---|
+| `images` | uint8 (batch, height, width, 3) | Resized RGB images. The graph normalizes them. |
+| `input_ids` | int64 (batch, tokens) | The token ids, including special tokens and any padding |
+| `attention_mask` | int64 (batch, tokens) | 0 for padding, and 1 for other tokens |
+
+**Outputs**
+
+| Task | Name and shape | Content |
+|---|---|---|
+| `grounding` | `affinity` (batch, rows, columns) | Cosine similarity of the text and each patch |
+| `grounding` | `score` (batch) | The highest value in `affinity` |
+| `grounding` | `box` (batch, 4) | x1, y1, x2, y2 as fractions of the image's width and height |
+| `matching` | `score` (batch) | The image-text matching score |
+| `vqa` | `logits` (batch, answers) | One logit for each entry of the metadata's `answers` |
+| `vqa` | `answer` (batch) | The index of the best answer |
+| `vqa` | `score` (batch) | The sigmoid of the best answer's logit |
+
+Pretraining and retrieval checkpoints are exported as `matching`. The score includes the embedding
+similarity if the model sets `add_similarity`. To compute `box`, a runtime must support float64 and
+the `Loop` operator.
+
+**Metadata**
+
+The metadata key `vlc_mm` contains a JSON object. Ignore any key that you do not know, because new
+keys can be added without a new version.
+
+| Key | Content |
+|---|---|
+| `format_version` | 1 |
+| `task` | `grounding`, `matching`, `vqa`, or the `onnx_task` of your own task |
+| `vocabulary`, `lowercase` | The WordPiece tokens in order of id, and whether to lowercase text |
+| `tokenizer_json` | For SigLIP, a `tokenizer.json` that replaces `vocabulary` and `lowercase` |
+| `max_text_length` | The maximum number of tokens, including special tokens |
+| `patch_size` | The side of a patch in pixels |
+| `steps` | The transforms that resize an image, in order |
+| `answers` | For `vqa`, the list of answers |
+| `instances` | For `grounding`, the settings for `vlc_mm.ops.decode_instances` |
+
+For SigLIP, build the tokenizer with `Tokenizer.from_str(json.dumps(meta['tokenizer_json']))` from
+the `tokenizers` package. It also adds the padding.
+
+`instances` has these keys:
+
+- `min_score` is the model's threshold, or null if it has none.
+- `knows_absence` is true if the model was trained on phrases that match no object.
+- `gain` scales `affinity`. The probability of a patch is `sigmoid(2 * gain * affinity)`.
+- `options` contains the other arguments of `decode_instances`.
+
+**Resizing**
+
+Each entry of `steps` has a `type`. The included configs use the following types, and always resize
+with Pillow's bicubic filter:
+
+- `StretchImage` resizes the whole image to `size`, which is one number or [height, width].
+- `ResizeEdge` resizes the shorter side to `scale`, and rounds the longer side down.
+- `CenterCrop` crops the center to `crop_size`, which is one number or [width, height].
+- `ResizeToPatches` resizes as ViLT does. It scales the shorter side to `short_side` (default 384),
+  or less if the longer side would exceed `short_side * 1333 / 800`. It rounds each side to the
+  nearest pixel, and then down to a multiple of the step's `patch_size` (default 32).
+
+With `ResizeToPatches`, the height and width of `images` are dynamic, in multiples of the patch
+size. All images in one batch must have the same size. With the other steps, the size is fixed.
+"""
 
 import json
 import os
@@ -22,12 +91,12 @@ _MAX_BYTES = 2**31 - 2**24  # Protobuf's limit, less space for the graph and the
 
 @dataclass(frozen=True)
 class Exported:
-    """What `export_onnx` wrote.
+    """The result of `export_onnx`.
 
     Attributes:
-        task: 'grounding', 'matching' or 'vqa'.
-        image_size: The input's (height, width), or None for any multiples of the patch size.
-        differences: For each output, the greatest difference from PyTorch that the check found.
+        task: 'grounding', 'matching', 'vqa', or the `onnx_task` of your own task.
+        image_size: The input's (height, width), or None if any multiple of the patch size works.
+        differences: For each output, the largest difference from PyTorch that the check found.
     """
 
     task: str
@@ -76,19 +145,26 @@ def _make_metadata(inference_model: InferenceModel) -> dict[str, Any]:
 def export_onnx(
     checkpoint: str | PathLike, target: str | PathLike, force: bool = False, **options: Any
 ) -> Exported:
-    """Write a grounding, matching or VQA model, if ONNX Runtime agrees with PyTorch on it.
+    """Export a grounding, matching or visual question answering model to an ONNX file.
+
+    LoRA adapters are merged first. Before the file is written, ONNX Runtime is compared with
+    PyTorch on batches of 1 to 3 samples with short, long and padded texts. An output may differ by
+    0.0002 times its largest magnitude, or by 0.0002 if that magnitude is below 1. A box or an
+    answer may differ only if it is tied with PyTorch's choice.
 
     Args:
-        checkpoint: Whatever `load_model` takes. A pretraining or retrieval one gives matching.
-        target: The `.onnx` file.
-        force: Replace an existing `target`.
-        **options: `image_size`, or arguments of the model, such as `answers`. A dict is merged.
+        checkpoint: Any source that `load_model` accepts. A pretraining or retrieval checkpoint is
+            exported as a matching model.
+        target: The `.onnx` file to write.
+        force: Whether to replace an existing `target`. An input file is never replaced.
+        **options: `image_size`, or arguments of the model, such as `answers`. A dict is merged into
+            the stored value. A grounding model's `zoom` cannot be exported.
 
     Returns:
         The task, the input size and the differences from PyTorch.
 
     Raises:
-        InputError: If the model cannot be exported or fails the check. No file is written then.
+        InputError: If the model cannot be exported or fails the check. No file is written.
     """
     target = Path(target).expanduser()
     if target.suffix != '.onnx' or os.path.isdir(target):

@@ -165,21 +165,29 @@ def convert(
     tokenizer: str | None = None,
     force: bool = False,
 ) -> dict | None:
-    """Write a checkpoint's weights, without its training state, in a format for sharing.
+    """Convert a checkpoint to a format for sharing, without its optimizer state.
+
+    LoRA adapters are merged into the weights. Absolute paths in the stored config are reduced to
+    file names. If the conversion fails, it leaves no partial output.
 
     Args:
-        source: Whatever `load_model` takes. LoRA's adapters are merged into their layers.
-        target: For 'vlc', a `.safetensors` file, or a folder for that file and a model card. For
-            'mmpretrain', a `.pth` file.
-        to: 'vlc' keeps every weight, with the metadata that `load_model` needs. 'mmpretrain' keeps
-            the vision weights, for MMPretrain's `VisionTransformer`.
-        answers: The file of the answer list, for a VQA head that has none.
-        tokenizer: A name, folder or vocab.txt, for weights that have no vocabulary.
-        force: Replace an existing file, or a folder that holds only what this function wrote.
-            An input is never replaced.
+        source: Any source that `load_model` accepts.
+        target: A `.safetensors` file, or a folder for that file and a model card. With
+            `to='mmpretrain'`, a `.pth` file.
+        to: 'vlc' keeps all weights, and the metadata that `load_model` needs. 'mmpretrain' keeps
+            only the image encoder, for MMPretrain's `VisionTransformer`.
+        answers: The answer list file, for a visual question answering checkpoint that has none.
+        tokenizer: A Hugging Face name, a folder or a `vocab.txt`, for a checkpoint that has no
+            vocabulary.
+        force: Whether to replace an existing `target`. A folder is replaced only if it contains
+            nothing but the unedited output of this function. An input file is never replaced.
 
     Returns:
-        For 'mmpretrain', the configs of the `backbone` and its `data_preprocessor`. Otherwise None.
+        With `to='mmpretrain'`, the configs of the `backbone` and its `data_preprocessor`. Otherwise
+        None.
+
+    Raises:
+        InputError: If the checkpoint cannot be converted, or `target` cannot be written.
     """
     target = Path(target).expanduser()
     is_folder = _names_folder(target, to)

@@ -4,11 +4,15 @@ Its `FeatureExtractor` also needs another `forward`, because it knows only class
 `VisualGroundingInferencer` is taught that a phrase may have several boxes, or none.
 """
 
+import os
 import warnings
 from functools import wraps
+from importlib import import_module
 from typing import Any
 
+import numpy as np
 import torch
+from mmcv.image import imread
 from mmengine.dataset import default_collate, pseudo_collate
 from mmengine.model import BaseModel
 from mmpretrain.apis import feature_extractor, nlvr, visual_grounding, visual_question_answering
@@ -16,6 +20,20 @@ from mmpretrain.apis.base import BaseInferencer
 
 from vlc_mm.errors import InputError
 from vlc_mm.integration.dispatch import enter_our_run_if, replace_in_our_runs, uses_vlc_mm
+
+_MODULES_THAT_READ_IMAGES = (
+    *('feature_extractor', 'image_caption', 'image_classification', 'multimodal_retrieval'),
+    *('nlvr', 'visual_grounding', 'visual_question_answering'),
+)
+
+
+def imread_or_heic(image: Any, *args: Any, **kwargs: Any) -> np.ndarray:
+    """Read an image with MMCV's `imread`, except for a HEIC file, which OpenCV cannot decode."""
+    from vlc_mm.datasets.images import HEIC_SUFFIXES, read_bgr
+
+    if isinstance(image, str | os.PathLike) and str(image).lower().endswith(HEIC_SUFFIXES):
+        return read_bgr(os.fspath(image))
+    return imread(image, *args, **kwargs)
 
 
 def collate_any_size(samples: list[dict]) -> Any:
@@ -101,6 +119,9 @@ def apply() -> bool:
     """Wrap the construction of every inferencer, and the batching of those that take any size."""
     for module in (feature_extractor, nlvr, visual_question_answering):
         replace_in_our_runs(module, 'default_collate', f'{__name__}:collate_any_size')
+    for name in _MODULES_THAT_READ_IMAGES:
+        module = import_module(f'mmpretrain.apis.{name}')
+        replace_in_our_runs(module, 'imread', f'{__name__}:imread_or_heic')
     _wrap_feature_extractor()
     _wrap_grounding_inferencer()
     extractor = feature_extractor.FeatureExtractor  # It does not call its base class's `__call__`.
