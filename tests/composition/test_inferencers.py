@@ -123,6 +123,14 @@ def test_grounding(project, given):
     assert_same(inferencer(PHOTOS, TEXTS, True, 2), expected, 'pred_bboxes', 'pred_affinity')
 
 
+def test_a_heic_photo_is_read_as_the_predictor_reads_it(project):
+    photo = str(ROOT / 'tests/datasets/sideways.heic')
+    inferencer = mm.VisualGroundingInferencer('vlc_tiny_grounding_scenes', 'grounding.pth')
+    [result] = inferencer(photo, TEXTS[0], show_dir='drawn')
+    expected = Predictor('grounding.pth').ground(photo, TEXTS[0])
+    np.testing.assert_allclose(result['pred_bboxes'], [expected.box], atol=1e-3)
+
+
 def test_grounding_with_a_threshold_gives_and_draws_several_boxes_or_none(project, scenes):
     write_with_threshold('many.pth', scenes, 0)
     expected = Predictor('many.pth').ground('a.jpg', TEXTS[0])

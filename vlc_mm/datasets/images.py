@@ -1,14 +1,15 @@
 """Decodes images, for training and inference alike.
 
-An image is turned upright by its EXIF tag, and boxes refer to it as turned. Any failure to read one
-becomes an `UnreadableImageError`.
+An image is rotated upright according to its orientation tag, and boxes refer to the rotated image.
+Any failure to read an image raises an `UnreadableImageError`. Pillow's global settings and its list
+of formats are never changed.
 """
 
 import io
 import os
 import re
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import BinaryIO, NamedTuple
 
@@ -20,15 +21,20 @@ from PIL.PngImagePlugin import PngImageFile
 from vlc_mm.datasets.pixels import convert_to_rgb, to_bgr_array
 from vlc_mm.errors import UnreadableImageError
 
-IMAGE_SUFFIXES = ('.jpg', '.jpeg', '.png', '.webp', '.bmp', '.gif', '.tif', '.tiff', '.avif')
+HEIC_SUFFIXES = ('.heic', '.heif')
+IMAGE_SUFFIXES = (
+    *('.jpg', '.jpeg', '.png', '.webp', '.bmp', '.gif', '.tif', '.tiff', '.avif'),
+    *HEIC_SUFFIXES,
+)
 MAX_PIXELS = 250_000_000  # A 200-megapixel phone photo has 201,326,592.
-# Above this, only JPEG and PNG are read, and models are given them at a quarter of their size.
+# Above this, only JPEG, PNG and HEIC are read, and models get them at a quarter of their size.
 _MAX_FULL_SIZE_PIXELS = 100_000_000
 _REDUCTION = 4
 # Up to this, a lack of memory is not the image's fault, and several may be decoded at once.
 _MAX_SMALL_PIXELS = 16_000_000
 # `Image.open` refuses 200 megapixels, and its limit is shared with every other library.
 _LARGE_FORMATS = {b'\xff\xd8\xff': JpegImageFile, b'\x89PN': PngImageFile}
+_HEIC_BRANDS = (b'heic', b'heix', b'heim', b'heis', b'hevc', b'hevx', b'mif1', b'msf1')
 # Resizing by the shorter side would blow a narrower strip up beyond any memory.
 MAX_ASPECT_RATIO = 100
 _REPLACE = 'Replace it, or remove its records'
@@ -94,11 +100,25 @@ def _check_size(path: str, width: int, height: int, max_pixels: int = MAX_PIXELS
     raise UnreadableImageError.of(path, reason, _RESIZE)
 
 
+def _find_opener(path: str, file: BinaryIO) -> Callable[[BinaryIO], Image.Image] | None:
+    """Return the class that reads a JPEG, PNG or HEIC file, or None for any other format."""
+    header = file.read(64)
+    file.seek(0)
+    # AVIF, which Pillow reads itself, uses the same container and sometimes the same brand.
+    if header[4:8] != b'ftyp' or header[8:12] not in _HEIC_BRANDS or b'avif' in header:
+        return _LARGE_FORMATS.get(header[:3])
+    try:
+        from pi_heif import HeifImageFile  # It rotates the image, and resets the EXIF tag.
+    except ImportError:
+        reason = 'is in HEIC format, which needs pi-heif'
+        raise UnreadableImageError.of(path, reason, 'Run pip install pi-heif') from None
+    return HeifImageFile
+
+
 @contextmanager
 def _open_header(path: str, file: BinaryIO) -> Iterator[Image.Image]:
     """Open an image of an acceptable size, and blame a large one if memory then runs out."""
-    opener = _LARGE_FORMATS.get(file.read(3))
-    file.seek(0)
+    opener = _find_opener(path, file)
     with opener(file) if opener else Image.open(file) as image:
         width, height = image.size
         _check_size(path, width, height, MAX_PIXELS if opener else _MAX_FULL_SIZE_PIXELS)
@@ -124,7 +144,7 @@ def _open_image(path: str, stored: ByteRange | bytes | None = None) -> Iterator[
     except (UnreadableImageError, MemoryError):
         raise
     except FileNotFoundError:
-        remedy = "Check the data set's data_root and data_prefix"
+        remedy = "Check the dataset's data_root and data_prefix"
         raise UnreadableImageError.of(path, 'does not exist', remedy) from None
     except Image.DecompressionBombError:
         reason = f'is above the limit of {_MAX_FULL_SIZE_PIXELS:,} pixels'
@@ -132,7 +152,8 @@ def _open_image(path: str, stored: ByteRange | bytes | None = None) -> Iterator[
     except Image.UnidentifiedImageError:
         raise UnreadableImageError.of(path, 'cannot be decoded (not an image)', _REPLACE) from None
     except Exception as error:  # A damaged file can make a decoder raise nearly anything.
-        raise UnreadableImageError.of(path, f'cannot be decoded ({error})', _REPLACE) from error
+        reason = f'cannot be decoded ({" ".join(str(error).split())})'  # libheif adds newlines.
+        raise UnreadableImageError.of(path, reason, _REPLACE) from error
 
 
 def _read_orientation(image: Image.Image) -> int:

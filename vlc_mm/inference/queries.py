@@ -26,8 +26,8 @@ from vlc_mm.files import is_manifest, list_files
 ImageInput = str | os.PathLike | Image.Image | np.ndarray
 ImageInputs = ImageInput | Sequence[ImageInput]
 Texts = str | Sequence[str] | None
-# Phones write these three too. They are listed so that an unreadable one is reported, not ignored.
-_SUFFIXES = (*IMAGE_SUFFIXES, '.heic', '.heif', '.jfif')
+# Some browsers save a JPEG as .jfif.
+_SUFFIXES = (*IMAGE_SUFFIXES, '.jfif')
 # Pillow loads an opened file at first use, and two threads may hold the same image.
 _PIL_LOCK = Lock()
 
@@ -112,7 +112,7 @@ def get_image_key(image: ImageInput) -> str | int:
 
 @contextmanager
 def _rewording_remedy() -> Iterator[None]:
-    """An unreadable image's own advice is about a data set's config, and here there is none."""
+    """An unreadable image's own advice is about a dataset's config, and here there is none."""
     try:
         yield
     except UnreadableImageError as error:
