@@ -48,7 +48,7 @@ def test_the_docs_name_only_configs_that_exist():
     text = ''.join(page.read_text() for page in pages)
     text = re.sub(r'vlc_mm::_base_/\S+', '', text)  # These are parts, and not whole configs.
     prefixes = r'vlc_(?:base|large|small|tiny|coco|siglip)|vilt_b32|resnet\d+_(?:coco|small)'
-    named = set(re.findall(rf'\b(?:{prefixes}|tiny_scenes)_\w+\b(?![*{{])', text))
+    named = set(re.findall(rf'\b(?:{prefixes}|tiny_scenes)_[a-z0-9_]+\b(?![*{{])', text))
     assert named and named <= {file.stem for file in CONFIGS}
 
 

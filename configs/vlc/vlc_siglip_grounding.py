@@ -1,4 +1,4 @@
-# Train three small blocks for grounding on top of frozen SigLIP, which is the best place to start.
+# Start here for grounding: train three small blocks on top of frozen SigLIP.
 # The data is your own `train.jsonl` and `val.jsonl`. This backbone is not in the paper.
 # The settings were chosen on held-out training images. See docs/results.md.
 _base_ = ['../_base_/datasets/own_grounding.py', '../_base_/default_runtime.py']

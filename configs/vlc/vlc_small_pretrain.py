@@ -1,4 +1,4 @@
-# Pretrain a small VLC from random weights on your own captions, which a CPU can do.
+# Pretrain a VLC that is small enough for a CPU on your own captions, from random weights.
 # The data is `train.csv` and `val.csv`.
 _base_ = './vlc_base_pretrain.py'
 

@@ -54,7 +54,7 @@ _STORED_FORMATS = {
     'ONNX files': ['export.onnx_file'],
     'COCO labels': ['inference.coco_labels'],
     'Caption index': ['datasets.index'],
-    'Search index': ['inference.search_index'],
+    'Search index': ['inference.search_index', 'inference.search'],
     'Retrieval progress': ['engine.retrieval_loop', 'ops.ranking.Rankings'],
     'Feature shards': ['datasets.feature_store', 'datasets.feature_store.FeatureStore'],
 }
@@ -124,9 +124,9 @@ class Reference:
         """Yield the classes and functions in the `__all__` of a subpackage."""
         module = self._package[suffix[1:]] if suffix else self._package
         by_name = {component.name: component.definition for component in self._components}
-        for name in map(str, module.exports):
+        for name in map(str, module.exports or ()):
             member = module.members.get(name) or by_name[name]  # Some are imported lazily.
-            definition = member.final_target if member.is_alias else member
+            definition = member.final_target if isinstance(member, griffe.Alias) else member
             if not definition.is_attribute:
                 yield definition
 

@@ -56,7 +56,8 @@ class Parser(argparse.ArgumentParser):
     intermixed = False
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__(*args, formatter_class=_HelpFormatter, **kwargs)
+        super().__init__(*args, **kwargs)
+        self.formatter_class = _HelpFormatter
 
     def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
         """Parse the arguments. argparse calls this method on a subcommand's parser."""
