@@ -1,13 +1,14 @@
-"""The manual's format, from one file outside the package: checked, trained on and tested on."""
+"""The tutorial's format, from one file outside the package: checked, trained on and tested on."""
 
 import json
 import shlex
 import shutil
+import subprocess
 import sys
 from pathlib import Path
+from runpy import run_path
 
 import pytest
-from PIL import Image
 
 from tests.manual import block
 from tests.support import PRETRAIN, as_flags, small_siglip
@@ -16,7 +17,7 @@ from vlc_mm.cli import main
 from vlc_mm.datasets import GroundingDataset, ImageCaptionDataset
 from vlc_mm.datasets.formats import FORMATS, AnnotationFormat, Record
 
-PAGE = 'docs/data.md'
+PAGE = 'docs/tutorials/add-a-format.md'
 
 
 @pytest.fixture(autouse=True)
@@ -26,14 +27,17 @@ def project(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setattr(FORMATS, '_module_dict', dict(FORMATS.module_dict))
     Path('region_lines.py').write_text(block(PAGE, 'python', 'register_module'))
-    Path('my_data/photos').mkdir(parents=True)
-    for number, colour in ((1, 'red'), (2, 'blue')):
-        Image.new('RGB', (320, 240), colour).save(f'my_data/photos/{number}.jpg')
-    lines = block(PAGE, 'text', 'photos/1.jpg') + 'photos/2.jpg 0 0 99 99 a blue square\n'
-    for split in ('train', 'val'):
-        Path(f'my_data/{split}.regions').write_text(lines)
+    Path('make_data.py').write_text(block(PAGE, 'python', 'ImageDraw'))
+    Path('regions.py').write_text(block(PAGE, 'python', 'custom_imports'))
+    run_path('make_data.py')
     yield
     sys.modules.pop('region_lines', None)
+
+
+def arguments_of(containing):
+    """The arguments of the `vlc-mm` command in the tutorial's block that has this text."""
+    words = shlex.split(block(PAGE, 'bash', containing))
+    return words[words.index('vlc-mm') + 1 :]
 
 
 def train_and_test(config, options):
@@ -47,16 +51,35 @@ def train_and_test(config, options):
     return json.loads(Path('test.json').read_text())
 
 
+def test_the_sample_data_is_as_shown():
+    shown = block(PAGE, 'text', 'photos/train0.jpg')
+    assert Path('my_data/train.regions').read_text().startswith(shown)
+
+
+def test_check_data_prints_what_is_shown(capsys):
+    assert main(arguments_of('check-data my_data/train.regions')) == 0
+    assert capsys.readouterr().out == block(PAGE, 'text', 'problems: 0')
+    echo = block(PAGE, 'bash', 'bad.regions').splitlines()[0]
+    subprocess.run(['bash', '-ec', echo], check=True)
+    assert main(arguments_of('bad.regions')) == 1
+    assert capsys.readouterr().out.endswith(block(PAGE, 'text', 'problems: 1'))
+
+
+def test_browse_draws_it():
+    assert main(arguments_of('browse')) == 0
+    assert Path('sheet.png').is_file()
+
+
 def test_check_data_reads_it_by_name_or_by_detection(capsys):
-    _, *arguments = shlex.split(block(PAGE, 'bash', 'check-data'))
-    for words in (arguments, arguments[:-2]):
+    arguments = arguments_of('check-data my_data/train.regions')
+    for words in (arguments, [*arguments, '--format', 'region_lines']):
         assert main(words) == 0
-        expected = 'layout: region_lines\ntask: grounding\nsamples: 2\nimages: 2\nboxes: 2\n'
+        expected = 'layout: region_lines\ntask: grounding\nsamples: 80\nimages: 40\nboxes: 80\n'
         assert expected in capsys.readouterr().out
     for line, problem in (
-        ('photos/1.jpg 1 2 999 4 far', 'line 1: the box from (1, 2) to (999, 4) lies outside'),
-        ('photos/1.jpg 5 5 5 9 thin', 'line 1: the box [5, 5, 5, 9] has no area'),
-        ('photos/1.jpg too short', "train.regions cannot be read as 'region_lines'"),
+        ('photos/val1.jpg 1 2 999 4 far', 'line 1: the box from (1, 2) to (999, 4) lies outside'),
+        ('photos/val1.jpg 5 5 5 9 thin', 'line 1: the box [5, 5, 5, 9] has no area'),
+        ('photos/val1.jpg too short', "train.regions cannot be read as 'region_lines'"),
     ):
         Path('my_data/train.regions').write_text(line)
         assert main(arguments) == 1
@@ -66,12 +89,18 @@ def test_check_data_reads_it_by_name_or_by_detection(capsys):
 @pytest.mark.slow
 def test_grounding_trains_and_tests_on_it():
     small_siglip(Path('siglip'))
-    Path('mine.py').write_text(block(PAGE, 'python', 'custom_imports'))
     options = {'image_size': 32, 'model.init_cfg.checkpoint': 'siglip'}
-    metrics = train_and_test('mine.py', {**options, 'train_cfg.max_epochs': None})
-    assert any('box_accuracy' in name for name in metrics)
-    sample = GroundingDataset('my_data/val.regions', format='region_lines')[0]
-    assert sample['gt_bboxes'].tolist() == [[12, 40, 192, 190]]
+    options.update({f'{stage}_dataloader.num_workers': 0 for stage in ('train', 'val', 'test')})
+    flags = as_flags({**options, 'train_cfg.max_epochs': None, 'train_cfg.max_iters': 1})
+    assert 'region_lines' not in FORMATS.module_dict
+    assert main([*arguments_of('vlc-mm train'), *flags]) == 0
+    assert (
+        main([*arguments_of('vlc-mm test'), '--out=test.json', '--out-item=metrics', *flags]) == 0
+    )
+    assert any('box_accuracy' in name for name in json.loads(Path('test.json').read_text()))
+    sample = GroundingDataset('my_data/train.regions', format='region_lines')[0]
+    corners = block(PAGE, 'text', 'photos/train0.jpg').split()[1:5]
+    assert sample['gt_bboxes'].tolist() == [list(map(int, corners))]
 
 
 def test_pretraining_trains_and_tests_on_it(scenes, capfd):
@@ -102,7 +131,7 @@ def test_editing_the_format_rebuilds_its_index():
 
 
 def test_it_wins_over_a_shipped_format_and_over_that_ones_index():
-    Path('my_data/a.jsonl').write_text('{"photo": "photos/1.jpg", "says": "hello"}')
+    Path('my_data/a.jsonl').write_text('{"photo": "photos/val1.jpg", "says": "hello"}')
     with pytest.raises(InputError, match='has no "image"'):
         ImageCaptionDataset('my_data/a.jsonl')
 

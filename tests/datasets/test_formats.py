@@ -1,13 +1,16 @@
 """Every registered format, on a small file that is made here."""
 
+import inspect
 import json
 import pickle
+import re
 import tarfile
 from pathlib import Path
 
 import pyarrow as pa
 import pytest
 import torch
+from mmpretrain.registry import DATASETS
 from pyarrow import parquet
 
 from tests.datasets.corpora import jpeg, write, write_tar
@@ -25,7 +28,7 @@ from vlc_mm.datasets import (
     index,
 )
 from vlc_mm.datasets.annotations.base import AnnotationSource
-from vlc_mm.datasets.annotations.reading import detect_task, list_formats, load_records
+from vlc_mm.datasets.annotations.reading import detect_task, load_records
 from vlc_mm.datasets.formats import FORMATS, Record
 from vlc_mm.text.answer_lists import load_answers
 
@@ -190,11 +193,30 @@ def test_a_format_forced_on_any_other_file_gives_a_report(tmp_path, capsys, name
         assert not (path.is_relative_to(tmp_path / name) and status)
 
 
-def test_the_manual_lists_every_format_under_its_task():
-    lines = (ROOT / 'docs/data.md').read_text().splitlines()
-    for format in list_formats():
-        [row] = [line for line in lines if line.startswith(f'| `{format.tasks[0]}` |')]
-        assert f'`{format.name}`' in row.split('|')[3]
+@pytest.mark.parametrize('name', NAMES)
+def test_its_reference_entry_configures_a_dataset_of_its_task(name):
+    entry = inspect.getdoc(FORMATS.get(name))
+    [code] = re.findall('```python\n(.*?)```', entry, re.DOTALL)
+    dataset = DATASETS.build(dict(eval(code), lazy_init=True))
+    assert dataset.task == task_of(name)
+
+
+@pytest.mark.parametrize(
+    'name',
+    [
+        *('caption_jsonl', 'caption_list', 'caption_table', 'flickr', 'coco_instances'),
+        *('grounding_jsonl', 'grounding_table', 'question_jsonl', 'nlvr2'),
+    ],
+)
+def test_the_sample_in_its_reference_entry_is_detected_and_read(tmp_path, name):
+    entry = inspect.getdoc(FORMATS.get(name))
+    [sample] = re.findall('```(?:json|text)\n(.*?)```', entry, re.DOTALL)
+    file = 'own.jsonl' if name == 'nlvr2' else re.search("ann_file='(.*?)'", entry)[1]
+    path = write(tmp_path / file, sample)
+    records = load_records(AnnotationSource(path), task_of(name))
+    assert records
+    assert records == load_records(AnnotationSource(path, format=name), task_of(name))
+    assert detect_task(AnnotationSource(path)) == task_of(name)
 
 
 def test_a_wrong_name_lists_the_right_ones(tmp_path, command):

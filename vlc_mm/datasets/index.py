@@ -1,12 +1,13 @@
 """The caption index: a corpus in one flat file, written once and then read record by record.
 
-The file holds the records, then columns of 64-bit integers, then a JSON footer and its length. It
-is read with `pread`, so a worker's memory does not grow with what it has read. The columns are:
+The file has format version 1. It contains the records, then columns of 64-bit integers, then a JSON
+footer and its length. It is read with `pread`, so a worker's memory stays constant. You can delete
+it whenever no job is using it. The columns are:
 
 - `start`: the record's offset in the file.
 - `photo`, `coco`, `url`: keys for the image's name, COCO id and URL (see `identity.py`).
 - `split`: an index into the footer's `splits`.
-- `sorted_pairs`: a key for every image-text pair, sorted for `has_pair`, so not in row order.
+- `sorted_pairs`: a key for every image-text pair. Unlike the other columns, it is sorted by value.
 """
 
 import bisect

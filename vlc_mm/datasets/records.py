@@ -19,7 +19,7 @@ class RecordDataset(FileDataset):
     """A base class for datasets that check their labels and images before a run starts.
 
     In a subclass, set `task` to read any format that is registered for that task. Or override
-    `read_records` to parse a file yourself. The arguments are those of `FileDataset`.
+    `read_records` to parse a file yourself.
 
     Attributes:
         label_keys: A training record must have at least one of these keys.
