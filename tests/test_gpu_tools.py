@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 import time
@@ -13,7 +14,8 @@ from unittest import SkipTest
 import pytest
 import torch
 
-from tests.support import ROOT
+from tests.runs import NO_VALIDATION, write_config
+from tests.support import ROOT, python
 from vlc_mm.apis import load_config
 
 BENCHMARKS = ROOT / 'tools/benchmarks'
@@ -146,6 +148,15 @@ def test_only_missing_packages_come_from_the_wheels(tool, tmp_path, monkeypatch)
 
 
 @pytest.mark.slow
+def test_the_gpu_tests_can_train_with_the_placeholders(tool, scenes, tmp_path):
+    for name in tool('gpu_report_parts.wheels').PLACEHOLDERS:
+        shutil.copy(BENCHMARKS / 'gpu_report_parts/placeholder.py', tmp_path / f'{name}.py')
+    config = write_config(tmp_path, scenes, train_cfg__max_iters=1, **NO_VALIDATION)
+    python(ROOT / 'tools/train.py', config, PYTHONPATH=f'{tmp_path}{os.pathsep}{ROOT}')
+    assert list(tmp_path.rglob('iter_1.pth'))
+
+
+@pytest.mark.slow
 @pytest.mark.skipif(torch.__version__ < '2.6', reason='the rehearsal needs a newer torch')
 @pytest.mark.extended
 def test_the_report_rehearses_on_the_cpu(tmp_path):
@@ -188,15 +199,19 @@ def test_counted_memory_is_what_a_real_step_allocates(tool, tmp_path):
 @pytest.mark.slow
 def test_the_table_of_estimates_is_the_scripts_and_the_configs(tool, monkeypatch, capsys):
     page, estimate = (ROOT / 'docs/gpus.md').read_text(), tool('cluster_estimate')
-    rows = re.findall(r'^\| `(\w+)\.py` \| (\d+) \|.* (\d+), \d+, \d+, \S+ \|$', page, re.M)
+    rows = re.findall(r'^\| `(\w+)\.py` \| (\d+) \| (\S+) \| (\S+) \| (.*) \|$', page, re.M)
     assert [name for name, *_ in rows] == estimate.CONFIGS
-    for name, size, fitting in rows:
+    for name, size, memory, *_ in rows:
         assert load_config(f'vlc_mm::vlc/{name}.py').train_dataloader.batch_size == int(size)
-        assert size == fitting or 'sharded' in name
+        # The largest power of two that leaves a fifth of 80 GB free.
+        assert 32 < float(memory) <= 64 or 'sharded' in name
     if torch.__version__ >= '2.4':
         monkeypatch.setattr(sys, 'argv', ['cluster_estimate.py', 'vlc_base_grounding_refcoco'])
         monkeypatch.setattr(estimate.MMLogger, 'setLevel', lambda *_: None)
         estimate.main()
-        printed = capsys.readouterr().out.splitlines()[-1].split('|')
-        listed = page[page.index(f'|{printed[1]}') :].split('|')
-        assert [*map(float, printed[2:7])] == pytest.approx([*map(float, listed[2:7])], rel=0.1)
+        printed = capsys.readouterr().out.splitlines()[-1].strip('| ').split(' | ')
+        _, size, memory, _, _, hours, fitting = printed
+        [(_, *listed, smaller)] = [row for row in rows if row[0] == sys.argv[1]]
+        expected = [float(size), float(memory), float(hours)]
+        assert [*map(float, listed)] == pytest.approx(expected, rel=0.1)
+        assert fitting == f'{size}, {smaller}'

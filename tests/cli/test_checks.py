@@ -1,5 +1,6 @@
 import json
 import pickle
+from types import SimpleNamespace
 
 import pytest
 
@@ -64,6 +65,15 @@ def test_the_doctor_lists_versions_devices_and_patches(capsys):
     printed = capsys.readouterr().out
     assert all(word in printed for word in (torch.__version__, 'CPU', 'gloo', 'checkpoint_loading'))
     assert 'all-reduce over 1 rank(s)' in printed and not torch.distributed.is_initialized()
+
+
+@pytest.mark.parametrize('gpus', [0, 1, 8])
+def test_the_doctor_wants_shared_memory_for_each_gpu(monkeypatch, gpus):
+    from vlc_mm.cli.doctor import _find_warnings
+
+    monkeypatch.setattr('torch.cuda.device_count', lambda: gpus)
+    monkeypatch.setattr('shutil.disk_usage', lambda _: SimpleNamespace(total=2 << 30))
+    assert any('--shm-size=16g' in warning for warning in _find_warnings()) == (gpus == 8)
 
 
 @pytest.mark.slow

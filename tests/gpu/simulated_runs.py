@@ -64,6 +64,12 @@ class WaitRecorder(Hook):
     priority = 'HIGHEST'  # Before a checkpoint is saved.
     report: dict
 
+    def before_val(self, runner):
+        dtypes = self.report['val linear dtypes'] = set()
+        for layer in runner.model.modules():
+            if isinstance(layer, torch.nn.Linear):
+                layer.register_forward_hook(lambda _, __, out: dtypes.add(str(out.dtype)))
+
     def _before_iter(self, runner, **_):
         gpu.waits.clear()
 

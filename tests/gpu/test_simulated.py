@@ -28,14 +28,14 @@ WAITS = {
     'generation': (1, 6),  # It asks after each token, since most answers are far below the limit.
     'nlvr': (1, 1),
     'retrieval': (2, 7),  # The hardest negatives; then 2 for the gallery and 1 for each image.
-    'classification': (1, 0),
+    'classification': (3, 2),  # MMPretrain's preprocessor copies images and labels, and waits.
     'captioner, retrieval': (3, 3),  # Packing a GRU's input waits.
     'captioner, encoder': (3, 3),
     'captioner, mle': (2, 5),
     'captioner, reinforce': (5, 5),
 }
-# MMPretrain's own preprocessor and metric, and the hash of the weights that names a progress file.
-NOT_COUNTED = ('data_preprocessor.', 'mmpretrain.evaluation', 'compute_digest')
+# MMPretrain's own metric, and the hash of the weights that names a progress file.
+NOT_COUNTED = ('mmpretrain.evaluation', 'compute_digest')
 
 
 @pytest.fixture(scope='module')
@@ -69,6 +69,11 @@ def test_a_planted_cpu_tensor_fails_a_run(results):
 def test_validation_is_in_the_training_precision(results, name):
     expected = 'torch.float16' if name == 'grounding' else 'torch.bfloat16'
     assert results(name)['val dtypes'] == {expected}
+
+
+@pytest.mark.parametrize('name', [name for name in RUNS if name.startswith('captioner')])
+def test_a_captioners_validation_is_too(results, name):
+    assert 'torch.bfloat16' in results(name)['val linear dtypes']
 
 
 def test_a_test_is_too_unless_it_is_told_otherwise(results):

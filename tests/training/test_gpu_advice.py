@@ -27,6 +27,7 @@ def full_gpu(monkeypatch):
         # The loop takes 4 at once, since 7 does not divide the global batch.
         (dict(train_dataloader__batch_size=7), r'batch_size=2 \(it is 4\).*backbone.with_cp=True'),
         (dict(train_dataloader__batch_size=1, model__backbone__with_cp=True), 'a smaller model'),
+        (dict(model__negatives=1), r'with_cp=True.*batch_size=\d+ .*fewer negatives'),
     ],
 )
 def test_training_out_of_memory_names_the_remedy(full_gpu, scenes, tmp_path, options, remedy):

@@ -30,9 +30,11 @@ _SAMPLES = {
     'aokvqa': 17_000,
     'imagenet': 1_281_000,
 }
+# Without MIM no patch is hidden, so the second of these is the costliest ablation.
+_VARIANTS = ('pretrain_release', 'pretrain_4m_mlm_itm')
 CONFIGS = [
-    *(f'vlc_base_{task}' for task in ('pretrain_one_node', 'pretrain_release', *_SAMPLES)),
-    *(f'vlc_large_{task}' for task in ('pretrain_sharded', 'pretrain_release', *_SAMPLES)),
+    *(f'vlc_base_{task}' for task in ('pretrain_one_node', *_VARIANTS, *_SAMPLES)),
+    *(f'vlc_large_{task}' for task in ('pretrain_sharded', *_VARIANTS, *_SAMPLES)),
 ]
 _SCALED_CONFIGS = ('vlc_base_pretrain', 'vlc_large_pretrain')
 _CARD_GB = (80, 40, 24, 16)

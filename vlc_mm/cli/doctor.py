@@ -1,9 +1,15 @@
-"""Print versions and patches, try each device, and name the remedy for a broken install."""
+"""Check your installation, and suggest a fix if it is broken.
+
+The command prints package versions and the active compatibility patches. It runs a small
+computation on each GPU, and tests communication with an all-reduce. It exits with status 1 if it
+finds a problem.
+"""
 
 import argparse
 import os
 import platform
 import shutil
+import sys
 from collections.abc import Iterator
 from importlib import import_module, metadata
 
@@ -31,7 +37,8 @@ _REMEDIES = {
     'mmdet': "pip install 'mmdet>=3.3.0,<3.4' 'mmcv-lite>=2.0.1,<2.2'",
     'vlc_mm.registry': 'pip install -r requirements/runtime.txt, in the checkout',
 }
-_MIN_SHARED_MEMORY = 1 << 30
+# The loader workers of one GPU queue 16 micro-batches, of up to 256 images each.
+_SHARED_GIB_PER_GPU = 2
 _JOIN_SECONDS = 120
 
 
@@ -41,7 +48,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         '--launcher',
         choices=['none', 'pytorch', 'slurm'],
         default='none',
-        help='run the all-reduce over all the ranks that this launcher started',
+        help='the launcher that started this command. With pytorch or slurm, communication is '
+        'tested between all the processes of the job (default: %(default)s)',
     )
 
 
@@ -128,8 +136,13 @@ def _find_warnings() -> Iterator[str]:
             'mmcv and mmcv-lite share one folder and have overwritten each other. Run: '
             'pip uninstall -y mmcv mmcv-lite, then install one of them.'
         )
-    if os.path.isdir('/dev/shm') and shutil.disk_usage('/dev/shm').total < _MIN_SHARED_MEMORY:
-        yield '/dev/shm is under 1 GiB, which loader workers can exhaust. Enlarge it (--shm-size).'
+    gpus = sys.modules['torch'].cuda.device_count() if 'torch' in sys.modules else 0
+    needed = max(1, _SHARED_GIB_PER_GPU * gpus)
+    if os.path.isdir('/dev/shm') and shutil.disk_usage('/dev/shm').total < needed << 30:
+        yield (
+            f'/dev/shm is under {needed} GiB, which loader workers can exhaust. Enlarge it '
+            f'(in Docker, --shm-size={needed}g).'
+        )
 
 
 def run(args: argparse.Namespace) -> int:

@@ -5,30 +5,44 @@ from contextlib import contextmanager
 
 import torch
 from mmengine.runner import Runner
+from torch import nn
 
 from vlc_mm.engine.optimizer import FusedAdamW
 from vlc_mm.engine.retrieval_loop import RetrievalLoop
 from vlc_mm.engine.wrappers import unwrap_model
 from vlc_mm.errors import InputError
-from vlc_mm.models import VLCEncoder
+from vlc_mm.models import SelfRetrievalCaptioner, VLCContrastiveHead, VLCEncoder, VLCPretraining
 
 
 def _halve(key: str, size: int | None) -> list[str]:
     return [f'{key}={size // 2} (it is {size})'] if size and size > 1 else []
 
 
+def _loss_depends_on_batch_size(model: nn.Module) -> bool:
+    """Return whether the model takes negatives from the micro-batch."""
+    return (
+        any(isinstance(module, VLCContrastiveHead) for module in model.modules())
+        or (isinstance(model, VLCPretraining) and model.negatives > 0)
+        or (isinstance(model, SelfRetrievalCaptioner) and model.stage.startswith('retrieval'))
+    )
+
+
 def _list_training_remedies(runner: Runner) -> list[str]:
-    loop = runner.train_loop
-    size = getattr(loop, 'batch_size', None) or loop.dataloader.batch_size
-    remedies = _halve('train_dataloader.batch_size', size)
-    if remedies and hasattr(loop, 'accumulation_steps'):
-        remedies[0] += ', for which gradient accumulation makes up'
-    backbone = getattr(unwrap_model(runner.model), 'backbone', None)
+    loop, model, remedies = runner.train_loop, unwrap_model(runner.model), []
+    backbone = getattr(model, 'backbone', None)
     if isinstance(backbone, VLCEncoder) and not backbone.transformer.with_cp:
         remedies.append('model.backbone.with_cp=True, which recomputes activations')
     optimizer = getattr(runner.optim_wrapper, 'optimizer', None)
     if runner.world_size > 1 and isinstance(optimizer, FusedAdamW):
         remedies.append('optim_wrapper.optimizer.type=ShardedAdamW')
+    size = getattr(loop, 'batch_size', None) or loop.dataloader.batch_size
+    for smaller_batch in _halve('train_dataloader.batch_size', size):
+        if _loss_depends_on_batch_size(model):
+            remedies.append(f'{smaller_batch}, which gives the loss fewer negatives')
+        elif hasattr(loop, 'accumulation_steps'):
+            remedies.insert(0, f'{smaller_batch}, with the same global batch size')
+        else:
+            remedies.insert(0, smaller_batch)
     return remedies
 
 
