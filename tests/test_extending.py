@@ -8,40 +8,19 @@ from importlib.util import find_spec
 from pathlib import Path
 from runpy import run_path
 
-import numpy as np
 import pytest
 import torch
 from mmpretrain.registry import DATASETS, METRICS, MODELS
 from PIL import Image
 
-from tests.manual import block
+from tests.manual import block, blocks
 from tests.runs import Job
-from tests.support import ROOT, VOCABULARY, small_model, write_lines
+from tests.support import ROOT, python, small_model
 from vlc_mm import InputError, Predictor
 from vlc_mm.apis import load_config
 from vlc_mm.models import TaskSpec, VLCTask
 
-PAGE = 'docs/extending.md'
-COLOURS = {'red': (200, 40, 40), 'blue': (40, 40, 200)}
-
-
-def write_counts(folder):
-    """Images of four noisy quarters. Always guessing 2 is right for 3 in 8."""
-    folder.mkdir()
-    (folder / 'vocab.txt').write_text('\n'.join(VOCABULARY))
-    random, rows = np.random.default_rng(0), []
-    for number in range(1, 241):
-        names = random.choice([*COLOURS], (2, 2))
-        quarters = np.array([[COLOURS[name] for name in row] for row in names])
-        pixels = quarters.repeat(8, 0).repeat(8, 1) + random.integers(-30, 30, (16, 16, 3))
-        Image.fromarray(pixels.astype(np.uint8)).save(folder / f'{number}.png')
-        rows += [
-            dict(image=f'{number}.png', text=c, count=int((names == c).sum())) for c in COLOURS
-        ]
-    assert rows[0].keys() == json.loads(block(PAGE, 'json', 'count')).keys()
-    write_lines(folder / 'val.jsonl', rows[:80])
-    write_lines(folder / 'train.jsonl', rows[80:])
-    return rows[0]['count']
+PAGE = 'docs/tutorials/add-a-task.md'
 
 
 def run_in_new_process(folder, words, status=0):
@@ -52,21 +31,24 @@ def run_in_new_process(folder, words, status=0):
 
 @pytest.mark.slow
 def test_a_task_in_one_file_trains_tests_converts_predicts_and_exports(tmp_path):
-    for name in ('counting.py', 'counting_config.py'):
+    for name in ('make_counts.py', 'counting.py', 'counting_config.py'):
         (tmp_path / name).write_text(block(PAGE, 'python', f'# {name}'))
-    red_in_first = write_counts(tmp_path / 'my_counts')
-    lines = block(PAGE, 'bash', 'vlc-mm train').splitlines()
-    commands = {words[1]: words[1:] for words in map(shlex.split, lines)}
-    small = ['--cfg-options', 'image_size=16']
-    run_in_new_process(tmp_path, commands['train'] + small)
-    tested = run_in_new_process(tmp_path, commands['test'] + small)
-    assert float(re.search(r'accuracy: ([\d.]+)', tested)[1]) > 0.9
+    make_data, *lines = map(shlex.split, ''.join(blocks(PAGE, 'bash')).splitlines())
+    assert python(*make_data[1:], cwd=tmp_path).stdout == block(PAGE, 'text', 'starting with')
+    commands = {words[1]: words[1:] for words in lines}
+    assert list(commands) == ['train', 'test', 'convert', 'predict', 'export']
+    run_in_new_process(tmp_path, commands['train'])
+    tested = run_in_new_process(tmp_path, commands['test'])
+    accuracy, baseline = re.search(r'accuracy: ([\d.]+) +baseline: ([\d.]+)', tested).groups()
+    assert float(accuracy) > 0.9
+    assert f'baseline: {baseline}' in block(PAGE, 'text', 'Iter(test)')
 
     run_in_new_process(tmp_path, commands['convert'])
     [line] = re.findall('{"image.*', run_in_new_process(tmp_path, commands['predict']))
     result = json.loads(line)
     assert 0.5 < result.pop('score') <= 1
-    assert result == dict(image='my_counts/1.png', text='red', count=red_in_first)
+    first = json.loads((tmp_path / 'my_counts/val.jsonl').read_text().splitlines()[0])
+    assert result == dict(first, image='my_counts/val_0.png')
     refusal = run_in_new_process(tmp_path, commands['predict'][:-2], status=2)
     assert re.search('names a VLCCounting.*--custom-imports MODULE', refusal)
     if find_spec('onnxscript'):
