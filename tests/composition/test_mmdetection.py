@@ -4,6 +4,7 @@ import json
 import pickle
 import re
 import shutil
+from pathlib import Path
 
 import mmdet
 import numpy as np
@@ -36,6 +37,28 @@ SMALL_DETECTOR = {
     'model.encoder.num_layers': 1,
     'model.decoder.num_layers': 1,
 }
+REFER_CONFIG = """
+_base_ = 'vlc_mm::vlc/vlc_base_grounding_refcoco.py'
+
+refcoco = dict(
+    type='mmdet.RefCocoDataset',
+    data_root='data/coco',
+    data_prefix=dict(img_path='train2014'),
+    ann_file='refcoco/instances.json',
+    split_file='refcoco/refs(unc).p',
+    text_mode='original',  # Every text. Its default draws one for each object, once.
+)
+training = dict(_delete_=True, type='MMDetGrounding', pipeline=_base_.train_pipeline)
+testing = dict(training, pipeline=_base_.test_pipeline, test_mode=True)
+train_dataloader = dict(dataset=dict(training, dataset=dict(refcoco, split='train')))
+val_dataloader = dict(dataset=dict(testing, dataset=dict(refcoco, split='val')))
+test_dataloader = dict(dataset=dict(testing, dataset=dict(refcoco, split='testA')))
+"""
+
+
+def save_refer_config():
+    Path('refer.py').write_text(REFER_CONFIG)
+    return Path('refer.py').absolute()
 
 
 def detection_batch(*sizes):
@@ -92,7 +115,7 @@ def test_mmdetections_tool_trains_it(project, scenes):
 
 
 def test_their_reader_trains_and_scores_as_ours_does(project):
-    file = save('refer.py', 'RefCocoDataset')
+    file = save_refer_config()
     options = {**TINY, 'image_size': 48}
     options.update({f'{stage}_dataloader.num_workers': 0 for stage in ('train', 'val', 'test')})
     short = {'train_cfg.max_iters': 2, 'train_cfg.global_batch_size': 8}
@@ -112,7 +135,7 @@ def test_their_reader_trains_and_scores_as_ours_does(project):
 
 
 def their_validation_set(root):
-    config = load_config(save('refer.py', 'RefCocoDataset'), {'data_root': str(root)})
+    config = load_config(save_refer_config(), {'data_root': str(root)})
     return DATASETS.build(config.val_dataloader.dataset)
 
 
