@@ -20,10 +20,13 @@ def _find_signs(answer: str) -> tuple[str, ...]:
 
 @HOOKS.register_module()
 class AnswerListHook(Hook):
-    """Gives a new VQA head the most common training answers, unless it was given a list.
+    """Builds a new VQA head's answer list from the most common training answers.
+
+    A head that was given an answer list keeps it.
 
     Args:
-        rebuild: Replace a trained head's list too. The answers that it knew keep their weights.
+        rebuild: Also replace the list of a trained head. Answers that are in both lists keep their
+            weights.
     """
 
     priority = 'VERY_HIGH'

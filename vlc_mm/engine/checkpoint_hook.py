@@ -54,17 +54,28 @@ def _set_earlier_run_aside(runner: Runner, folder: WorkFolder, needed: dict[Path
 
 @HOOKS.register_module()
 class SafeCheckpointHook(CheckpointHook):
-    """A `CheckpointHook` that removes only its own run's checkpoints, and only after a new save.
+    """A `CheckpointHook` that never loses a checkpoint when a run is interrupted or restarted.
 
-    A run that does not continue the one in its work folder first moves that one to a subfolder.
-    The hook also gathers a sharded optimizer's state, refuses to save non-finite weights, and lets
-    no rank continue or exit before the file is written.
+    Files are written atomically, and an old checkpoint is removed only after the new one is saved.
+    The hook gathers the state of a sharded optimizer, and raises an error instead of saving weights
+    that are not finite. In the work directory, the files `last_checkpoint`, `best_checkpoint` and
+    `last_config` name the current files. The directory can be moved or copied.
+
+    A run that does not continue from the directory's latest checkpoint first moves the previous run
+    to a subfolder, `earlier_run_N`. Your own files and the feature cache stay in place. If you
+    resume from a checkpoint in another directory, it is copied in together with its best
+    checkpoint. If you resume with another validation set, a new best checkpoint is chosen.
+
+    With `out_dir`, checkpoints go to a subfolder of it that has the work directory's name. Files in
+    an object store cannot be moved, so there a new run raises an error if it finds a previous one.
 
     Args:
-        *args: Arguments of `CheckpointHook`.
-        prefer_best: Make the work folder stand for the best checkpoint instead of the latest,
-            wherever weights are loaded. It follows the first score in `save_best`.
-        **kwargs: Arguments of `CheckpointHook`.
+        *args: Arguments of MMEngine's `CheckpointHook`.
+        prefer_best: Load the best checkpoint, instead of the latest, when the work directory is
+            given in place of a checkpoint file. The first metric in `save_best` decides which is
+            best. Resuming always uses the latest checkpoint.
+        **kwargs: Arguments of MMEngine's `CheckpointHook`, such as `interval`, `max_keep_ckpts`
+            and `save_best`.
     """
 
     @_show_stock_arguments

@@ -72,23 +72,43 @@ def _mean_over_ranks(values: dict[str, Any]) -> dict[str, float]:
 
 @LOOPS.register_module()
 class UpdateTrainLoop(IterBasedTrainLoop):
-    """Trains for a number of optimizer updates, each of `global_batch_size` samples.
+    """Trains for a number of optimizer updates, each on `global_batch_size` samples.
 
-    `max_iters`, schedules and hook intervals all count updates. The loader's `batch_size` is the
-    largest micro-batch that a rank may take, and gradient accumulation makes up the rest. A model
-    may implement `PreparesUpdates`, `CountsTargets`, both or neither.
+    `max_iters`, schedules and hook intervals all count updates. A scheduler that is written in
+    epochs needs `convert_to_iter_based=True`.
+
+    The data loader's `batch_size` is the largest micro-batch that one rank (process) may take. The
+    loop uses the largest size that divides the rank's part of the global batch, and accumulates
+    gradients over the remaining steps. A loss that averages over masked tokens is averaged over the
+    whole update, so accumulation does not change it. To count those tokens, each rank keeps the
+    data of one update in host memory.
+
+    The sample order, augmentation and masks depend only on the seed and on a sample's position in
+    the run. A resumed run therefore matches an uninterrupted one, up to rounding, with any number
+    of ranks and workers. There are two exceptions. Dropout, drop path and Mixup draw other random
+    numbers if the micro-batch changes. Samplers other than `DefaultSampler` and `InfiniteSampler`
+    keep their order only with the same number of ranks.
+
+    On SIGTERM, SIGUSR1 or SIGUSR2, all ranks finish the update, save, and exit with status 75. An
+    interrupted validation is repeated on resume. Ctrl-C also saves, and exits with status 130.
+
+    A model may implement the `PreparesUpdates` and `CountsTargets` protocols of this module.
 
     Args:
         runner: The runner that owns the loop.
         dataloader: The training loader's config, with a `sampler` and no `batch_sampler`.
-        global_batch_size: Samples in an update, over all ranks. Default: no accumulation.
+        global_batch_size: The number of samples in an update, across all ranks. The default is
+            `batch_size` times the number of ranks, which needs no gradient accumulation.
         max_iters: The number of updates.
-        max_epochs: The length in passes over the data, used where `max_iters` is None.
+        max_epochs: The number of epochs. It is used only if `max_iters` is None.
         val_begin: The first update after which validation may run.
-        val_interval: The number of updates between validations or, below 1, a fraction of the run.
+        val_interval: The number of updates between validations. A value below 1 is a fraction of
+            the run.
         dynamic_intervals: Pairs of (update, interval) that change `val_interval` from then on.
-        max_skipped_images: The fraction of recent samples whose image may be unreadable.
-        max_skipped_updates: The run stops after this many non-finite updates in a row.
+        max_skipped_images: An unreadable training image is replaced with a random sample. The run
+            saves and stops if this fraction of about the last 20,000 samples is exceeded.
+        max_skipped_updates: An update is skipped if its loss or gradient is not finite. The run
+            stops after this many in a row. In fp16, the loss scaler may skip 24 more.
 
     Attributes:
         batch_size: The size of a micro-batch.

@@ -1,6 +1,6 @@
 """Mixed-precision training on any device, in a precision that suits the device.
 
-MMEngine's `AmpOptimWrapper` refuses a CPU, and does not choose the precision by device.
+MMEngine's `AmpOptimWrapper` does not support a CPU, and does not choose the precision by device.
 """
 
 from collections.abc import Iterator
@@ -42,13 +42,18 @@ def choose_dtype(dtype: str | None, device: str) -> torch.dtype:
 
 @OPTIM_WRAPPERS.register_module()
 class MixedPrecisionOptimWrapper(AmpOptimWrapper):
-    """An optimizer wrapper that autocasts on any device, and scales the loss in float16 only.
+    """An optimizer wrapper for mixed-precision training on a GPU or a CPU.
+
+    The loss is scaled only in float16. On a GPU, validation and testing use the training precision.
+    Set `fp16=False` in `val_cfg` or `test_cfg` to force float32, or `fp16=True` to force half
+    precision. On a CPU, they use float32 by default.
 
     Args:
-        dtype: 'auto' for the fastest precision that the device has, None for half precision even
-            where it is emulated, or 'bfloat16', 'float16' or 'float32'.
+        dtype: 'bfloat16', 'float16', 'float32', 'auto' or None. 'auto' chooses bfloat16 if the
+            hardware supports it, and otherwise float16 on a GPU and float32 on a CPU. None, which
+            `--amp` sets, is like 'auto' but uses bfloat16 even on a CPU that must emulate it.
         loss_scale: 'dynamic', a fixed scale, or the arguments of `torch.amp.GradScaler`.
-        **kwargs: Arguments of MMEngine's `OptimWrapper`.
+        **kwargs: Arguments of MMEngine's `OptimWrapper`, such as `clip_grad`.
     """
 
     def __init__(

@@ -32,10 +32,14 @@ def _can_fuse(groups: list[dict]) -> bool:
 
 @OPTIMIZERS.register_module()
 class FusedAdamW(torch.optim.AdamW):
-    """`torch.optim.AdamW`, fused where the device allows it.
+    """`torch.optim.AdamW`, with the fused kernel if the device supports it.
 
-    OpenMMLab's constructors put each parameter in a group of its own, and fusing works only within
-    a group. This class therefore joins the groups whose settings are equal.
+    OpenMMLab's constructors put each parameter in a separate group, and fusing works only within a
+    group. This class therefore merges the groups that have equal settings.
+
+    Args:
+        params: The parameters or parameter groups. The runner passes them.
+        **kwargs: Arguments of `torch.optim.AdamW`, such as `lr`, `betas` and `weight_decay`.
     """
 
     def __init__(self, params: Iterable, **kwargs: Any) -> None:
@@ -92,5 +96,13 @@ class ZeroAdamW(ZeroRedundancyOptimizer):
 
 @OPTIMIZERS.register_module(name='ShardedAdamW')
 def build_sharded_adamw(params: Iterable, **kwargs: Any) -> torch.optim.Optimizer:
-    """Build an AdamW sharded over the ranks. It and `FusedAdamW` load each other's checkpoints."""
+    """Build an AdamW whose state is divided among the ranks (PyTorch's ZeRO), to save GPU memory.
+
+    A run can switch between this optimizer and `FusedAdamW` when it resumes. With one rank, the
+    two are identical.
+
+    Args:
+        params: The parameters or parameter groups. The runner passes them.
+        **kwargs: Arguments of `torch.optim.AdamW`, such as `lr`, `betas` and `weight_decay`.
+    """
     return (ZeroAdamW if get_world_size() > 1 else FusedAdamW)(params, **kwargs)

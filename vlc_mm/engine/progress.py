@@ -18,7 +18,11 @@ def make_progress_bar(label: str, total: int, shown: bool, initial: int = 0) -> 
 
 @HOOKS.register_module()
 class ProgressBarHook(Hook):
-    """Shows a bar named `label` on rank 0, with the training progress and the latest loss."""
+    """Shows a progress bar with the latest training loss, on rank 0.
+
+    Args:
+        label: The text in front of the bar.
+    """
 
     def __init__(self, label: str = 'Training') -> None:
         self.label = label

@@ -41,23 +41,22 @@ def _to_list(indices: torch.Tensor, scores: torch.Tensor) -> list[int]:
 
 @LOOPS.register_module()
 class RetrievalLoop(ValLoop):
-    """Ranks a gallery's texts for each image, and its images for each text, keeping the best ten.
+    """Evaluates retrieval by finding the top ten texts for each image, and images for each text.
 
-    Use it as `val_cfg` or as `test_cfg`. It works in rounds, in each of which every rank scores the
-    data loader's `batch_size` images. Between rounds it saves its progress in the work directory,
-    and the same command resumes from there, on any number of ranks. A signal cuts a long round
-    short.
+    Use it as `val_cfg` or as `test_cfg`. It works in rounds. In each round, every rank scores as
+    many images as the data loader's `batch_size`. Progress is saved in the work directory, so if
+    the job is interrupted, repeat the command to resume, with any number of ranks.
 
     Args:
         runner: The runner, whose model is a `VLCRetrieval` or a `VLCMatching`.
         dataloader: A data loader over a `RetrievalDataset`, or its config.
         evaluator: The evaluator, or its config.
-        shortlist: Score only the pairs in which either side is among this many nearest of the
-            other, by the model's contrastive head. None scores all pairs.
-        pairs_at_once: The number of pairs in one forward pass.
-        save_interval: The seconds between two saves. Each also logs the time left.
-        fp16: Score in half precision. Unless the config sets this, a GPU scores in the precision
-            that it trains in.
+        shortlist: Use the model's contrastive head to select this many candidates for each image
+            and each text, and score only those pairs. None scores all pairs.
+        pairs_at_once: The number of pairs in one forward pass. Lower it to save memory.
+        save_interval: The number of seconds between saves. Each save also logs the remaining time.
+        fp16: Score in half precision. If the config does not set this, a GPU uses the training
+            precision.
     """
 
     def __init__(

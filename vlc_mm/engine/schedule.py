@@ -1,4 +1,4 @@
-"""Learning-rate schedules with a warm-up, which stretch to the length of the run."""
+"""Learning rate schedules with a warm-up, which adapt to the length of the run."""
 
 import math
 from typing import Any
@@ -13,11 +13,12 @@ from vlc_mm.errors import InputError, require_fraction
 class WarmupLinearLR(_ParamScheduler):
     """Raises the learning rate linearly during a warm-up, then lowers it linearly to zero.
 
-    It spans the whole run, so changing the run's length needs no change here.
+    The schedule covers the whole run, whatever its length. A resumed run takes its length, warm-up
+    and peak learning rate from the config, so you can change them.
 
     Args:
-        optimizer: The optimizer or its wrapper.
-        warmup: The fraction of the updates that the warm-up takes.
+        optimizer: The optimizer or its wrapper. The runner passes it.
+        warmup: The length of the warm-up, as a fraction of all updates.
         **kwargs: Arguments of MMEngine's schedulers. They must include `by_epoch=False`.
     """
 
@@ -61,7 +62,10 @@ class WarmupLinearLR(_ParamScheduler):
 
 @PARAM_SCHEDULERS.register_module()
 class WarmupCosineLR(WarmupLinearLR):
-    """Like `WarmupLinearLR`, but the learning rate decays along half a cosine."""
+    """Raises the learning rate linearly during a warm-up, then lowers it to zero along a cosine.
+
+    It takes the same arguments as `WarmupLinearLR`, and resumes in the same way.
+    """
 
     def _decay(self, remaining: float) -> float:
         return (1 - math.cos(math.pi * remaining)) / 2

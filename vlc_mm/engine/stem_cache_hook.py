@@ -60,14 +60,24 @@ def _read_cached_texts(locations: _TextLocations, ids: Tensor, mask: Tensor) -> 
 
 @HOOKS.register_module()
 class StemCacheHook(Hook):
-    """Keeps the features of frozen stems on disk, for the training and validation data.
+    """Computes the output of frozen stems once, before training, and caches it on disk in fp16.
 
-    Images are cached only if the pipeline does no more than load, flip and resize them. Otherwise
-    the hook logs a warning, and the image stem runs on every batch.
+    A stem is the part of a backbone that encodes an image or a text alone, before fusion. The cache
+    covers the training and validation images and their horizontal flips. With SigLIP it also covers
+    the texts. Each image, and each flip, takes about 600 kB with SigLIP-Base at 224 pixels, and
+    150 kB with MAE-Base at 160 pixels.
+
+    Images are cached only if the pipeline just loads them, resizes them and applies `FlipWithText`.
+    With any other transform, the hook logs a warning, and the image stem runs on every batch.
+
+    Features are stored in shards of 256. A shard is recomputed when the stem's weights, the
+    resizing or its images change. An image is identified by its name and file size. An interrupted
+    run keeps its finished shards.
 
     Args:
-        folder: A folder that all nodes share, relative to the work folder, or None for no cache.
-            Runs with the same stems and photos can share one.
+        folder: The cache folder, either absolute or relative to the work directory. None disables
+            the cache. All nodes must have access to it. Several runs can share one folder, and you
+            can delete it when no run is using it.
     """
 
     priority = 'VERY_HIGH'

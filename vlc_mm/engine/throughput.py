@@ -52,13 +52,19 @@ def count_training_flops(model: Any, batch: Any) -> int:
 
 @HOOKS.register_module()
 class ThroughputHook(IterTimerHook):
-    """Extends MMEngine's timer with throughput figures, under `UpdateTrainLoop`.
+    """Extends MMEngine's timer to log throughput and memory use, under `UpdateTrainLoop`.
 
-    It logs `pairs_per_second`, `host_memory` (peak MB) and `mfu` (model FLOPs utilization).
-    `data_time` becomes the ranks' mean wait for the loader over a whole update.
+    It logs these values:
+
+    - `pairs_per_second`: the samples trained on per second, across all ranks.
+    - `data_time`: the seconds that an update waited for the data loader, averaged over the ranks.
+    - `host_memory`: the peak host memory of rank 0, in MB.
+    - `mfu`: model FLOPs utilization, which is three times the FLOPs of the forward pass, per
+      second, divided by the device's peak.
 
     Args:
-        peak_tflops: One device's peak, for `mfu`. Common GPUs' half-precision peaks are known.
+        peak_tflops: The peak TFLOP/s of one device, which `mfu` needs. The default is looked up by
+            name for common GPUs, if the run is in half precision.
     """
 
     def __init__(self, peak_tflops: float | None = None) -> None:

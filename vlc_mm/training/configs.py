@@ -226,18 +226,24 @@ def read_user_shortcuts(path: str | Path) -> dict[str, Any]:
 def load_config(path: str | Path, options: dict | None = None) -> Config:
     """Read a config and apply overrides to it.
 
-    In a file that inherits a config, `data_root` and `image_size` act as they do in `options`.
+    Two top-level keys are shortcuts. `data_root` applies to every dataset, and to a tokenizer file
+    in the old root. `image_size` is a side length or [height, width], and applies to the backbone
+    and to every transform that resizes or crops.
+
+    The shortcuts work in `options`, and in a file that inherits a config. In such a file they apply
+    to the inherited settings, so a nested key in the same file takes precedence. The config that a
+    run saves inherits nothing, so change its shortcuts through `options`. Other variables of a base
+    config, such as `train_pipeline`, do not update the nested keys that were built from them.
 
     Args:
-        path: A file, or a shipped config named as in `vlc_mm::vlc/vlc_base_pretrain.py`.
-        options: Values by dotted key, as in `--cfg-options`. `data_root` and `image_size` are
-            applied to every data set, transform and backbone that uses them.
+        path: A file, or an included config, named as in `vlc_mm::vlc/vlc_base_pretrain.py`.
+        options: Values by dotted key, as in `--cfg-options`.
 
     Returns:
-        The config. Its `work_dir` defaults to `work_dirs/` and the file's name.
+        The config. Its `work_dir` defaults to `work_dirs/NAME` for a file `NAME.py`.
 
     Raises:
-        InputError: If the config cannot be read, or an option does not fit it.
+        InputError: If the config cannot be read, or an option is not valid for it.
     """
     file = str(path)
     options = options or {}

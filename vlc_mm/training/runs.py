@@ -82,18 +82,28 @@ def _lock_run_folders(config: Config) -> Iterator[None]:
 
 
 def train(config: Config, resume: str | None = None) -> Runner:
-    """Train the model of a config.
+    """Train the model that a config describes.
 
-    Unless the run continues the one in its work folder, that one is first moved to a subfolder.
+    The config's keys are checked first. A misspelled key or a value of the wrong type raises an
+    error before anything is built or downloaded. The work directory is locked during the run, so a
+    second job cannot write to it. If the directory contains a run that is not being resumed, that
+    run is moved to a subfolder.
+
+    A resumed run takes its length, learning rate and other optimizer settings from `config`.
+    However, it cannot change the kind of optimizer, or add or remove LoRA. Schedulers other than
+    `WarmupLinearLR` and `WarmupCosineLR` keep their saved settings.
+
+    On a CPU, a model with under a million parameters runs on one thread, which is faster, unless
+    `OMP_NUM_THREADS` is set.
 
     Args:
-        config: A config from `load_config`. It is not changed.
-        resume: A checkpoint to resume from, or 'auto' for the work folder's latest intact one if
-            there is any. With None, the config's own `resume` decides. A job that Slurm has
-            requeued always resumes from its own checkpoints.
+        config: A config from `load_config`. It is not modified.
+        resume: A checkpoint to resume from. 'auto' resumes from the latest intact checkpoint in
+            the work directory, or starts a new run if there is none. None uses `config.resume`.
+            A job that Slurm has requeued always resumes from its own checkpoints.
 
     Returns:
-        The runner, which holds the trained model.
+        The runner. Its `model` attribute is the trained model.
     """
     if config.get('train_cfg') is None:
         raise InputError(f'{config.filename} is a test, with nothing to train. Use tools/test.py.')

@@ -1,7 +1,7 @@
-"""Refuses settings that would have no effect, before a model is built or downloaded.
+"""Rejects settings that would have no effect, before a model is built or downloaded.
 
 Each dict of a config is compared with the arguments of the class or function that will receive it.
-What is certainly wrong is refused, and what is only probably wrong gets a warning.
+A setting that is certainly wrong raises an error, and one that is probably wrong gets a warning.
 """
 
 import warnings

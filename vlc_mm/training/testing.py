@@ -28,16 +28,18 @@ _TRAINING_SECTIONS = ('train_', 'val_', 'optim_wrapper', 'param_scheduler', 'aut
 def evaluate(
     config: Config, checkpoint: str, out: str | None = None, out_item: str = 'pred'
 ) -> dict[str, Any]:
-    """Score a checkpoint on the config's test set.
+    """Evaluate a checkpoint on the config's test set.
+
+    The metrics do not depend on the number of ranks, apart from rounding.
 
     Args:
-        config: A config from `load_config`. It is not changed.
-        checkpoint: The weights to test: a file, a work folder, a URL or a model's name.
-        out: A pickle, JSON or YAML file to write. It may not be one of the test's inputs.
-        out_item: What to write there: 'pred' for the predictions, or 'metrics'.
+        config: A config from `load_config`. It is not modified.
+        checkpoint: The weights to test: a file, a work directory, a URL or a model name.
+        out: A pickle, JSON or YAML file to write. It must not be one of the test's input files.
+        out_item: What to write to `out`: 'pred' for the predictions, or 'metrics'.
 
     Returns:
-        Each metric's value, by name.
+        The value of each metric, by name.
     """
     if out is not None and Path(out).suffix not in _OUT_SUFFIXES:
         raise InputError(f'Cannot write {out}. End its name with {" or ".join(_OUT_SUFFIXES)}.')

@@ -68,31 +68,49 @@ class WordPieceBackbone(StagedBackbone):
 
 @MODELS.register_module()
 class VLCEncoder(WordPieceBackbone):
-    """One transformer whose attention spans a text's tokens and an image's patches.
+    """The paper's backbone: one transformer that attends over text tokens and image patches.
+
+    With late fusion (`fusion_depth`), the lower blocks process the image and the text separately,
+    with shared weights. These blocks are called the stems. The image stem then runs once per image,
+    however many texts are paired with it. The exceptions are grounding with `zoom` and batches of
+    padded images, where it runs once per text.
+
+    A LoRA checkpoint loads unchanged into a model with the same `lora`, and is merged into a model
+    without `lora`. To train with other LoRA settings, merge it first with `vlc-mm convert`. A task
+    also accepts MMPretrain's form, `dict(type='LoRAModel', module=BACKBONE, ...)`, as its backbone,
+    but then does not infer backbone settings from the checkpoint.
 
     Args:
         arch: 'tiny', 'base', 'large', or a dict of `width`, `depth`, `heads` and `mlp_width`.
-        img_size: A side or (height, width). Other sizes work too: the position table is resized.
-        patch_size: The side of a patch in pixels.
+        img_size: The image size in pixels, as a side length or (height, width). Other input sizes
+            also work, because the position embeddings are resized.
+        patch_size: The side length of a patch in pixels.
         vocab_size: The number of rows in the word embedding table.
-        max_text_length: The maximum number of tokens in a text, [CLS] and [SEP] included.
-        embedding: 'paper' for equations 1 and 2. 'release' for the authors' code, which keeps
-            MAE's class token, leaves patches unnormalised and adds the text's modality embedding
-            after its LayerNorm. 'vilt' is like 'release', and stretches the position table over
-            each unpadded image.
-        drop_path_rate: The last block's rate of stochastic depth.
+        max_text_length: The maximum number of tokens in a text, including [CLS] and [SEP].
+        embedding: How inputs are embedded. 'paper' follows equations 1 and 2. 'release' follows
+            the authors' code, which keeps MAE's class token, does not normalize patches, and adds
+            the text's modality embedding after its LayerNorm. 'vilt' is like 'release', but
+            resizes the position embeddings to the unpadded part of each image.
+        drop_path_rate: The stochastic depth rate of the last block.
         with_cp: Use gradient checkpointing, to save memory.
-        init_cfg: MMEngine's initialisation config, such as a checkpoint to start from.
-        text_drop_rate: Dropout on the text embeddings.
-        fusion_depth: How many of the last blocks see the image and the text together. The blocks
-            below them are the stems, and see each alone. Default: all, as in the paper.
-        frozen_stages: As in MMPretrain: 0 freezes the patch embedding, and N the first N blocks
-            too. The text embeddings keep learning.
-        pretrained_words: A BERT of this width and vocabulary, to initialise the text embeddings.
-        skip_text_stem: Send the text's embeddings straight to the first fused block. This suits
-            frozen blocks from MAE, which have never seen a text.
+        init_cfg: MMEngine's initialization config, such as a checkpoint to start from.
+        text_drop_rate: The dropout rate on the text embeddings.
+        fusion_depth: The number of final blocks that see the image and the text together. If a
+            config omits it, the starting checkpoint's value is used. Otherwise the default is all
+            blocks, as in the paper.
+        frozen_stages: -1 freezes nothing, 0 freezes the patch embedding, and N also freezes the
+            first N blocks. The text embeddings still train.
+        pretrained_words: The name or path of a BERT model, with this width and vocabulary, that
+            initializes the text embeddings. Text embeddings in a checkpoint take precedence.
+        skip_text_stem: Send the text embeddings straight to the first fused block. Use this with
+            frozen blocks from MAE, which were not trained on text.
         lora: Freeze the encoder, and train low-rank adapters in the blocks above `frozen_stages`.
-            A dict that may set `rank`, `alpha`, `drop_rate`, `targets` and `trainable`.
+            It is a dict with the optional keys `rank` (8), `alpha` (equal to `rank`), `drop_rate`
+            (0), `targets` and `trainable`. `targets` selects among the layers `qkv`, `proj`, `fc1`
+            and `fc2` by name suffix or regular expression, and defaults to all of them. An entry
+            can have its own settings, as in `dict(type='qkv', rank=16)`. `trainable` selects
+            modules to train in full. It defaults to `['text_embed']` if the starting checkpoint
+            has no text embeddings, as with MAE.
     """
 
     def __init__(

@@ -18,19 +18,30 @@ from vlc_mm.ops.patches import patchify
 
 @MODELS.register_module()
 class FrozenViTEncoder(WordPieceBackbone):
-    """A whole frozen ViT as the image stem, and a `NarrowFusion`, which is all that learns.
+    """A frozen MAE or ViT, followed by a few small trainable blocks that fuse image and text.
+
+    It is meant for small datasets, and is not from the paper.
 
     Args:
-        arch, img_size, patch_size, vocab_size, max_text_length: As for `VLCEncoder`.
-        pretrained_words: A BERT of this width and vocabulary, whose embeddings are the text stem.
-        image_layers: The ViT's blocks, counted from 1, whose hidden states the fusion reads. The
-            last one listed decides which patches look alike. Default: the last block.
+        arch: The size of the ViT, as for `VLCEncoder`.
+        img_size: The image size in pixels, as a side length or (height, width).
+        patch_size: The side length of a patch in pixels.
+        vocab_size: The number of rows in the word embedding table.
+        max_text_length: The maximum number of tokens in a text, including [CLS] and [SEP].
+        pretrained_words: The name or path of a BERT model, with the ViT's width, that provides the
+            frozen text embeddings.
+        image_layers: The ViT blocks, counted from 1, whose hidden states are passed to the fusion
+            blocks. The last one listed is also used to compute the similarity between patches.
+            The default is the last block.
         depth: The number of fusion blocks.
-        fusion_width, heads, mlp_width: The sizes of those blocks.
-        drop_rate: The probability of dropout on the stems' output.
-        drop_path_rate: The last fusion block's rate of stochastic depth.
-        init_cfg: MMEngine's initialisation config, which names the ViT's checkpoint.
-        lora: Train low-rank adapters in the ViT's blocks too, as for `VLCEncoder`.
+        fusion_width: The hidden size of the fusion blocks.
+        heads: The number of attention heads in a fusion block.
+        mlp_width: The hidden size of the MLP in a fusion block.
+        drop_rate: The dropout rate on the frozen image and text features.
+        drop_path_rate: The stochastic depth rate of the last fusion block.
+        init_cfg: MMEngine's initialization config, which names the ViT's checkpoint.
+        lora: Also train low-rank adapters in the ViT, up to the last of `image_layers`. See
+            `VLCEncoder` for the keys. `StemCacheHook` then cannot cache the image features.
     """
 
     has_deep_stems = True

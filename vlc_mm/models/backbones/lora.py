@@ -95,7 +95,7 @@ def apply_lora(
 
     Args:
         backbone: The whole backbone, to which the names in `lora` are relative.
-        lora: The user's setting. docs/lora.md describes its keys.
+        lora: The user's setting. `VLCEncoder` describes its keys.
         pretrained: The parts to freeze.
         blocks: The blocks whose linear layers may be adapted.
 

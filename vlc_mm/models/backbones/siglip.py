@@ -57,24 +57,31 @@ def _run_layers(layers: Sequence[nn.Module], states: Tensor) -> list[Tensor]:
 
 @MODELS.register_module()
 class SigLIPEncoder(StagedBackbone):
-    """A backbone whose stems are SigLIP's towers, so that it relates words to images untrained.
+    """SigLIP's image and text encoders (towers), followed by a few small fusion blocks.
 
-    The fusion adds a residual, at first zero, to SigLIP's patch and text embeddings. So before
-    training, the cosine of [CLS] and a patch is SigLIP's zero-shot one.
+    The fusion blocks add a residual to SigLIP's patch and text embeddings. The residual starts at
+    zero, so an untrained model gives SigLIP's zero-shot similarity between the text and each patch.
+    This backbone is not from the paper.
 
     Args:
-        towers: The sizes in a `SiglipConfig`, as a dict. Default: the checkpoint's, or Base's.
-        img_size: A side or (height, width). Other sizes than SigLIP's resize its position table.
-        frozen: Keep the towers as they are, which lets `StemCacheHook` compute them once.
+        towers: The sizes in a `SiglipConfig`, as a dict. The default is the sizes of the starting
+            checkpoint, or of SigLIP-Base if there is none.
+        img_size: The image size in pixels, as a side length or (height, width). SigLIP's position
+            embeddings are resized to match.
+        frozen: Freeze the towers, which lets `StemCacheHook` cache their output.
         depth: The number of fusion blocks. With 0, nothing is added to SigLIP.
-        fusion_width, heads, mlp_width: The sizes of those blocks.
-        detail_layers: The vision layers, counted from 1, whose hidden states the fusion reads
-            besides the final patch embeddings. They show outlines better. Default: the one just
-            past the middle.
-        drop_rate: The probability of dropout on the towers' output.
-        drop_path_rate: The last fusion block's rate of stochastic depth.
-        init_cfg: MMEngine's initialisation config, which names SigLIP's checkpoint.
-        lora: Train low-rank adapters in the frozen towers' layers too, as for `VLCEncoder`.
+        fusion_width: The hidden size of the fusion blocks.
+        heads: The number of attention heads in a fusion block.
+        mlp_width: The hidden size of the MLP in a fusion block.
+        detail_layers: The vision layers, counted from 1, whose hidden states are passed to the
+            fusion blocks together with the final patch embeddings. Intermediate layers show object
+            outlines better. The default is the layer just past the middle.
+        drop_rate: The dropout rate on the output of the towers.
+        drop_path_rate: The stochastic depth rate of the last fusion block.
+        init_cfg: MMEngine's initialization config, which names SigLIP's checkpoint.
+        lora: Also train low-rank adapters in the frozen towers. See `VLCEncoder` for the keys. The
+            layers are `q_proj`, `k_proj`, `v_proj`, `out_proj`, `fc1` and `fc2`. `StemCacheHook`
+            caches nothing if the vision tower has adapters.
     """
 
     has_deep_stems = True

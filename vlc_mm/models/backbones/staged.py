@@ -54,7 +54,7 @@ class StemOutput:
 
 @dataclass(frozen=True)
 class TextTokens(StemOutput):
-    """The text stem's output. The first token, [CLS], stands for the whole text.
+    """The text stem's output. The first token, [CLS], represents the whole text.
 
     Attributes:
         ids: The token ids `(B, T)`, for a fusion that has its own word embeddings.

@@ -16,11 +16,14 @@ _OUT_TYPES = ('avg_featmap', 'featmap')
 
 @MODELS.register_module()
 class VLCBackbone(VLCEncoder):
-    """An image backbone that loads the same checkpoints as `VLCEncoder`.
+    """An image-only backbone that loads the same checkpoints as `VLCEncoder`.
+
+    To use LoRA in an `ImageClassifier`, set the `lora` argument. MMPretrain's `LoRAModel` wrapper
+    would save only the adapters.
 
     Args:
-        out_type: 'avg_featmap' for the mean of the patches' hidden states `(B, D)`, or 'featmap'
-            for all of them, `(B, D, rows, columns)`.
+        out_type: 'avg_featmap' returns the mean of the patch features, `(B, D)`. 'featmap' returns
+            the feature map, `(B, D, rows, columns)`.
         **kwargs: The arguments of `VLCEncoder`.
     """
 

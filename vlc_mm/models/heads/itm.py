@@ -18,13 +18,15 @@ def build_pooler(width: int, enabled: bool) -> nn.Module:
 
 @MODELS.register_module()
 class VLCITMHead(nn.Module):
-    """Tells from [CLS] whether a pair is mismatched (class 0) or matched (class 1).
+    """The head for image-text matching (ITM). It classifies a pair from its [CLS] token.
+
+    Class 0 is a mismatched pair, and class 1 is a matching pair.
 
     Args:
-        in_channels: The width of the backbone's hidden states.
-        swap_ratio: The probability that pretraining swaps a pair's text for a mismatched one.
-        pooler: Put BERT's dense layer and tanh first, as the authors' release does.
-        loss_weight: The factor on this head's loss, which the task applies.
+        in_channels: The hidden size of the backbone. The task sets it.
+        swap_ratio: The probability that pretraining replaces a caption with a negative caption.
+        pooler: Apply BERT's dense layer and tanh first, as the authors' code does.
+        loss_weight: The weight of this head's loss.
     """
 
     def __init__(

@@ -15,19 +15,21 @@ from vlc_mm.ops.patches import gather_rows, make_sincos_table, patchify, resize_
 
 @MODELS.register_module()
 class VLCMIMHead(nn.Module):
-    """MAE's decoder: regresses the pixels of hidden patches from the states of the visible ones.
+    """The head for masked image modeling (MIM). It is MAE's decoder, and predicts masked pixels.
 
     Args:
-        in_channels: The width of the backbone's hidden states.
-        grid: The (rows, columns) of the position table. It is resized for other image sizes.
-        patch_size: The side of a patch in pixels.
-        width, depth, heads: The sizes of the decoder's transformer.
-        mask_ratio: The fraction of patches that the encoder never sees.
-        norm_pix: Standardise each target patch, as the authors' release does.
-        with_cp: Use gradient checkpointing, to save memory.
-        loss_weight: The factor on this head's loss, which the task applies.
-        decode_ratio: The fraction of the hidden patches that the loss covers. The others never
-            enter the decoder, as in CrossMAE's partial reconstruction.
+        in_channels: The hidden size of the backbone. The task sets it.
+        grid: The (rows, columns) of the position embeddings. The task sets it.
+        patch_size: The side length of a patch in pixels. The task sets it.
+        width: The hidden size of the decoder.
+        depth: The number of decoder blocks.
+        heads: The number of attention heads in a decoder block.
+        mask_ratio: The fraction of patches that are hidden from the encoder.
+        norm_pix: Standardize the pixels of each target patch, as the authors' code does.
+        with_cp: Use gradient checkpointing, to save memory. It defaults to the backbone's setting.
+        loss_weight: The weight of this head's loss.
+        decode_ratio: The fraction of the masked patches to reconstruct. The decoder skips the
+            others, as in CrossMAE, which makes training faster.
     """
 
     positions: Tensor

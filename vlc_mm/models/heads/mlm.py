@@ -10,17 +10,17 @@ from vlc_mm.models.heads.output import HeadOutput
 
 @MODELS.register_module()
 class VLCMLMHead(nn.Module):
-    """Predicts masked tokens with a linear layer.
+    """The head for masked language modeling (MLM). It predicts masked tokens with a linear layer.
 
     Args:
-        in_channels: The width of the backbone's hidden states.
-        vocab_size: The number of token ids.
+        in_channels: The hidden size of the backbone. The task sets it.
+        vocab_size: The number of token ids. The task sets it.
         mask_ratio: The probability that a token is chosen for prediction.
-        whole_word: Choose words, each with all of its tokens.
-        mask_share: The fraction of chosen tokens that become [MASK]. Half of the rest become random
-            tokens and half stay: 0.8 gives BERT's rule.
-        transform: Put BERT's dense layer, GELU and LayerNorm first, as the authors' release does.
-        loss_weight: The factor on this head's loss, which the task applies.
+        whole_word: Choose whole words instead of single tokens.
+        mask_share: The fraction of chosen tokens that are replaced with [MASK]. Half of the rest
+            are replaced with random tokens, and half are unchanged. 0.8 gives BERT's 80/10/10 rule.
+        transform: Apply BERT's dense layer, GELU and LayerNorm first, as the authors' code does.
+        loss_weight: The weight of this head's loss.
     """
 
     def __init__(

@@ -10,13 +10,13 @@ from vlc_mm.ops.transport import compute_transport_distance
 
 @MODELS.register_module()
 class VLCWPAHead(nn.Module):
-    """Draws a matched pair's words and patches together, and pushes a mismatched pair's apart.
+    """ViLT's word-patch alignment (WPA) loss, which the authors' code has and the paper omits.
 
-    The loss is their optimal transport distance, negated for mismatched pairs. The head has no
-    parameters.
+    The loss is the optimal transport distance between the words and the patches of a pair. It is
+    negated for a mismatched pair. The head has no parameters.
 
     Args:
-        loss_weight: The factor on this head's loss, which the task applies.
+        loss_weight: The weight of this head's loss.
     """
 
     def __init__(self, loss_weight: float = 0.1) -> None:

@@ -47,29 +47,39 @@ class _MaskedPass(NamedTuple):
 
 @MODELS.register_module()
 class VLCPretraining(VLCTask):
-    """A `VLCEncoder` with a head for each objective. The loss is their sum (equation 6).
+    """Pretrains a `VLCEncoder` on captioned images. The loss is the sum of the heads' losses.
 
-    A batch takes two passes through the backbone, and with MIM both hide patches:
+    Each batch takes two forward passes through the backbone:
 
-    1. The masked pass, over matching pairs with some tokens masked, serves MLM and MIM.
-    2. The ITM pass is over unmasked captions, some of which are swapped for negatives.
+    1. The masked pass computes masked language modeling (MLM) and masked image modeling (MIM) on
+       matching pairs.
+    2. The second pass computes image-text matching (ITM) on unmasked captions. Some captions are
+       replaced with negative captions, which belong to other images.
 
-    With late fusion, both passes hide the same patches, so that the image stem runs once.
+    If there is a MIM head, both passes mask patches. With late fusion, they mask the same patches,
+    so that the image stem runs only once.
+
+    Validation reports `mlm_loss`, `mim_loss`, `itm_loss`, `mlm_accuracy` and `itm_accuracy`. Its
+    masks and negative captions depend only on a sample's index, so runs can be compared.
 
     Args:
         backbone: The config of a `VLCEncoder`.
-        mlm_head: The config of a `VLCMLMHead`, or None to mask no tokens.
-        mim_head: The config of a `VLCMIMHead`, or None to hide no patches.
-        itm_head: The config of a `VLCITMHead`, or None to skip the second pass.
-        shared_pass: Let ITM take its matching pairs from the masked pass, so that the second pass
-            holds only negatives. Those are then masked too, or [MASK] would reveal the label.
-        wpa_head: The config of a `VLCWPAHead`, which adds word-patch alignment to the ITM pass.
-        negatives: In training, pair every image with its caption and with this many negatives from
-            its batch. With 0, as in the paper, an image gets one caption, which may be swapped.
-            Validation always follows the paper, so that its scores can be compared.
-        stem_contrastive_head: The config of a `VLCContrastiveHead` on the output of the two stems,
-            used in training only. Aligned stems let ITM start learning much sooner.
-        **kwargs: See `VLCTask`.
+        mlm_head: The config of a `VLCMLMHead`. None disables MLM and token masking.
+        mim_head: The config of a `VLCMIMHead`. None disables MIM and patch masking.
+        itm_head: The config of a `VLCITMHead`. None disables ITM and the second pass.
+        shared_pass: Reuse the masked pass for ITM's matching pairs, so that the second pass
+            contains only negative captions. These are then also masked, because otherwise [MASK]
+            would reveal the label.
+        wpa_head: The config of a `VLCWPAHead`, which adds word-patch alignment to the ITM pass. It
+            cannot be combined with `shared_pass` or `negatives`.
+        negatives: In training, pair each image with its caption and with this many negative
+            captions from the same micro-batch. With 0, as in the paper, each image gets one
+            caption, which may be a negative. Validation always uses 0.
+        stem_contrastive_head: The config of a `VLCContrastiveHead`, which adds a contrastive
+            training loss between the image and text stems, as in ALBEF. It helps ITM to start
+            learning much sooner. It requires late fusion and `negatives`. The loss compares the
+            micro-batches of all ranks, but not those of other gradient accumulation steps.
+        **kwargs: The arguments of `VLCTask`.
     """
 
     has_optional_heads = True
