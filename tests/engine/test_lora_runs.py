@@ -212,12 +212,12 @@ def test_the_manuals_page(desk, scenes, command, monkeypatch):
     shutil.copytree(scenes, 'work_dirs/quickstart/data')
     shutil.copy('pretrain.pth', 'work_dirs/quickstart')
     shutil.copy('photos/1.jpg', 'photo.jpg')
-    for name, code in zip(('lora', 'ema', 'stop'), blocks('docs/lora.md', 'python'), strict=True):
+    for name, code in zip(('lora', 'layers'), blocks('docs/lora.md', 'python'), strict=True):
         Path(f'{name}.py').write_text(code)
     [script] = blocks('docs/lora.md', 'bash')
     for line in script.splitlines():
         command(line.removeprefix('vlc-mm '))
     assert describe('merged')['lora'] == dict(rank=8)
-    for name in ('ema', 'stop'):
-        command(f'train {name}.py --work-dir {name}')
-    assert describe('ema')['ema'] and Path('stop/best_checkpoint').is_file()
+    command('train layers.py --work-dir layers')
+    adapted = {key.split('.')[-3] for key in weights(Path('layers'), 2) if '.lora_up' in key}
+    assert adapted == {'qkv', 'proj'}

@@ -5,15 +5,19 @@ import os
 import re
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
+from tests.datasets.corpora import write_corpora
+from tests.manual import block
 from tests.runs import assert_identical, wait_until, weights, write_config
 from tests.support import ROOT
 from vlc_mm.apis import evaluate, load_config
 
 pytestmark = pytest.mark.slurm
 TOOLS = ROOT / 'tools'
+PAGE = 'docs/tutorials/slurm.md'
 UPDATES = 60
 
 
@@ -24,6 +28,13 @@ def shell(*command, **variables):
     )
     assert done.returncode == 0, done.stdout[-3000:] + done.stderr[-3000:]
     return done.stdout
+
+
+def tutorial(containing, more=''):
+    """Runs a block of the tutorial in an active environment, with `more` after its last word."""
+    script = block(PAGE, 'bash', containing).rstrip()
+    path = f'{Path(sys.executable).parent}:{os.environ["PATH"]}'
+    return shell('bash', '-ec', f'{script} {more}', PATH=path, PYTHON='')
 
 
 def on_two_nodes(script, *arguments):
@@ -68,24 +79,44 @@ def test_dist_train_spreads_over_an_allocation_and_passes_a_signal_on(scenes, un
     assert_identical(weights(tmp_path, UPDATES), weights(unbroken, UPDATES))
 
 
-def test_a_job_is_warned_then_preempted_and_finishes(scenes, unbroken, tmp_path):
-    config = configured(tmp_path, scenes, hooks=[dict(type='Dawdle', restarts=2)])
-    output = tmp_path / 'out'
-    layout = ('--nodes=2', '--ntasks-per-node=1', '--cpus-per-task=1', '--gres=none')
-    submit = ('sbatch', '--parsable', *layout, f'--output={output}', TOOLS / 'train.sbatch')
-    job = shell(*submit, config, tmp_path).strip()
-    wait_until((tmp_path / 'running_0').exists)
-    shell('scancel', '--signal=USR1', job)  # The warning: the job requeues itself.
-    wait_until((tmp_path / 'running_1').exists)
+def test_the_tutorials_doctor_joins_both_nodes():
+    assert tutorial('--ntasks-per-node=1 vlc-mm doctor').count('all-reduce over 2 rank(s)') == 2
+
+
+def test_the_tutorials_job_is_warned_then_preempted_and_finishes(
+    scenes, unbroken, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    run, name = Path('work_dirs/tiny'), 'configs/vlc/vlc_tiny_pretrain_scenes.py'
+    assert (ROOT / name).is_file()
+    Path('tools').symlink_to(TOOLS)
+    Path(name).parent.mkdir(parents=True)
+    configured(tmp_path, scenes, hooks=[dict(type='Dawdle', restarts=2)]).rename(name)
+    job = tutorial('--output=tiny.log', f'train_cfg.max_iters={UPDATES}').split()[-1]
+    wait_until((run / 'running_0').exists)
+    assert '= 2 rank(s)' in tutorial('cat tiny.log')
+    tutorial('scancel')  # The warning: the job requeues itself.
+    wait_until((run / 'running_1').exists)
     shell('scontrol', 'requeue', job)  # A preemption: Slurm sends SIGTERM, and requeues.
     wait_until(lambda: not shell('squeue', '-h').strip(), pause=1)
 
-    facts, printed = shell('scontrol', 'show', 'job', job), output.read_text()
-    assert 'JobState=COMPLETED' in facts and 'Restarts=2' in facts, printed[-3000:]
+    facts, printed = shell('scontrol', 'show', 'job', job), tutorial('grep')
+    assert 'JobState=COMPLETED' in facts and 'Restarts=2' in facts, tutorial('cat tiny.log')[-3000:]
     stops = re.findall(r'Stopped by a signal after update (\d+)', printed)
     assert len(stops) == 2
     assert re.findall(r'resumed epoch: 0, iter: (\d+)', printed) == stops
-    assert_identical(weights(tmp_path, UPDATES), weights(unbroken, UPDATES))
+    assert f'Finished at update {UPDATES}' in tutorial('tail')
+    assert_identical(weights(run, UPDATES), weights(unbroken, UPDATES))
+
+
+def test_the_tutorials_check_of_the_corpora(tmp_path, monkeypatch, command):
+    monkeypatch.chdir(tmp_path)
+    Path('configs').symlink_to(ROOT / 'configs')
+    Path('data').mkdir()
+    write_corpora(Path('data'))
+    line = block(PAGE, 'bash', 'check-data').splitlines()[-1]
+    printed, _ = command(line.removeprefix('vlc-mm '))
+    assert printed.count('problems: 0') == 6
 
 
 def test_a_job_that_cannot_use_its_gpus_fails_and_is_not_requeued(scenes, tmp_path):
