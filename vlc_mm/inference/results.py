@@ -35,13 +35,13 @@ def _read_for_display(image: ImageInput) -> np.ndarray:
 
 @dataclass(frozen=True, kw_only=True)
 class Result:
-    """What every result holds. A subclass adds its task's prediction.
+    """The base class of the results. Each subclass adds the prediction of its task.
 
     Attributes:
-        image: The input image, or the left one of a pair.
-        text: The input text, if the task reads one.
-        score: The model's confidence. Each subclass says what it means.
-        cut_to: The part of `text` that the model read, if the whole was too long.
+        image: The input image, or the left image of a pair.
+        text: The input text, if the task uses one.
+        score: The model's confidence. Each subclass defines its meaning.
+        cut_to: If `text` was too long, the truncated text that the model read.
         id: The ID of the manifest's row, if it has one.
         right: The right image of a pair.
     """
@@ -116,18 +116,25 @@ class Prediction(Result):
 
 @dataclass(frozen=True, kw_only=True)
 class Grounding(Result):
-    """Where a phrase is in an image. `score` is the highest cosine in `affinity`.
+    """The location of a phrase in an image.
+
+    `score` is the highest cosine similarity in `affinity`, from -1 to 1. `box`, `score` and `mask`
+    describe the single best box. `boxes`, `scores` and `masks` describe the objects that score at
+    least the threshold. `to_dict` includes `found`, `boxes` and `scores` only if there is a
+    threshold.
 
     Attributes:
-        box: The one best box, whether or not the object is there. It is (x1, y1, x2, y2) in the
-            pixels of the upright image.
-        affinity: The phrase's cosine similarity with each patch, `(rows, columns)`.
-        recipe: Computes `mask` on request, since a folder's masks would fill the memory.
-        boxes: The box of every object that was found, the best first. There may be none.
-        scores: The score of each, from 0 to 1.
-        min_score: The threshold that chose them. If there was none, `boxes` is `[box]`.
-        gain: The model's factor on `affinity`, as `decode_instances` describes it.
-        notice: The warning that `found` gives, if the model was never taught absence.
+        box: The single best box, even if the object is absent. It is (x1, y1, x2, y2) in the pixels
+            of the image after EXIF rotation. If there are several objects, it may cover them all.
+        affinity: The cosine similarity between the phrase and each patch, `(rows, columns)`.
+        recipe: Computes `mask` on request, so that results for many images take little memory.
+        boxes: The box of every object that was found, best first. The list may be empty.
+        scores: The score of each object, from 0 to 1. It is the object's highest probability in the
+            map.
+        min_score: The threshold that selected `boxes`. If it is None, `boxes` is `[box]`.
+        gain: The factor to apply to `affinity` before you pass it to `decode_instances`.
+        notice: The warning that reading `found` gives if the model was never trained on a text with
+            no object.
     """
 
     box: Box
@@ -199,11 +206,12 @@ class Grounding(Result):
 
 def decode_masks_within(result: Grounding, max_side: int) -> np.ndarray:
     """Decode a result's `masks`. To save memory, they may shrink to a longer side of `max_side`."""
-    if result.min_score is None:
-        return result.mask[None]
     height, width = result.recipe.size
     scale = min(1, max_side / max(height, width))
     rows, columns = (max(1, round(scale * side)) for side in (height, width))
+    if result.min_score is None:
+        window = np.multiply(result.recipe.window, [columns / width, rows / height] * 2).tolist()
+        return result.recipe._replace(window=window, size=(rows, columns)).mask().numpy()
     if not result.boxes:
         return np.zeros((0, rows, columns), bool)
     boxes = torch.tensor(result.boxes) * torch.tensor([columns / width, rows / height] * 2)
@@ -215,7 +223,11 @@ def decode_masks_within(result: Grounding, max_side: int) -> np.ndarray:
 class Answer(Result):
     """The answer to a question.
 
-    `score` is the answer's expected VQA accuracy, or its probability if it was generated.
+    For a VQA model, `score` is the model's estimate of the answer's VQA accuracy, from 0 to 1. For
+    a generated answer, `score` is the probability of that answer.
+
+    Attributes:
+        answer: The predicted answer.
     """
 
     _output = 'answer'
@@ -229,7 +241,7 @@ class Answer(Result):
 
 @dataclass(frozen=True, kw_only=True)
 class Caption(Result):
-    """A generated caption. `score` is its probability."""
+    """A generated `caption`. `score` is the probability of the caption."""
 
     _output = 'caption'
     caption: str
@@ -242,7 +254,7 @@ class Caption(Result):
 
 @dataclass(frozen=True, kw_only=True)
 class NLVRResult(Result):
-    """Whether a sentence is true of a pair of images. `score` is the probability that it is."""
+    """`answer` says if a sentence is true of two images. `score` is the probability of true."""
 
     _output = 'answer'
     answer: bool
@@ -255,7 +267,11 @@ class NLVRResult(Result):
 
 @dataclass(frozen=True, kw_only=True)
 class Match(Result):
-    """An image that a search found. `rank` starts at 1, and `score` is the matching logit."""
+    """An image that a search found. `score` is the matching logit, and higher is better.
+
+    Attributes:
+        rank: The image's position in the results, starting from 1.
+    """
 
     _output = 'rank'
     rank: int
