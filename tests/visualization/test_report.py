@@ -1,141 +1,27 @@
 import json
 import pickle
 import re
-from collections import Counter
 from pathlib import Path
 
-import cv2
 import numpy as np
 import pytest
-import torch
-from hypothesis import given
-from hypothesis import strategies as st
-from hypothesis.extra.numpy import array_shapes, arrays
 from PIL import Image
-from scipy.spatial import ConvexHull
-from torchvision.ops import box_iou
 
-from tests.browser import opened_page
-from tests.evaluation.predictions import draw_captions, draw_categories, draw_expressions, predicted
+import vlc_mm.datasets.images as images
+from tests.evaluation.predictions import predicted
+from tests.visualization.reports import WHOLE, dump_samples, record, render, save_records
 from vlc_mm.analysis.report import write_report
 from vlc_mm.cli import main
 from vlc_mm.errors import InputError
-from vlc_mm.evaluation import DumpPredictions, GroundingMetric
-from vlc_mm.evaluation.breakdown import compute_breakdowns, compute_scores, group_by_split
 from vlc_mm.evaluation.masks import (
-    decode_segmentation,
     encode_mask,
-    measure_convexity,
-    measure_overlap,
-    to_checked_rle,
 )
 from vlc_mm.evaluation.saved_run import read_saved_run
 from vlc_mm.evaluation.verdicts import find_worst_errors, judge_predictions
-from vlc_mm.text.nouns import load_parser
 
-SIZE = (60, 100)
-WHOLE = encode_mask(np.ones(SIZE))
 INSTANCES = dict(pred_instance_bboxes=[[0, 0, 9, 9]], pred_instance_scores=[0.5], min_score=0.5)
 PHRASES = dict(phrase_spans=[[0, 3]], phrase_bboxes=[[0, 0, 9, 9]])
 PHOTO = 'aria-label="Photo">\\s*<image'
-
-
-def record(**fields):
-    boxes = dict(gt_bboxes=[[10, 10, 50, 40]], pred_bboxes=[[60, 20, 90, 50]])
-    plain = dict(text='the cat', img_path='absent.png', ori_shape=SIZE, split='val')
-    return {**boxes, **plain, 'pred_affinity': [[0, 0], [0, 1]], **fields}
-
-
-def save_records(folder, records, name='run.json'):
-    (folder / name).write_text(json.dumps(records))
-    return folder / name
-
-
-def render(folder, records, name='run.json', **options):
-    write_report(
-        save_records(folder, records, name), folder / 'out.html', parser='rules', **options
-    )
-    return (folder / 'out.html').read_text('utf-8')
-
-
-def reference_convexity(mask):
-    pixels = np.argwhere(np.ones_like(mask))
-    # The tiny squares give a line or a point a hull too.
-    corners = np.argwhere(mask)[:, None] + 1e-6 * np.array([[1, 1], [1, -1], [-1, 1], [-1, -1]])
-    sides = ConvexHull(corners.reshape(-1, 2)).equations
-    return mask.sum() / (pixels @ sides[:, :2].T + sides[:, 2] <= 0).all(axis=1).sum()
-
-
-@pytest.fixture(scope='module')
-def samples():
-    """What a model's test hands to its metrics, with each text's true `chunks` and `head`."""
-    random, made = np.random.default_rng(0), []
-    for head in ['cat'] * 40 + ['dog'] * 30 + ['cow'] * 9 + ['fox'] * 2 + ['yak', None, None]:
-        chunks = int(random.integers(1, 8)) if head else 0
-        left, top, width, height = random.uniform([0, 0, 4, 4], [20, 10, 80, 50]).tolist()
-        truth = np.array([[left, top, left + width, top + height]], np.float32)
-        polygon = (random.random((5, 2)) * SIZE[::-1]).ravel().tolist()
-        mask = decode_segmentation([polygon], SIZE, '')
-        sample = record(
-            text=f'the {head}' + ' by a tree' * (chunks - 1) if head else 'far left',
-            split=str(random.choice(['val', 'testA'])),
-            gt_bboxes=truth,
-            pred_bboxes=torch.tensor(truth + random.normal(0, 4, 4)).float(),
-            pred_masks=torch.tensor(np.roll(mask, random.integers(9), axis=1)[None]),
-            segmentation=[None, [polygon], encode_mask(mask)][len(made) % 3],
-        )
-        made.append({**sample, 'chunks': chunks, 'head': head})
-    return made
-
-
-def dump_samples(samples, path):
-    dump = DumpPredictions(str(path))
-    dump.process(None, samples)
-    dump.evaluate(len(samples))
-    return path
-
-
-@pytest.mark.parametrize('suffix', ['json', 'pkl', 'yaml'])
-def test_scores_equal_the_tests_own(samples, tmp_path, suffix):
-    halves = [torch.tensor([[10, 10, right, 40]]) for right in (30.0, 29.99)]
-    truth = np.array([[10, 10, 50, 40]])
-    samples = samples + [record(pred_bboxes=box, gt_bboxes=truth) for box in halves]
-    assert_scores_equal(samples, tmp_path / f'run.{suffix}')
-
-
-def assert_scores_equal(samples, path):
-    metric = GroundingMetric()
-    metric.process(None, samples)
-    expected = metric.evaluate(len(samples))
-    expected.pop('min_score', None)
-    run = read_saved_run(dump_samples(samples, path))
-    ours = compute_scores(run)
-    for split, rows in group_by_split(run).items():
-        ours |= {f'{split}/{name}': score for name, score in compute_scores(run, rows).items()}
-    assert ours == pytest.approx(expected, abs=1e-6)
-    return run, ours
-
-
-@pytest.mark.parametrize('suffix', ['json', 'pkl', 'yaml'])
-def test_scores_of_any_number_of_boxes_equal_the_tests_own(tmp_path, suffix):
-    samples = draw_expressions(30, split='val') + draw_categories(6, split='instances')
-    run, scores = assert_scores_equal(
-        samples + draw_captions(3, split='captions'), tmp_path / f'run.{suffix}'
-    )
-    assert {'f1', 'ap', 'presence_auc', 'phrase_recall_1', 'box_accuracy'} <= scores.keys()
-    breakdowns = compute_breakdowns(run, judge_predictions(run), load_parser('rules'))
-    assert breakdowns['objects'].overall == pytest.approx(scores['f1'])
-    assert breakdowns['objects'].bins[0].mean == pytest.approx(scores['no_target_accuracy'])
-    assert breakdowns['area'].overall == pytest.approx(scores['box_accuracy'])
-
-
-def test_only_a_rightly_empty_answer_is_saved_without_its_map(tmp_path):
-    box = [0, 0, 50, 50]
-    maps = dict(pred_affinity=torch.eye(2), pred_masks=torch.ones(1, *SIZE))
-    cases = [([], 0.1), ([], 0.9), ([box], 0.1)]
-    samples = [predicted(truths, [[*box, score]], **maps) for truths, score in cases]
-    saved = json.loads(dump_samples(samples, tmp_path / 'run.json').read_text())
-    assert [len(each.keys() & maps.keys()) for each in saved] == [0, 2, 2]
 
 
 def test_the_gallery_shows_each_kind_of_error_with_its_boxes(tmp_path):
@@ -167,99 +53,6 @@ def test_the_gallery_shows_each_kind_of_error_with_its_boxes(tmp_path):
     }
     assert '<b>8</b>Wrong answers' in page and 'Box accuracy' not in page
     assert '<b>0.5000</b>Phrase recall@1' in render(tmp_path, [records[7]])
-
-
-def holds(label, value, whole):
-    """Whether a bin, as a reader would take its label, holds `value`."""
-    edges = [float(number) for number in re.findall(r'[\d.]+', label)] or [0]
-    if label[0] == '<':
-        return value < edges[0]
-    if label[0] == '≥' or label[-1] == '+':
-        return value >= edges[0]
-    return edges[0] <= value < edges[-1] + whole
-
-
-def test_bins_equal_a_plain_recomputation(samples, tmp_path):
-    heads = Counter(sample['head'] for sample in samples if sample['head'])
-    pairs = dict(chunks=[], heads=[], area=[], convexity=[])
-    for sample in samples:
-        left, top, right, bottom = sample['gt_bboxes'][0]
-        hit = float(box_iou(sample['pred_bboxes'], torch.tensor(sample['gt_bboxes']))) >= 0.5
-        pairs['chunks'].append((sample['chunks'], hit))
-        pairs['heads'].append((heads[sample['head']], hit))
-        pairs['area'].append(((right - left) * (bottom - top) / 60, hit))
-        if sample['segmentation']:
-            truth = decode_segmentation(sample['segmentation'], SIZE, '')
-            mask = sample['pred_masks'][0].numpy()
-            iou = (truth & mask).sum() / (truth | mask).sum()
-            pairs['convexity'].append((reference_convexity(truth), iou))
-    run = read_saved_run(dump_samples(samples, tmp_path / 'run.json'))
-    breakdowns = compute_breakdowns(run, judge_predictions(run), load_parser('rules'))
-    for name, expected in pairs.items():
-        bins, whole = breakdowns[name].bins, name in ('chunks', 'heads')
-        assert len(bins) > 4 and sum(each.count for each in bins) == len(expected)
-        assert breakdowns[name].overall == pytest.approx(np.mean([value for _, value in expected]))
-        for each in bins:
-            values = [value for key, value in expected if holds(each.label, key, whole)]
-            assert each.count == len(values)
-            assert each.mean == (pytest.approx(np.mean(values)) if values else None)
-
-
-def square(left, top, side):
-    return [left, top, left + side, top, left + side, top + side, left, top + side]
-
-
-def disc(radius):
-    return np.hypot(*np.mgrid[-100:100, -100:100]) <= radius
-
-
-@pytest.mark.parametrize(
-    ('mask', 'convexity'),
-    [
-        ([square(20, 30, 90)], 1),
-        ([[10, 10, 190, 50, 60, 180]], 1),
-        ([[0, 0, 100, 0, 100, 100, 200, 100, 200, 200, 0, 200]], 3 / 3.5),
-        ([square(0, 0, 50), square(150, 0, 50)], 1 / 2),
-        ([square(0, 0, 50), square(0, 0, 50)], 1),
-        (encode_mask(disc(4)), 1),
-        (encode_mask(disc(90) & ~disc(45)), 3 / 4),
-        (dict(size=[200, 200], counts=[0, 10_000, 20_000, 10_000]), 1 / 2),
-        (encode_mask(disc(-1)), np.nan),
-    ],
-)
-def test_convexity_of_known_shapes(mask, convexity):
-    measured = measure_convexity(to_checked_rle(mask, (200, 200)))
-    assert measured == pytest.approx(convexity, abs=0.005, nan_ok=True)
-
-
-@given(arrays(bool, array_shapes(min_dims=2, max_dims=2, max_side=12)), st.integers(0, 30))
-def test_encoded_masks_measure_as_bitmaps_do(mask, shift):
-    other = ~np.roll(mask, shift)
-    first, second = (to_checked_rle(encode_mask(each), mask.shape) for each in (mask, other))
-    expected = (mask & other).sum(), (mask | other).sum()
-    assert measure_overlap(first, first) == (mask.sum(), mask.sum())
-    assert measure_overlap(first, second) == measure_overlap(second, first) == expected
-    if mask.any():
-        assert measure_convexity(first) == pytest.approx(reference_convexity(mask))
-
-
-@given(st.lists(st.integers(0, 6), max_size=40), st.lists(st.integers(0, 6), max_size=40))
-def test_empty_runs_do_not_change_a_mask(first_ends, second_ends):
-    rles, bitmaps = [], []
-    for ends in (first_ends, second_ends):
-        counts = np.diff([0, *sorted(ends), 6])
-        rles.append(to_checked_rle(dict(size=[2, 3], counts=counts.tolist()), (2, 3)))
-        bitmaps.append(np.repeat(np.arange(len(counts)) % 2 == 1, counts))
-    assert measure_overlap(*rles) == (np.all(bitmaps, 0).sum(), np.any(bitmaps, 0).sum())
-
-
-def test_huge_runs_fit_in_the_string_that_pycocotools_allocates():
-    size, counts = (10_000, 10_000), [17_000_000] * 3 + [49_000_000]
-    rle = to_checked_rle(dict(size=size, counts=counts), size)
-    assert measure_overlap(rle, rle) == (66_000_000, 66_000_000)
-    # It allocates six bytes for each count, and none for the terminator.
-    num_counts = sum(byte - ord('0') < 32 for byte in rle['counts'])
-    assert len(rle['counts']) < 6 * num_counts
 
 
 def test_worst_errors_are_spread_over_photos(tmp_path):
@@ -382,53 +175,9 @@ def test_bad_options_write_nothing(tmp_path, monkeypatch, options, message):
     assert sorted(path.name for path in tmp_path.iterdir()) == ['folder.html', 'run.json']
 
 
-@pytest.mark.slow
-def test_in_a_browser_text_stays_text_and_nothing_is_fetched(tmp_path, caplog):
-    texts = [
-        '</bdi></svg><script>document.title = "ran"</script>',
-        '"><img src=absent.png onerror="document.title = 1">',
-        '{{ 7 * 7 }} $x^2$ &amp; <!--',
-        '\u202eהכלב الأحمر 🐕',
-        'half \ud83d a\x00pair',
-    ]
-    shown = [*texts[:-1], 'half \ufffd a\ufffdpair']
-    Image.new('RGB', SIZE[::-1], 'blue').save(photo := tmp_path / '<b>&"$.png')
-    rows = [record(text=text, split=text, img_path=text) for text in texts]
-    rows[0].update(img_path=str(photo), segmentation=WHOLE, pred_masks=[WHOLE])
-    render(tmp_path, [*rows, record(pred_bboxes=rows[0]['gt_bboxes'])], '<i>&amp;.json')
-    assert f'warning: {shown[-1]} does not exist.' in caplog.messages
-    with opened_page() as page:
-        requests = []
-        page.on('request', lambda request: requests.append(request.url))
-        page.goto(url := (tmp_path / 'out.html').as_uri())
-        assert page.title() == 'Grounding report: <i>&amp;.json'
-        assert page.locator('.phrase').all_text_contents() == shown
-        assert page.locator('#splits tbody th').all_text_contents() == [*shown, 'val']
-        assert page.locator('.file').first.text_content() == photo.name
-        assert page.locator('script, img, bdi *').count() == 0
-        overall = page.locator('#splits tfoot td').all_text_contents()
-        assert overall == ['6', '0.1667', '1.0000', '1.0000']
-        bar, line = (page.locator(f'#area .{kind}').bounding_box() for kind in ('bar', 'overall'))
-        assert bar['y'] == pytest.approx(line['y'], abs=1)
-
-        frame = page.locator('figure image').first.bounding_box()
-        scale = frame['width'] / SIZE[1]
-        for kind, expected in (('true', [10, 10, 40, 30]), ('predicted', [60, 20, 30, 30])):
-            box = page.locator(f'figure .{kind}').first.evaluate('e => e.getBoundingClientRect()')
-            box.update(x=box['x'] - frame['x'], y=box['y'] - frame['y'])
-            place = [box[key] / scale for key in ('x', 'y', 'width', 'height')]
-            assert place == pytest.approx(expected, abs=1)
-        photo, heat = (
-            cv2.imdecode(np.frombuffer(each.screenshot(), np.uint8), cv2.IMREAD_COLOR)
-            for each in page.locator('figure image').all()[:2]
-        )
-        assert photo[8, 8].tolist() == pytest.approx([255, 0, 0], abs=9)
-        assert heat[-8, -8].mean() > 150 > 30 > heat[8, -8].mean()
-        assert [each for each in requests if not each.startswith('data:')] == [url]
-        assert page.blocked == page.errors == []
-
-        # Were markup ever to get through, the policy would still stop it.
-        page.evaluate("""() => document.body.append(
-            Object.assign(document.createElement('script'), {text: 'window.ran = true'}))""")
-        assert page.evaluate('window.ran') is None
-        assert 'Content Security Policy' in page.errors[0]
+def test_a_large_photo_is_decoded_at_a_reduced_size(tmp_path, monkeypatch):
+    sizes, convert = [], images.to_bgr_array
+    monkeypatch.setattr(images, 'to_bgr_array', lambda im: sizes.append(im.size) or convert(im))
+    Image.new('L', (4000, 3200)).save(photo := tmp_path / 'a.jpg')
+    page = render(tmp_path, [record(img_path=str(photo), ori_shape=(3200, 4000))])
+    assert sizes == [(1000, 800)] and re.search(PHOTO, page)

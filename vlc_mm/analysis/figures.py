@@ -19,7 +19,7 @@ from torch.nn import functional as F
 from vlc_mm.analysis.affinity_maps import Checkpoints, Span, compute_span_maps, load_models
 from vlc_mm.errors import InputError, require_fraction
 from vlc_mm.inference.model import InferenceModel
-from vlc_mm.inference.queries import ImageInput, PreprocessedQuery, Query, check_image, read_image
+from vlc_mm.inference.queries import ImageInput, PreprocessedQuery, Query, check_image, load_photo
 from vlc_mm.inference.truncation import truncate_texts
 from vlc_mm.models import VLCPretraining
 from vlc_mm.models.backbones.staged import StagedBackbone
@@ -37,7 +37,7 @@ _MAX_CLUSTERS = 20
 
 def _read(image: ImageInput) -> tuple[np.ndarray, np.ndarray]:
     """Return the image as BGR for the model, and as RGB at the size for display."""
-    bgr = read_image(check_image(image))
+    bgr = load_photo(check_image(image)).pixels
     return bgr, overlays.resize_for_display(bgr[..., ::-1])
 
 
@@ -75,12 +75,15 @@ def draw_words(
 ) -> Image.Image:
     """Draw heat maps of the patches that are similar to the words of a caption.
 
+    Each map shows the cosine similarity between the patches and a word, averaged over the word's
+    tokens. The colors span the range of that map, which its title gives.
+
     Args:
         checkpoints: One checkpoint or several, whose rows then alternate.
-        image: The image.
+        image: A path, a PIL image or an RGB array.
         caption: The text that the model reads with the image.
-        words: The words or phrases of it to draw. Default: the whole caption, then every word.
-        **options: As for `load_inference_model`.
+        words: The words or phrases to draw. Default: the whole caption, then every word.
+        **options: `device`, `image_size`, and arguments of the model as for `load_model`.
     """
     spans = _find_word_spans(caption, [words] if isinstance(words, str) else words)
     labels = ['the whole text', *(f'"{caption[start:end]}"' for start, end in spans)]
@@ -105,7 +108,13 @@ def draw_push(
     """Draw how PUSH (the paper's Algorithm 1) shrinks a box around a phrase's heat map.
 
     Up to seven evenly spaced rounds are shown, each with the value of the criterion that PUSH
-    raises. The last panel is the box that maximizes it. `checkpoint` must be a grounding model.
+    increases. The last panel shows the box that maximizes the criterion.
+
+    Args:
+        checkpoint: A grounding checkpoint.
+        image: A path, a PIL image or an RGB array.
+        phrase: What to find.
+        **options: `device`, `image_size`, and arguments of the model as for `load_model`.
     """
     bgr, photo = _read(image)
     [(_, loaded)] = load_models(checkpoint, **options)
@@ -177,15 +186,15 @@ def draw_reconstruction(
     seed: int = 0,
     **options: Any,
 ) -> Image.Image:
-    """Draw an image, the patches that the encoder is shown, and what the MIM decoder fills in.
+    """Draw an image, its unmasked patches, and the image decoder's prediction of the rest.
 
     Args:
         checkpoints: One pretrained VLC or MAE, or several. Each gets a row.
-        image: The image.
+        image: A path, a PIL image or an RGB array.
         caption: A text for the encoder to read with the visible patches.
         mask_ratio: The fraction of patches to hide. Default: as in training.
-        seed: Chooses the hidden patches.
-        **options: As for `load_inference_model`.
+        seed: The random seed that selects the hidden patches.
+        **options: `device`, `image_size`, and arguments of the model as for `load_model`.
     """
     bgr, photo = _read(image)
     height, width = photo.shape[:2]
@@ -223,7 +232,17 @@ def cluster_patches(loaded: InferenceModel, bgr: np.ndarray, count: int) -> np.n
 def draw_clusters(
     checkpoints: Checkpoints, image: ImageInput, clusters: int = 6, **options: Any
 ) -> Image.Image:
-    """Draw an image, and for each checkpoint its patches coloured in 2 to 20 k-means `clusters`."""
+    """Draw an image with its patches colored by k-means cluster, as in the paper's Figure 6.
+
+    The clusters are computed on the normalized patch embeddings, with no text. The paper does not
+    say which method it uses.
+
+    Args:
+        checkpoints: One checkpoint or several. Each gets a panel.
+        image: A path, a PIL image or an RGB array.
+        clusters: The number of clusters, from 2 to 20.
+        **options: `device`, `image_size`, and arguments of the model as for `load_model`.
+    """
     if not 2 <= clusters <= _MAX_CLUSTERS:
         raise InputError(f'clusters is {clusters}. Give 2 to {_MAX_CLUSTERS}.')
     bgr, photo = _read(image)

@@ -89,7 +89,7 @@ def draw_nouns(
         parser: What finds the nouns: a spaCy model, or 'rules'.
         batch_size: Default: 8 on a CPU and 32 on a GPU.
         progress: Show a progress bar during a long job.
-        **options: As for `load_inference_model`.
+        **options: `device`, `image_size`, and arguments of the model as for `load_model`.
 
     Returns:
         The figure, and a dict with the name of the 'parser' and the means by 'models' and domain.

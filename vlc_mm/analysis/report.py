@@ -25,7 +25,10 @@ def write_report(
 ) -> None:
     """Write one self-contained HTML page about the predictions that a grounding test saved.
 
-    The page has the scores by split and by difficulty, and a gallery of the worst errors.
+    The page shows the scores by split and by difficulty, the words and phrases that fail most
+    often, and a gallery of the worst errors. The scores use the default arguments of
+    `GroundingMetric`. The page has no scripts and loads nothing from the network, but it contains
+    thumbnails of your images.
 
     Args:
         predictions: The .json, .pkl or .yaml file from `vlc-mm test --out`.

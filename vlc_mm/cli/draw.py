@@ -18,31 +18,43 @@ def add_arguments(parser: options.Parser) -> None:
         options.add_model_arguments(kind)
         metavar = 'captions' if name == 'nouns' else 'image'
         kind.add_argument('source', metavar=metavar, help=source_help)
-        kind.add_argument('--out', default=f'{name}.png', help='the picture (default: %(default)s)')
+        kind.add_argument(
+            '--out', default=f'{name}.png', help='the file to write (default: %(default)s)'
+        )
         if name != 'push':
             kind.add_argument('--beside', metavar='CHECKPOINT', help='a second model to compare')
         return kind
 
     words = add_kind('words', 'a heat map for each word of a caption')
-    words.add_argument('caption')
-    words.add_argument('--word', action='append', default=[], help='draw only this word or phrase')
+    words.add_argument('caption', help='a text that describes the image')
+    words.add_argument(
+        '--word', action='append', default=[], help='draw only this word or phrase; may be repeated'
+    )
 
-    push = add_kind('push', 'the steps by which PUSH turns a heat map into a box')
-    push.add_argument('phrase')
+    push = add_kind(
+        'push', "the steps by which the paper's PUSH search turns a heat map into a box"
+    )
+    push.add_argument('phrase', help='what to find in the image')
 
-    reconstruction = add_kind('reconstruction', 'masked patches, as the MIM decoder predicts them')
+    reconstruction = add_kind(
+        'reconstruction', 'masked patches, as the image decoder reconstructs them'
+    )
     reconstruction.add_argument('caption', nargs='?', help='a text for the encoder to read')
-    reconstruction.add_argument('--mask-ratio', type=float, help='default: as in training')
-    reconstruction.add_argument('--seed', type=int, default=0, help='chooses the masked patches')
+    reconstruction.add_argument(
+        '--mask-ratio', type=float, help='the fraction of patches to mask (default: as in training)'
+    )
+    reconstruction.add_argument('--seed', type=int, default=0, help='the random seed of the mask')
 
-    clusters = add_kind('clusters', 'the patches that the model finds alike')
-    clusters.add_argument('--clusters', type=int, default=6, help='how many (default: 6)')
+    clusters = add_kind('clusters', 'k-means clusters of the patch embeddings')
+    clusters.add_argument(
+        '--clusters', type=int, default=6, help='the number of clusters (default: 6)'
+    )
 
     captions_help = "nocaps' annotation file, or a manifest with a domain in each row"
-    nouns = add_kind('nouns', "patches' similarity to caption nouns, by domain", captions_help)
+    nouns = add_kind('nouns', 'the similarity between patches and nouns, by domain', captions_help)
     options.add_batch_arguments(nouns)
     nouns.add_argument('--limit', type=int, help='the maximum number of captions per domain')
-    nouns.add_argument('--parser', help="what finds the nouns: a spaCy model, or 'rules'")
+    nouns.add_argument('--parser', help="the spaCy model that finds nouns, or 'rules'")
 
 
 def _format_table(summary: dict[str, Any]) -> str:

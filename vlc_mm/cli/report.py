@@ -1,16 +1,24 @@
-"""Write an HTML report of a grounding test: scores, breakdowns and the worst errors."""
+"""Write an HTML report of a grounding test: scores, failing words and the worst errors."""
 
 import argparse
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Add the arguments of `vlc-mm report`."""
-    parser.add_argument('predictions', help='the .json, .pkl or .yaml that `test --out` wrote')
-    parser.add_argument('--out', default='report.html', help='the HTML file (default: %(default)s)')
-    parser.add_argument('--worst', type=int, default=24, metavar='N', help='errors to show (24)')
-    parser.add_argument('--image-root', metavar='FOLDER', help='where the images are, if moved')
     parser.add_argument(
-        '--parser', help="a spaCy model, or 'rules' (default: en_core_web_sm if installed)"
+        'predictions', help='the .json, .pkl or .yaml file from `vlc-mm test --out`'
+    )
+    parser.add_argument('--out', default='report.html', help='the HTML file (default: %(default)s)')
+    parser.add_argument(
+        '--worst', type=int, default=24, metavar='N', help='how many errors to show (default: 24)'
+    )
+    parser.add_argument(
+        '--image-root', metavar='FOLDER', help='the folder of the images, if they have moved'
+    )
+    parser.add_argument(
+        '--parser',
+        help="the spaCy model that finds nouns, or 'rules' for simple English rules (default: "
+        'en_core_web_sm if it is installed, and otherwise the rules)',
     )
 
 

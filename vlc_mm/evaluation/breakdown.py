@@ -27,7 +27,7 @@ _CONVEXITY_EDGES = (0, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95)
 
 @dataclass(frozen=True)
 class Bin:
-    """One bar of a chart: how many expressions it holds, and their mean score if there are any."""
+    """One bar of a chart: the number of texts in it, and their mean score if there are any."""
 
     label: str
     count: int
@@ -96,7 +96,7 @@ def _break_down_box_accuracy(run: SavedRun, parser: Parser) -> dict[str, Breakdo
     chunks = [len(parse.chunks) for parse in parses]
     head_counts = Counter(parse.head for parse in parses if parse.head)
     frequencies = [head_counts[parse.head] if parse.head else 0 for parse in parses]
-    head_labels = ['no head', *_label_integer_bins(_HEAD_EDGES[1:])]
+    head_labels = ['no noun', *_label_integer_bins(_HEAD_EDGES[1:])]
     box_sizes = run.gt_boxes[rows, 2:] - run.gt_boxes[rows, :2]
     areas = 100 * box_sizes.prod(axis=1) / run.image_sizes[rows].prod(axis=1)
     return dict(

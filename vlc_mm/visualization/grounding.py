@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from vlc_mm.datasets.images import read_bgr
+from vlc_mm.datasets.images import read_photo
 from vlc_mm.evaluation.instances import to_array
 from vlc_mm.evaluation.masks import decode_segmentation
 from vlc_mm.evaluation.phrases import read_phrases
@@ -76,7 +76,7 @@ def _make_phrase_panels(image: np.ndarray, sample: Mapping[str, Any]) -> list[Pa
 
 def _make_panels(sample: Mapping[str, Any]) -> list[Panel]:
     size = tuple(sample['ori_shape'])
-    image = overlays.resize_for_display(read_bgr(sample['img_path'], size)[..., ::-1])
+    image = overlays.resize_for_display(read_photo(sample['img_path'], size).pixels[..., ::-1])
     if 'gt_bboxes' not in sample and 'pred_phrase_instances' in sample:
         return _make_phrase_panels(image, sample)
 

@@ -19,6 +19,10 @@ from vlc_mm.visualization.grounding import draw_groundings
 class GroundingVisualizationHook(Hook):
     """Draw the predictions of a grounding test.
 
+    True boxes are green, predicted boxes and masks are magenta, and crowd regions are white. The
+    heat map is drawn beside them. Its colors span its own range, or -1 to 1 if nothing is found.
+    For a caption with several phrases, each phrase gets its own color.
+
     With neither `out_dir` nor `show`, the pictures go to the runner's visualizer.
 
     Args:

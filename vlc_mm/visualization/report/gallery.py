@@ -10,13 +10,14 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from vlc_mm.datasets.images import read_bgr
+from vlc_mm.datasets.images import read_photo
 from vlc_mm.errors import InputError, UnreadableImageError
 from vlc_mm.evaluation.saved_run import SavedRun
 from vlc_mm.evaluation.verdicts import Verdict
 from vlc_mm.visualization.overlays import COSINE_RANGE, draw_heat_map
 
 _LONGER_SIDE = 400
+_DRAFT_SIDE = 2 * _LONGER_SIDE  # A large JPEG is decoded at a reduced size of at least this.
 _SEPARATOR = re.compile(r'[\\/]+')  # The test may have run on Windows.
 
 
@@ -33,14 +34,14 @@ def _load_image(path: str, root: Path | None, height: int, width: int) -> Image.
     if not os.path.isfile(path):
         raise InputError(f'{path} does not exist' + (f', nor is it under {root}.' if root else '.'))
     try:
-        image = Image.fromarray(read_bgr(path, (height, width))[..., ::-1])
+        pixels, (actual_height, actual_width) = read_photo(path, (height, width), None, _DRAFT_SIDE)
     except UnreadableImageError as error:
         raise InputError(f'{path} {error.reason}.') from error
     # The boxes fit a scaled copy, but not a crop or another image.
-    if abs(image.width * height / (image.height * width) - 1) > 0.02:
-        actual = f'{image.width} x {image.height}'
+    if abs(actual_width * height / (actual_height * width) - 1) > 0.02:
+        actual = f'{actual_width} x {actual_height}'
         raise InputError(f'{path} is {actual}, but was tested at {width} x {height}.')
-    return image
+    return Image.fromarray(pixels[..., ::-1])
 
 
 def _draw_saved_affinity(

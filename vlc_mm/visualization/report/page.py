@@ -7,6 +7,7 @@ import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from vlc_mm.evaluation.breakdown import compute_breakdowns, compute_scores, group_by_split
+from vlc_mm.evaluation.failing_terms import find_failing_terms, list_trials
 from vlc_mm.evaluation.saved_run import SavedRun
 from vlc_mm.evaluation.verdicts import Verdict
 from vlc_mm.text.nouns import Parser
@@ -17,7 +18,7 @@ _UNPRINTABLE = re.compile('[\x00-\x08\x0b\x0e-\x1f\x7f-\x9f\ud800-\udfff]')
 
 
 def replace_unprintable(text: str) -> str:
-    """Replace the control characters and lone surrogates that HTML cannot hold with U+FFFD."""
+    """Replace the control characters and lone surrogates that are invalid in HTML with U+FFFD."""
     return _UNPRINTABLE.sub('\ufffd', text)
 
 
@@ -42,10 +43,12 @@ def render_page(
     )
     environment.filters.update(
         score=lambda value, digits=4: '\u2013' if value is None else f'{value:.{digits}f}',
+        percent='{:.0%}'.format,
         thousands='{:,}'.format,
     )
     splits = list(group_by_split(run).items())
     thresholds = [text.min_score for text in run.instances if text is not None]
+    trials = list(list_trials(run, verdicts))
     page = environment.get_template('page.html').render(
         name=name,
         parser=parser.name,
@@ -60,6 +63,8 @@ def render_page(
         splits=[(key, len(rows), compute_scores(run, rows)) for key, rows in splits[:_MAX_SPLITS]],
         errors=sum(verdict.error is not None for verdict in verdicts),
         breakdowns=compute_breakdowns(run, verdicts, parser),
+        failing_words=find_failing_terms(trials),
+        failing_phrases=find_failing_terms(trials, as_phrases=True),
         cards=cards,
     )
     return replace_unprintable(page)
