@@ -1,4 +1,4 @@
-"""Serve a web page on which to try a checkpoint with your own images and phrases."""
+"""Serve a web page and an HTTP API for trying a grounding checkpoint on your own photos."""
 
 import argparse
 
@@ -9,8 +9,19 @@ from vlc_mm.cli.output import plain_warnings
 def add_arguments(parser: Parser) -> None:
     """Add the arguments of `vlc-mm demo`."""
     add_model_arguments(parser)
-    parser.add_argument('--host', default='127.0.0.1', help='default: reachable from here only')
-    parser.add_argument('--port', type=int, help='default: the first free port from 7860')
+    parser.add_argument(
+        '--host',
+        default='127.0.0.1',
+        help='the address to listen on; the default, %(default)s, accepts only local connections',
+    )
+    parser.add_argument('--port', type=int, help='the port (default: the first free one from 7860)')
+    parser.add_argument(
+        '--max-upload-mb',
+        type=int,
+        default=100,
+        metavar='MB',
+        help='the largest file that can be uploaded, in megabytes (default: %(default)s)',
+    )
 
 
 def run(args: argparse.Namespace) -> None:
@@ -18,4 +29,5 @@ def run(args: argparse.Namespace) -> None:
     from vlc_mm.inference.demo import serve
 
     with plain_warnings():
-        serve(args.checkpoint, args.host, args.port, **parse_model_options(args))
+        options = parse_model_options(args)
+        serve(args.checkpoint, args.host, args.port, max_upload_mb=args.max_upload_mb, **options)
