@@ -5,7 +5,6 @@ A large image is converted strip by strip, so that it is never copied whole on t
 
 from collections.abc import Iterator
 
-import cv2
 import numpy as np
 from PIL import Image
 
@@ -67,8 +66,7 @@ def to_bgr_array(image: Image.Image) -> np.ndarray:
     """Return an RGB image as a uint8 array of shape (H, W, 3), in BGR order."""
     pixels = np.empty((image.height, image.width, 3), dtype=np.uint8)
     for top, strip in _iter_strips(image):
-        # Pillow stores four bytes a pixel, and OpenCV reorders them faster than Pillow does.
-        values = np.frombuffer(strip.tobytes('raw', 'RGBX'), dtype=np.uint8)
-        values = values.reshape(strip.height, strip.width, 4)
-        cv2.cvtColor(values, cv2.COLOR_RGBA2BGR, dst=pixels[top : top + strip.height])
+        # Not OpenCV, which `make gpu-report` must do without.
+        values = np.frombuffer(strip.tobytes('raw', 'BGR'), dtype=np.uint8)
+        pixels[top : top + strip.height] = values.reshape(strip.height, strip.width, 3)
     return pixels
