@@ -1,4 +1,4 @@
-"""docs/fine-tuning.md as it is written, with a tiny SigLIP and drawn scenes."""
+"""The fine-tuning tutorial as it is written, with a tiny SigLIP and drawn scenes."""
 
 import json
 import shutil
@@ -7,10 +7,10 @@ from pathlib import Path
 import pytest
 from PIL import Image
 
-from tests.manual import block
+from tests.manual import block, blocks
 from tests.support import python, read_expressions, small_siglip, write_lines
 
-PAGE = 'docs/fine-tuning.md'
+PAGE = 'docs/tutorials/fine-tune.md'
 WITHOUT_NETWORK = """
 import socket, sys
 def refuse(*args, **kwargs):
@@ -47,21 +47,27 @@ def test_from_one_file_to_a_model_that_predicts_elsewhere(tmp_path, monkeypatch,
     assert len(config.splitlines()) == 5
     Path('mine.py').write_text(f'{config}image_size = 32\n')
 
-    lines = [line.split('#')[0] for line in block(PAGE, 'bash', 'browse').splitlines()]
-    _, trained, tested, converted, predicted = (
+    script = ''.join(blocks(PAGE, 'bash')).replace('\\\n', '')
+    lines = script.replace('val_ratio=0.2', 'val_ratio=0.2 image_size=32').splitlines()
+    checked, _, trained, tested, untrained, _, converted, predicted = (
         command(line.removeprefix('vlc-mm ')) for line in lines
     )
+    assert 'problems: 0' in checked[0] and 'Worst errors' in Path('report.html').read_text()
     assert all(min(Image.open(file).size) > 200 for file in ('sheet.png', 'run/curves.png'))
     assert sum('Iter(val)' in line and 'box_accuracy' in line for line in trained[0]) >= 8
     [best] = Path('run').glob('best_box_accuracy_iter_*.pth')
     assert best.name in ''.join(tested[1]) and best.name in ''.join(converted[1])
-    score = float(tested[0][-1].split('box_accuracy: ')[1].split()[0])
-    assert score > 0.5 and 'box_accuracy' in Path('my_model/README.md').read_text()
+    score, baseline = (
+        float(printed[-1].split('box_accuracy: ')[1].split()[0])
+        for printed, _ in (tested, untrained)
+    )
+    assert all('Test data: 8 samples' in ''.join(printed) for printed, _ in (tested, untrained))
+    assert score > max(0.5, baseline) and 'box_accuracy' in Path('my_model/README.md').read_text()
 
     shutil.copytree('my_model', elsewhere / 'my_model')
     shutil.copy('photo.jpg', elsewhere)
     monkeypatch.chdir(elsewhere)
     shutil.rmtree(laptop)
-    arguments = ('ground', 'my_model', 'photo.jpg', 'the dog on the left')
+    arguments = ('ground', 'my_model', 'photo.jpg', 'the cup', '--out', 'cup.png')
     printed = python('-c', WITHOUT_NETWORK, *arguments, cwd=elsewhere, HF_HOME=str(tmp_path / 'hf'))
     assert printed.stdout.splitlines() == predicted[0]

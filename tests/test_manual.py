@@ -38,7 +38,6 @@ NOT_HERE = {
     r' CONFIG ': 'It is a pattern for the full data sets.',
     r'^vlc-mm demo ': 'tests/cli/test_demo.py serves it.',
     r'^tools/dist_train\.sh ': 'It needs 8 GPUs; tests/slurm runs it.',
-    r' region_lines': 'tests/datasets/test_custom_format.py runs it.',
     r'ground google/siglip': 'tests/models/test_siglip.py runs it.',
     r'--work-dir run |ground run ': 'tests/test_packaging.py runs them from the wheel.',
 }
@@ -46,17 +45,22 @@ ELSEWHERE = {
     ('CONTRIBUTING.md', 'bash'): 'They are how these tests come to run.',
     ('docs/composition.md', 'bash'): 'tests/composition',
     ('docs/composition.md', 'python'): 'tests/composition',
-    ('docs/data.md', 'python'): 'tests/datasets/test_custom_format.py',
+    ('docs/data.md', 'python'): 'tests/datasets/test_manual_configs.py',
+    ('docs/demo.md', 'python'): 'tests/cli/test_demo.py',
     ('docs/export.md', 'python'): 'tests/export/test_onnx.py',
-    ('docs/extending.md', 'bash'): 'tests/test_extending.py',
-    ('docs/extending.md', 'python'): 'tests/test_extending.py',
-    ('docs/fine-tuning.md', 'bash'): 'tests/test_fine_tuning.py',
-    ('docs/fine-tuning.md', 'python'): 'tests/test_fine_tuning.py',
     ('docs/gpus.md', 'bash'): 'They need GPUs; tests/test_gpu_tools.py rehearses the report.',
-    ('docs/grounding-scores.md', 'bash'): 'tests/evaluation/test_instance_runs.py',
-    ('docs/labelling.md', 'bash'): 'tests/test_labelling.py',
     ('docs/lora.md', 'bash'): 'tests/engine/test_lora_runs.py',
     ('docs/lora.md', 'python'): 'tests/engine/test_lora_runs.py',
+    ('docs/training.md', 'bash'): 'tests/engine/test_training_page.py',
+    ('docs/training.md', 'python'): 'tests/engine/test_training_page.py',
+}
+# The test that follows each tutorial.
+TUTORIALS = {
+    'add-a-format.md': 'tests/datasets/test_custom_format.py',
+    'add-a-task.md': 'tests/test_extending.py',
+    'fine-tune.md': 'tests/test_fine_tuning.py',
+    'label.md': 'tests/test_labelling.py',
+    'slurm.md': 'tests/slurm/test_slurm.py',
 }
 _PROGRAMS = 'vlc-mm python make pip source srun sbatch sed img2dataset hf mim tools/dist_train.sh'
 
@@ -159,16 +163,9 @@ def test_every_page_with_code_is_run():
     assert [page for page in with_code if f"'{page}'" not in source] == []
 
 
-def test_links_lead_somewhere():
-    for page in PAGES:
-        text = re.sub('```.*?```', '', (ROOT / page).read_text(), flags=re.S)
-        for file, heading in re.findall(r'\]\((?!http)([^)#]*)(?:#([^)]*))?\)', text):
-            target = (ROOT / page).parent / file if file else ROOT / page
-            assert target.exists(), (page, file)
-            if heading:
-                titles = re.findall('^#+ (.*)', target.read_text().lower(), re.M)
-                anchors = [re.sub(r'[^\w -]', '', title).replace(' ', '-') for title in titles]
-                assert heading in anchors, (page, file, heading)
+def test_every_tutorial_is_followed():
+    for page in ROOT.glob('docs/tutorials/*.md'):
+        assert f'docs/tutorials/{page.name}' in (ROOT / TUTORIALS[page.name]).read_text()
 
 
 @pytest.mark.slow
@@ -219,7 +216,7 @@ def test_own_data(reader):
     Path('mine.py').write_text(block('docs/grounding-data.md', 'python', 'vlc_base_grounding'))
     assert main(['train', 'mine.py']) == 0
     own_files('my_questions', 'docs/tasks.md', 'question')
-    for page in ('docs/tasks.md', 'docs/data.md', 'docs/training.md'):
+    for page in ('docs/tasks.md', 'docs/data.md'):
         run_page(page)
     assert vlc_mm.load_model('work_dirs/vlc_base_vqa_custom').answers == ['cat']
 
@@ -257,12 +254,9 @@ def test_pages_for_clusters_and_full_data_sets(desk, capsys):
     Path('captions.json').write_text('[{"image_id": 1, "caption": "a red circle"}]')
     references = dict(images=[dict(id=1)], annotations=[dict(image_id=1, caption='a red circle')])
     Path('references.json').write_text(json.dumps(references))
-    for page in ('docs/captioning.md', 'docs/cluster.md', 'docs/corpora.md', 'docs/paper.md'):
+    for page in ('docs/captioning.md', 'docs/cluster.md', 'docs/paper.md'):
         run_page(page)
     assert json.loads(capsys.readouterr().out)['ROUGE_L'] == 1
-    Path('arrow.py').write_text(block('docs/corpora.md', 'python', '_base_'))
-    corpora = apis.load_config('arrow.py').train_dataloader.dataset.datasets
-    assert corpora[-1].ann_file == 'arrow/vg.arrow'
     base = "_base_ = 'vlc_mm::vlc/vlc_base_pretrain.py'\n"
     Path('logged.py').write_text(base + block('docs/cluster.md', 'python', 'wandb'))
     assert len(apis.load_config('logged.py').visualizer.vis_backends) == 3

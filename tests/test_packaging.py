@@ -43,7 +43,7 @@ def test_the_quick_start_and_its_report(site, tmp_path):
     }
 
 
-def test_the_readmes_three_commands(site, tmp_path):
+def test_the_readmes_commands_for_your_own_photos(site, tmp_path):
     small_siglip(tmp_path / 'siglip')  # tests/models/test_siglip.py loads the published one.
     record = json.loads(block('README.md', 'json', 'bbox'))
     (tmp_path / 'my_data/photos').mkdir(parents=True)
@@ -52,8 +52,7 @@ def test_the_readmes_three_commands(site, tmp_path):
     for split in ('train', 'val'):
         write_lines(tmp_path / f'my_data/{split}.jsonl', [record])
 
-    install, train, ground = block('README.md', 'bash', 'my_data').splitlines()
-    assert install.startswith('pip install . ')  # The fixture has done that.
+    train, ground = block('README.md', 'bash', 'my_data').splitlines()
     short = 'image_size=32 train_cfg.max_iters=1 train_cfg.global_batch_size=1'
     short += ' model.init_cfg.checkpoint=siglip'
     paths = dict(PYTHONPATH=str(site), PATH=f'{site / "bin"}{os.pathsep}{os.environ["PATH"]}')

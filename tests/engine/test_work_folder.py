@@ -1,4 +1,4 @@
-"""No ordinary use of a work folder loses a checkpoint or a user's file."""
+"""No ordinary use of a work directory loses a checkpoint or a user's file."""
 
 import errno
 import fcntl

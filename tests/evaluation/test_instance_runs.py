@@ -126,7 +126,7 @@ def load_shrunken(name, root, folder):
 
 @pytest.fixture(scope='module')
 def trained(root, tmp_path_factory):
-    """The work folders of a model of gRefCOCO, and of one that has seen no whole text's boxes."""
+    """The work directories of a gRefCOCO model, and of one trained only on phrases' boxes."""
     folders = {name: tmp_path_factory.mktemp(name) for name in ('grefcoco', 'flickr30k_entities')}
     for name, folder in folders.items():
         torch.manual_seed(0)

@@ -19,7 +19,7 @@ from vlc_mm.visualization.overlays import PREDICTED_COLOUR
 
 PHOTO, PHRASE = 'photos/1.jpg', 'the red circle'
 ASKED = f'{PHOTO} "{PHRASE}"'
-NEVER = 'never taught that an object can be absent'
+NEVER = 'not trained to detect absent objects'
 
 pytestmark = pytest.mark.usefixtures('desk')
 

@@ -51,7 +51,7 @@ def test_the_console_is_short_and_the_file_is_whole(scenes, tmp_path, ranks):
         f'Model: VLCPretraining on VLCEncoder, {count:,} parameters',
         'Weights: random\nTraining data: 72 samples from',
         'Validation data: 15 samples from',
-        f'Work folder: {tmp_path}\n',
+        f'Work directory: {tmp_path}\n',
         f'Global batch: 8 = {ranks} rank(s)',
         'Config: a line of my own',
         'Printed by my hook',

@@ -1,7 +1,7 @@
 """Estimate the GPU memory and hours of the paper's configs by arithmetic. Nothing here is timed.
 
-It counts a training step's FLOPs and live tensors, and assumes the rest: see --help. It prints the
-two tables of docs/gpus.md, and needs no GPU, data or download.
+It counts a training step's FLOPs and live tensors, and assumes the rest: see --help. docs/gpus.md
+summarizes its two tables. It needs no GPU, data or download.
 """
 
 import argparse

@@ -3,7 +3,13 @@
 It needs torch and torchvision, and takes any other missing package from the folder that
 `make wheels` fills. Nothing is downloaded, and the environment is left as it was. The report is
 rewritten after every row, so a run that is cut short keeps what it has. With no GPU, it rehearses
-the same steps on a tiny model. docs/gpus.md explains the report.
+the same steps on a tiny model.
+
+A row's name gives the job, the implementation and the batch size, such as `pretrain_eager_128`.
+Each row has pairs per second, model FLOPs utilization (MFU) and peak memory. MFU is relative to the
+vendor's peak, or for an unknown device to the fastest matrix product measured. A row is `skipped`
+if it needs a missing package. Repeat a row that is `out of time` or `not run` with --only. The JSON
+file has the traceback of a row that `failed`. The exit status is 1 if a test or a row failed.
 """
 
 import argparse

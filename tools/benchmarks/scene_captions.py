@@ -54,7 +54,7 @@ class Judge:
     """An independent retriever, which scores how well a caption picks out its own test image.
 
     Args:
-        root: The work folder, under which the retriever is trained.
+        root: The work directory, under which the retriever is trained.
         data: The folder of the scenes that the captioners are tested on.
     """
 

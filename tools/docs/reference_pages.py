@@ -46,10 +46,19 @@ _PUBLIC_BASE_CLASSES = (
 )
 # Modules whose classes the public functions return.
 _RESULT_MODULES = ('inference.results', 'inference.embedding')
+# Packages whose docstrings describe behavior that users rely on.
+_DESCRIBED_PACKAGES = {
+    'How checkpoints are loaded': 'checkpoints',
+    'Patches for OpenMMLab': 'compat',
+    'Integration with OpenMMLab': 'integration',
+}
 # Each stored format, with the modules and classes whose docstrings describe it.
 _STORED_FORMATS = {
     'Checkpoint metadata': ['checkpoints.metadata', 'checkpoints.metadata.CheckpointMetadata'],
-    'Training record': ['checkpoints.training_record'],
+    'Training record': [
+        'checkpoints.training_record',
+        'checkpoints.training_record.TrainingRecord',
+    ],
     'Training loop state': ['engine.loop_state', 'engine.loop_state.LoopState'],
     'ONNX files': ['export.onnx_file'],
     'COCO labels': ['inference.coco_labels'],
@@ -157,7 +166,10 @@ class Reference:
         if definition.docstring:
             definition.docstring.value = text
         members = None if with_methods else False
-        return _render(definition.path, heading=name, toc_label=name, members=members)
+        options: dict = dict(heading=name, toc_label=name, members=members)
+        if name == 'VLCTask':  # Its checkpoint methods are defined in an internal base class.
+            options['inherited_members'] = with_methods
+        return _render(definition.path, **options)
 
     def _write_components(self, page: str) -> Iterator[str]:
         bases: dict[str, griffe.Class] = {}
@@ -204,6 +216,9 @@ class Reference:
         for base in (self._package[name] for name in _PUBLIC_BASE_CLASSES):
             yield self._write_definition(base, base.name, with_methods=True)
             yield f'Import `{base.name}` from `{base.module.path}`.'
+        for title, name in _DESCRIBED_PACKAGES.items():
+            yield f'## {title}'
+            yield _get_docstring(self._package[name])
 
     def _write_formats(self) -> Iterator[str]:
         by_task: dict[str, list[Component]] = {title: [] for title in _FORMAT_TASKS.values()}

@@ -206,7 +206,7 @@ def load_checkpoint(source: str | PathLike) -> Checkpoint:
     """Open a checkpoint of any supported layout. Tensors are read from disk when they are used.
 
     Args:
-        source: A file, a work folder, a URL, or a Hugging Face or MMPretrain model name.
+        source: A file, a work directory, a URL, or a Hugging Face or MMPretrain model name.
     """
     return from_content(read_checkpoint(str(source), lazily=True))
 

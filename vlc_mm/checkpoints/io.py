@@ -29,7 +29,7 @@ HUB_WEIGHT_FILES = ('model.safetensors', 'pytorch_model.bin')
 HUB_NAME = re.compile(r'\w[\w.-]*/\w[\w.-]*')
 FILE_SUFFIXES = ('.pth', '.pt', '.ckpt', '.bin', '.safetensors', '.pkl')
 _CHOICES = (
-    "Give a checkpoint file, a run's work folder, a Hugging Face name or folder "
+    "Give a checkpoint file, a run's work directory, a Hugging Face name or folder "
     '(facebook/vit-mae-base), or an MMPretrain model name.'
 )
 
@@ -96,7 +96,7 @@ def _choose_in_folder(folder: Path) -> str:
     exported = [str(folder / name) for name in HUB_WEIGHT_FILES if (folder / name).is_file()]
     if exported and not (folder / LAST).exists():
         return exported[0]
-    # A file that was converted in a work folder may be of an earlier run.
+    # A file that was converted in a work directory may be of an earlier run.
     choice = choose_checkpoint(folder) or ((exported[0], 'converted') if exported else None)
     if choice is None:
         names = ', '.join(HUB_WEIGHT_FILES)
@@ -114,7 +114,7 @@ def locate_checkpoint(source: str) -> Path:
 
     Args:
         source: A file, a URL, a Hugging Face name or folder, an MMPretrain model name, or a run's
-            work folder, which stands for its best or latest checkpoint; see `choose_checkpoint`.
+            work directory, which stands for its best or latest checkpoint; see `choose_checkpoint`.
 
     Raises:
         InputError: If `source` is none of these.

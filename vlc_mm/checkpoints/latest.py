@@ -1,4 +1,4 @@
-"""Finds the checkpoints in a work folder: the latest intact one, and the one that it stands for."""
+"""Finds a work directory's latest intact checkpoint, and the one to load by default."""
 
 import os
 import re
@@ -10,7 +10,7 @@ from pathlib import Path
 from vlc_mm.errors import InputError
 from vlc_mm.files import atomic_write
 
-# Small files in a work folder. The first two hold the path of a checkpoint.
+# Small files in a work directory. The first two hold the path of a checkpoint.
 LAST, BEST, LAST_JOB = 'last_checkpoint', 'best_checkpoint', 'last_slurm_job'
 
 
@@ -97,7 +97,7 @@ def find_latest_intact(
     """Find a run's latest intact checkpoint.
 
     Args:
-        work_dir: The run's work folder.
+        work_dir: The run's work directory.
         out_dir: The checkpoint hook's `out_dir`, if it saves elsewhere.
         template: The checkpoint hook's `filename_tmpl`. Default: that of the latest one saved.
 
@@ -124,7 +124,7 @@ def find_latest_intact(
 
 
 def choose_checkpoint(work_dir: Path) -> tuple[str, str] | None:
-    """Return the checkpoint that a work folder stands for, and 'best' or 'latest'; or None.
+    """Return the checkpoint that a work directory stands for, and 'best' or 'latest'; or None.
 
     It is the best one only if the run's checkpoint hook had `prefer_best=True`.
     """

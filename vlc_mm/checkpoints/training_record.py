@@ -105,7 +105,7 @@ def _iter_logged_rows(folder: Path, experiment_name: str) -> Iterator[dict]:
     """Yield the logged scalars of the run `experiment_name`, then of those that resumed it."""
     started = re.search(r'\d{8}_\d{6}$', experiment_name)
     if not started or not (folder / started[0]).is_dir():
-        return  # The file has left its work folder, so any logs beside it are another run's.
+        return  # The file has left its work directory, so any logs beside it are another run's.
     for log in sorted(folder.glob('[0-9]*_[0-9]*/vis_data/scalars.json')):
         if log.parents[1].name >= started[0]:
             with suppress(OSError, ValueError):  # A killed run may leave half a line.

@@ -59,7 +59,7 @@ def add_arguments(parser: Parser) -> None:
 
 
 def _use_own_config(args: argparse.Namespace) -> None:
-    """Fill in the config and the work folder, given only a work folder or a checkpoint in one."""
+    """Fill in the config, given only a work directory or a checkpoint in one."""
     from vlc_mm.checkpoints.latest import LAST
     from vlc_mm.engine.config_dump import find_training_config
 
@@ -69,7 +69,7 @@ def _use_own_config(args: argparse.Namespace) -> None:
         runs = sorted(path.glob(f'*/{LAST}')) if path.is_dir() else []
         hint = f'a folder in it, such as {runs[-1].parent}, or ' if runs else ''
         raise InputError(
-            f'{args.config} is neither the work folder of a training run nor a checkpoint in one. '
+            f"{args.config} is neither a training run's work directory nor a checkpoint in one. "
             f'Give {hint}a config and a checkpoint: vlc-mm test CONFIG CHECKPOINT'
         )
     args.config, args.checkpoint = str(find_training_config(folder)), str(path)

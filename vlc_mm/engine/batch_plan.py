@@ -70,7 +70,7 @@ def check_plan(runner: Runner, accumulation_steps: int) -> None:
     if len(set(progress)) > 1:
         raise InputError(
             f'The ranks disagree on (updates done, samples): {sorted(set(progress))}. '
-            'Put the work folder on a disk that all nodes share, and give each the same data.'
+            'Put the work directory on a disk that all nodes share, and give each the same data.'
         )
 
 

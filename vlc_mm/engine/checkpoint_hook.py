@@ -104,7 +104,7 @@ class SafeCheckpointHook(CheckpointHook):
         self._resumed_file = Path(file) if file else None
 
     def before_train(self, runner: Runner) -> None:
-        """Prepare the work folder. By now the starting weights have been read, even from there."""
+        """Prepare the work directory. The starting weights, which may be in it, are loaded."""
         folder = latest.get_checkpoint_folder(runner.work_dir, self.out_dir)
         best = run_on_main_process(lambda: self._take_over(runner, folder), runner.work_dir)
         for suffix, path in best.items():
@@ -181,7 +181,7 @@ class SafeCheckpointHook(CheckpointHook):
             latest.write_pointer(Path(runner.work_dir), latest.BEST, best)
         elif (pointer := Path(runner.work_dir, latest.BEST)).exists():
             pointer.unlink()
-            runner.logger.warning('The work folder now stands for its latest checkpoint.')
+            runner.logger.warning('The work directory now stands for its latest checkpoint.')
 
     def save_now(self, runner: Runner) -> None:
         """Save between two updates, unless the current update has been saved already."""

@@ -1,4 +1,4 @@
-"""Saves a run's flattened config in its work folder, without ever replacing a user's file.
+"""Saves a run's flattened config in its work directory, without ever replacing a user's file.
 
 MMEngine writes this dump under the name of the config, over whatever is there. Here, each run also
 keeps a copy in its log folder, so a file that equals such a copy is known to be an unedited dump.
@@ -49,7 +49,7 @@ def _get_dump_stem(runner: Runner) -> str:
 
 @master_only
 def dump_config_if_absent(runner: Runner) -> None:
-    """Dump to the log folder, and to the work folder if the name is free there.
+    """Dump to the log folder, and to the work directory if the name is free there.
 
     In our runs this replaces `Runner.dump_config`, which cannot know yet whether it will train.
     """

@@ -1,4 +1,7 @@
-"""The validation and test loop of retrieval, which scores every image against every text."""
+"""The validation and test loop of retrieval, which scores every image against every text.
+
+Progress is saved in the work directory with `torch.save`, as a dict of the fields of `Rankings`.
+"""
 
 import time
 from collections.abc import Iterator

@@ -16,7 +16,7 @@ _RECENT_DRAWS = 20_000
 
 
 class SkippedImages:
-    """Lists each unreadable image once, with the reason, in the work folder's `skipped_images.tsv`.
+    """Lists each unreadable image once, with the reason, in the run's `skipped_images.tsv`.
 
     Args:
         runner: The run. A resumed run continues the file, and a new one replaces it.

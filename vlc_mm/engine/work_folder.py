@@ -1,7 +1,7 @@
-"""Keeps one run from overwriting or removing the checkpoints of another in the same work folder.
+"""Keeps one run from overwriting or removing the checkpoints of another in the same work directory.
 
 Unless a run continues from the folder's latest checkpoint, the run that is there is first moved to
-a subfolder, `earlier_run_N`, which is a work folder like any other.
+a subfolder, `earlier_run_N`, which is a work directory like any other.
 """
 
 import os
@@ -28,10 +28,10 @@ def copy_atomically(source: Path, target: Path) -> None:
 
 
 class WorkFolder:
-    """The files of the run in a work folder. A user's own files and the feature caches are not.
+    """The files of the run in a work directory. A user's own files and the feature caches are not.
 
     Args:
-        work_dir: The work folder, which holds the logs and the config's dump.
+        work_dir: The work directory, which holds the logs and the config's dump.
         checkpoint_dir: Where the checkpoints are. It differs only if the hook has an `out_dir`.
         template: The checkpoint hook's `filename_tmpl`.
     """
@@ -54,7 +54,7 @@ class WorkFolder:
         return dict(sorted(steps.items(), key=lambda entry: entry[1]))
 
     def claim_checkpoint_dir(self) -> None:
-        """Refuse an `out_dir` in which another work folder of the same name has checkpoints."""
+        """Refuse an `out_dir` in which another work directory of the same name has checkpoints."""
         if self.checkpoint_dir.resolve() == self.work_dir.resolve():
             return
         file = self.checkpoint_dir / _OWNER_FILE
@@ -63,7 +63,7 @@ class WorkFolder:
         is_other = owner.resolve() != self.work_dir.resolve()
         if is_other and last.parent == self.checkpoint_dir.resolve():
             raise InputError(
-                f'{self.checkpoint_dir} holds the checkpoints of {owner}. Give the work folder '
+                f'{self.checkpoint_dir} holds the checkpoints of {owner}. Give the work directory '
                 'another name, or change default_hooks.checkpoint.out_dir.'
             )
         with atomic_write(file) as stream:

@@ -136,8 +136,8 @@ def _format_instances(summary: dict[str, Any]) -> list[str]:
     boxes = 'always one box, with no threshold'
     if summary['min_score'] is not None:
         boxes = f'every box that scores at least {summary["min_score"]:.3g}'
-    taught = 'taught' if summary['knows_absence'] else 'never taught'
-    return [boxes, f'{taught} that an object can be absent']
+    trained = 'trained' if summary['knows_absence'] else 'not trained'
+    return [boxes, f'{trained} to detect absent objects']
 
 
 def format_facts(summary: dict[str, Any]) -> dict[str, list[str]]:

@@ -13,8 +13,8 @@ class AbsenceNotice:
 
     def __init__(self, source: str) -> None:
         self.message = (
-            f'{source} was never taught that an object can be absent, so a box does not show that '
-            'it is there. To teach that, train with texts that have no box.'
+            f'{source} was not trained to detect absent objects, so it returns a box even if the '
+            'object is not there. To change that, add phrases with no box to its training data.'
         )
         self._is_given = False
 

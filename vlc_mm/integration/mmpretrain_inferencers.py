@@ -1,7 +1,7 @@
 """Makes MMPretrain's inferencers check our models' checkpoints, and batch images of any size.
 
 Its `FeatureExtractor` also needs another `forward`, because it knows only classifiers, and its
-`VisualGroundingInferencer` is taught that a phrase may have several boxes, or none.
+`VisualGroundingInferencer` is extended to return several boxes for a phrase, or none.
 """
 
 import os

@@ -64,7 +64,7 @@ class SummaryHook(Hook):
         for name, loop in dict(loops, Test=runner._test_loop).items():
             if isinstance(loop, BaseLoop) and isinstance(loop.dataloader.dataset, Sized):
                 facts[f'{name} data'] = _describe_data(loop.dataloader.dataset)
-        facts['Work folder'] = runner.work_dir
+        facts['Work directory'] = runner.work_dir
         facts['Full log'] = runner.logger.log_file
         runner.logger.info('\n'.join(f'{name}: {fact}' for name, fact in facts.items()))
 

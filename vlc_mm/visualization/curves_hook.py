@@ -1,4 +1,4 @@
-"""Keeps `curves.png`, a picture of a run's losses and validation scores, in its work folder.
+"""Keeps `curves.png`, a picture of a run's losses and validation scores, in its work directory.
 
 The points are kept in the message hub, so that each checkpoint holds the curves that led to it, and
 a run that resumes or branches from it continues them.

@@ -63,12 +63,17 @@ class SigLIPEncoder(StagedBackbone):
     zero, so an untrained model gives SigLIP's zero-shot similarity between the text and each patch.
     This backbone is not from the paper.
 
+    It supports grounding, retrieval and VQA, but not pretraining or answer generation. Its accuracy
+    has been measured only for grounding, with `google/siglip-base-patch16-224`. Texts are limited
+    to 64 tokens. A checkpoint contains both towers, and takes 820 MB.
+
     Args:
         towers: The sizes in a `SiglipConfig`, as a dict. The default is the sizes of the starting
             checkpoint, or of SigLIP-Base if there is none.
         img_size: The image size in pixels, as a side length or (height, width). SigLIP's position
             embeddings are resized to match.
-        frozen: Freeze the towers, which lets `StemCacheHook` cache their output.
+        frozen: Freeze the towers, which lets `StemCacheHook` cache their output. Training the
+            towers is too slow without a GPU.
         depth: The number of fusion blocks. With 0, nothing is added to SigLIP.
         fusion_width: The hidden size of the fusion blocks.
         heads: The number of attention heads in a fusion block.

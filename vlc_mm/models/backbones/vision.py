@@ -18,6 +18,9 @@ _OUT_TYPES = ('avg_featmap', 'featmap')
 class VLCBackbone(VLCEncoder):
     """An image-only backbone that loads the same checkpoints as `VLCEncoder`.
 
+    It accepts any image size that is a multiple of the patch size. Like other plain vision
+    transformers, it attends to padding.
+
     To use LoRA in an `ImageClassifier`, set the `lora` argument. MMPretrain's `LoRAModel` wrapper
     would save only the adapters.
 
