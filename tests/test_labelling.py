@@ -1,4 +1,4 @@
-"""docs/labelling.md as it is written, with a tiny SigLIP and drawn photos."""
+"""The labeling tutorial as it is written, with a tiny SigLIP and drawn photos."""
 
 import json
 import os
@@ -7,13 +7,13 @@ from pathlib import Path
 import pytest
 from PIL import Image
 
-from tests.manual import block
+from tests.manual import blocks
 from tests.support import small_siglip, write_lines
 from vlc_mm import Predictor
 from vlc_mm.training.data_check import check_data
 
-PAGE = 'docs/labelling.md'
-COLOURS = {'dog': 'blue', 'red car': 'red'}
+PAGE = 'docs/tutorials/label.md'
+COLOURS = {'person': 'blue', 'table': 'red'}
 SMALL = 'image_size=32 train_dataloader.num_workers=0 val_dataloader.num_workers=0'
 
 
@@ -22,14 +22,14 @@ def write_photos(count=24):
     os.mkdir('photos')
     rows = []
     for number in range(count):
-        photo, path = Image.new('RGB', (64, 48), 'grey'), f'photos/{number}.png'
+        photo, path = Image.new('RGB', (64, 48), 'grey'), f'photos/{number:03}.jpg'
         for index, (text, colour) in enumerate(COLOURS.items()):
             x, y = 32 * ((number // 4 + index) % 2), 24 * (number // 8 % 2)
             boxes = [[x, y, x + 32, y + 24]] * (number >> index & 1)
             for box in boxes:
                 photo.paste(colour, box)
             rows.append(dict(image=path, text=text, boxes=boxes))
-        photo.save(path)
+        photo.save(path, quality=95)
     return rows
 
 
@@ -39,13 +39,17 @@ def test_label_a_folder_train_on_the_result_and_test(tmp_path, monkeypatch, comm
     small_siglip(Path('google/siglip-base-patch16-224'))  # A folder wins over the hub's name.
     truth = write_photos()
     write_lines(Path('truth.jsonl'), truth)
-    label, train, test = (
-        line.removeprefix('vlc-mm ') for line in block(PAGE, 'bash', 'vlc-mm test').splitlines()
+    script = ''.join(blocks(PAGE, 'bash')).replace('\\\n', '')
+    info, preview, label, train, test = (
+        line.removeprefix('vlc-mm ') for line in script.splitlines()
     )
     shrunk = f'{SMALL} train_cfg.max_epochs=16 train_cfg.val_interval=0.5'
     teach = train.replace('labels.json', 'truth.jsonl').replace('dir run', 'dir my_model')
     command(f'{teach} {shrunk}')
 
+    assert 'trained to detect absent objects' in map(str.strip, command(info)[0])
+    command(preview)
+    assert len(os.listdir('preview')) == 6
     command(label)
     command(f'{train} {shrunk}')
     printed, _ = command(test)
@@ -55,7 +59,7 @@ def test_label_a_folder_train_on_the_result_and_test(tmp_path, monkeypatch, comm
     counts = [len(r.boxes) == len(row['boxes']) for r, row in zip(results, truth, strict=True)]
     assert sum(counts) > 0.9 * len(truth)
 
-    line, file = block(PAGE, 'bash', '--json').removeprefix('vlc-mm ').split('>')
-    Path(file.strip()).write_text('\n'.join(command(line)[0]))
-    [report] = check_data(file.strip())
+    as_json_lines, _ = command(label.replace('--coco labels.json', '--json'))
+    Path('labels.jsonl').write_text('\n'.join(as_json_lines))
+    [report] = check_data('labels.jsonl')
     assert report.boxes == len(json.loads(Path('labels.json').read_text())['annotations'])
