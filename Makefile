@@ -13,7 +13,7 @@ mend_opencv = $(1)/python -c 'import cv2' 2>/dev/null || { \
 	$(1)/pip install --force-reinstall --no-deps opencv-python-headless==$$version; }
 
 .PHONY: quickstart lint test-fast test test-quickstart test-gpu test-slurm test-oldest test-py312 format \
-	test-extended gpu-report wheels docs
+	test-extended gpu-report wheels docs docs-serve
 
 quickstart: .venv/.runtime
 	$(BIN)/vlc-mm quickstart
@@ -57,7 +57,10 @@ test-oldest test-py312: test-%: .venv-%/.ready
 # tests/test_site.py.
 docs: .venv-docs/.ready
 	NO_MKDOCS_2_WARNING=1 .venv-docs/bin/python -m mkdocs build
-	@echo 'Open site/index.html in a browser.'
+	@echo 'The site is in site/. To read and search it, run: make docs-serve'
+
+docs-serve: docs
+	.venv-docs/bin/python -m http.server --bind 127.0.0.1 --directory site
 
 format: .venv/.dev
 	$(BIN)/ruff check --fix .

@@ -2,6 +2,7 @@
 # repository, so the paths in `nav` start at the repository's root.
 site_name: vlc_mm
 strict: true
+use_directory_urls: false  # So that links also work from disk. Only the search needs a server.
 hooks: [tools/docs/hooks.py]
 watch: [README.md, CONTRIBUTING.md, configs/README.md]
 
@@ -68,8 +69,6 @@ theme:
     - media: '(prefers-color-scheme: dark)'
       scheme: slate
 extra_css: [assets/site.css]
-extra:
-  polyfills: [assets/iframe-worker.js]
 
 markdown_extensions:
   - pymdownx.highlight
@@ -82,7 +81,6 @@ markdown_extensions:
 
 plugins:
   - search
-  - offline  # The site, with its search, works from disk with no server.
   - mkdocstrings:
       handlers:
         python:

@@ -8,6 +8,9 @@ import shlex
 import shutil
 import subprocess
 import sys
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from threading import Thread
 from importlib import import_module
 
 import mmpretrain.registry
@@ -50,7 +53,7 @@ def built(tmp_path_factory):
 @pytest.fixture(scope='module')
 def site(built):
     """The pages, which are written even if a link is broken."""
-    assert (built[0] / 'search/search_index.js').is_file(), built[1].stderr
+    assert (built[0] / 'search/search_index.json').is_file(), built[1].stderr
     return built[0]
 
 
@@ -63,9 +66,12 @@ def sections(site):
 
 @pytest.fixture(scope='module')
 def page(site):
-    with opened_page() as page:
-        page.goto((site / 'index.html').as_uri())
+    handler = partial(SimpleHTTPRequestHandler, directory=site)
+    with ThreadingHTTPServer(('127.0.0.1', 0), handler) as server, opened_page() as page:
+        Thread(target=server.serve_forever, daemon=True).start()
+        page.goto(f'http://127.0.0.1:{server.server_port}/')
         yield page
+        server.shutdown()
 
 
 def plain(markup):
@@ -201,7 +207,7 @@ def test_no_markdown_is_left_unrendered(site):
 
 
 @pytest.mark.parametrize(('query', 'answer'), ANSWERS.items(), ids=ANSWERS)
-def test_a_search_leads_to_the_answer(site, page, query, answer):
+def test_a_search_leads_to_the_answer(page, query, answer):
     field = page.get_by_role('textbox', name='Search')
     results = page.locator('.md-search-result__item')
     for text, state in (('', 'detached'), (query, 'visible')):
@@ -211,6 +217,6 @@ def test_a_search_leads_to_the_answer(site, page, query, answer):
     # A result is a page with its best sections. Its other sections are folded away.
     read_links = 'item => [...item.querySelectorAll(":scope > a")].map(link => link.href)'
     links = [link for result in results.all()[:3] for link in result.evaluate(read_links)]
-    assert (site.as_uri() + '/' + answer) in links
+    assert page.url + answer in [re.sub(r'\?[^#]*', '', link) for link in links]
     assert '/reference/' not in links[0]
     assert (page.blocked, page.errors) == ([], [])

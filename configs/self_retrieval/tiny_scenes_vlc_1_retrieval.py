@@ -1,4 +1,4 @@
-# VLC stage 1 on synthetic scenes: fine-tune the quick start's model as the retriever.
+# Stage 1 with a VLC retriever, on scenes: fine-tune the quick start's model as the retriever.
 _base_ = '../vlc/vlc_tiny_retrieval_scenes.py'
 
 data_root = 'work_dirs/caption_scenes/data'

@@ -1,4 +1,4 @@
-# VLC stage 3 on synthetic scenes: fine-tune the decoder with the CIDEr and self-retrieval rewards.
+# Stage 3 with a VLC retriever, on scenes: fine-tune the decoder with both rewards.
 _base_ = './tiny_scenes_vlc_2_mle.py'
 
 previous_stage = 'vlc_mm::self_retrieval/tiny_scenes_vlc_2_mle.py'

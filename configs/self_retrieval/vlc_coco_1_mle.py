@@ -1,4 +1,4 @@
-# VLC stage 1 on COCO: train the caption decoder, with one VLC as both image encoder and retriever.
+# Stage 1 with a VLC retriever, on COCO: train the caption decoder on that VLC's image features.
 # This combination is in neither paper. Train the VLC with `vlc_base_retrieval_coco_shortlist.py`,
 # and give it with --cfg-options model.retriever.pretrained=CHECKPOINT
 _base_ = './resnet101_coco_3_mle.py'

@@ -187,7 +187,7 @@ class SplitSelector:
         if len(division.names) > 1:
             sizes = division.describe(read_photos() if photos is None else photos)
             taken = ', '.join(name or 'no split' for name in wanted[:_MAX_LISTED_SPLITS])
-            division.notes.append((f'taking {taken}. Samples{remark}: {sizes}.', logging.INFO))
+            division.notes.append((f'taking {taken}. Annotations{remark}: {sizes}.', logging.INFO))
         unknown = [n for n in stated if n not in ('val', *_FOR_TRAINING) and not _is_test(n)]
         if unknown and not self.requested and not self.test_mode:
             message = (
