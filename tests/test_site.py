@@ -10,8 +10,8 @@ import subprocess
 import sys
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
-from threading import Thread
 from importlib import import_module
+from threading import Thread
 
 import mmpretrain.registry
 import pytest

@@ -57,6 +57,7 @@ def serving(checkpoint, folder):
             yield re.search(r'http://\S+', server.stdout.readline())[0]
             server.send_signal(signal.SIGINT)
             assert server.wait(60) == 0
+            assert not os.listdir(folder / 'uploads')
         finally:
             server.kill()
 
@@ -251,6 +252,14 @@ def test_a_phone_shows_the_photo_the_phrase_and_the_message_together(page):
         box = element.bounding_box()
         assert 0 <= box['x'] < box['x'] + box['width'] <= 390
     assert page.evaluate('document.documentElement.scrollWidth') == 390
+
+
+def test_a_threshold_above_one_gives_no_error_dump(page):
+    show(page)
+    set_threshold(page, 50)
+    expect(page.locator('.finding')).to_contain_text('Not found')
+    expect(page.get_by_text('Error', exact=True)).to_have_count(0)
+    set_threshold(page, 0.12)
 
 
 def test_the_server_is_private(demo, page, command):

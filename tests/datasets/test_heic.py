@@ -13,6 +13,7 @@ from tests.support import write_lines
 from vlc_mm import InputError, Predictor
 from vlc_mm.datasets import GroundingDataset, ImageCaptionDataset, images
 from vlc_mm.datasets.images import read_bgr, read_photo, read_upright_size, verify_image
+from vlc_mm.datasets.pixels import convert_to_rgb
 
 HEIC = Path(__file__).with_name('sideways.heic')
 
@@ -52,6 +53,13 @@ def test_the_size_limits_apply(monkeypatch):
     monkeypatch.setattr(images, '_MAX_FULL_SIZE_PIXELS', 1000)
     pixels, size = read_photo(str(HEIC))
     assert (pixels.shape, size) == ((24, 16, 3), (96, 64))
+
+
+def test_premultiplied_alpha_and_deep_grey_as_its_decoder_gives_them():
+    assert convert_to_rgb(Image.new('RGBa', (2, 2))).getpixel((0, 0)) == (255, 255, 255)
+    dark = Image.fromarray(np.full((2, 2), 10 << 8, np.uint16))
+    dark.format = 'HEIF'
+    assert convert_to_rgb(dark).getpixel((0, 0)) == (10, 10, 10)
 
 
 def test_a_missing_decoder_is_named(monkeypatch):

@@ -49,6 +49,20 @@ def test_random_errors_seldom_give_a_significant_word():
     assert alarms <= 2 and listed > 20
 
 
+def test_whole_images_that_fail_at_random_seldom_give_one_either():
+    random, alarms = np.random.default_rng(0), 0
+    for _ in range(40):
+        failed = random.random(200) < 0.3
+        trials = [Trial('cat' if n < 6 else 'the cat', str(n), failed[n]) for n in range(200)] * 10
+        alarms += any(each.is_significant for each in find_failing_terms(trials))
+    assert alarms <= 2
+
+
+def test_a_word_keeps_its_combining_marks():
+    found = find_failing_terms(OTHERS + trials_of('लाल बिल्ली', 9, 9) + trials_of("-man's-", 9, 9))
+    assert {each.term for each in found} == {'लाल', 'बिल्ली', "man's"}
+
+
 @pytest.mark.parametrize(
     'trials', [[], trials_of('', 5, 5), OTHERS, trials_of('a', 9, 0) + OTHERS[50:]]
 )

@@ -44,7 +44,7 @@ def _scale_to_bytes(image: Image.Image, peak: float) -> Image.Image:
 def _convert(image: Image.Image, peak: float | None) -> Image.Image:
     if peak is not None:
         image = _scale_to_bytes(image, peak)
-    if image.mode in ('RGBA', 'LA', 'PA') or 'transparency' in image.info:
+    if image.mode in ('RGBA', 'RGBa', 'LA', 'PA') or 'transparency' in image.info:
         # What lies under a transparent pixel is arbitrary; a web page would show white.
         white = Image.new('RGBA', image.size, 'white')
         image = Image.alpha_composite(white, image.convert('RGBA'))
@@ -55,7 +55,10 @@ def convert_to_rgb(image: Image.Image, reduction: int = 1) -> Image.Image:
     """Return a loaded image as 8-bit RGB, with its sides divided by `reduction` and rounded up."""
     if image.mode == 'RGB' and 'transparency' not in image.info:
         return image if reduction == 1 else image.reduce(reduction)
-    peak = _find_peak(image) if image.mode.startswith(('I', 'F')) else None
+    peak = None
+    if image.mode.startswith(('I', 'F')):
+        # The HEIC decoder has already scaled its values to 16 bits.
+        peak = 2**16 - 1 if image.format == 'HEIF' else _find_peak(image)
     result = Image.new('RGB', (-(-image.width // reduction), -(-image.height // reduction)))
     for top, strip in _iter_strips(image, reduction):
         result.paste(_convert(strip, peak).reduce(reduction), (0, top // reduction))

@@ -12,13 +12,13 @@ from mmdet.evaluation.functional import bbox_overlaps
 
 from vlc_mm.evaluation.saved_run import SavedRun
 from vlc_mm.evaluation.verdicts import Verdict
+from vlc_mm.text.words import split_words
 
 MIN_FAILED_IMAGES = 3
 SIGNIFICANCE = 0.05
 _MAX_TERMS = 10
 # Without this, "red car" and "the red car" would both be listed.
 _OUTER_ARTICLE = re.compile('^(?:a|an|the) | (?:a|an|the)$')
-_WORD = re.compile(r"\w+(?:['\u2019-]\w+)*")
 
 
 class Trial(NamedTuple):
@@ -37,7 +37,7 @@ class FailingTerm(NamedTuple):
         texts: The number of texts that contain it.
         errors: How many of those texts the model got wrong.
         other_rate: The error rate of the texts that do not contain it.
-        p_value: From a one-sided Fisher's exact test, in which each image counts once for the term.
+        p_value: From a one-sided Fisher's exact test, in which each image counts once on each side.
         is_significant: Whether it passes the Benjamini-Hochberg correction for testing many terms.
         example: The shortest text with the term that the model got wrong.
     """
@@ -65,7 +65,7 @@ def list_trials(run: SavedRun, verdicts: Sequence[Verdict]) -> Iterator[Trial]:
 
 def _find_terms(text: str, as_phrases: bool) -> set[str]:
     """Return a text's words, or else its runs of two or three words and the whole text."""
-    words = _WORD.findall(text.lower())
+    words = split_words(text.lower(), joiners="'\u2019-")
     if not as_phrases:
         return set(words)
     runs = [words[start : start + length] for length in (2, 3) for start in range(len(words))]
@@ -73,14 +73,34 @@ def _find_terms(text: str, as_phrases: bool) -> set[str]:
     return {phrase for phrase in phrases if ' ' in phrase}
 
 
-def _count_by_image(trials: Sequence[Trial]) -> tuple[int, int]:
-    """Return the number of images, and the sum of their error rates, rounded down.
+class _ImageCounts:
+    """Counts errors by image, because the texts about one image tend to fail together.
 
-    The texts about one image tend to fail together, so they are not independent evidence.
+    An image counts once, and its error is the error rate of its texts.
     """
-    totals = Counter(trial.image for trial in trials)
-    errors = Counter(trial.image for trial in trials if trial.failed)
-    return len(totals), math.floor(sum(n / totals[image] for image, n in errors.items()) + 1e-9)
+
+    def __init__(self, trials: Sequence[Trial]) -> None:
+        self.texts = Counter(trial.image for trial in trials)
+        self.errors = Counter(trial.image for trial in trials if trial.failed)
+        self.error_sum = sum(count / self.texts[image] for image, count in self.errors.items())
+
+    def count_without(self, part: '_ImageCounts') -> tuple[int, float]:
+        """Return the number of images and their summed error, once `part`'s texts are removed."""
+        images, error_sum = len(self.texts), self.error_sum
+        for image, removed in part.texts.items():
+            error_sum -= self.errors[image] / self.texts[image]
+            if remaining := self.texts[image] - removed:
+                error_sum += (self.errors[image] - part.errors[image]) / remaining
+            else:
+                images -= 1
+        return images, error_sum
+
+
+def _make_table(with_term: _ImageCounts, everything: _ImageCounts) -> tuple[int, int, int, int]:
+    """Return the arguments of `hypergeom.sf` for Fisher's test, rounded against a finding."""
+    images, failed = len(with_term.texts), math.floor(with_term.error_sum + 1e-9)
+    other_images, other_error_sum = everything.count_without(with_term)
+    return failed - 1, images + other_images, failed + math.ceil(other_error_sum - 1e-9), images
 
 
 def find_failing_terms(trials: Sequence[Trial], as_phrases: bool = False) -> list[FailingTerm]:
@@ -105,13 +125,13 @@ def find_failing_terms(trials: Sequence[Trial], as_phrases: bool = False) -> lis
             groups.setdefault(tuple(rows) if as_phrases else term, (term, rows))
 
     all_errors, terms, tables = sum(trial.failed for trial in trials), [], []
+    everything = _ImageCounts(trials)
     for term, rows in groups.values():
         own = [trials[row] for row in rows]
         failures = [trial for trial in own if trial.failed]
         others, other_errors = len(trials) - len(own), all_errors - len(failures)
-        images, failed_images = _count_by_image(own)
         terms.append((term, len(own), failures, other_errors / others))
-        tables.append((failed_images - 1, images + others, failed_images + other_errors, images))
+        tables.append(_make_table(_ImageCounts(own), everything))
     if not terms:
         return []
     p_values = hypergeom.sf(*np.transpose(tables))

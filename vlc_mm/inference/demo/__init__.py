@@ -5,7 +5,10 @@
 """
 
 import os
+import tempfile
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from vlc_mm.errors import InputError, import_extra, require_at_least
@@ -15,6 +18,22 @@ from vlc_mm.inference.model import load_inference_model
 _LOOPBACK = ('127.0.0.1', 'localhost', '::1', '[::1]')
 
 
+@contextmanager
+def _temporary_gradio_cache() -> Iterator[None]:
+    """Delete the visitors' photos at exit. Gradio skips its own cleanup if a tab is still open."""
+    if parent := os.environ.get('GRADIO_TEMP_DIR'):
+        os.makedirs(parent, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=parent or None, ignore_cleanup_errors=True) as folder:
+        os.environ['GRADIO_TEMP_DIR'] = folder
+        try:
+            yield
+        finally:
+            del os.environ['GRADIO_TEMP_DIR']
+            if parent:
+                os.environ['GRADIO_TEMP_DIR'] = parent
+
+
+@_temporary_gradio_cache()
 def serve(
     checkpoint: str, host: str, port: int | None, *, max_upload_mb: int = 100, **options: Any
 ) -> None:

@@ -1,7 +1,6 @@
 """Write the files that the demo page offers for download."""
 
 import json
-import re
 from pathlib import Path
 
 from PIL import Image
@@ -9,13 +8,14 @@ from PIL import Image
 from vlc_mm.datasets.images import read_photo
 from vlc_mm.inference.demo import drawing
 from vlc_mm.inference.demo.finder import Findings, explain_unreadable
+from vlc_mm.text.words import split_words
 
 _MAX_NAME_BYTES = 40
 
 
 def _to_file_name(text: str) -> str:
     """Keep the first letters and digits of a user's text, with hyphens between the words."""
-    name = '-'.join(re.findall(r'[^\W_]+', text))
+    name = '-'.join(split_words(text))
     return name.encode()[:_MAX_NAME_BYTES].decode(errors='ignore').rstrip('-')
 
 

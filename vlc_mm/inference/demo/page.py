@@ -20,6 +20,7 @@ from vlc_mm.inference.demo.finder import Finder, Findings, Upload, shorten, spli
 from vlc_mm.ops.instances import DEFAULT_MIN_SCORE
 
 _HOUR = 3600
+_EXPIRED = 'The result has expired on the server, so add the photo again.'
 _ENVIRONMENT = Environment(
     loader=PackageLoader(__package__, 'assets'), autoescape=True, undefined=StrictUndefined
 )
@@ -98,9 +99,11 @@ class _Page:
             info='Lower it to find more objects. Raise it to get fewer wrong boxes.',
             visible=has_threshold,
         )
+        # Gradio would cover the page with errors while a number such as 50 is being typed.
+        vars(self.threshold)['preprocess'] = lambda value: value and min(max(value, 0), 1)
 
     def _connect(self) -> None:
-        inputs = {self.visit, self.phrases, self.use_threshold, self.threshold}
+        inputs = {self.visit, self.phrases, self.use_threshold, self.threshold, self.table}
         outputs = [self.visit, self.picture, self.drop, self.message, self.table, self.details]
         outputs += [self.legend, self.heat_maps, self.downloads, self.phrases]
         hidden = dict(api_visibility='private', show_progress='hidden')
@@ -162,7 +165,7 @@ class _Page:
     def _find(self, values: dict) -> dict:
         visit = values[self.visit]
         if visit.photo is None:
-            raise InputError('Add a photo first.')
+            raise InputError(_EXPIRED if values[self.table] else 'Add a photo first.')
         visit.findings = None
         try:
             phrases = split_phrases(values[self.phrases] or '')
@@ -172,6 +175,8 @@ class _Page:
         return self._show(values)
 
     def _refresh(self, values: dict) -> dict:
+        if values[self.table] and values[self.visit].photo is None:
+            raise InputError(_EXPIRED)
         return self._show(values) if values[self.visit].findings else {self.drop: gr.skip()}
 
     def _show(self, values: dict) -> dict:
@@ -201,7 +206,7 @@ class _Page:
 
     def _save(self, values: dict) -> dict:
         if (findings := values[self.visit].findings) is None:
-            raise InputError('The result has expired on the server, so add the photo again.')
+            raise InputError(_EXPIRED)
         paths = write_downloads(findings, self._get_min_score(values), self._make_folder())
         return {self.downloads: gr.update(value=paths, visible=True)}
 
