@@ -13,7 +13,7 @@ from vlc_mm import Predictor
 from vlc_mm.training.data_check import check_data
 
 PAGE = 'docs/tutorials/label.md'
-COLOURS = {'person': 'blue', 'table': 'red'}
+COLOURS = {'dog': 'blue', 'red car': 'red'}
 SMALL = 'image_size=32 train_dataloader.num_workers=0 val_dataloader.num_workers=0'
 
 
@@ -40,6 +40,8 @@ def test_label_a_folder_train_on_the_result_and_test(tmp_path, monkeypatch, comm
     truth = write_photos()
     write_lines(Path('truth.jsonl'), truth)
     script = ''.join(blocks(PAGE, 'bash')).replace('\\\n', '')
+    # The tiny tokenizer knows few words.
+    script = script.replace('--text person --text table', '--text dog --text "red car"')
     info, preview, label, train, test = (
         line.removeprefix('vlc-mm ') for line in script.splitlines()
     )

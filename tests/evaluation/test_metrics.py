@@ -24,7 +24,7 @@ def score(metric, samples):
 
 
 def load_docstring_example(base, name):
-    code = re.search(r'::\n(.*?)\n\n(?=\S)', inspect.getdoc(base), re.DOTALL)[1]
+    code = re.search(r'```python\n(.*?)```', inspect.getdoc(base), re.DOTALL)[1]
     registry = Mock(register_module=lambda: lambda cls: cls)
     namespace = {'METRICS': registry, 'json': json, base.__name__: base}
     exec(textwrap.dedent(code), namespace)
