@@ -33,9 +33,9 @@ expect = pytest.importorskip('playwright.sync_api').expect
 HEIC = ROOT / 'tests/datasets/sideways.heic'
 PHRASES = ['the red circle', 'the blue square']
 UNREADABLE = 'is damaged or is not an image, so try a JPEG, PNG or HEIC photo.'
-SEND_FILE = """(target, [kind, name, bytes]) => {
+SEND_FILE = """(target, [kind, name, text]) => {
     const data = new DataTransfer();
-    data.items.add(new File([new Uint8Array(bytes)], name));
+    data.items.add(new File([Uint8Array.from(text, (char) => char.charCodeAt(0))], name));
     const box = target.getBoundingClientRect();
     const options = {bubbles: true, cancelable: true, dataTransfer: data, clipboardData: data};
     document.elementFromPoint(box.x + box.width / 2, box.y + box.height / 2).dispatchEvent(
@@ -108,7 +108,7 @@ def send(page, kind, name, content):
     """Drop or paste a file on the middle of the photo."""
     page.locator('#drop input[type=file]').wait_for(state='attached')
     page.locator('#picture').scroll_into_view_if_needed()
-    page.locator('#picture').evaluate(SEND_FILE, [kind, name, list(content)])
+    page.locator('#picture').evaluate(SEND_FILE, [kind, name, content.decode('latin-1')])
 
 
 def find(page, text):
@@ -158,12 +158,16 @@ def test_a_bad_file_gives_one_sentence_and_the_photo_stays(page):
         expect(page.locator('#message')).to_have_text(f'{name} {UNREADABLE}')
     send(page, 'drop', 'notes.txt', b'Buy milk')
     expect(page.locator('#message')).to_have_text(f'notes.txt {UNREADABLE}')
-    upload(page, 'huge.jpg', bytes(2**20 + 1))
-    expect(page.get_by_text(re.compile('maximum allowed size of 1.*huge.jpg'))).to_be_visible()
-    expect(page.locator('#drop').get_by_text('Error')).to_be_hidden()
-    page.locator('.toast-close').first.click()
+    for kind in ('choose', 'drop', 'paste'):
+        name, content = f'<b>{kind}.jpg', bytes(2**20 + 1)
+        upload(page, name, content) if kind == 'choose' else send(page, kind, name, content)
+        message = f'{name} is over 1 MB, so use a smaller photo.'
+        expect(page.locator('#too-large')).to_have_text(message)
+    expect(page.locator('.toast-body')).to_have_count(0)
     expect(page.locator('#picture img')).to_have_attribute('src', picture)
     expect(page.locator('#result')).to_contain_text('photo.jpg')
+    show(page, phrases=PHRASES)
+    expect(page.locator('#too-large')).to_be_hidden()
 
 
 def test_a_second_photo_replaces_the_result_and_may_be_heic(demo, page):

@@ -228,6 +228,6 @@ def make_appearance() -> dict[str, Any]:
     return dict(
         theme=theme.set(**hints),
         css=(assets / 'style.css').read_text('utf-8'),
-        head=f'<script>{(assets / "paste.js").read_text("utf-8")}</script>',
+        head=f'<script>{(assets / "upload.js").read_text("utf-8")}</script>',
         footer_links=[],
     )
