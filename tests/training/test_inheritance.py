@@ -87,6 +87,17 @@ def test_a_dump_keeps_its_meaning(write, tmp_path):
         assert sections(load_config(tmp_path / 'old.py')) == sections(load_config(REFCOCO))
 
 
+def test_only_a_shortcut_in_your_own_file_is_warned_of(write):
+    base = 'vlc_mm::_base_/tiny_scenes.py'
+    lines = (
+        "model = dict(type='VLCGrounding', **_base_.tiny)",
+        "train_dataloader = dict(dataset=dict(type='GroundingDataset', data_root='own'))",
+    )
+    assert load_config(write('mine', base, *lines)).train_dataloader.dataset.data_root == 'own'
+    with pytest.warns(UserWarning, match="data_root = 'other' in .*mine.py has no effect"):
+        load_config(write('mine', base, "data_root = 'other'", *lines))
+
+
 @pytest.mark.parametrize(
     ('line', 'remedy'),
     [

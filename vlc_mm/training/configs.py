@@ -138,7 +138,7 @@ def _uses_image_size(config: Config, size: Any) -> bool:
     return not sizing or not all(is_changed_by(transform, size) for transform in sizing)
 
 
-def _warn_of_unused_shortcuts(config: Config, options: dict) -> None:
+def _warn_of_unused_shortcuts(config: Config, files: list[ConfigFile], options: dict) -> None:
     """Warn of a shortcut that nothing follows, such as one that was edited in a run's dump."""
     root, size = config.get('data_root'), config.get('image_size')
     roots = _list_data_roots(config)
@@ -147,7 +147,8 @@ def _warn_of_unused_shortcuts(config: Config, options: dict) -> None:
         'image_size': size and not _uses_image_size(config, size),
     }
     for key in unused:
-        if unused[key] and key not in options:
+        is_own = unused[key] and any(file.may_set(key) for file in files if not file.is_shared)
+        if is_own and key not in options:
             warnings.warn(
                 f'{key} = {config[key]!r} in {config.filename} has no effect, because the data '
                 f'sets state their own. To apply it, give it as --cfg-options {key}=VALUE.',
@@ -180,8 +181,7 @@ def _warn_of_unread_variables(config: Config, files: list[ConfigFile], is_ours: 
     if not is_ours:
         read -= {'data_root', 'image_size'} - list_inherited_names(config)
     for file in files:
-        # A package's files also define variables for configs other than this one.
-        if {'.mim', '_base_'} & set(file.path.parts):
+        if file.is_shared:  # It also defines variables for configs other than this one.
             continue
         for name in sorted(file.list_unread_variables() & set(config) - read):
             # A dump keeps all the variables that it was made from, so only a typo counts there.
@@ -261,7 +261,7 @@ def load_config(path: str | Path, options: dict | None = None) -> Config:
     is_ours = uses_vlc_mm(dict(config), 'mmpretrain')
     _warn_of_unread_variables(config, files, is_ours)
     if is_ours:
-        _warn_of_unused_shortcuts(config, options)
+        _warn_of_unused_shortcuts(config, files, options)
     if 'data_root' in options:
         _set_data_root(config, str(options['data_root']))
     if 'image_size' in options:

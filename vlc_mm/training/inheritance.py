@@ -28,12 +28,24 @@ class ConfigFile:
     path: Path
     has_bases: bool
 
+    @property
+    def is_shared(self) -> bool:
+        """Whether it is a package's config or a base file, which many other configs build on."""
+        return bool({'.mim', '_base_'} & set(self.path.parts))
+
+    def _list_names(self) -> list[ast.Name]:
+        tree = ast.parse(self.path.read_bytes())
+        return [node for node in ast.walk(tree) if isinstance(node, ast.Name)]
+
+    def may_set(self, variable: str) -> bool:
+        """Return False only for a Python file that does not mention `variable`."""
+        return self.path.suffix != '.py' or any(name.id == variable for name in self._list_names())
+
     def list_unread_variables(self) -> set[str]:
         """Return the top-level names that the file assigns and does not read."""
         if self.path.suffix != '.py':
             return set()
-        tree = ast.parse(self.path.read_bytes())
-        names = [node for node in ast.walk(tree) if isinstance(node, ast.Name)]
+        names = self._list_names()
         read = {name.id for name in names if isinstance(name.ctx, ast.Load)}
         return {name.id for name in names if not name.id.startswith('_')} - read
 
