@@ -147,6 +147,13 @@ def test_what_is_left_out_is_reported(check):
     assert '2 text(s) beyond texts_per_image are left out' in check('mine.py')['notes']
 
 
+def test_a_note_is_printed_once(check, command, caplog):
+    Path('a.csv').write_text('image,caption,caption_de\na.jpg,a dog,ein Hund\n')
+    printed, errors = command('check-data a.csv')
+    assert sum('caption_de are not used' in line for line in [*printed, *errors]) == 1
+    assert 'caption_de' not in caplog.text
+
+
 def test_the_readmes_folder_is_checked_file_by_file(check):
     for name, photos in dict(train='12', val='2').items():
         rows = [dict(CAT, image=f'photos/{n}.jpg', bbox=BOX) for n in photos]

@@ -40,8 +40,9 @@ def test_the_papers_corpora_load_without_any_held_out_photo(root, name, expected
     data = DATASETS.build(config.train_dataloader.dataset)
     assert sorted(texts(data)) == sorted(expected)
     assert data.datasets[0].notes == [
-        'taking train, restval. Annotations: train 3 on 3 photo(s); restval 1 on 1 photo(s); '
-        'val 1 on 1 photo(s); test 1 on 1 photo(s).',
+        'using the split(s) train, restval. In the whole file, train has 3 annotation(s) on 3 '
+        'photo(s); restval has 1 annotation(s) on 1 photo(s); val has 1 annotation(s) on 1 '
+        'photo(s); test has 1 annotation(s) on 1 photo(s).',
         'left out 2 pairs on 2 held-out photos '
         '(COCO retrieval: 0, RefCOCO: 1, Flickr30K: 1, NLVR2: 0, A-OKVQA: 0); 2 pairs remain.',
     ]

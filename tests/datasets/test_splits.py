@@ -169,7 +169,7 @@ def test_no_photo_of_a_held_out_pair_is_trained_on(tmp_path):
     sides = [build('NLVRDataset', file, val_ratio=0.2, test_mode=mode) for mode in (False, True)]
     trained, scored = ({p for sample in side for p in sample['img_path']} for side in sides)
     assert trained and scored and not trained & scored
-    assert f'unused {30 - sum(map(len, sides))} on' in sides[0].notes[0]
+    assert f'unused has {30 - sum(map(len, sides))} annotation' in sides[0].notes[0]
 
 
 def test_only_training_answers_are_counted_and_captions_known(tmp_path):

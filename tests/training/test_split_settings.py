@@ -145,7 +145,7 @@ def test_check_data_reports_the_division_and_shared_photos(command):
     notes = list_notes('train_dataloader.dataset.ann_file=labels.jsonl')
     assert '2 of the 2 val photos are also in the training set' in notes[1]
     notes = list_notes('ann_file=labels.jsonl val_ratio=0.3')
-    assert f'val {len(HELD_OUT)} on {len(HELD_OUT)} photo' in notes[0]
+    assert f'val has {len(HELD_OUT)} annotation(s) on {len(HELD_OUT)} photo' in notes[0]
     assert 'also in the training set' not in ' '.join(notes)
 
 

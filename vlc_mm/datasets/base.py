@@ -55,7 +55,8 @@ class FileDataset(BaseDataset):
         missing_remedy: The last sentence of an error about a missing file.
         checked_sources: `vlc-mm check-data` sets this to a list. `read_annotations` then continues
             past faulty records, and appends the `AnnotationSource` that lists them.
-        notes: The logged messages about what was left out or cut, which `check-data` repeats.
+        notes: The messages about what was left out or cut.
+        logs_notes: Whether to log each note. `check-data` turns this off, and reports them itself.
     """
 
     ann_file: str
@@ -63,6 +64,7 @@ class FileDataset(BaseDataset):
     unused_arguments: ClassVar[dict[str, str]] = {}
     missing_remedy = 'Point the config there: --cfg-options data_root=FOLDER'
     checked_sources: list[AnnotationSource] | None = None
+    logs_notes = True
 
     def __init__(
         self,
@@ -102,7 +104,8 @@ class FileDataset(BaseDataset):
     def log_note(self, message: str, level: int = logging.WARNING) -> None:
         """Log a message about the annotations, and keep it in `notes`."""
         self.notes.append(message)
-        print_log(f'{self.ann_file or self.data_root}: {message}', logger='current', level=level)
+        if self.logs_notes:
+            print_log(f'{self.ann_file or self.data_root}: {message}', 'current', level)
 
     def log_notes(self, notes: Mapping[str, bool]) -> None:
         """Log those of an `AnnotationSource`'s notes that are not logged already."""

@@ -97,8 +97,8 @@ class Division:
         for name in names[:_MAX_LISTED_SPLITS]:
             keys = np.sort(photos[self.mask([name])], axis=None)
             num_photos = 1 + np.count_nonzero(keys[1:] != keys[:-1])
-            size = f'{len(keys) // photos.shape[1]:,} on {num_photos:,} photo(s)'
-            parts.append(f'{name or "no split"} {size}')
+            size = f'{len(keys) // photos.shape[1]:,} annotation(s) on {num_photos:,} photo(s)'
+            parts.append(f'{name or "no split"} has {size}')
         return '; '.join(parts) + ('; ...' if len(self.names) > len(parts) else '')
 
 
@@ -181,13 +181,15 @@ class SplitSelector:
             message = f'val_ratio={self.val_ratio} has no effect, because there is a val split.'
             division.notes.append((message, logging.WARNING))
         elif self.val_ratio and (not self.test_mode or set(stated) & set(_FOR_TRAINING)):
-            photos, remark = read_photos(), f', with val held out by val_ratio={self.val_ratio}'
+            photos = read_photos()
+            remark = f' The val photos were held out by val_ratio={self.val_ratio}.'
             self._hold_out(division, photos, self.val_ratio)
         wanted = self._choose_names(division)
         if len(division.names) > 1:
             sizes = division.describe(read_photos() if photos is None else photos)
             taken = ', '.join(name or 'no split' for name in wanted[:_MAX_LISTED_SPLITS])
-            division.notes.append((f'taking {taken}. Annotations{remark}: {sizes}.', logging.INFO))
+            message = f'using the split(s) {taken}.{remark} In the whole file, {sizes}.'
+            division.notes.append((message, logging.INFO))
         unknown = [n for n in stated if n not in ('val', *_FOR_TRAINING) and not _is_test(n)]
         if unknown and not self.requested and not self.test_mode:
             message = (

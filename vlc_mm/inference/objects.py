@@ -13,8 +13,9 @@ class AbsenceNotice:
 
     def __init__(self, source: str) -> None:
         self.message = (
-            f'{source} was not trained to detect absent objects, so it returns a box even if the '
-            'object is not there. To change that, add phrases with no box to its training data.'
+            f'The model in {source} was not trained to detect absent objects, so it returns a box '
+            'even if the object is not there. To change that, add phrases with no box to its '
+            'training data.'
         )
         self._is_given = False
 

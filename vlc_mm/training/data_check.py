@@ -58,6 +58,8 @@ class _AnyTaskDataset(RecordDataset):
 
 def _run_check(check: DatasetCheck, data: Any) -> _Result:
     report, photos = check.report, PhotoSet.from_paths([])
+    if isinstance(data, FileDataset):
+        data.logs_notes = False
     try:
         if isinstance(data, ImageCaptionDataset):
             photos = check.check_captions(data)
