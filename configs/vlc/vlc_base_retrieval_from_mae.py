@@ -25,7 +25,7 @@ test_dataloader = dict(dataset=dict(files, ann_file='val.csv', split=None))
 # A validation scores every image against every caption, so there are few.
 train_cfg = dict(global_batch_size=16, max_epochs=2, val_interval=0.25)
 default_hooks = dict(checkpoint=dict(save_best='mean_recall', prefer_best=True))
-# New weights get a higher rate, instead of layer decay's lowest.
+# New weights get a higher learning rate, instead of layer decay's lowest.
 optim_wrapper = dict(
     optimizer=dict(lr=2e-5),
     clip_grad=dict(max_norm=1.0),

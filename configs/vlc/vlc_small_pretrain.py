@@ -1,5 +1,5 @@
-# Pretrain a VLC that is small enough for a CPU on your own captions, from random weights.
-# The data is `train.csv` and `val.csv`.
+# Pretrain a small VLC on your own captions, starting from random weights.
+# It is small enough for a CPU. The data is `train.csv` and `val.csv`.
 _base_ = './vlc_base_pretrain.py'
 
 data_root = 'data/captions'
