@@ -29,11 +29,12 @@ class FileDataset(BaseDataset):
     - Any value that starts with `test` is for testing.
     - Any other value, such as the number of a fold, is used only if you name it in `split`.
 
-    `val_ratio` holds out the images whose paths have the lowest hashes, with all their rows. Each
-    side gets at least one image. The result does not depend on the seed, the machine, the data
-    folder or the order of the rows. Adding images can move a few others to the other side. An NLVR2
-    pair follows its left image, and a training pair that shares an image with a held-out pair is
-    logged as `unused`.
+    `val_ratio` holds out the images whose paths have the lowest hashes, with all their rows. The
+    training set and the validation set each get at least one image. The result does not depend on
+    the seed, the machine, the data folder or the order of the rows. Adding images can move a few
+    others between the two sets. An NLVR2 pair is assigned by the path of its left image. A training
+    pair that shares an image with a held-out pair is left out of both sets, and the log counts it
+    under the split `unused`.
 
     Args:
         ann_file: The annotation file, relative to `data_root`.
@@ -44,19 +45,23 @@ class FileDataset(BaseDataset):
             'test_or_val' takes the test splits if there are any, and otherwise 'val'. The default
             is the training rows, or 'val' with `test_mode`. With `test_mode`, a file that has only
             one split, or only test splits, is taken whole by default.
-        val_ratio: The fraction of training images to hold out as 'val', if the file has no such
-            split. Give the training set and the validation set the same value.
+        val_ratio: The fraction of training images to hold out for validation, if the file has no
+            validation split. Give the training set and the validation set the same value.
         **kwargs: The other arguments of MMEngine's `BaseDataset`, such as `pipeline`, `test_mode`
             and `indices`.
 
     Attributes:
         task: The task that a format must support, such as 'captions' or 'grounding'.
-        unused_arguments: The arguments that raise an error in a subclass, each with its remedy.
+        unused_arguments: The arguments that a subclass does not support. Passing one raises an
+            error, and the dict maps its name to the advice in the error message.
         missing_remedy: The last sentence of an error about a missing file.
-        checked_sources: `vlc-mm check-data` sets this to a list. `read_annotations` then continues
-            past faulty records, and appends the `AnnotationSource` that lists them.
-        notes: The messages about what was left out or cut.
-        logs_notes: Whether to log each note. `check-data` turns this off, and reports them itself.
+        checked_sources: `vlc-mm check-data` sets this to a list. `read_annotations` then does not
+            stop at invalid records. It collects their errors in an `AnnotationSource`, which it
+            appends to the list.
+        notes: The messages from loading the annotations, such as which records were skipped and
+            which texts were truncated.
+        logs_notes: Whether to log each note. `check-data` turns this off, and prints the notes
+            itself.
     """
 
     ann_file: str

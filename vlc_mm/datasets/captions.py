@@ -31,15 +31,17 @@ class ImageCaptionDataset(FileDataset):
 
     Each sample also has a negative caption for image-text matching (ITM), under `false_text`. It is
     drawn from another image of this dataset, and is never one of the image's own captions. With
-    `test_mode`, a sample always gets the same negative caption. In a `ConcatDataset`, negatives
-    come from the sample's own corpus, so the model cannot recognize them by their style.
+    `test_mode`, a sample always gets the same negative caption. In a `ConcatDataset`, a negative
+    caption comes from the same dataset as its sample, so the model cannot detect it from a
+    difference in writing style.
 
     **The index.** The first use of an annotation file writes an index to `VLC_MM_CACHE` (default
-    `~/.cache/vlc_mm`), while other processes wait. A JSON file is parsed whole for this, which
-    takes several times its size in memory. After that, loader workers read single records from the
+    `~/.cache/vlc_mm`), while other processes wait. Indexing a JSON file loads all of it, and needs
+    several times the file's size in memory. After that, loader workers read single records from the
     index, so their memory stays constant. The index is rebuilt when its source files change, so do
-    not edit them while a job runs. You can delete an index whenever no job is using it. Naming a
-    `format` gives a different index from detecting it.
+    not edit them while a job runs. You can delete an index whenever no job is using it. If you set
+    `format`, a separate index is built, even if the same format would have been detected
+    automatically.
 
     **Held-out images.** Training leaves out the validation and test images of each task below, if
     it finds the task's annotations. It looks in `data_root`, and in the task's folder inside or
@@ -56,9 +58,11 @@ class ImageCaptionDataset(FileDataset):
     | A-OKVQA | `coco` | `aokvqa_v1p0_val.json` |
 
     Images are matched by COCO id or by URL, and never by their pixels. Flickr URLs are matched by
-    photo id, whatever their host and size. COCO's `annotations/captions_*.json` link ids to URLs,
-    so a COCO test image is also found in a corpus such as SBU. Ids and URLs come from standard file
-    names, from a `url` field or from `image_info`. The log counts the pairs that have neither.
+    photo id, whatever their host and size. COCO's `annotations/captions_*.json` files give the URL
+    for each COCO id, so a COCO test image is also recognized in a dataset that has only URLs, such
+    as SBU. An image's id and URL come from its file name (if it follows COCO's or Flickr's naming),
+    from a `url` field or from `image_info`. The log counts the image-caption pairs that have
+    neither an id nor a URL.
 
     Args:
         ann_file: A file, a folder or a glob pattern in any caption format, relative to `data_root`.
@@ -67,16 +71,18 @@ class ImageCaptionDataset(FileDataset):
             are taken as relative to `data_root` itself.
         split: The split or splits to take from a file that has several. See `FileDataset`.
         exclude_held_out: Whether training leaves out the held-out images described above.
-        held_out_files: More annotation files, relative to `data_root`, whose images to leave out of
-            training. Rows marked as training rows are ignored. The images need COCO ids, Flickr ids
-            or URLs.
+        held_out_files: More annotation files, relative to `data_root`. Their images are left out of
+            training, unless the file assigns them only to a training split. The images need COCO
+            ids, Flickr ids or URLs.
         texts_per_image: Keep at most this many texts of each image, in the file's order.
         image_info: Visual Genome's `image_data.json` or Open Images' CSV file of URLs, relative to
             `data_root`. It gives the ids and URLs that identify held-out images.
-        image_name: For a list of URLs, the template that names each downloaded image. It may use
-            `{row}`, `{shard}` (the row divided by 10,000) and `{name}` (the URL's last part).
-        max_bad_records: The largest fraction of unusable records, and of damaged shards, that
-            training skips with a warning. With `test_mode`, any unusable record is an error.
+        image_name: The template for the file names of downloaded images, in formats that list image
+            URLs (`conceptual_captions` and `sbu`). It may use `{row}`, `{shard}` (the row divided
+            by 10,000) and `{name}` (the URL's last part).
+        max_bad_records: Training skips unusable records and the damaged parts of shards with a
+            warning. It raises an error if the fraction of unusable records, or the fraction of
+            damaged shards, is above this limit. With `test_mode`, any unusable record is an error.
         false_texts: Also give each sample a list of this many negative captions, for retrieval.
         **kwargs: The other arguments of `FileDataset`, such as `format`, `val_ratio`, `pipeline`
             and `test_mode`.

@@ -19,9 +19,10 @@ SHARD_SIZE = 256
 
 @dataclass(frozen=True)
 class FeatureStore:
-    """The features of a list of items, `SHARD_SIZE` to a file.
+    """The features of a list of images or texts, stored in files of `SHARD_SIZE` rows each.
 
-    An unreadable image's row is NaN, and a shorter text's row is padded with zeros.
+    The row of an unreadable image is filled with NaN. The row of a text is padded with zeros to the
+    length of the longest text in its file.
 
     Attributes:
         shards: The `.npy` files, each a float16 array of shape (rows, tokens, channels).

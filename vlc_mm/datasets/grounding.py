@@ -55,23 +55,29 @@ class GroundingDataset(FileDataset):
     - `gt_bboxes`, of shape (K, 4), is for the whole text. K is 0 if the text refers to nothing.
     - `phrase_spans` and `phrase_bboxes` are for the phrases.
     - `segmentation`, if present, is one mask that covers all K objects.
-    - `category` is set for a detection file, with `crowd_bboxes` if the image has such crowds.
+    - `category` is set if the sample comes from a detection file (object detection annotations,
+      whose category names are used as the texts). `crowd_bboxes` is also set if the image has crowd
+      regions (`iscrowd`) of that category.
 
     **Finding the images.** Paths are relative to `data_root`/`data_prefix`. If no image is there
     and `data_prefix` is not set, other folders are tried. For an annotation file called `NAME.json`
-    or `instances_NAME.json`, they are its own folder, `images/`, `../images/NAME/`, `../NAME/`,
-    `../images/`, `../` and the current directory. If that fails and the file names are distinct,
-    the names are tried without their folders. The log says which folder was chosen.
+    or `instances_NAME.json`, the search starts in the folder of that file. It continues in
+    `images/`, `../images/NAME/`, `../NAME/`, `../images/` and `../`, all relative to that folder,
+    and ends in the current directory. If still no image is found, the search is repeated with only
+    the base name of each image path, provided that the base names are unique. The log says which
+    folder was chosen.
 
     **Checking the boxes.** The boxes of up to 1,000 evenly spaced records are compared with their
     images:
 
-    - If at least a tenth of the boxes do not fit, and another box format or unit does fit, the
-      error names the settings to use.
-    - If ten or more different boxes in large images have no number above 100, they are probably
-      percentages. This is an error unless you set `box_units`.
-    - If ten or more different 'xywh' boxes would all fit as corners too, you get a warning unless
-      you set `box_format`.
+    - If at least a tenth of the boxes are invalid (for example, they extend beyond their image),
+      and another box format or unit would make nearly all boxes valid, an error tells you which
+      `box_format` and `box_units` to set.
+    - If there are at least ten distinct boxes, and no coordinate is above 100 although the images
+      are much larger than 100 pixels, the coordinates are probably percentages. This is an error
+      unless you set `box_units`.
+    - If there are at least ten distinct 'xywh' boxes, and all the boxes would also be valid as
+      'xyxy', you get a warning unless you set `box_format`.
 
     Then each box is checked. A box that extends up to 2 pixels beyond its image is clipped. A box
     that extends further, or has no area, is an error. The `coco_instances` and `odvg` formats and
@@ -89,14 +95,16 @@ class GroundingDataset(FileDataset):
             size). The default depends on the annotation format.
         box_units: 'pixels' (the default), or 'fraction' or 'percent' of the image's size.
         merge_rows: Combine the rows that have the same image and text into one sample.
-        negatives: For a detection file, how many absent categories become samples with no box, for
-            each image. The default is 2, or 'all' with `test_mode`, which average precision needs.
-            The random choice depends only on the image's name and the categories.
+        negatives: For a detection file, the number of negative samples per image. A negative sample
+            has no box, and its text is a category that is absent from the image. The default is 2
+            for training. With `test_mode` it is 'all', because average precision needs every
+            category. The categories are drawn at random, with the image's path as the seed.
         min_area: For a detection file, leave out a category whose boxes together cover less than
             this fraction of the image. The category does not become a negative either.
-        label_map: For a detection file, the text for each category's id or name. Give a dict, a
-            list, or a JSON file of either, relative to `data_root`. A file that has only ids needs
-            this.
+        label_map: For a detection file, a mapping from each category's id or name to the text to
+            use for it. Give a dict, a list indexed by id, or the path of a JSON file that contains
+            either one, relative to `data_root`. This is required if the annotations have category
+            ids but no names.
         **kwargs: The other arguments of `FileDataset`, such as `data_root`, `data_prefix`,
             `format`, `val_ratio`, `pipeline` and `test_mode`.
     """

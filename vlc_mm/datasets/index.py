@@ -5,9 +5,10 @@ footer and its length. It is read with `pread`, so a worker's memory stays const
 it whenever no job is using it. The columns are:
 
 - `start`: the record's offset in the file.
-- `photo`, `coco`, `url`: keys for the image's name, COCO id and URL (see `identity.py`).
+- `photo`, `coco`, `url`: a hash of the image's path, its COCO id plus 1, and a hash of its
+  normalized URL. An unknown id or URL is 0. See `identity.py`.
 - `split`: an index into the footer's `splits`.
-- `sorted_pairs`: a key for every image-text pair. Unlike the other columns, it is sorted by value.
+- `sorted_pairs`: a hash of each image-text pair. Unlike the other columns, it is sorted by value.
 """
 
 import bisect

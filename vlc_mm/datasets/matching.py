@@ -22,8 +22,9 @@ _CONDITIONS = ('whole+black', 'part+black', 'whole+color', 'part+color')
 class KiloGramDataset(RecordDataset):
     """KiloGram's zero-shot test: which of ten tangram images does a text describe?
 
-    Each game is a `group` of ten image-text pairs, and the pair with the right image has `place` 0.
-    The dataset is always in `test_mode`. The `kilogram` format describes the files.
+    Each game pairs one text with ten images, and each pair is one sample. The ten samples have
+    the same `group` value, and `place` is a sample's index in the group. The correct image is at
+    index 0. The dataset is always in `test_mode`. The `kilogram` format describes the files.
 
     Args:
         conditions: One or more of 'whole+black', 'part+black', 'whole+color' and 'part+color'.
@@ -67,8 +68,9 @@ class KiloGramDataset(RecordDataset):
 class WinogroundDataset(RecordDataset):
     """Winoground's zero-shot test: match two captions with two images.
 
-    Each example is a `group` of four image-text pairs. The pair of caption `c` and image `i` has
-    `place` 2c + i. The dataset is always in `test_mode`.
+    Each example gives four samples, one for each image-caption pair. They have the same `group`
+    value, and `place` is a sample's index in the group: `2 * c + i` for caption `c` and image `i`.
+    The dataset is always in `test_mode`.
 
     Args:
         ann_file: The annotation file in the `winoground` format, relative to `data_root`.

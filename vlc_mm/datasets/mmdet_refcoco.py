@@ -38,9 +38,10 @@ class MMDetGrounding(GroundingDataset):
     """A wrapper that turns MMDetection's `RefCocoDataset` into grounding samples.
 
     Each text of each image becomes one sample, whose box encloses the text's mask. Unlike
-    `RefCOCOGrounding`, this uses the raw sentences and keeps the held-out images of the other
-    RefCOCO variants. MMDetection also unpickles `split_file` without an allow-list, so use only
-    files that you trust.
+    `RefCOCOGrounding`, this wrapper uses the raw sentences instead of the normalized ones. It also
+    does not remove training images that are in a validation or test split of another RefCOCO
+    variant. MMDetection loads `split_file` with unrestricted `pickle`, which can run arbitrary
+    code, so use only files that you trust.
 
     Args:
         dataset: The config of a `mmdet.RefCocoDataset`. Its own pipeline is not run. Set its

@@ -36,9 +36,10 @@ class VQADataset(RecordDataset):
 
     Args:
         ann_file: One annotation file or a list, relative to `data_root`.
-        hold_out: The number of questions from the last file to hold out for validation. With
-            `test_mode`, only these questions are taken. Training skips every question about their
-            images. Do not combine this with `val_ratio`.
+        hold_out: The number of questions to hold out for validation, from the last file in
+            `ann_file`. With `test_mode`, only these questions are taken. Training skips every
+            question about an image that has a held-out question. Do not combine this with
+            `val_ratio`.
         genome_file: Visual Genome's `question_answers.json`, with `image_data.json` beside it. Its
             questions about the training images are added, if their answer is among the 3,129 most
             common.
@@ -46,7 +47,7 @@ class VQADataset(RecordDataset):
             `pipeline` and `test_mode`.
 
     Attributes:
-        answer_counts: For each answer, the number of questions that have it as their top answer.
+        answer_counts: For each answer, the number of questions whose most common answer it is.
     """
 
     task = 'questions'

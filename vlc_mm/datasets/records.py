@@ -30,7 +30,7 @@ class RecordDataset(FileDataset):
     text_key = 'text'
 
     def to_dict(self, record: Record) -> dict:
-        """Convert a format's record to what `read_records` yields."""
+        """Convert a `Record` to a sample dict, as yielded by `read_records`."""
         paths = [image_path(self.image_root, image) for image in record.images]
         values = {'img_path': paths if len(paths) > 1 else paths[0], self.text_key: record.text}
         return dict(values, where=record.where, **record.fields)
@@ -44,7 +44,10 @@ class RecordDataset(FileDataset):
         return map(self.to_dict, self.select_split(self.read_annotations(self.ann_file)))
 
     def checked_records(self) -> list[dict]:
-        """Return `read_records` as a list. It must not be empty nor, in training, lack labels."""
+        """Return the records from `read_records` as a list.
+
+        It is an error if there are no records, or if a training record has no label.
+        """
         self.require_files()
         records = list(self.read_records())
         selector = self.split_selector
@@ -68,7 +71,11 @@ class RecordDataset(FileDataset):
         return [f'{r["where"]} {problem}' for r in records if r.keys().isdisjoint(self.label_keys)]
 
     def load_data_list(self) -> list[dict]:
-        """Return the records. A test needs every image; training, one of about 100 sampled."""
+        """Return the records, after checking that their images exist.
+
+        With `test_mode`, any missing image is an error. For training, up to 100 evenly spaced
+        records are checked, and it is an error only if all their images are missing.
+        """
         records = self.checked_records()
         sampled = records if self.test_mode else records[:: len(records) // 100 + 1]
         origins = {path: record['where'] for record in sampled for path in get_image_paths(record)}

@@ -27,7 +27,7 @@ _IMAGE_FOLDERS = ('train2014', 'images/train2014', 'images/mscoco/images/train20
 
 @DATASETS.register_module()
 class RefCOCOGrounding(GroundingDataset):
-    """RefCOCO, RefCOCO+ and RefCOCOg together. Each split is scored under its own name.
+    """RefCOCO, RefCOCO+ and RefCOCOg as one dataset. Metrics are reported for each split.
 
     Put COCO's images in `train2014/`, `images/train2014/` or `images/mscoco/images/train2014/`
     under `data_root`. The annotations there may have any of these layouts:
@@ -39,8 +39,9 @@ class RefCOCOGrounding(GroundingDataset):
     - **TransVG**, without masks: `unc/unc_train.pth`, `unc+/unc+_testA.pth`,
       `gref_umd/gref_umd_val.pth` and so on.
 
-    A split's name is `refcoco_` or `refcoco+_` followed by `train`, `val`, `testA` or `testB`. Or
-    it is `refcocog_` followed by `train`, `val` or `test`.
+    Splits are named `VARIANT_SPLIT`, such as `refcoco+_testA`. The variants `refcoco` and
+    `refcoco+` have the splits `train`, `val`, `testA` and `testB`. The variant `refcocog` has
+    `train`, `val` and `test`.
 
     Args:
         data_root: The folder that contains the annotations and the images.
@@ -48,8 +49,8 @@ class RefCOCOGrounding(GroundingDataset):
             default is the three training splits, or the other eight with `test_mode`. A default
             split that is missing is skipped with a warning.
         exclude_held_out: Leave out of training every image that is in a validation or test split of
-            any variant. The variants share images across their splits. False trains on the plain
-            union of the training splits, as the paper does.
+            any variant. One variant's training split can contain another variant's test images. If
+            False, the training splits are combined without filtering, as in the paper.
         **kwargs: The other arguments of `GroundingDataset`, such as `pipeline` and `test_mode`. Set
             `format` to 'refs', 'mdetr' or 'transvg' to look for only that layout.
     """

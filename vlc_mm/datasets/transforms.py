@@ -64,17 +64,18 @@ class LoadPhoto(BaseTransform):
     """Load the image at `img_path`, or the bytes in `img_stored`, as an 8-bit color image.
 
     The image is rotated upright according to its EXIF tag, and boxes refer to the upright image.
-    The exception is an image whose annotations state the width and height before rotation. Such an
-    image stays as it is stored.
+    However, if the annotations give the width and height of the unrotated image, the image is not
+    rotated.
 
-    Transparent pixels become white. A 16-bit gray image is scaled as 8, 10, 12, 14 or 16 bits,
-    whichever is the fewest that can represent its brightest value. In a float image, white is 1, or
-    the brightest value if that is higher. If the brightest value is from 16 to 255, white is 255.
-    Pillow keeps only the top 8 bits of 16-bit color, so you get a warning if the result is nearly
-    black.
+    Transparent pixels become white. A 16-bit grayscale image is assumed to use 8, 10, 12, 14 or 16
+    bits: the smallest of these bit depths that can represent its maximum value. It is scaled from
+    that depth to 8 bits. A floating-point image is assumed to have the range [0, 1] if its maximum
+    is at most 1, and [0, 255] if its maximum is from 16 to 255. Otherwise, its maximum becomes
+    white. Pillow keeps only the top 8 bits of 16-bit color, so you get a warning if the result is
+    nearly black.
 
     A JPEG, PNG or HEIC image above 100 megapixels is loaded at a quarter of its width and height.
-    Its boxes are scaled to match, until `PackGroundingInputs` restores them.
+    Its boxes are scaled down with it, and `PackGroundingInputs` scales them back to the full size.
 
     Args:
         min_side: Decode a large JPEG at a half, a quarter or an eighth of its size, as long as
@@ -175,7 +176,7 @@ class FlipWithText(BaseTransform):
     - A clock position ("at 3 o'clock") or a compass direction.
     - An abbreviation or a misspelling of "left" or "right".
     - "Right" in the sense of "directly", as in "right behind".
-    - An ordinal without a side, as in "the second car".
+    - An ordinal that is not followed by "left" or "right", as in "the second car".
     - A letter outside ASCII.
 
     The rules are for English, so remove this transform for other languages. Put it before any

@@ -47,8 +47,9 @@ class Record:
             that there is no such object. None means that the file does not say.
         box_format: How to read the four numbers of each box: 'xyxy', 'xywh' or 'cxcywh'. The
             dataset's own `box_format` overrides this. Boxes are converted to 'xyxy' after reading.
-        categories: For a detection file, the names of all the categories that were labeled in the
-            image. The text is one of them. A category without a record is absent from the image.
+        categories: For a detection file, the names of all the categories that the image was
+            annotated for, whether or not they appear in it. `text` is one of these names. A listed
+            category that has no record for this image counts as absent from it.
         crowds: The boxes of regions that contain many objects of the text's category.
     """
 
@@ -228,7 +229,9 @@ class AnnotationSource:
 
 
 class AnnotationFile:
-    """The file or folder that a format reads. Anything parsed during detection is kept for reading.
+    """The file or folder that a format reads.
+
+    Anything that is parsed during format detection is cached, so `read` does not parse it again.
 
     Attributes:
         path: The path of the file or folder.
@@ -253,7 +256,10 @@ class AnnotationFile:
 
     @cached_property
     def head(self) -> str:
-        """The start of a text file, from its first character that is not blank; else ''."""
+        """The first 2**20 characters of the file, with leading whitespace removed.
+
+        It is '' if the path cannot be read as a file.
+        """
         with suppress(OSError, UnicodeError), open_text(self.path, errors='replace') as file:
             return file.read(_HEAD_CHARACTERS).lstrip()
         return ''
@@ -265,7 +271,11 @@ class AnnotationFile:
 
     @cached_property
     def keys(self) -> set[str]:
-        """A quick sample of the keys of a JSON or JSON Lines file, in lower case; else empty."""
+        """Some of the file's JSON keys, in lower case, found without parsing the whole file.
+
+        For a `.json` file, these are the keys at any depth in its first and last 64 KiB. For JSON
+        Lines, they are the keys of the first valid line. For any other file, the set is empty.
+        """
         if self.suffix == '.json' and self.path.is_file():
             return text_files.sniff_json_keys(self.path)
         if self.suffix in text_files.JSON_LINES:
@@ -283,14 +293,15 @@ class AnnotationFormat:
 
     A subclass must implement `read`. To support automatic detection, also set `suffixes` or
     override `matches`. Your own formats are tried before the built-in ones, so match only your own
-    files. Editing the module of your format rebuilds the caption indexes that it wrote.
+    files. If you edit the module that defines your format, the caption indexes that were built with
+    the format are rebuilt.
 
     Attributes:
-        tasks: The tasks that can use its records: 'captions', 'grounding', 'questions', 'nlvr2',
-            'winoground', 'kilogram', or the `task` of your own dataset class. `vlc-mm check-data`
-            checks a file for the first task.
+        tasks: The tasks that can use this format's records: 'captions', 'grounding', 'questions',
+            'nlvr2', 'winoground', 'kilogram', or the `task` of your own dataset class.
+            `vlc-mm check-data` validates a file as data for `tasks[0]`.
         suffixes: The file suffixes that the default `matches` accepts, in lower case.
-        priority: If several formats match a file, the one with the lowest priority is used.
+        priority: If several formats match a file, the one with the lowest value is used.
         layout: The name that `vlc-mm check-data` prints. The default is the registered name.
         parallel: Whether to read several files at once, each in its own process.
     """
@@ -306,11 +317,14 @@ class AnnotationFormat:
         self.is_custom = not type(self).__module__.startswith('vlc_mm.')
 
     def matches(self, file: AnnotationFile) -> bool:
-        """Return whether to use this format for a file that is known to be for one of `tasks`."""
+        """Return whether this format should read the file.
+
+        Assume that the file contains data for one of `tasks`.
+        """
         return file.suffix in self.suffixes
 
     def identifies_task(self, file: AnnotationFile) -> bool:
-        """Return whether a file of unknown purpose is clearly for `tasks[0]`.
+        """Return whether the file clearly contains data for `tasks[0]`, when its task is unknown.
 
         Override this if `matches` would also accept the files of other tasks.
         """

@@ -25,7 +25,8 @@ class CaptionJsonLines(AnnotationFormat):
     - `split` is optional: `train`, `val` or `test`.
     - `url` is optional. It lets pretraining recognize the test images of other datasets.
 
-    Keys are not case-sensitive, and the synonyms of `caption_table` work here too.
+    Keys are not case-sensitive. The alternative column names listed under `caption_table` also work
+    as keys.
 
     This format also reads Open Images' Localized Narratives, whose lines have an `annotator_id`
     and an `image_id`. Set `data_prefix` to the folder that contains `IMAGE_ID.jpg`. Set

@@ -25,9 +25,9 @@ class CaptionList(AnnotationFormat):
     dict(type='ImageCaptionDataset', data_root='my_data', ann_file='train.json')
     ```
 
-    Image paths are absolute, or relative to `data_root`/`data_prefix`. A `caption` may be a list
-    of captions. An object may also have a `split` and a `url`, and the synonyms of `caption_table`
-    work here too.
+    Image paths are absolute, or relative to `data_root`/`data_prefix`. A `caption` may be a list of
+    captions. An object may also have a `split` and a `url`. The alternative column names listed
+    under `caption_table` also work as keys.
     """
 
     priority = 80

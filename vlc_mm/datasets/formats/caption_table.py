@@ -31,12 +31,12 @@ class CaptionTable(AnnotationFormat):
     - `url` is optional. It lets pretraining recognize the test images of other datasets.
 
     To give an image several captions, write several rows or add numbered columns such as
-    `caption2`. A cell may also contain a list, written as JSON or Python prints it.
+    `caption2`. A cell may also contain a list of captions, in JSON or Python syntax.
 
     The file's suffix is `.csv`, `.tsv`, `.txt` or `.token`, and its encoding is UTF-8, UTF-16 or
-    UTF-32. Columns are separated by commas, semicolons, tabs or vertical bars. A title above the
-    header and blank rows are ignored. Windows paths work too: `C:\data\a.jpg` is looked for in the
-    image folder as `data/a.jpg`, and then as `a.jpg`.
+    UTF-32. Columns are separated by commas, semicolons, tabs or vertical bars. Blank rows are
+    ignored, and so is a title above the header. Windows paths work too: `C:\data\a.jpg` is looked
+    for in the image folder as `data/a.jpg`, and then as `a.jpg`.
     """
 
     suffixes = TABLE_SUFFIXES

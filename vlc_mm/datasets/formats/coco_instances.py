@@ -122,11 +122,12 @@ class CocoInstances(AnnotationFormat):
       masks.
     - A box of zero width or height is left out, and a box that extends beyond its image is
       clipped. The log counts both.
-    - Roboflow's parent category and an unused `background` category are left out.
-    - A rotated box from CVAT is replaced by the upright box around it.
+    - Two placeholder categories are left out if no annotation uses them: `background`, and the
+      supercategory that Roboflow adds with the project's name.
+    - A rotated box from CVAT is replaced by the axis-aligned box that encloses it.
     - In LVIS, only an image's `neg_category_ids` are negatives. An image without a `file_name`
       takes its path from its `coco_url`, so `data_root` must contain `train2017/` and `val2017/`.
-    - A `score` is ignored, so every annotation is a target.
+    - A `score` is ignored, so an annotation is a target however low its score is.
 
     Every process loads the whole file. A generated file as large as COCO's training set (450 MB,
     860,000 annotations with polygons) loads for training in 73 s on one CPU core, and the process

@@ -98,9 +98,10 @@ class Columnar(AnnotationFormat):
     ```
 
     A file needs a `caption` column, which contains one caption or a list in each row. The images
-    are taken from the first column of bytes. If there is none, an `image` column must give paths
-    relative to `data_root`/`data_prefix`. The columns `split` and `url` are optional, and the
-    synonyms of `caption_table` work here too. A row with no image bytes is counted and left out.
+    are read from the first binary column. If the file has no binary column, an `image` column must
+    give paths relative to `data_root`/`data_prefix`. The columns `split` and `url` are optional.
+    The alternative column names listed under `caption_table` also work. A row with no image bytes
+    is counted and left out.
 
     Images in an uncompressed Arrow file are read in place. Images in Parquet or compressed Arrow
     cannot be read one at a time, so they are **copied into the index** in `VLC_MM_CACHE`. Make

@@ -106,7 +106,8 @@ class CaptionFolder(AnnotationFormat):
     The folder has one of two layouts:
 
     - **Text files.** Each image `NAME.jpg` has a `NAME.txt` beside it, with one caption on each
-      line. This is also img2dataset's `files` output, whose `NAME.json` gives the image's URL.
+      line. img2dataset's `files` output has this layout, and adds a `NAME.json` that gives the
+      image's URL.
     - **Metadata files.** A `metadata.jsonl`, `metadata.csv` or `metadata.parquet` has rows with a
       `file_name` and a `text` or `caption`. File names are relative to the metadata file. A row's
       split comes from its `split` column, or else from a subfolder named like `train/` or `val/`.
@@ -114,8 +115,9 @@ class CaptionFolder(AnnotationFormat):
     If any image has a text file, metadata files are ignored. A folder of YOLO's label files raises
     an error.
 
-    The index is rebuilt when a text file changes, but only the first 20,000 text files are watched.
-    After you edit a later one, run `touch` on the folder.
+    The caption index is rebuilt when a text file changes, but only the first 20,000 text files are
+    checked for changes. After you edit any other text file, run `touch` on the folder to force a
+    rebuild.
     """
 
     layout = 'images with .txt captions'

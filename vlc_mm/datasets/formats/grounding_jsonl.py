@@ -32,9 +32,9 @@ class GroundingJsonLines(AnnotationFormat):
       `query`.
     - `bbox` is `[x, y, width, height]` in pixels. Give a list of boxes for several objects, and
       `[]` for none. A missing or null box is an error, because the row may simply be unlabeled.
-    - `phrases` is optional, and gives boxes to parts of the text. Each phrase has a `bbox`, and
-      either a `text` that occurs once or a `span` of `[start, end]` in characters. A row with
-      phrases needs no `bbox` of its own.
+    - `phrases` is an optional list of phrases in the text, with their boxes. Each phrase has a
+      `bbox`, and either a `text` that occurs exactly once in the row's text or a `span` of
+      `[start, end]` character offsets. A row with phrases needs no `bbox` of its own.
     - `width` and `height` are optional, and give the size at which the image was annotated. An
       image of another size is an error.
     - `split` is optional: `train`, `val` or `test`.

@@ -68,15 +68,17 @@ class GroundingTable(AnnotationFormat):
 
     Each row needs an `image` path relative to `data_root`/`data_prefix`, a `text`, and a box in
     pixels. Give the box in four columns, as above or as `x1`, `y1`, `x2` and `y2`. Or give one
-    `bbox` column of `[x, y, width, height]`, written as JSON, Python or NumPy prints it. That
-    column may also contain a list of boxes, or `[]` for none. A blank box is an error.
+    `bbox` column of `[x, y, width, height]`, written as a JSON list, a Python list or a printed
+    NumPy array. That column may also contain a list of boxes, or `[]` for none. A blank box is an
+    error.
 
     A `split` column is optional. A table with a `category` column instead of `text` is read as a
     detection file. All the other keys and synonyms of `grounding_jsonl` work as columns too.
 
     A text table may be separated by commas, semicolons, tabs or vertical bars. Do not use thousands
-    separators: 1.200 or 1,200 among whole numbers is ambiguous, and raises an error. A Parquet file
-    may contain the images themselves, as described under `grounding_folder`.
+    separators: a value such as 1.200 or 1,200 could also be a decimal, so it raises an error if the
+    box's other coordinates are integers. A Parquet file may contain the images themselves, as
+    described under `grounding_folder`.
     """
 
     tasks = ('grounding',)
@@ -142,7 +144,8 @@ class GroundingFolder(AnnotationFormat):
 
     Two copies of RefCOCO are supported:
 
-    - `lmms-lab/RefCOCO` lists its texts under `answer`. Its flat `segmentation` is ignored.
+    - `lmms-lab/RefCOCO` lists its texts under `answer`. Its `segmentation` is ignored, because it
+      is one flat list of coordinates instead of a list of polygons.
     - `jxu124/refcoco` lists its texts under `sentences`. Set `box_format='xyxy'`, and set
       `data_prefix` to the folder of COCO's `train2014` images.
 

@@ -40,10 +40,10 @@ class KiloGram(AnnotationFormat):
     `texts/controlled/part+color_caption.json`. The part of the condition after the `+` names the
     image folder: `images/black/` or `images/color/`. The images are PNG files.
 
-    A file has three lists of equal length: `targets`, `images` and `texts`. Every ten rows make one
-    game, and the first row of a game has its target image and its text. A text written as
-    `whole#part#part` is turned into a caption with KiloGram's template. For example,
-    `dog#ears#tail` becomes "a dog with ears, and a tail".
+    A file has three lists of equal length: `targets`, `images` and `texts`. Each run of ten
+    consecutive entries is one game. The first of the ten gives the game's text and its correct
+    image. A text written as `whole#part#part` is turned into a caption with KiloGram's template.
+    For example, `dog#ears#tail` becomes "a dog with ears, and a tail".
     """
 
     tasks = ('kilogram',)

@@ -93,8 +93,8 @@ class Mdetr(AnnotationFormat):
     - In the files of Flickr30k Entities, such as `final_flickr_separateGT_val.json`, each box is
       for the phrases in its `tokens_positive`, a list of `[start, end]` character spans. Empty
       boxes are left out, and boxes that extend beyond their image are clipped.
-    - In any other file, a single box is for the whole caption. Several boxes are for the phrases in
-      their `tokens_positive`.
+    - In any other file, if a caption has one box, that box is for the whole caption. If it has
+      several, each box is for the phrases in its `tokens_positive`.
 
     A caption without annotations is counted and left out.
     """

@@ -39,7 +39,7 @@ def _read_regions(photo: Record, grounding: dict) -> Iterator[Record]:
 
 @FORMATS.register_module('odvg')
 class Odvg(AnnotationFormat):
-    """Grounding DINO's ODVG (object detection and visual grounding) files, with one image a line.
+    """Grounding DINO's ODVG (object detection and visual grounding) files, with one image per line.
 
     ```python
     dict(
@@ -66,8 +66,9 @@ class Odvg(AnnotationFormat):
 
     - Its `tokens_positive` lists the `[start, end]` character spans of its phrase. If the line has
       only this region, the box is for the whole caption, as in the converted RefCOCO files.
-    - Without `tokens_positive`, its `phrase` is looked for in the caption. Unless the phrase is a
-      part of the caption that occurs exactly once, it becomes a separate text.
+    - Without `tokens_positive`, its `phrase` is looked for in the caption. If the phrase occurs
+      exactly once and is not the whole caption, that occurrence is its span. Otherwise, the phrase
+      becomes the text of a separate sample.
     """
 
     tasks = ('grounding',)

@@ -50,8 +50,9 @@ class TarShards(AnnotationFormat):
     Each sample is an image such as `KEY.jpg`, with its caption in `KEY.txt`. An optional `KEY.json`
     may give a `url` and a `split`, and a `caption` if there is no text file.
 
-    Images are read in place, so the shards must not be compressed. They are read by random access,
-    so training shuffles across all the shards and resumes exactly.
+    Images are read in place, so the shards must not be compressed. Any sample can be read directly
+    by its offset, so training can shuffle across all the shards and resume at the exact sample
+    where it stopped.
 
     If a shard is damaged, training uses the samples before the damage and logs a warning. The
     dataset's `max_bad_records` limits the fraction of damaged shards.

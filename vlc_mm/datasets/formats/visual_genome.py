@@ -41,7 +41,7 @@ class VisualGenome(AnnotationFormat):
     in `VG_100K/` and `VG_100K_2/` under `data_root`/`data_prefix`, or directly in that folder.
 
     Each region's phrase becomes a caption of the whole image, and its box is ignored. Each question
-    becomes a caption too, followed by its answer. Repeated and empty texts are left out. The
+    is joined with its answer to form one caption. Repeated and empty texts are left out. The
     dataset's `texts_per_image` keeps only the first few texts of each image.
     """
 
@@ -95,9 +95,9 @@ class Gqa(AnnotationFormat):
     images are named `IMAGE_ID.jpg`. They may be in one folder, or in Visual Genome's `VG_100K/` and
     `VG_100K_2/`.
 
-    Visual Genome's `image_data.json` is needed to recognize held-out images, and to tell those two
-    folders apart. Without `image_info`, it is looked for beside the file, in the image folder and
-    in `../vg`.
+    Visual Genome's `image_data.json` is needed to recognize held-out images, and to know which of
+    those two folders contains each image. If `image_info` is not set, `image_data.json` is looked
+    for beside the annotation file, in the image folder and in `../vg`.
     """
 
     priority = 53

@@ -57,9 +57,10 @@ class Vqa(AnnotationFormat):
     )
     ```
 
-    Set `ann_file` to the questions file, and keep the annotations file beside it. Its name must be
-    the same, but without `OpenEnded_` and with `annotations` in place of `questions`. The test
-    splits have no annotations file, so they can be used only with `test_mode`.
+    Set `ann_file` to the questions file, and keep the annotations file beside it. The annotations
+    file must have the same name as the questions file, but without `OpenEnded_` and with
+    `annotations` in place of `questions`. The test splits have no annotations file, so they can be
+    used only with `test_mode`.
 
     The folder `data_root`/`data_prefix` must contain COCO's `train2014/`, `val2014/` or
     `test2015/`, with the images under their original names.
