@@ -76,10 +76,10 @@ def draw_words(
     """Draw heat maps of the patches that are similar to the words of a caption.
 
     Each map shows the cosine similarity between the patches and a word, averaged over the word's
-    tokens. The colors span the range of that map, which its title gives.
+    tokens. Each map has its own color scale, and its title shows the range of values.
 
     Args:
-        checkpoints: One checkpoint or several, whose rows then alternate.
+        checkpoints: One or more checkpoints. With several, their rows of maps are interleaved.
         image: A path, a PIL image or an RGB array.
         caption: The text that the model reads with the image.
         words: The words or phrases to draw. Default: the whole caption, then every word.
@@ -107,8 +107,9 @@ def draw_push(
 ) -> Image.Image:
     """Draw how PUSH (the paper's Algorithm 1) shrinks a box around a phrase's heat map.
 
-    Up to seven evenly spaced rounds are shown, each with the value of the criterion that PUSH
-    increases. The last panel shows the box that maximizes the criterion.
+    Up to seven evenly spaced iterations are shown. Each is labeled with its "criterion", the
+    IoU-like box score that PUSH tries to maximize. The last panel shows the box with the highest
+    possible score, found by exact search.
 
     Args:
         checkpoint: A grounding checkpoint.
@@ -189,7 +190,7 @@ def draw_reconstruction(
     """Draw an image, its unmasked patches, and the image decoder's prediction of the rest.
 
     Args:
-        checkpoints: One pretrained VLC or MAE, or several. Each gets a row.
+        checkpoints: One or more pretrained VLC or MAE checkpoints. Each gets a row.
         image: A path, a PIL image or an RGB array.
         caption: A text for the encoder to read with the visible patches.
         mask_ratio: The fraction of patches to hide. Default: as in training.

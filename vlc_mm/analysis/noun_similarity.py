@@ -79,22 +79,26 @@ def draw_nouns(
     progress: bool = True,
     **options: Any,
 ) -> tuple[Image.Image, dict[str, Any]]:
-    """Plot, for each domain, the cosine similarities of captions' nouns with their images' patches.
+    """Plot the cosine similarities between the nouns of each caption and its image's patches.
+
+    The similarities are grouped by domain. A domain is a subset of the captions, such as the
+    in-domain, near-domain and out-domain subsets of the nocaps dataset.
 
     Args:
         checkpoints: One checkpoint, or several to compare.
-        captions: nocaps' annotation file, or a manifest with a `domain` in each row.
-        image_root: The folder of the images, if they are not beside that file.
+        captions: The nocaps annotation file, or a manifest with a `domain` in each row.
+        image_root: The image folder. The default is the folder that contains `captions`.
         limit: The maximum number of captions to take from each domain.
-        parser: What finds the nouns: a spaCy model, or 'rules'.
+        parser: The spaCy model that finds the nouns, or 'rules' for simple English rules.
         batch_size: Default: 8 on a CPU and 32 on a GPU.
         progress: Show a progress bar during a long job.
         **options: `device`, `image_size`, and arguments of the model as for `load_model`.
 
     Returns:
-        The figure, and a dict with the name of the 'parser' and the means by 'models' and domain.
-        Each domain has its number of 'nouns', and their mean cosine with 'every_patch' and with
-        the 'nearest_patch'.
+        The figure and a summary dict. `summary['parser']` is the parser's name.
+            `summary['models'][checkpoint][domain]` is a dict with three keys. 'nouns' is the number
+            of nouns. 'every_patch' is the mean similarity between a noun and all patches.
+            'nearest_patch' is the mean similarity between a noun and its most similar patch.
     """
     root = None if image_root is None else os.path.expanduser(image_root)
     records = _sample_by_domain(read_captions_by_domain(Path(captions).expanduser(), root), limit)

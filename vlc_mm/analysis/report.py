@@ -25,10 +25,10 @@ def write_report(
 ) -> None:
     """Write one self-contained HTML page about the predictions that a grounding test saved.
 
-    The page shows the scores by split and by difficulty, the words and phrases that fail most
-    often, and a gallery of the worst errors. The scores use the default arguments of
-    `GroundingMetric`. The page has no scripts and loads nothing from the network, but it contains
-    thumbnails of your images.
+    The page shows the scores by split and by measures of difficulty, such as object size. It also
+    shows the words and phrases that the model most often gets wrong, and a gallery of the worst
+    errors. The scores use the default arguments of `GroundingMetric`. The page has no scripts and
+    loads nothing from the network, but it contains thumbnails of your images.
 
     Args:
         predictions: The .json, .pkl or .yaml file from `vlc-mm test --out`.
@@ -36,8 +36,8 @@ def write_report(
         worst: How many errors to show.
         image_root: The folder that the images have moved to since the test. An image that is still
             not found is named in a warning and on the page.
-        parser: A spaCy model's name or folder, or 'rules'. By default, en_core_web_sm where it
-            is installed, and otherwise the rules.
+        parser: The name or folder of the spaCy model that finds nouns, or 'rules' for simple
+            English rules. The default is en_core_web_sm if it is installed, and otherwise 'rules'.
 
     Raises:
         InputError: If an argument or a record is invalid, or `out` cannot be written.

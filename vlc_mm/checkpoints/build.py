@@ -111,9 +111,9 @@ def load_model(
     """Load a model from a checkpoint, and put it in eval mode.
 
     The model is built from the config stored in the checkpoint. If there is none, the config is
-    inferred from the shapes of the weights. No code from the file is run. To allow a class that you
-    trust in a pickled checkpoint, pass it to `torch.serialization.add_safe_globals` first (torch
-    2.4 or later).
+    inferred from the shapes of the weights. No code from the file is run. If a pickled checkpoint
+    contains a custom class that you trust, first pass the class to
+    `torch.serialization.add_safe_globals` (torch 2.4 or later).
 
     MAE and ViT weights have no trained text embeddings, so call `model.encode(images)` without a
     text. A classification checkpoint loads as MMPretrain's `ImageClassifier`.
@@ -122,17 +122,18 @@ def load_model(
         path: A file, a work directory, a URL, a Hugging Face name or folder, or an MMPretrain model
             name. The weights can come from vlc_mm, the VLC authors, ViLT, SigLIP, MAE or ViT. A
             SigLIP folder needs `config.json` and `tokenizer.json` next to the weights.
-        task: The name of the model class, such as 'VLCMatching', to use another of the checkpoint's
-            heads. 'VLCTask' loads only the encoder. The default is the class that was trained.
+        task: The name of the model class to build, such as 'VLCMatching'. Set this to use a
+            different head of the checkpoint. 'VLCTask' loads only the encoder. The default is the
+            class that was trained.
         device: The device to move the model to.
-        **options: Arguments of the model, such as `answers` or `tokenizer`. A dict is merged into
-            the stored value.
+        **options: Arguments of the model, such as `answers` or `tokenizer`. A dict argument is
+            merged into the corresponding dict in the checkpoint's config.
 
     Returns:
         The model, which is a `torch.nn.Module`.
 
     Raises:
-        InputError: If the checkpoint is missing, damaged or unsupported, or if it did not train a
-            part of the model.
+        InputError: If the checkpoint is missing, damaged or unsupported, or if it has no trained
+            weights for some part of the model.
     """
     return build_model(load_checkpoint(path), task, options).to(device)

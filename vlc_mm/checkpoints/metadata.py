@@ -10,9 +10,9 @@ so tools that keep only the weights also keep the metadata. To read it:
 metadata = json.loads(state_dict['_extra_state'].numpy().tobytes())
 ```
 
-The JSON object contains `format_version` and the keys of `CheckpointMetadata`. A classifier stores
-the entry as `backbone._extra_state`. A stored vocabulary takes precedence over the config's
-`model.tokenizer`.
+The JSON object contains `format_version` and the keys of `CheckpointMetadata`. In an image
+classifier, the entry is named `backbone._extra_state`. A vocabulary in the metadata takes
+precedence over the config's `model.tokenizer`.
 
 `format_version` is 1, or 2 if the checkpoint has LoRA adapters. A layer with an adapter stores
 `original_layer.weight`, `original_layer.bias`, `lora_down.weight`, `lora_up.weight` and
@@ -22,7 +22,7 @@ A training checkpoint also has these entries in `message_hub['runtime_info']`:
 
 | Key | Content |
 |---|---|
-| `vlc_mm_loop` | The seed, data position and counters, with their own `format_version` (1) |
+| `vlc_mm_loop` | The training loop's `LoopState`, which has its own `format_version` (1) |
 | `vlc_mm_training` | The weights that the run started from, and the sizes of its datasets |
 | `vlc_mm_early_stopping` | The validation scores that early stopping has seen |
 """
@@ -57,16 +57,16 @@ class CheckpointMetadata(TypedDict, total=False):
         pixels: The `mean` and `std` that normalize RGB values in [0, 255].
         steps: In a converted file, the configs of the transforms that resize test images.
         answers: The answer for each row of a visual question answering (VQA) head.
-        answers_replaced: Whether training replaced the answer list in the config.
-        instances: For a grounding model, its threshold `min_score`, and `knows_absence`, which is
-            true if it was trained on phrases that match no object.
+        answers_replaced: Whether training built a new answer list to replace the config's list.
+        instances: Two settings of a grounding model. `min_score` is its score threshold.
+            `knows_absence` is true if it was trained on phrases that match no object.
         vision_only: Whether the weights lack text embeddings, as MAE weights do.
         heads: The encoder's number of attention heads, for another project's weights.
         decoder_heads: The number of attention heads in the masked image modeling (MIM) decoder.
         norm_pix: Whether the MIM decoder was trained to predict normalized patches.
         words: A captioner's vocabulary.
         stages: The training stages that a captioner has been through.
-        training: In a converted file, the `TrainingRecord` behind the model card.
+        training: In a converted file, the `TrainingRecord` that the model card is generated from.
     """
 
     task: str

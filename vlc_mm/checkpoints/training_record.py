@@ -4,10 +4,12 @@ A converted file stores the record under the `training` key of its metadata. For
 checkpoint, the record is collected from these sources:
 
 - The run's config gives the name and split of each annotation file.
-- A best checkpoint contains its own validation scores. Other checkpoints are saved before they are
-  validated, so their scores are read from the log in the work directory.
-- Each run inherits the starting weights of its `load_from`, `init_cfg` and `pretrained` sources.
-  For example, a grounding model lists both its pretraining checkpoint and the MAE before that.
+- A checkpoint that was saved as the best so far contains its own validation scores. Other
+  checkpoints are saved before they are validated, so their scores are read from the log in the work
+  directory.
+- The starting weights are the checkpoints named by `load_from`, `init_cfg` and `pretrained`, plus
+  the weights that those checkpoints started from. For example, a grounding model lists both its
+  pretraining checkpoint and the MAE weights that pretraining started from.
 
 Each set of starting weights has a license:
 

@@ -1,11 +1,11 @@
-"""Draw a sheet of training samples, to check your data before you train.
+"""Draw a grid of training samples, to check your data before you train.
 
 The samples are drawn after cropping, flipping and resizing, with their file names, texts and
 targets. No model is built or downloaded, so masking and Mixup are not shown. Look for boxes that
 miss their object, texts that an augmentation has made untrue, and objects that are too small.
 
-The box of a whole text is green. The box of a phrase within a text has the color that the title
-names. Negative captions are marked `false`. For example:
+A box that the whole text refers to is green. If phrases within the text have their own boxes, the
+sample's title lists the color of each phrase. Negative captions are marked `false`. For example:
 
     vlc-mm browse vlc_mm::vlc/vlc_siglip_grounding.py --cfg-options data_root=my_data
 """
@@ -31,8 +31,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         '--split',
         choices=['train', 'val', 'test'],
-        help='the dataset to draw from (default: train, if the config has a training set). '
-        'Cropping and flipping drop the masks, so use val to see them',
+        help='the split to show (default: train, if the config has a training set). Cropping and '
+        'flipping discard segmentation masks, so use val to see the masks',
     )
     parser.add_argument(
         '--count',

@@ -1,9 +1,9 @@
 """Check a dataset's annotations and images before you train on it.
 
 The command reads the annotations and decodes every image. It lists each faulty row as a problem,
-and exits with status 1 if there is any. Notes tell you how the data is split, what was assumed,
-and what training would skip. For captions, it also builds the index that training will use.
-For example:
+and exits with status 1 if there is any. It also prints notes on how the data is split, what it
+assumed about the data, and what training would skip. For caption datasets, the command also builds
+the index that training will use. For example:
 
     vlc-mm check-data my_data/train.jsonl
 """
@@ -45,8 +45,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         '--box-units',
         choices=('pixels', 'fraction', 'percent'),
-        help='the units of the boxes. A fraction is from 0 to 1, and a percent is from 0 to 100, '
-        'of the width and height of the image (default: pixels)',
+        help='the units of the box coordinates. fraction (0 to 1) and percent (0 to 100) are '
+        'relative to the width and height of the image (default: pixels)',
     )
     parser.add_argument(
         '--images',
@@ -62,9 +62,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         '--json',
         action='store_true',
-        help='print one JSON object with `task`, the counts `samples`, `images` and `boxes`, all '
-        'the `problems`, and a report for each dataset in `datasets`. Without this flag, at '
-        'most 20 problems are printed for each dataset',
+        help='print one JSON object. Its keys are `task`, `samples`, `images`, `boxes`, `problems` '
+        'and `datasets`. `samples`, `images` and `boxes` are counts, `problems` lists every '
+        'problem, and `datasets` has a report for each dataset. Without this flag, at most 20 '
+        'problems are printed for each dataset',
     )
     add_cfg_options(parser)
     add_custom_imports(parser)

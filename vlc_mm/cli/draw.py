@@ -1,4 +1,4 @@
-"""Draw what a model sees: word heat maps, PUSH's steps, reconstructions, clusters or nouns."""
+"""Visualize word heat maps, box search, reconstructions, patch clusters or noun similarities."""
 
 import argparse
 import os
@@ -50,11 +50,14 @@ def add_arguments(parser: options.Parser) -> None:
         '--clusters', type=int, default=6, help='the number of clusters (default: 6)'
     )
 
-    captions_help = "nocaps' annotation file, or a manifest with a domain in each row"
-    nouns = add_kind('nouns', 'the similarity between patches and nouns, by domain', captions_help)
+    captions_help = 'the annotation file of the nocaps dataset, or a manifest with a `domain` field'
+    nouns_help = 'the similarity between caption nouns and image patches, by domain (data subset)'
+    nouns = add_kind('nouns', nouns_help, captions_help)
     options.add_batch_arguments(nouns)
     nouns.add_argument('--limit', type=int, help='the maximum number of captions per domain')
-    nouns.add_argument('--parser', help="the spaCy model that finds nouns, or 'rules'")
+    nouns.add_argument(
+        '--parser', help="the spaCy model that finds nouns, or 'rules' for simple English rules"
+    )
 
 
 def _format_table(summary: dict[str, Any]) -> str:

@@ -15,7 +15,7 @@ from vlc_mm.errors import InputError
 from vlc_mm.files import is_manifest
 
 CONFIG_HELP = (
-    'a config file, or the name of a shipped config, such as vlc_mm::vlc/vlc_siglip_grounding.py'
+    'a config file, or the name of an included config, such as vlc_mm::vlc/vlc_siglip_grounding.py'
 )
 CHECKPOINT_HELP = (
     'a checkpoint file, the work directory of a training run, a converted model folder, a '

@@ -238,7 +238,8 @@ class _Ground(_PredictionCommand):
         parser.add_argument(
             '--masks',
             action='store_true',
-            help='add masks, which are run-length encoded with --json, or polygons with --coco',
+            help='also output masks. --json prints them in run-length encoding, and --coco writes '
+            'them as polygons',
         )
 
     def run(self, args: argparse.Namespace) -> None:

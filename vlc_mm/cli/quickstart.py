@@ -18,8 +18,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         '--scale',
         type=float,
         default=1.0,
-        help='a factor on the number of scenes and of training iterations. Use a small value, such '
-        'as 0.01, for a fast trial (default: %(default)s)',
+        help='multiply the number of scenes and of training iterations by this factor. Use a small '
+        'value, such as 0.01, for a fast trial (default: %(default)s)',
     )
 
 

@@ -1,4 +1,4 @@
-"""Write an HTML report of a grounding test: scores, failing words and the worst errors."""
+"""Write an HTML report of a grounding test: scores, error-prone words and the worst errors."""
 
 import argparse
 

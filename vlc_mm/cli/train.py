@@ -30,8 +30,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         '--chain',
         action='store_true',
-        help='first train the earlier stages of the config, which `previous_stage` names. Each '
-        'stage gets a subfolder of the work directory. Run the same command again to resume',
+        help='train all stages of a multi-stage recipe in order, ending with this config. Each '
+        'config names the one before it in `previous_stage`. Each stage gets a subfolder of the '
+        'work directory. Run the same command again to resume',
     )
     parser.add_argument(
         '--no-validate', action='store_true', help='skip validation during training'

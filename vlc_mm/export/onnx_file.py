@@ -22,9 +22,9 @@ A file uses opset 18. The batch size and the number of tokens are dynamic.
 | `vqa` | `answer` (batch) | The index of the best answer |
 | `vqa` | `score` (batch) | The sigmoid of the best answer's logit |
 
-Pretraining and retrieval checkpoints are exported as `matching`. The score includes the embedding
-similarity if the model sets `add_similarity`. To compute `box`, a runtime must support float64 and
-the `Loop` operator.
+Pretraining and retrieval checkpoints are exported as `matching`. If the model sets
+`add_similarity`, the score also includes the logit of the contrastive head. To compute `box`, a
+runtime must support float64 and the `Loop` operator.
 
 **Metadata**
 
@@ -44,13 +44,14 @@ keys can be added without a new version.
 | `instances` | For `grounding`, the settings for `vlc_mm.ops.decode_instances` |
 
 For SigLIP, build the tokenizer with `Tokenizer.from_str(json.dumps(meta['tokenizer_json']))` from
-the `tokenizers` package. It also adds the padding.
+the `tokenizers` package. This tokenizer also pads the texts.
 
 `instances` has these keys:
 
 - `min_score` is the model's threshold, or null if it has none.
 - `knows_absence` is true if the model was trained on phrases that match no object.
-- `gain` scales `affinity`. The probability of a patch is `sigmoid(2 * gain * affinity)`.
+- `gain` scales `affinity`. The probability that a patch belongs to an object is
+  `sigmoid(2 * gain * affinity)`.
 - `options` contains the other arguments of `decode_instances`.
 
 **Resizing**
@@ -149,16 +150,17 @@ def export_onnx(
 
     LoRA adapters are merged first. Before the file is written, ONNX Runtime is compared with
     PyTorch on batches of 1 to 3 samples with short, long and padded texts. An output may differ by
-    0.0002 times its largest magnitude, or by 0.0002 if that magnitude is below 1. A box or an
-    answer may differ only if it is tied with PyTorch's choice.
+    0.0002 times its largest magnitude, or by 0.0002 if that magnitude is below 1. The predicted box
+    or answer may differ from PyTorch's only if the two have the same score, up to rounding.
 
     Args:
         checkpoint: Any source that `load_model` accepts. A pretraining or retrieval checkpoint is
             exported as a matching model.
         target: The `.onnx` file to write.
         force: Whether to replace an existing `target`. An input file is never replaced.
-        **options: `image_size`, or arguments of the model, such as `answers`. A dict is merged into
-            the stored value. A grounding model's `zoom` cannot be exported.
+        **options: `image_size`, or arguments of the model, such as `answers`. A dict argument is
+            merged into the corresponding dict in the checkpoint's config. If a grounding model
+            sets `zoom`, pass `zoom=None`, because the second pass on a crop cannot be exported.
 
     Returns:
         The task, the input size and the differences from PyTorch.

@@ -5,16 +5,16 @@ The file has these keys:
 - `categories` has one entry for each text, in the order given.
 - `images` lists every readable image, including those in which nothing was found. `width` and
   `height` are measured after EXIF rotation. `file_name` is relative to the folder of the COCO file,
-  so you can move the file and the images together. It is absolute if that folder's path contains a
-  symbolic link and the image is outside the folder.
+  so you can move the file and the images together. However, `file_name` is absolute if that
+  folder's path contains a symbolic link and the image is outside the folder.
 - `annotations` has one entry for each object, with `bbox` as [x, y, width, height], `area`, and a
   `score` from 0 to 1. With `--masks`, `segmentation` contains polygons around the object's mask,
   with any holes filled. Otherwise it is an empty list.
 
 In a COCO file, a category with no box in an image counts as absent. Every image must therefore be
 searched for every text, and a manifest with different texts for different images raises an error.
-Use `--json` for such a manifest. Two texts that would be read back as one category, such as "Dog"
-and "dog", also raise an error.
+Use `--json` for such a manifest. It is also an error to give two texts that vlc_mm's dataset reader
+would treat as the same category, such as "Dog" and "dog".
 
 The COCO file is written atomically at the end of the run. It replaces an earlier file from this
 command, including any edits that you made to that file. The command raises an error instead of
@@ -23,8 +23,8 @@ overwriting any other file.
 During the run, the labels are appended to a hidden file, such as `.labels.json.HASH.progress`, in
 the same folder. They are not kept in memory. If the run is interrupted, repeat the command to
 resume. Images that have changed are labeled again. The run starts over if the weights, texts or
-settings differ. It also starts over with `--json` or `--out`, whose output would otherwise be
-incomplete.
+settings differ. A run with `--json` or `--out` also starts over, because a resumed run would print
+or draw only the remaining images.
 """
 
 import glob

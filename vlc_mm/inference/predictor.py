@@ -84,9 +84,10 @@ class Predictor:
     paired with text i. Otherwise, every image is paired with every text.
 
     A manifest is a JSON Lines, JSON, CSV or TSV file with an `image`, a `text` and an optional `id`
-    in each row. It can also be a `.txt` file of paths. The text may instead be named `question`,
-    `phrase`, `expression`, `sentence`, `caption` or `query`. A text that you pass replaces the
-    manifest's texts. A manifest of image pairs has `left` and `right`, or `images`.
+    in each row. It can also be a `.txt` file of paths. The `text` field may instead be named
+    `question`, `phrase`, `expression`, `sentence`, `caption` or `query`. A text that you pass
+    replaces the manifest's texts. For image pairs, each row has either `left` and `right` fields,
+    or an `images` list of two paths.
 
     An unreadable image causes a warning. It is left out of the results for a folder or a manifest,
     and gives None in the results for a list. A text that is too long is truncated with a warning.
@@ -96,8 +97,8 @@ class Predictor:
         checkpoint: A checkpoint file, a work directory, or anything else that `load_model` accepts.
         device: The device to run on. The default is a GPU if one is available.
         batch_size: The default is 8 on a CPU and 32 on a GPU.
-        image_size: The input size, as one side or (height, width). The default is the size in the
-            test pipeline of the checkpoint.
+        image_size: The input size, as the side length of a square or as (height, width). The
+            default is the size in the test pipeline of the checkpoint.
         image_root: The folder that a manifest's paths are relative to. The default is the
             manifest's folder.
         precision: 'float32', 'bfloat16', 'float16' or, on a CPU, 'int8'. Lower precision changes
@@ -158,8 +159,9 @@ class Predictor:
 
         Returns:
             The same results as `ground`, `ask`, `caption` or `compare`, depending on the task. Any
-                other task gives a `Prediction`. For a matching model, it contains the pair's
-                `score`. For a classifier, it contains the `label`, with its probability as `score`.
+                other task gives a `Prediction`. For an image-text matching model, the `Prediction`
+                contains the pair's `score`. For a classifier, it contains the `label`, with the
+                label's probability as `score`.
         """
         spec, source = self._batcher.inference_model.spec, self._batcher.inference_model.source
         limits = BoxFilter(min_score, max_boxes)
@@ -183,7 +185,8 @@ class Predictor:
         """Find the boxes and masks of the objects that each phrase refers to.
 
         With SigLIP or late fusion, each image and each phrase is encoded only once, so additional
-        phrases for an image are cheap. Setting `zoom` on the model disables this reuse for images.
+        phrases for an image are cheap. If the model sets `zoom` (a second pass on a crop around the
+        first box), the image is encoded again for each phrase.
 
         Args:
             images: An image, a list of images, a folder or a manifest.
@@ -192,8 +195,8 @@ class Predictor:
                 is the checkpoint's threshold. If there is no threshold, the single best box is
                 returned.
             max_boxes: Keep at most this many objects for each phrase, best first. The upper limit
-                is 100. If there is no threshold, setting this returns the best object and any
-                others that score at least 0.5.
+                is 100. If you set `max_boxes` and there is no threshold, the result contains the
+                best object and any others that score at least 0.5.
 
         Returns:
             A `Grounding`, or a list of them.
@@ -214,7 +217,9 @@ class Predictor:
         return self._run('ask', to_request(images, questions, True, self._root))
 
     def caption(self, images: ImageInputs) -> OneOrMany[results.Caption]:
-        """Generate a caption for each image. The captioner must have been through its 'mle' stage.
+        """Generate a caption for each image.
+
+        The captioner must have completed its cross-entropy training stage, 'mle'.
 
         Args:
             images: An image, a list of images, a folder or a manifest.
@@ -252,7 +257,7 @@ class Predictor:
         """Find the images that best match a text, with a retrieval or pretraining checkpoint.
 
         VLC encodes an image together with a text, so a search runs the model on every candidate. An
-        index stores the work that does not depend on the text. Its contents depend on the model:
+        index caches the results that do not depend on the text. What it stores varies by model:
 
         - With a contrastive head, it stores an embedding of about 1 kB for each image. Only the
           `shortlist` nearest images are scored.
@@ -292,11 +297,12 @@ class Predictor:
         | Model | Embedding | `joint_space` |
         |---|---|---|
         | Retrieval with a contrastive head | The head's unit vector | True |
-        | Any other on SigLIP | SigLIP's own unit vector, without the fusion blocks | True |
         | A captioner | Its retriever's unit vector | True |
-        | Any other | The mean of the last hidden states | False |
+        | Any other SigLIP-based model | SigLIP's unit vector, without the fusion blocks | True |
+        | Any other model | The mean of the last hidden states | False |
 
-        If `joint_space` is false, use `search` or `predict` to match images with texts.
+        The result's `joint_space` says whether image and text embeddings can be compared directly.
+        If it is false, use `search` or `predict` to match images with texts.
         MMPretrain's `FeatureExtractor` gives the same image embeddings.
 
         Args:

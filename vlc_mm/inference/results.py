@@ -97,7 +97,8 @@ class Prediction(Result):
     """The result of a task that has no result class of its own.
 
     Attributes:
-        outputs: What the task's `spec.outputs` returned. If that has no score, `score` is NaN.
+        outputs: The dict that the task's `spec.outputs` function returned. If the dict has no
+            'score' key, the result's `score` is NaN.
     """
 
     outputs: dict[str, Any]
@@ -127,14 +128,15 @@ class Grounding(Result):
         box: The single best box, even if the object is absent. It is (x1, y1, x2, y2) in the pixels
             of the image after EXIF rotation. If there are several objects, it may cover them all.
         affinity: The cosine similarity between the phrase and each patch, `(rows, columns)`.
-        recipe: Computes `mask` on request, so that results for many images take little memory.
+        recipe: An object that computes `mask` on demand, so that results for many images take
+            little memory.
         boxes: The box of every object that was found, best first. The list may be empty.
-        scores: The score of each object, from 0 to 1. It is the object's highest probability in the
-            map.
+        scores: The score of each object, from 0 to 1. It is the height of the object's peak in the
+            probability map, `sigmoid(2 * gain * affinity)`.
         min_score: The threshold that selected `boxes`. If it is None, `boxes` is `[box]`.
         gain: The factor to apply to `affinity` before you pass it to `decode_instances`.
-        notice: The warning that reading `found` gives if the model was never trained on a text with
-            no object.
+        notice: A warning that is issued when you access `found`. It is set only if the model was
+            never trained on phrases that match no object.
     """
 
     box: Box
@@ -168,7 +170,7 @@ class Grounding(Result):
 
     @property
     def mask(self) -> np.ndarray:
-        """The boolean mask that goes with `box`, of the image's `(height, width)`."""
+        """The boolean mask for `box`. It has the same `(height, width)` as the image."""
         return self.recipe.mask()[0].numpy()
 
     @property
@@ -254,7 +256,10 @@ class Caption(Result):
 
 @dataclass(frozen=True, kw_only=True)
 class NLVRResult(Result):
-    """`answer` says if a sentence is true of two images. `score` is the probability of true."""
+    """The decision whether a sentence is true of a pair of images.
+
+    `answer` is True or False. `score` is the probability that the sentence is true.
+    """
 
     _output = 'answer'
     answer: bool
@@ -267,7 +272,7 @@ class NLVRResult(Result):
 
 @dataclass(frozen=True, kw_only=True)
 class Match(Result):
-    """An image that a search found. `score` is the matching logit, and higher is better.
+    """An image that a search found. `score` is the image-text matching logit, and higher is better.
 
     Attributes:
         rank: The image's position in the results, starting from 1.

@@ -1,11 +1,13 @@
 """Rank images by how well they match a text, for `Predictor.search`.
 
-VLC reads an image and a text together, so the model has to run on every candidate. An index saves
-the work that does not depend on the text. For each image it holds, as the model allows:
+VLC reads an image and a text together, so the model has to run on every candidate. An index caches
+the results that do not depend on the text. Depending on the model, it stores these arrays for each
+image:
 
-- 'vectors': the embedding from a contrastive head, by which the candidates are shortlisted.
-- 'stems': the image stem's hidden states, if the encoder fuses late.
-- 'pixels': the resized image, for a model that has neither of those.
+- 'vectors': the image's embedding, if the model has a contrastive head. The embeddings select the
+  candidates that the full model scores.
+- 'stems': the image stem's hidden states, if the model uses late fusion and a fixed image size.
+- 'pixels': the resized image, if neither of the above applies.
 """
 
 import os

@@ -1,8 +1,8 @@
-"""The search index: an SQLite file that stores an array for each image and way of encoding it.
+"""The search index: an SQLite file that caches the arrays that a model computes from each image.
 
-`search` decides what the arrays are. Each batch is committed as it is added, so an interrupted
-run keeps its work. The format version, 1, is in SQLite's `user_version`. The file system must
-support locks.
+An image has a separate array for each combination of model and preprocessing. The `search` module
+defines the arrays' contents. Each batch is committed as it is added, so an interrupted run keeps
+its work. The format version, 1, is in SQLite's `user_version`. The file system must support locks.
 """
 
 import json

@@ -1,31 +1,35 @@
 """Adds vlc_mm's features to OpenMMLab, without changing how other models run.
 
-OpenMMLab has no extension points for these features, so each module here wraps a few of its
-functions. A wrapper calls the original function unless `dispatch` finds that vlc_mm is in use:
+OpenMMLab has no extension points for these features, so `vlc_mm.integration` wraps a few OpenMMLab
+functions. A wrapper calls the original function, except in these cases, which the `dispatch` module
+detects:
 
-- `vlc-mm`, the scripts in `tools/`, and `train` and `evaluate` in `vlc_mm.apis` always count.
-- A `Runner` counts if its config names a vlc_mm component, or a subclass of one. Listing vlc_mm in
-  `custom_imports` is not enough.
-- `load_checkpoint`, `get_model`, an inferencer and `init_cfg` count if the model being loaded
-  contains a vlc_mm module.
+- The call comes from `vlc-mm`, a script in `tools/`, `vlc_mm.apis.train` or `vlc_mm.apis.evaluate`.
+- The call comes from a `Runner` whose config names a vlc_mm component, or a subclass of one.
+  Listing vlc_mm in `custom_imports` is not enough.
+- `load_checkpoint`, `get_model`, an inferencer or `init_cfg` is loading a model that contains a
+  vlc_mm module.
 
 In those cases, OpenMMLab behaves differently in these ways:
 
 - Loading also accepts folders, Hugging Face names and safetensors files, and never runs code from
   a file. The name of a cached download starts with a hash of its URL.
 - Checkpoints are saved atomically.
-- On Slurm, the port comes from the job id. A task uses device 0 if it sees only one GPU.
+- On Slurm, the master port is derived from the job id. A process that sees only one GPU uses
+  device 0.
 - Before Python 3.12, a distributed run waits 50 ms before it forks. This keeps data loader workers
   from hanging.
-- MMPretrain's inferencers raise an error for a checkpoint of another task, and warn about a
-  checkpoint of another image size.
+- MMPretrain's inferencers raise an error if the checkpoint was trained for a different task, and
+  warn if it was trained at a different image size.
 - If a grounding model has a threshold, each result of `VisualGroundingInferencer` also contains
   `boxes`, `scores` and `found`. `pred_bboxes` is still the single best box. To change the
   threshold, pass `min_score` to `get_model`.
 
-Three changes apply to every run. Configs can inherit from `vlc_mm::`, and MMPretrain's model list
-includes vlc_mm's configs. On a CPU, which `AmpOptimWrapper` does not support,
-`MixedPrecisionOptimWrapper` is built instead.
+Three changes apply to every run, even one that uses no vlc_mm component:
+
+- Configs can inherit from `vlc_mm::` configs.
+- MMPretrain's model list includes vlc_mm's configs.
+- On a CPU, `MixedPrecisionOptimWrapper` replaces `AmpOptimWrapper`, which does not support CPUs.
 
 MMPretrain's own tools have these limits with vlc_mm's configs:
 
@@ -34,9 +38,10 @@ MMPretrain's own tools have these limits with vlc_mm's configs:
 - `train.py` loads the weights in `init_cfg` even if the config sets `load_from`.
 - On a GPU, `test.py` evaluates in float32, except for retrieval.
 - Inferencers read images with OpenCV, which ignores transparency.
-- `vis_scheduler.py` counts each batch as one update. If the run's length is in epochs, pass
-  `--dataset-size`, and set `--ngpus` to the global batch size divided by `batch_size`. With layer
-  decay, add `--cfg-options optim_wrapper.constructor=DefaultOptimWrapperConstructor`.
+- `vis_scheduler.py` counts each batch as one optimizer step. If the run's length is in epochs, pass
+  `--dataset-size`, and set `--ngpus` to the global batch size divided by `batch_size`. With
+  layer-wise learning rate decay, add
+  `--cfg-options optim_wrapper.constructor=DefaultOptimWrapperConstructor`.
 - `browse_dataset.py` works only with `--mode original`, and draws no texts or boxes.
 - `get_flops.py` measures the encoder on an image without text, and does not count fused attention.
   It does not support captioners.

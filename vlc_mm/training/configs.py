@@ -226,18 +226,21 @@ def read_user_shortcuts(path: str | Path) -> dict[str, Any]:
 def load_config(path: str | Path, options: dict | None = None) -> Config:
     """Read a config and apply overrides to it.
 
-    Two top-level keys are shortcuts. `data_root` applies to every dataset, and to a tokenizer file
-    in the old root. `image_size` is a side length or [height, width], and applies to the backbone
-    and to every transform that resizes or crops.
+    Two top-level keys are shortcuts that set several nested keys at once. `data_root` sets the root
+    folder of every dataset. If the tokenizer file was in the previous root folder, its path is
+    updated too. `image_size` is a side length or [height, width], and applies to the backbone and
+    to every transform that resizes or crops.
 
-    The shortcuts work in `options`, and in a file that inherits a config. In such a file they apply
-    to the inherited settings, so a nested key in the same file takes precedence. The config that a
-    run saves inherits nothing, so change its shortcuts through `options`. Other variables of a base
-    config, such as `train_pipeline`, do not update the nested keys that were built from them.
+    You can set the shortcuts in `options`, or in a config file that inherits from a base config. In
+    such a file they change only the inherited settings, so a nested key that the file sets itself
+    takes precedence. The config file that a training run saves has no base config, so use `options`
+    to change its `data_root` or `image_size`. Overriding any other variable of a base config, such
+    as `train_pipeline`, does not update the nested keys that use that variable.
 
     Args:
-        path: A file, or an included config, named as in `vlc_mm::vlc/vlc_base_pretrain.py`.
-        options: Values by dotted key, as in `--cfg-options`.
+        path: A config file, or the name of an included config, such as
+            `vlc_mm::vlc/vlc_base_pretrain.py`.
+        options: A dict that maps dotted keys to new values, as in `--cfg-options`.
 
     Returns:
         The config. Its `work_dir` defaults to `work_dirs/NAME` for a file `NAME.py`.
