@@ -53,23 +53,23 @@ class SelfRetrievalCaptioner(BaseCaptioner):
     | `mle` | The decoder | Cross-entropy of the reference captions |
     | `reinforce` | The decoder, without dropout | REINFORCE |
 
-    The retrieval stages take their negatives from one micro-batch of all ranks, so use a batch size
-    that needs no gradient accumulation.
+    The retrieval stages take their negatives from the current micro-batch on every rank, so use a
+    batch size that needs no gradient accumulation.
 
     The reward is CIDEr-D minus `alpha` times the retrieval loss. An unlabeled image gets only the
     retrieval term. CIDEr-D takes its document frequencies from the training captions. It counts the
-    end token as a word, because the model would otherwise learn to stop at "with a". The log shows
-    `reward_cider`, `reward_retrieval` and `bad_endings`, which is the fraction of captions that are
-    truncated or end in mid-phrase. With the greedy baseline, these values include the greedy
-    captions.
+    end token as a word, because the model would otherwise learn to end captions in mid-phrase, as
+    in "a man with a". The log shows `reward_cider`, `reward_retrieval` and `bad_endings`. The last
+    is the fraction of captions that are truncated or end in mid-phrase. With the greedy baseline,
+    these values include the greedy captions.
 
     `reward` accepts these keys:
 
     - `alpha`: The weight of the retrieval reward. The default is 1. With 0, the stage is
       self-critical training on CIDEr-D alone.
-    - `pool_size`: The number of images among which a caption must retrieve its own image. The
-      default is 64. The pools do not depend on the number of ranks or on gradient accumulation. Two
-      copies of an image are never negatives for each other.
+    - `pool_size`: The number of images in a pool, which is the set of images from which a caption
+      must retrieve its own. The default is 64. The pools do not depend on the number of ranks or on
+      gradient accumulation. Two copies of an image are never negatives for each other.
     - `samples`: The number of captions sampled per image. The default is 1.
     - `baseline`: What REINFORCE subtracts from a reward. The default, 'greedy', is the reward of
       the greedy caption. 'others' is the mean reward of the image's other samples.
@@ -87,12 +87,12 @@ class SelfRetrievalCaptioner(BaseCaptioner):
         all_negatives_until: The fraction of a retrieval stage during which the loss averages over
             all negatives. From a random initialization, training on only the hardest negative can
             collapse all embeddings to one point. The loss then stays at `margin`.
-        scheduled_sampling: In the 'mle' stage, the decoder increasingly receives its previous
-            prediction instead of the reference word, up to this probability at the end of the
-            stage.
+        scheduled_sampling: The probability that the decoder's input is a word sampled from its
+            previous prediction, instead of the reference word. During the 'mle' stage, the
+            probability rises linearly from 0 to this value.
         reward: The settings of the 'reinforce' stage, as a dict with the keys above.
-        decoding: How `predict` generates a caption: 'greedy', 'sample' or 'beam'. No method
-            generates the unknown word or an empty caption.
+        decoding: How `predict` generates a caption: 'greedy', 'sample' or 'beam'. None of them
+            generates the unknown-word token or an empty caption.
         beam_width: The number of hypotheses in beam search.
         length_penalty: Beam search divides a caption's log-probability by its length to this power.
             With 0, it favors short captions such as "a man".
@@ -159,15 +159,15 @@ class SelfRetrievalCaptioner(BaseCaptioner):
         """Compute image features, the current stage's loss, or predictions.
 
         Args:
-            images: Normalized images `(B, 3, H, W)`, or `(B, 2, 3, H, W)` if each sample brings
+            images: Normalized images `(B, 3, H, W)`, or `(B, 2, 3, H, W)` if each sample also has
                 an unlabeled image. None if `features` is given.
             data_samples: The B samples, with their reference captions in `gt_caption`.
             mode: 'tensor', 'loss' or 'predict'.
             features: Cached features `(B, 1 or 2, P, C)`, in place of `images`.
 
         Returns:
-            By `mode`: the features `(B or 2B, P, C)`; a dict with the loss and values to log; or
-            the samples that `predict` returns.
+            For 'tensor', the features `(B or 2B, P, C)`. For 'loss', a dict with the loss and the
+            values to log. For 'predict', the samples that `predict` returns.
         """
         images, features = self._extract_features(images, features)
         if mode == 'tensor':
@@ -246,7 +246,10 @@ class SelfRetrievalCaptioner(BaseCaptioner):
         return torch.from_numpy(padded)
 
     def count_targets(self, samples: _Samples) -> int:
-        """Count the reference tokens in MLE, or else the samples, to weight micro-batches."""
+        """Count the reference tokens in the 'mle' stage, and the samples in the other stages.
+
+        The training loop uses the count to weight micro-batches.
+        """
         if self.stage != 'mle':
             return len(samples)
         return sum(len(ids) for sample in samples for ids in self._encode_targets(sample))
@@ -256,9 +259,9 @@ class SelfRetrievalCaptioner(BaseCaptioner):
         """Embed the images of a whole REINFORCE update, on all ranks, and split them into pools.
 
         The pools follow the order of the sample stream, so they do not depend on the number of
-        ranks or on gradient accumulation. Each micro-batch is changed in place: it keeps its
-        `features` for the forward pass, and its first sample gets `pool_row`, the index of the
-        micro-batch's first image among all the update's images.
+        ranks or on gradient accumulation. Each micro-batch is changed in place. Its image features
+        are stored as `features`, for the forward pass to reuse. Its first sample gets `pool_row`,
+        which is the index of the micro-batch's first image among all images of the update.
 
         Args:
             batches: This rank's micro-batches, each with its position in the sample stream.
@@ -372,8 +375,9 @@ class SelfRetrievalCaptioner(BaseCaptioner):
 
         Returns:
             The samples, with the CPU tensors `image_embedding` `(D,)` and `caption_embedding`
-            `(N, D)`. The retrieval stages embed the N references. The later stages generate one
-            `pred_caption`, with its probability as `pred_score` `(1,)`, and embed that.
+            `(N, D)`. In the retrieval stages, `caption_embedding` is for the N reference captions.
+            In the later stages, it is for one generated caption, which is stored as `pred_caption`
+            with its probability as `pred_score` `(1,)`.
         """
         self.require_stage(self.stage)
         if self.stage in ('mle', 'reinforce'):

@@ -87,7 +87,7 @@ class TopDownDecoder(nn.Module):
         Args:
             features: Image features `(B, P, C)`, which all N captions of an image share.
             num_tokens: The size of the vocabulary in use, at most `vocab_size`.
-            generating: Whether to rule out the unknown word and the empty caption. Pass False to
+            generating: Whether to forbid the unknown-word token and an empty caption. Pass False to
                 score reference captions.
 
         Returns:
@@ -118,5 +118,5 @@ class TopDownDecoder(nn.Module):
         return step
 
     def reading(self, features: Tensor, tokens_in_use: int, writing: bool = True) -> Step:
-        """Call `make_step`, under its released name."""
+        """Call `make_step`. This alias is kept for backward compatibility."""
         return self.make_step(features, tokens_in_use, writing)

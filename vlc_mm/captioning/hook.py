@@ -61,15 +61,15 @@ class CaptioningHook(Hook):
         rare_count: Words that occur this many times or fewer are left out of the vocabulary.
         feature_cache: A folder for image features, relative to the work directory, or None for no
             cache. All nodes must share the folder. The cache is used while the image encoder is
-            frozen. It stores one version of each image, so use None with random augmentation.
-            ResNet-101's features take 200 KB per image in fp16. On COCO that is 47 GB, plus 23 GB
-            for the features from before the encoder is fine-tuned. Features are recomputed when the
-            weights, the pipeline, or the names or sizes of the images change. You can delete the
-            folder between runs.
-        negative_ranks: The paper's `(h_min, h_max)`. The unlabeled images are ranked by similarity
-            to a caption, and negatives are drawn from this range of ranks. The most similar images
-            are skipped, because the caption may be true of them. If there are few unlabeled images,
-            the range shrinks to stay within the most similar tenth.
+            frozen. It stores one version of each image, so set this to None if you use random
+            augmentation. ResNet-101's features take 200 KB per image in fp16. On COCO that is 47
+            GB, plus 23 GB for the features from before the encoder is fine-tuned. Features are
+            recomputed when the weights, the pipeline, or the names or sizes of the images change.
+            You can delete the folder between runs.
+        negative_ranks: The paper's `(h_min, h_max)`. The unlabeled images are sorted by similarity
+            to a caption, and negatives are drawn from this range of positions, counted from 1. The
+            most similar images are skipped, because the caption may be true of them. If there are
+            few unlabeled images, the range shrinks to stay within the most similar tenth.
     """
 
     priority = 'VERY_HIGH'

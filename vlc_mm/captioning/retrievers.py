@@ -62,9 +62,10 @@ class GRURetriever(BaseModule):
 class VLCRetriever(VLCFeatures):
     """A frozen `VLCRetrieval` model with a contrastive head, used as a captioner's retriever.
 
-    It needs no retrieval stages. It has its own image backbone, so it can also be the captioner's
-    image encoder. Alternatively, it can replace a `GRURetriever` for the 'reinforce' stage only. It
-    then encodes the images itself, and no features are cached.
+    It is already trained, so the captioner needs no retrieval stages. It has its own image
+    backbone, so it can also be the captioner's image encoder. Alternatively, it can replace a
+    `GRURetriever` for the 'reinforce' stage only. In that case, the retriever encodes the images
+    separately from the captioner's image encoder, and no features are cached.
 
     Args:
         model: The config of the `VLCRetrieval`.

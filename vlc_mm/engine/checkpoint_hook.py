@@ -63,11 +63,13 @@ class SafeCheckpointHook(CheckpointHook):
 
     A run that does not continue from the directory's latest checkpoint first moves the previous run
     to a subfolder, `earlier_run_N`. Your own files and the feature cache stay in place. If you
-    resume from a checkpoint in another directory, it is copied in together with its best
-    checkpoint. If you resume with another validation set, a new best checkpoint is chosen.
+    resume from a checkpoint in another directory, that checkpoint and its run's best checkpoint are
+    copied into this run. If you resume with another validation set, a new best checkpoint is
+    chosen.
 
-    With `out_dir`, checkpoints go to a subfolder of it that has the work directory's name. Files in
-    an object store cannot be moved, so there a new run raises an error if it finds a previous one.
+    If `out_dir` is set, checkpoints are saved in `out_dir/NAME`, where NAME is the work directory's
+    name. Files in an object store cannot be moved, so a new run raises an error if a previous run
+    saved its checkpoints at the same place in the store.
 
     Args:
         *args: Arguments of MMEngine's `CheckpointHook`.

@@ -78,16 +78,17 @@ class UpdateTrainLoop(IterBasedTrainLoop):
     epochs needs `convert_to_iter_based=True`.
 
     The data loader's `batch_size` is the largest micro-batch that one rank (process) may take. The
-    loop uses the largest size that divides the rank's part of the global batch, and accumulates
-    gradients over the remaining steps. A loss that averages over masked tokens is averaged over the
-    whole update, so accumulation does not change it. To count those tokens, each rank keeps the
-    data of one update in host memory.
+    loop splits each rank's part of the global batch into equal micro-batches that are as large as
+    possible, and accumulates their gradients. If the global batch does not divide evenly among the
+    ranks, some micro-batches are one sample smaller. A loss that averages over masked tokens is
+    averaged over the whole update, so accumulation does not change it. To count those tokens, each
+    rank keeps the data of one update in host memory.
 
     The sample order, augmentation and masks depend only on the seed and on a sample's position in
     the run. A resumed run therefore matches an uninterrupted one, up to rounding, with any number
-    of ranks and workers. There are two exceptions. Dropout, drop path and Mixup draw other random
-    numbers if the micro-batch changes. Samplers other than `DefaultSampler` and `InfiniteSampler`
-    keep their order only with the same number of ranks.
+    of ranks and workers. There are two exceptions. Dropout, drop path and Mixup draw different
+    random numbers if the samples are split into different micro-batches. Samplers other than
+    `DefaultSampler` and `InfiniteSampler` keep their order only with the same number of ranks.
 
     On SIGTERM, SIGUSR1 or SIGUSR2, all ranks finish the update, save, and exit with status 75. An
     interrupted validation is repeated on resume. Ctrl-C also saves, and exits with status 130.
@@ -105,10 +106,12 @@ class UpdateTrainLoop(IterBasedTrainLoop):
         val_interval: The number of updates between validations. A value below 1 is a fraction of
             the run.
         dynamic_intervals: Pairs of (update, interval) that change `val_interval` from then on.
-        max_skipped_images: An unreadable training image is replaced with a random sample. The run
-            saves and stops if this fraction of about the last 20,000 samples is exceeded.
+        max_skipped_images: The largest allowed fraction of unreadable images, measured over roughly
+            the last 20,000 samples. Above it, the run saves and stops. Each unreadable training
+            image is replaced with a random sample.
         max_skipped_updates: An update is skipped if its loss or gradient is not finite. The run
-            stops after this many in a row. In fp16, the loss scaler may skip 24 more.
+            stops after this many in a row. In fp16, 24 more are allowed if only the gradient
+            overflows, so that the loss scaler can lower its scale.
 
     Attributes:
         batch_size: The size of a micro-batch.

@@ -44,7 +44,7 @@ def _to_list(indices: torch.Tensor, scores: torch.Tensor) -> list[int]:
 
 @LOOPS.register_module()
 class RetrievalLoop(ValLoop):
-    """Evaluates retrieval by finding the top ten texts for each image, and images for each text.
+    """Evaluates retrieval by finding each image's top ten texts and each text's top ten images.
 
     Use it as `val_cfg` or as `test_cfg`. It works in rounds. In each round, every rank scores as
     many images as the data loader's `batch_size`. Progress is saved in the work directory, so if

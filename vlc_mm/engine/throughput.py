@@ -59,8 +59,8 @@ class ThroughputHook(IterTimerHook):
     - `pairs_per_second`: the samples trained on per second, across all ranks.
     - `data_time`: the seconds that an update waited for the data loader, averaged over the ranks.
     - `host_memory`: the peak host memory of rank 0, in MB.
-    - `mfu`: model FLOPs utilization, which is three times the FLOPs of the forward pass, per
-      second, divided by the device's peak.
+    - `mfu`: model FLOPs utilization, which is the training FLOP/s divided by the device's peak
+      FLOP/s. Training FLOPs are estimated as three times those of the forward pass.
 
     Args:
         peak_tflops: The peak TFLOP/s of one device, which `mfu` needs. The default is looked up by

@@ -18,8 +18,8 @@ class GatheredMetric(BaseMetric):
     MMEngine's default gathers them through a temporary folder, which nodes may not share.
 
     A subclass implements two methods. `process_sample` runs on every rank and reduces one
-    prediction to a small result. `compute_metrics` runs once, on rank 0, with the results of the
-    whole dataset in its order, and returns the scores by name. For example:
+    prediction to a small result. `compute_metrics` runs once, on rank 0, on the results of all
+    samples in dataset order, and returns a dict of named scores. For example:
 
     ```python
     @METRICS.register_module()  # from mmpretrain.registry
@@ -62,8 +62,9 @@ class GatheredMetric(BaseMetric):
     def evaluate(self, size: int) -> dict:
         """Gather the results of `size` samples, and return their scores on every rank.
 
-        Unlike MMEngine's, this lets `compute_metrics` take longer than a collective may, as SPICE
-        can. It runs in a thread, so that the ranks can still communicate and handle signals.
+        `compute_metrics` runs in a thread, so that the ranks can still communicate and handle
+        signals. Unlike in MMEngine, a slow metric such as SPICE can therefore run for longer than
+        the timeout of collective operations.
         """
         results = collect_results(self.results, size, self.collect_device)
         scores: list[dict] = [{}]

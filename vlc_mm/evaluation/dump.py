@@ -52,10 +52,10 @@ class DumpPredictions(GatheredMetric):
     - `pred_masks`, `pred_affinity`: The mask in COCO's run-length encoding, and the affinity map.
       To save space, both are left out if the text has no object and the model found none.
     - `pred_instance_bboxes`, `pred_instance_scores`, `min_score`: Every candidate object, best
-      first, and the threshold. They are left out if the model has no threshold and the text is an
-      expression with one box.
+      first, and the threshold. These fields are left out if the model has no threshold and the text
+      is a referring expression with exactly one true box.
     - `pred_phrase_bboxes`, `pred_phrase_instances`: For each of `phrase_spans`, the single best
-      box, and the candidates as rows of a box and a score.
+      box, and the candidates as rows of (x1, y1, x2, y2, score).
 
     Args:
         out_file_path: The .pkl, .json or .yaml file to write.

@@ -96,14 +96,17 @@ class GroundingMetric(GatheredMetric):
     `refcoco_val/box_accuracy`. The names without a prefix cover all splits together.
 
     - `box_accuracy`: Among texts with one object, the fraction whose predicted box has an IoU of at
-      least 0.5. The paper requires more than 0.5. MMDetection's `RefExpMetric` computes it.
+      least 0.5. MMDetection's `RefExpMetric` computes this metric. The paper differs slightly, and
+      requires an IoU above 0.5.
     - `mask_ciou`, `mask_miou`: The total intersection of the masks divided by their total union,
       and the mean IoU of the masks. MMDetection's `RefSegMetric` computes them. All objects of a
-      text form one mask, texts with no object are left out, and the threshold is not used. These
-      metrics therefore differ from the cIoU and gIoU of gRefCOCO's segmentation task.
-    - `ap`, `ap50`: COCO's box average precision (AP) from pycocotools, for the categories of a
-      detection file. Boxes on `iscrowd` regions are ignored. A test includes every absent category
-      by default. Lowering the dataset's `negatives` inflates the AP.
+      text form one mask, texts with no object are left out, and the score threshold (`min_score`)
+      is not used. These metrics therefore differ from the cIoU and gIoU of gRefCOCO's segmentation
+      task.
+    - `ap`, `ap50`: COCO's box average precision (AP) from pycocotools, for object detection
+      annotations, where each category name is a text. Boxes on `iscrowd` regions are ignored. By
+      default, a test also queries each image with every category that is absent from it. Querying
+      fewer, with the dataset's `negatives` argument, inflates the AP.
 
     These metrics are added unless every text has exactly one object:
 
@@ -119,17 +122,18 @@ class GroundingMetric(GatheredMetric):
     - `phrase_recall_1`, `phrase_recall_5`, `phrase_recall_10`: The fraction of phrases for which
       one of the K best boxes has an IoU of at least 0.5 with any true box. This is the any-box
       protocol of Flickr30k Entities. For the merged-box protocol, set `ann_file` to MDETR's
-      `mergedGT` file. A phrase beyond the model's maximum text length gets an empty map, and is
-      still scored.
+      `mergedGT` file. A phrase that starts after the model's maximum text length gets an affinity
+      map of zeros, and is still scored.
 
-    If an image contains a category only as a crowd, that text counts only toward AP.
+    If a category appears in an image only as an `iscrowd` region, that image-category pair counts
+    only toward AP.
 
     Validation chooses the threshold with the best `f1` over all splits, so its `f1` is slightly
-    optimistic. A test uses the model's threshold, or 0.5 if the model has none. Most texts of a
-    detection file have no object, which favors a threshold that finds almost nothing. To avoid
-    that, give the validation set only a few `negatives`. To compare a model with always returning
-    one box and never returning a box, run `tools/analysis/instance_baselines.py` on the predictions
-    saved by `--out`.
+    optimistic. A test uses the model's threshold, or 0.5 if the model has none. With object
+    detection annotations, most texts have no object, which favors a threshold so high that almost
+    nothing is found. To avoid that, give the validation set only a few `negatives`. To compare a
+    model with two baselines, run `tools/analysis/instance_baselines.py` on the predictions saved by
+    `--out`. One baseline always returns one box, and the other never returns a box.
 
     Args:
         prefix: If given, each metric is reported as `prefix/name`.
@@ -137,9 +141,10 @@ class GroundingMetric(GatheredMetric):
             this fraction of the image.
         f1_protocol: 'official' follows gRefCOCO's own evaluation, which reads all true boxes of a
             text and matches boxes by generalized IoU. 'mmdet' follows `gRefCOCOMetric` in
-            MMDetection 3.3, which reads only the first true box and matches by IoU. There, finding
-            both of two objects counts as wrong. The two `f1` values are not comparable, but the two
-            accuracies are the same. Both projects use a fixed threshold of 0.7 by default.
+            MMDetection 3.3, which reads only the first true box and matches by IoU. With 'mmdet',
+            finding both objects of a text that has two therefore counts as wrong. The protocols'
+            `f1` values are not comparable, but `no_target_accuracy` and `target_accuracy` are the
+            same in both. Both projects use a fixed threshold of 0.7 by default.
     """
 
     def __init__(

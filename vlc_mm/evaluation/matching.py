@@ -50,10 +50,13 @@ class _GroupMetric(GatheredMetric):
 
 @METRICS.register_module()
 class KiloGramMetric(_GroupMetric):
-    """Reports how often the target tangram scores highest among ten, as `CONDITION_accuracy`.
+    """Reports how often the target tangram scores highest among ten candidates.
+
+    Each of the dataset's `conditions` gets its own metric, such as `whole_black_accuracy`.
 
     If n tangrams tie for first place and the target is among them, the score is 1 / n. KiloGram's
-    own code gives 1, so a model that scores all pairs equally would be perfect there.
+    own code counts such a tie as 1, which gives perfect accuracy to a model that scores all pairs
+    equally.
     """
 
     group_size = 10

@@ -43,8 +43,8 @@ class SubmissionMetric(GatheredMetric):
     Attributes:
         prediction_key: The field that the model must have set on every sample.
         label_keys: A sample counts as labeled if it has any of these fields.
-        needs_labels: Whether a sample without a label is an error. It is, unless the predictions
-            are written to a file.
+        needs_labels: Whether a sample without a label is an error. This is True unless the
+            predictions are written to a file.
     """
 
     prediction_key: str
@@ -65,7 +65,7 @@ class SubmissionMetric(GatheredMetric):
         return any(key in sample for key in self.label_keys)
 
     def keep(self, sample: dict) -> dict:
-        """Return what `score` and `submit` need of one sample, as plain data.
+        """Return the fields of one sample that `score` and `submit` need, as plain data.
 
         Args:
             sample: The fields of a `DataSample` that the model returned. It has
@@ -74,7 +74,7 @@ class SubmissionMetric(GatheredMetric):
         raise NotImplementedError
 
     def score(self, results: list[dict]) -> dict[str, float]:
-        """Compute the scores by name.
+        """Compute the scores, as a dict from name to value.
 
         Args:
             results: What `keep` returned for the labeled samples, of which there is at least one.

@@ -79,7 +79,8 @@ class VLCDataPreprocessor(MultiModalDataPreprocessor):
         Returns:
             A dict with `data_samples` and `images`. The images are `(B, 3, H, W)`, or
             `(B, 2, 3, H, W)` for samples of two images, or `ImageTokens` for cached features. If
-            they were hashed, it also has `image_keys`, which are equal where the pixels are.
+            the images were hashed, the dict also has `image_keys`. Identical images have equal
+            keys.
         """
         if 'features' in data:
             return self._wrap_features(data['features'], data['data_samples'])

@@ -123,9 +123,9 @@ def decode_boxes(
     """Find the single best box in each affinity map.
 
     Each map is interpolated bilinearly to a grid with cells of `step` pixels. An activation
-    converts the cosines to values from 0 to 1. The search then maximizes `S / (tightness * area + C
-    - S)`, where S is the sum inside the box and C is the sum of the whole map (equation 10 of the
-    paper). The search runs on the CPU.
+    converts the cosines to values from 0 to 1. The search then maximizes
+    `S / (tightness * area + C - S)`, where S is the sum inside the box and C is the sum of the
+    whole map (equation 10 of the paper). The search runs on the CPU.
 
     The paper does not specify the activation, and the choice strongly affects the boxes:
 
@@ -135,8 +135,8 @@ def decode_boxes(
     - 'relu' is `max(cosine, 0)`. It fails when an uncertain model's cosines are mostly negative.
     - 'minmax' is 'sigmoid' with each map's own minimum and maximum rescaled to 0 and 1. A noisy
       background can still outweigh a small object.
-    - 'trimmed' starts from 'minmax', subtracts twice the map's lower quartile (at most 0.3), and
-      rescales again. This removes background noise and leaves a clean map unchanged.
+    - 'trimmed' starts from 'minmax', subtracts twice the map's lower quartile or 0.3, whichever is
+      smaller, and rescales again. This removes background noise and leaves a clean map unchanged.
     - 'peaks' is like 'trimmed', but always subtracts 0.35. It suits untrained SigLIP.
 
     A box is returned even if the object is absent. Use `decode_instances` to allow for absence.
@@ -146,7 +146,8 @@ def decode_boxes(
         image_size: The image's (height, width) in pixels.
         method: 'exact' finds the global maximum, by Dinkelbach's iteration with branch and bound.
             Among equally good boxes, it returns the topmost. 'push' is the paper's greedy Algorithm
-            1, which stops after four failed pushes in a row.
+            1, which moves one edge inward at a time. It stops when four moves in a row fail to
+            improve the box.
         step: The distance in pixels between candidate edges. It is adjusted so that a whole number
             of steps covers the image.
         order: The order in which 'push' tries the top, left, bottom and right edges.

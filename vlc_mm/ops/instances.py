@@ -111,8 +111,8 @@ def decode_instances(
         max_boxes: Keep at most this many objects in a map. The upper limit is 100.
         step: The distance in pixels between candidate edges.
         tightness: The weight of a box's area in the criterion. Values above 1 give smaller boxes.
-        valley: A fraction from 0.5 to below 1. Higher values separate more touching objects, but
-            also split more single objects.
+        valley: The fraction in step 1, at least 0.5 and less than 1. Higher values separate
+            touching objects more often, but also split a single object more often.
 
     Returns:
         One `(boxes, scores)` pair for each map, best object first, on the device of `affinity`.

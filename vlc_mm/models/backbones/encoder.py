@@ -76,9 +76,10 @@ class VLCEncoder(WordPieceBackbone):
     padded images, where it runs once per text.
 
     A LoRA checkpoint loads unchanged into a model with the same `lora`, and is merged into a model
-    without `lora`. To train with other LoRA settings, merge it first with `vlc-mm convert`. A task
-    also accepts MMPretrain's form, `dict(type='LoRAModel', module=BACKBONE, ...)`, as its backbone,
-    but then does not infer backbone settings from the checkpoint.
+    without `lora`. To train with other LoRA settings, first merge the adapters with
+    `vlc-mm convert`. A task's `backbone` can also be MMPretrain's wrapper,
+    `dict(type='LoRAModel', module=BACKBONE, ...)`. In that case, backbone settings are not inferred
+    from the checkpoint.
 
     Args:
         arch: 'tiny', 'base', 'large', or a dict of `width`, `depth`, `heads` and `mlp_width`.
@@ -87,30 +88,31 @@ class VLCEncoder(WordPieceBackbone):
         patch_size: The side length of a patch in pixels.
         vocab_size: The number of rows in the word embedding table.
         max_text_length: The maximum number of tokens in a text, including [CLS] and [SEP].
-        embedding: How inputs are embedded. 'paper' follows equations 1 and 2. 'release' follows
-            the authors' code, which keeps MAE's class token, does not normalize patches, and adds
-            the text's modality embedding after its LayerNorm. 'vilt' is like 'release', but
-            resizes the position embeddings to the unpadded part of each image.
+        embedding: How inputs are embedded. 'paper' follows equations 1 and 2. 'release' follows the
+            authors' code, which keeps MAE's class token, applies no LayerNorm to the patch
+            embeddings, and adds the text's modality embedding after the text's LayerNorm. 'vilt' is
+            like 'release', but resizes the position embeddings to the unpadded part of each image.
         drop_path_rate: The stochastic depth rate of the last block.
         with_cp: Use gradient checkpointing, to save memory.
         init_cfg: MMEngine's initialization config, such as a checkpoint to start from.
         text_drop_rate: The dropout rate on the text embeddings.
         fusion_depth: The number of final blocks that see the image and the text together. If a
-            config omits it, the starting checkpoint's value is used. Otherwise the default is all
-            blocks, as in the paper.
+            config omits it, the starting checkpoint's value is used. If neither gives a value, all
+            blocks see the image and the text together, as in the paper.
         frozen_stages: -1 freezes nothing, 0 freezes the patch embedding, and N also freezes the
             first N blocks. The text embeddings still train.
         pretrained_words: The name or path of a BERT model, with this width and vocabulary, that
             initializes the text embeddings. Text embeddings in a checkpoint take precedence.
-        skip_text_stem: Send the text embeddings straight to the first fused block. Use this with
-            frozen blocks from MAE, which were not trained on text.
+        skip_text_stem: Send the text embeddings straight to the first block that sees both the
+            image and the text. Use this with frozen blocks from MAE, which were not trained on
+            text.
         lora: Freeze the encoder, and train low-rank adapters in the blocks above `frozen_stages`.
             It is a dict with the optional keys `rank` (8), `alpha` (equal to `rank`), `drop_rate`
             (0), `targets` and `trainable`. `targets` selects among the layers `qkv`, `proj`, `fc1`
-            and `fc2` by name suffix or regular expression, and defaults to all of them. An entry
-            can have its own settings, as in `dict(type='qkv', rank=16)`. `trainable` selects
-            modules to train in full. It defaults to `['text_embed']` if the starting checkpoint
-            has no text embeddings, as with MAE.
+            and `fc2` by name suffix or regular expression, and defaults to all of them. An entry of
+            `targets` can have its own settings, as in `dict(type='qkv', rank=16)`. `trainable`
+            selects modules to train in full. It defaults to `['text_embed']` if the starting
+            checkpoint has no text embeddings, as with MAE.
     """
 
     def __init__(
@@ -172,7 +174,7 @@ class VLCEncoder(WordPieceBackbone):
         return parts
 
     def train(self, mode: bool = True) -> 'VLCEncoder':
-        """Set the training mode. Frozen blocks stay in eval mode, so that they drop no paths."""
+        """Set the training mode. Frozen blocks stay in eval mode, without stochastic depth."""
         super().train(mode)
         for part in self._frozen_parts():
             part.eval()
@@ -183,11 +185,11 @@ class VLCEncoder(WordPieceBackbone):
         return settings if self.has_deep_stems else {}
 
     def encoder_settings(self) -> dict[str, Any]:
-        """Return the settings that change what the weights compute, but not their shapes."""
+        """Return the settings that change the output without changing any parameter's shape."""
         return {'arch': self.arch, 'embedding': self.embedding, **self._late_fusion_settings()}
 
     def stem_settings(self) -> dict[str, Any]:
-        """Return what the image stem's output depends on, besides its weights and its input."""
+        """Return the settings that affect the image stem's output, for use in a cache key."""
         eps = float(self.transformer.norm_eps)
         return dict(arch=self.arch, embedding=self.embedding, depth=self.stem_depth, eps=eps)
 
@@ -197,7 +199,10 @@ class VLCEncoder(WordPieceBackbone):
         return arguments | self._late_fusion_settings()
 
     def frozen_image_stem(self) -> nn.Module | None:
-        """Return the patch embedding and the stem's blocks, if there are any and all are frozen."""
+        """Return the patch embedding and the stem's blocks.
+
+        The result is None if the stem has no blocks, or if any of them is not frozen.
+        """
         if not 0 < self.stem_depth <= self.frozen_stages:
             return None
         return nn.ModuleList(self._frozen_parts()[: self.stem_depth + 1])

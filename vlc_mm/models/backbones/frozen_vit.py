@@ -31,8 +31,9 @@ class FrozenViTEncoder(WordPieceBackbone):
         pretrained_words: The name or path of a BERT model, with the ViT's width, that provides the
             frozen text embeddings.
         image_layers: The ViT blocks, counted from 1, whose hidden states are passed to the fusion
-            blocks. The last one listed is also used to compute the similarity between patches.
-            The default is the last block.
+            blocks. The hidden states of the last block listed also give the similarity between
+            patches, which the fusion blocks use to mix similar patches. The default is the last
+            block.
         depth: The number of fusion blocks.
         fusion_width: The hidden size of the fusion blocks.
         heads: The number of attention heads in a fusion block.
@@ -90,11 +91,11 @@ class FrozenViTEncoder(WordPieceBackbone):
         self._add_lora(lora, [], list(self.transformer.blocks)[: max(self.image_layers)])
 
     def encoder_settings(self) -> dict[str, Any]:
-        """Return the settings that change what the weights compute, but not their shapes."""
+        """Return the settings that change the output without changing any parameter's shape."""
         return {'arch': self.arch, 'image_layers': self.image_layers, 'heads': self.heads}
 
     def stem_settings(self) -> dict[str, Any]:
-        """Return what the image stem's output depends on, besides its weights and its input."""
+        """Return the settings that affect the image stem's output, for use in a cache key."""
         eps = float(self.transformer.norm_eps)
         return {'arch': self.arch, 'image_layers': self.image_layers, 'eps': eps}
 
@@ -111,7 +112,7 @@ class FrozenViTEncoder(WordPieceBackbone):
         return torch.cat(without_class_token, dim=-1)
 
     def text_stem(self, token_ids: Tensor, token_mask: Tensor | None = None) -> TextTokens:
-        """Embed the tokens. The ViT's blocks have never seen a text, so it skips them."""
+        """Embed the tokens. The text skips the ViT's blocks, which were not trained on text."""
         mask = None if token_mask is None else token_mask.bool()
         return TextTokens(self.text_embed(token_ids), mask, token_ids)
 
@@ -126,5 +127,5 @@ class FrozenViTEncoder(WordPieceBackbone):
         return self.fusion(image, text, output_rows, read_patches)
 
     def get_layer_depth(self, param_name: str, prefix: str = '') -> tuple[int, int]:
-        """Put every parameter in the last of two layers, so no learning rate is decayed."""
+        """Return layer index 1 and a count of 2 layers, so that layer-wise decay has no effect."""
         return 1, 2

@@ -140,12 +140,12 @@ class SigLIPEncoder(StagedBackbone):
         self._add_lora(lora, [], [self.towers.vision_model.encoder, self.towers.text_model.encoder])
 
     def encoder_settings(self) -> dict[str, Any]:
-        """Return the settings that change what the weights compute, but not their shapes."""
+        """Return the settings that change the output without changing any parameter's shape."""
         fusion = {'heads': self.heads, 'detail_layers': self.detail_layers} if self.fusion else {}
         return {'towers': self.tower_sizes, **fusion}
 
     def stem_settings(self) -> dict[str, Any]:
-        """Return what the stems' output depends on, besides their weights and their input."""
+        """Return the settings that affect the output of the stems, for use in a cache key."""
         return {'towers': self.tower_sizes, 'detail_layers': self.detail_layers}
 
     def resolved_arguments(self) -> dict[str, Any]:
@@ -188,9 +188,10 @@ class SigLIPEncoder(StagedBackbone):
         return torch.cat([part.to(table.dtype) for part in parts], dim=-1)
 
     def text_stem(self, token_ids: Tensor, token_mask: Tensor | None = None) -> TextTokens:
-        """Return the text's joint-space embedding in the place of [CLS], and then each token's.
+        """Return SigLIP's embedding of the whole text, followed by an embedding of each token.
 
-        SigLIP has no [CLS], so the first of `token_ids` is only a placeholder.
+        The whole text's embedding takes the position of [CLS]. SigLIP has no [CLS] token, so the
+        first id in `token_ids` is only a placeholder.
         """
         tower, length = self.towers.text_model, token_ids.shape[1]
         if length > self.max_text_length:
@@ -225,7 +226,10 @@ class SigLIPEncoder(StagedBackbone):
         return replace(base, text=base.text + delta.text, patches=base.patches + delta.patches)
 
     def get_layer_depth(self, param_name: str, prefix: str = '') -> tuple[int, int]:
-        """Put the towers in the first of two layers, for layer-wise learning rate decay."""
+        """Return a parameter's layer and the number of layers, for layer-wise learning rate decay.
+
+        There are two layers. The towers are layer 0, and everything else is layer 1.
+        """
         return (0 if param_name.startswith(f'{prefix}towers.') else 1), 2
 
 

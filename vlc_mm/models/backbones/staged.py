@@ -57,7 +57,7 @@ class TextTokens(StemOutput):
     """The text stem's output. The first token, [CLS], represents the whole text.
 
     Attributes:
-        ids: The token ids `(B, T)`, for a fusion that has its own word embeddings.
+        ids: The token ids `(B, T)`, for fusion blocks that have their own word embeddings.
     """
 
     ids: Tensor | None = None
@@ -180,8 +180,9 @@ class StagedBackbone(CheckpointLoadingMixin, BaseModule):
     """The base class of the backbones. Tasks use only what is declared here.
 
     A subclass sets the attributes below, and implements `image_stem`, `text_stem`, `fuse`,
-    `encoder_settings` and, for layer-wise learning rate decay, `get_layer_depth`. One that takes
-    none of the options of `image_stem` implements `_encode_patches` in its place.
+    `encoder_settings` and, for layer-wise learning rate decay, `get_layer_depth`. If it supports
+    none of the optional arguments of `image_stem`, it can implement `_encode_patches` instead of
+    `image_stem`.
 
     Attributes:
         width: The size of the hidden states that `fuse` returns.
@@ -189,10 +190,11 @@ class StagedBackbone(CheckpointLoadingMixin, BaseModule):
         grid: The (rows, columns) of patches at the configured image size.
         vocab_size: The number of token ids that `text_stem` accepts.
         max_text_length: The maximum number of tokens in a text, special tokens included.
-        has_deep_stems: Whether the stems are more than embeddings, and so worth computing once.
+        has_deep_stems: Whether a stem contains transformer blocks in addition to embeddings. If so,
+            its output is worth reusing.
         takes_padding: Whether the images of a batch may differ in size.
         tokenizer_class: The kind of tokenizer whose ids `text_stem` reads.
-        has_lora: Whether `_add_lora` has given it adapters.
+        has_lora: Whether the backbone has LoRA adapters, which `_add_lora` adds.
     """
 
     checkpoint_prefix = 'backbone.'
@@ -223,7 +225,7 @@ class StagedBackbone(CheckpointLoadingMixin, BaseModule):
         super()._load_from_state_dict(state_dict, prefix, *args)
 
     def train(self, mode: bool = True) -> Any:
-        """Set the training mode, and warn once if LoRA is to adapt weights that are random."""
+        """Set the training mode. Warn once if LoRA is enabled but no weights have been loaded."""
         if mode and self._awaits_weights:
             self._awaits_weights = False
             MMLogger.get_current_instance().warning(
@@ -243,7 +245,8 @@ class StagedBackbone(CheckpointLoadingMixin, BaseModule):
         Args:
             images: `(B, 3, H, W)`, normalised RGB.
             patch_mask: `(B, rows, columns)` or `(B, P)`, false on padded patches.
-            visible: `(B, V)` indices of the patches to encode. The others cost nothing.
+            visible: `(B, V)` indices of the patches to encode. The other patches are dropped, and
+                take no computation.
             type_shift: `(B, D)`, added to each image's modality embedding. NLVR uses it to tell
                 its two images apart.
 
@@ -298,9 +301,10 @@ class StagedBackbone(CheckpointLoadingMixin, BaseModule):
         return None
 
     def stem_settings(self) -> dict[str, Any]:
-        """Return what the stems' output depends on, besides their weights and their input.
+        """Return the settings that affect the output of the stems.
 
-        These settings are part of the key of a cache of that output.
+        When that output is cached, the cache key includes these settings, in addition to the
+        weights and the input.
         """
         return self.encoder_settings()
 
@@ -338,7 +342,7 @@ class StagedBackbone(CheckpointLoadingMixin, BaseModule):
         image_index: Tensor | None = None,
         type_shift: Tensor | None = None,
     ) -> Encoding:
-        """Encode image-text pairs, or images alone, by running the three stages.
+        """Encode image-text pairs, or images alone, by running both stems and then `fuse`.
 
         Args:
             images: `(B, 3, H, W)`, normalised RGB.

@@ -19,7 +19,7 @@ class VLCBackbone(VLCEncoder):
     """An image-only backbone that loads the same checkpoints as `VLCEncoder`.
 
     It accepts any image size that is a multiple of the patch size. Like other plain vision
-    transformers, it attends to padding.
+    transformers, it does not mask padded patches in attention.
 
     To use LoRA in an `ImageClassifier`, set the `lora` argument. MMPretrain's `LoRAModel` wrapper
     would save only the adapters.
@@ -38,14 +38,14 @@ class VLCBackbone(VLCEncoder):
         del self.text_embed
 
     def forward(self, images: Tensor) -> tuple[Tensor]:  # type: ignore[override]
-        """Encode normalised RGB images `(B, 3, H, W)`, and return a tuple of one feature."""
+        """Encode normalised RGB images `(B, 3, H, W)`, and return a tuple of one tensor."""
         encoding = super().forward(images)
         if self.out_type == 'avg_featmap':
             return (encoding.patches.mean(dim=1),)
         return (to_feature_map(encoding.patches, encoding.grid),)
 
     def get_extra_state(self) -> Tensor:
-        """Return the metadata that is saved with the weights, so a checkpoint describes itself."""
+        """Return the metadata to save with the weights, which records the backbone's settings."""
         fields: Any = dict(task='VLCBackbone', encoder=self.encoder_settings(), vision_only=True)
         return metadata.pack(has_lora=self.has_lora, **fields)
 

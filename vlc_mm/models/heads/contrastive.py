@@ -28,11 +28,12 @@ def _masked_mean(states: Tensor, mask: Tensor | None) -> Tensor:
 
 @MODELS.register_module()
 class VLCContrastiveHead(nn.Module):
-    """Maps the mean hidden state of an image alone, or of a text alone, to a unit vector.
+    """Maps the mean hidden state of a separately encoded image or text to a unit vector.
 
-    Each modality is centred before it is normalized: on the batch's mean in the loss, and on a
-    running mean otherwise. An encoder that never saw texts alone gives them all nearly the same
-    hidden state, so without centring their cosines would hardly differ.
+    Before normalization, the head subtracts each modality's mean embedding. The loss uses the batch
+    mean, and `embed` uses a running mean. This centering is needed because an encoder that was
+    never trained on texts without images gives all texts nearly the same hidden state. Their cosine
+    similarities would otherwise hardly differ.
 
     Args:
         in_channels: The width of the backbone's hidden states.

@@ -84,7 +84,8 @@ class VLCAnswerDecoder(BaseModule):
 
     Args:
         in_channels: The width of the backbone's hidden states.
-        vocab_size: The number of rows in the word embedding table, which also gives the logits.
+        vocab_size: The number of rows in the word embedding table. The output layer shares its
+            weights with this table.
         arch: The decoder's size. It takes the same values as the `arch` of `VLCEncoder`.
         max_length: The maximum number of tokens in an answer, [CLS] and [SEP] included.
         drop_rate: The probability of dropout on the embeddings and on each sublayer's output.
@@ -114,7 +115,9 @@ class VLCAnswerDecoder(BaseModule):
         self.word_bias = nn.Parameter(torch.zeros(vocab_size))
 
     def init_weights(self) -> None:
-        """Load the `pretrained` BERT, if there is one. Cross-attention that it lacks stays random.
+        """Load the `pretrained` BERT, if it is set.
+
+        Cross-attention weights that the checkpoint lacks keep their random initialization.
 
         Raises:
             InputError: If that BERT has another size or vocabulary, or no MLM head.
@@ -154,7 +157,8 @@ class VLCAnswerDecoder(BaseModule):
             memory: The output of `remember` for the B samples.
 
         Returns:
-            Hidden states `(B, N, L, D)`. Each depends on no later token.
+            Hidden states `(B, N, L, D)`. Attention is causal, so a state does not depend on later
+            tokens.
         """
         x = self.embed(ids.flatten(0, 1)).unflatten(0, ids.shape[:2])
         mask = None if memory.mask is None else memory.mask[:, None, None]

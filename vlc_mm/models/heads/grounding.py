@@ -95,7 +95,11 @@ class AffinityGroundingHead(nn.Module):
 
     @property
     def gain(self) -> Tensor | float:
-        """The factor on maps before decoding, by which a learned scale replaces the paper's k."""
+        """The factor that affinity maps are multiplied by before decoding.
+
+        Decoding applies `sigmoid(2 * cosine)`, where 2 is the paper's k. With `learn_scale`, the
+        gain is the learned scale divided by 2, so the learned scale replaces k. Otherwise it is 1.
+        """
         return 1.0 if self.log_scale is None else self.log_scale.detach().exp() / _PAPER_SCALE
 
     def targets(
@@ -104,18 +108,20 @@ class AffinityGroundingHead(nn.Module):
         """Compute each token's target map (equation 8).
 
         A box for the whole sentence is the target of [CLS], and a phrase's box is the target of
-        each of its tokens. A token with several boxes takes each patch's greatest overlap. An
-        empty `gt_bboxes` says that there is no such object, so [CLS] gets a map of zeros.
+        each of its tokens. If a token has several boxes, a patch's target is its largest overlap
+        with any of them. An empty `gt_bboxes` says that there is no such object, so [CLS] gets a
+        map of zeros.
 
         Args:
-            samples: B samples with `ori_shape`, and with `gt_bboxes` for the sentence, or
-                `phrase_bboxes` and `phrase_spans`. Any `crowd_bboxes` count for the sentence too.
-                Boxes are xyxy in the original image's pixels.
+            samples: B samples. Each has `ori_shape`, and either `gt_bboxes` for the whole sentence
+                or `phrase_bboxes` and `phrase_spans` for its phrases. Any `crowd_bboxes` are added
+                to the sentence's boxes. Boxes are xyxy in the original image's pixels.
             tokens: Their tokenized texts `(B, T)`.
             grid: The (rows, columns) of patches.
 
         Returns:
-            The targets `(B, T, P)` in 0..1, and booleans `(B, T)` that mark the tokens with one.
+            The targets `(B, T, P)` in 0..1, and booleans `(B, T)` that mark the tokens that have a
+            target.
 
         Raises:
             InputError: If no sample is annotated.
@@ -156,7 +162,7 @@ class AffinityGroundingHead(nn.Module):
             annotated: Booleans `(B, T)`, true on the tokens that have a target.
 
         Returns:
-            A scalar: the mean over the patches of the annotated tokens.
+            The scalar loss, averaged over all patches and over the tokens that have a target.
         """
         scale = self.scale if self.log_scale is None else self.log_scale.exp()
         logits, targets = scale * affinity, targets.to(affinity.dtype)
@@ -169,7 +175,10 @@ class AffinityGroundingHead(nn.Module):
         return maps if self.log_scale is None else maps * torch.as_tensor(self.gain).to(maps.device)
 
     def search_grid(self, maps: Tensor, image_size: tuple[int, int]) -> Tensor:
-        """Return the active values that `boxes` searches, as a CPU tensor `(N, rows, columns)`."""
+        """Return the maps that `boxes` searches, after interpolation and the activation.
+
+        The result is a CPU tensor `(N, rows, columns)`, whose cells are about `step` pixels wide.
+        """
         maps = self._apply_gain(maps)
         return compute_search_grid(maps, image_size, self.search['step'], self.activation)
 
@@ -188,7 +197,7 @@ class AffinityGroundingHead(nn.Module):
         return values > self.mask_threshold
 
     def instances(self, maps: Tensor, image_size: tuple[int, int]) -> list[Detections]:
-        """Decode cosine maps `(N, rows, columns)` to all their objects, however low the score."""
+        """Find the objects in cosine maps `(N, rows, columns)`, without a score threshold."""
         return decode_instances(self._apply_gain(maps), image_size, 0.0, **self.instance_search)
 
     def instance_masks(self, map: Tensor, boxes: Tensor, image_size: tuple[int, int]) -> Tensor:

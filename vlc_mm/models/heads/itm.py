@@ -58,12 +58,13 @@ class VLCITMHead(nn.Module):
     def score_against(self, matched: Tensor, mismatched: Tensor, image_rows: Tensor) -> HeadOutput:
         """Compute each image's loss and accuracy, as a weighted mean over its pairs.
 
-        An image's mismatched pairs together weigh `swap_ratio`, and its matched pair the rest. So
-        the number of negatives does not shift the decision threshold.
+        An image's mismatched pairs have a total weight of `swap_ratio`, and its matched pair has
+        the weight `1 - swap_ratio`. The number of negatives therefore does not shift the decision
+        threshold.
 
         Args:
             matched: The hidden states `(B, D)` of [CLS] in each image's matched pair.
-            mismatched: The same `(N, D)` in the mismatched pairs.
+            mismatched: The hidden states `(N, D)` of [CLS] in the mismatched pairs.
             image_rows: The index `(N,)` of each mismatched pair's image.
         """
         rows = torch.cat([torch.arange(len(matched), device=image_rows.device), image_rows])

@@ -65,7 +65,7 @@ class VLCMIMHead(nn.Module):
         self.predict = nn.Linear(width, 3 * patch_size**2)
 
     def forward(self, encoding: Encoding, visible: Tensor, hidden: Tensor) -> Tensor:
-        """Predict the pixels of the hidden patches.
+        """Predict the pixels of the masked patches.
 
         Args:
             encoding: The backbone's output for the visible patches.
@@ -90,10 +90,13 @@ class VLCMIMHead(nn.Module):
     def score(
         self, encoding: Encoding, images: Tensor, visible: Tensor, hidden: Tensor
     ) -> HeadOutput:
-        """Compute each image's mean squared error over `decode_ratio` of its hidden patches.
+        """Compute each image's mean squared error on its masked patches.
 
-        `images` `(B, 3, H, W)` is the backbone's normalised input, and `hidden` must be in random
-        order. See `forward` for the others.
+        Only a fraction `decode_ratio` of them is decoded and scored.
+
+        `images` `(B, 3, H, W)` is the backbone's normalized input. `hidden` must be in random
+        order, because the decoded patches are taken from its start. See `forward` for the other
+        arguments.
         """
         hidden = hidden[:, : math.ceil(self.decode_ratio * hidden.shape[1])]
         target = gather_rows(patchify(images, self.patch_size).flatten(1, 2), hidden)

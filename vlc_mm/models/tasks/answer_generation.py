@@ -33,8 +33,8 @@ class VLCAnswerGeneration(VLCTask):
         backbone: The config of a `VLCEncoder`.
         decoder: The config of a `VLCAnswerDecoder`.
         choice_share: The weight of the correct choice in a question's loss, from 0 to 1. The
-            annotators' answers get the rest. It applies only to questions that have both kinds of
-            label.
+            annotators' answers get the remaining weight. This argument applies only to questions
+            that have both a correct choice and annotators' answers.
         **kwargs: The other arguments of `VLCTask`.
     """
 
@@ -53,7 +53,10 @@ class VLCAnswerGeneration(VLCTask):
         self.decoder = self.build_head(decoder, type=VLCAnswerDecoder, vocab_size=vocab_size)
 
     def metadata_mismatches(self, fields: CheckpointMetadata) -> Iterator[str]:
-        """Compare the decoders' sizes, since no tensor's shape shows the number of heads."""
+        """Yield an error message if the checkpoint's decoder `arch` differs from the config's.
+
+        Comparing weight shapes is not enough, because they do not depend on the number of heads.
+        """
         if fields.get('task') == type(self).__name__ and 'model' in fields:
             stored = (fields['model'].get('decoder') or {}).get('arch', 'base')
             configured = (self.arguments.get('decoder') or {}).get('arch', 'base')
@@ -75,7 +78,7 @@ class VLCAnswerGeneration(VLCTask):
     def predict(self, images: Images, data_samples: Sequence[DataSample]) -> list[DataSample]:
         """Set `pred_answer` and its probability `pred_score` `(1,)`.
 
-        A sample that has `choices` also gets `pred_choice`, the index of the likeliest.
+        A sample that has `choices` also gets `pred_choice`, the index of the most likely choice.
         """
         memory = self._encode_memory(images, data_samples)
         answers, scores = self._generate(memory, len(images))
@@ -97,10 +100,11 @@ class VLCAnswerGeneration(VLCTask):
 
         Args:
             memory: The encoder's hidden states for B samples, from the decoder's `remember`.
-            answers: Each sample's candidates, of which the longest list has A.
+            answers: A list of candidate answers for each sample. A is the length of the longest
+                list.
 
         Returns:
-            Log-likelihoods `(B, A)`. A sample with fewer than A candidates has zeros after them.
+            Log-likelihoods `(B, A)`. Rows with fewer than A candidates are padded with zeros.
         """
         max_count = max(map(len, answers))
         padded = [text for row in answers for text in [*row, *[''] * (max_count - len(row))]]

@@ -23,26 +23,29 @@ _STEM_CACHE_BYTES = 2**29  # About 400 images of 224 pixels, or 280 of 384.
 
 @MODELS.register_module()
 class VLCTask(SelfDescribingModel):
-    """A backbone with its tokenizer. Subclass it to add a task; on its own it only encodes.
+    """The base class of the tasks. On its own, it is a backbone and a tokenizer with no head.
 
-    A subclass builds its heads in `__init__`, passes the arguments below on to this class, and
-    implements either or both of these, which `forward` calls:
+    To add a task, write a subclass that builds its heads in `__init__` and passes the arguments
+    below to this class. Then implement one or both of these methods, which `forward` calls:
 
     - `loss(images, data_samples)` returns a dict of scalar tensors. Those with 'loss' in their
       name are summed and optimized, and the others are only logged.
     - `predict(images, data_samples)` sets `pred_*` fields on the samples, and returns them.
 
-    `images` is normalized RGB `(B, 3, H, W)` on the model's device. To classify each image with
-    its text, pass `self.fuse_cls_states(*self.run_stems(images, data_samples))` to a head. (The
-    stems are the parts of the backbone that see only the image, or only the text.) Everything
-    else is optional: see the class attributes, and the methods marked as hooks. The base class,
-    `SelfDescribingModel`, has the hooks for saving and loading checkpoints.
+    `images` is normalized RGB `(B, 3, H, W)` on the model's device. To classify each image with its
+    text, pass `self.fuse_cls_states(*self.run_stems(images, data_samples))` to a head. (The stems
+    are the parts of the backbone that see only the image, or only the text.)
+
+    Everything else is optional. You can set the class attributes below, and override
+    `count_targets`, `before_update`, `get_layer_depth`, `needs_pixels`, `require_can_predict` and
+    `forward_onnx`. The methods for saving and loading checkpoints come from the base class,
+    `SelfDescribingModel`.
 
     Args:
         backbone: The config of a `VLCEncoder`, a `SigLIPEncoder` or a `FrozenViTEncoder`, or of
             MMPretrain's `LoRAModel` around one.
-        tokenizer: A Hugging Face name or folder, or a `vocab.txt`. It is read at first use, and
-            not at all after loading a checkpoint that stores its vocabulary.
+        tokenizer: A Hugging Face name or folder, or a `vocab.txt`. The tokenizer is loaded on first
+            use. If a loaded checkpoint stores a vocabulary, this argument is ignored.
         data_preprocessor: The config of a `VLCDataPreprocessor`. Unless it sets `mean` or `std`,
             they are taken from the loaded checkpoint.
         init_cfg: MMEngine's initialization config.
@@ -52,9 +55,9 @@ class VLCTask(SelfDescribingModel):
         text_field: The field of a `DataSample` that contains its text.
         takes_padding: Whether a batch's images may differ in size. The task must then pass
             `patch_mask` to the image stem, as `run_stems` does.
-        takes_image_tokens: Whether `loss` and `predict` accept the image stem's output in place
-            of pixels, which lets it be cached. Set it if they pass `images` only to the methods of
-            this class.
+        takes_image_tokens: Whether `loss` and `predict` accept the image stem's output in place of
+            pixels, so that this output can be cached. Set it to True if both methods use `images`
+            only as an argument to methods of `VLCTask`.
         has_optional_heads: Whether a config may leave heads out, as in pretraining.
         targets_per_batch: Set by the training loop; see `count_targets`.
         cached_text_states: Set by `StemCacheHook`. It maps CPU token ids and masks `(B, T)` to a
@@ -154,7 +157,7 @@ class VLCTask(SelfDescribingModel):
         return to_device(tensor, self.data_preprocessor.device)
 
     def text_inputs(self, ids: Tensor, mask: Tensor) -> tuple[Tensor, Tensor | None]:
-        """Trim CPU token ids and their mask `(B, T)` to the longest text, and move them.
+        """Trim CPU token ids and masks `(B, T)` to the longest text, and move both to the device.
 
         Returns:
             The ids and the mask on the model's device. The mask is None if nothing is padded.
@@ -194,7 +197,8 @@ class VLCTask(SelfDescribingModel):
     def run_text_stem(self, ids: Tensor, mask: Tensor) -> TextTokens:
         """Run the backbone's `text_stem` on CPU token ids and their mask `(B, T)`.
 
-        Cached states are used if there are any, and a deep stem runs once for equal texts.
+        Cached hidden states are used if every text in the batch is cached. Otherwise, if the
+        backbone's `has_deep_stems` is true, identical texts are encoded only once.
         """
         if self.cached_text_states and (states := self.cached_text_states(ids, mask)) is not None:
             token_ids, token_mask = self.text_inputs(ids, mask)
@@ -209,7 +213,7 @@ class VLCTask(SelfDescribingModel):
     def run_stems(
         self, images: Images, samples: Sequence[DataSample]
     ) -> tuple[ImageTokens, TextTokens]:
-        """Run both stems on a batch as `loss` and `predict` receive it, padded or not."""
+        """Run both stems on the arguments of `loss` or `predict`. The images may be padded."""
         tokens = self.tokenize(self.texts_of(samples))
         image = self.run_image_stem(images, patch_mask=self.patch_mask(images, samples))
         return image, self.run_text_stem(tokens.ids, tokens.mask)
@@ -217,7 +221,7 @@ class VLCTask(SelfDescribingModel):
     def fuse_cls_states(self, image: ImageTokens, text: TextTokens) -> Tensor:
         """Fuse image i with text i, and return the hidden states `(B, D)` of [CLS].
 
-        The last block skips all other tokens.
+        To save time, the last block computes its output only for [CLS].
         """
         rows = text.states.new_zeros(text.states.shape[0], 1, dtype=torch.long)
         return self.backbone.fuse(image, text, rows, read_patches=False).text[:, 0]
@@ -229,8 +233,9 @@ class VLCTask(SelfDescribingModel):
             images: Normalized RGB `(N, 3, H, W)`, or the image stem's output.
             ids: Token ids `(B, T)` on the CPU.
             mask: Booleans `(B, T)` on the CPU, false on padding.
-            **options: Arguments of the backbone's `image_stem`, and `image_index` `(B,)`, the index
-                of each text's image. Without it, text i goes with image i.
+            **options: Arguments of the backbone's `image_stem`. You can also pass `image_index`
+                `(B,)`, which is the index of each text's image. By default, text i is paired with
+                image i.
         """
         image_index = options.pop('image_index', None)
         image = self.run_image_stem(images, **options)
@@ -261,7 +266,7 @@ class VLCTask(SelfDescribingModel):
         """Encode images `(B, 3, H, W)` alone, for MMPretrain's `get_flops.py`.
 
         Returns:
-            A tuple of one tensor: the mean of the patches' hidden states `(B, D)`.
+            A tuple whose only element is the mean of the patches' hidden states `(B, D)`.
         """
         return (self.encode(images).patches.mean(dim=1),)
 
@@ -272,9 +277,9 @@ class VLCTask(SelfDescribingModel):
 
     @contextmanager
     def reuse_image_stems(self) -> Iterator[None]:
-        """Let prediction reuse the image stem's output across batches, inside this context.
+        """Return a context in which prediction caches the image stem's output across batches.
 
-        The weights must not change meanwhile.
+        The weights must not change inside the context.
         """
         outer_cache, self._stem_cache = self._stem_cache, StemLRUCache(_STEM_CACHE_BYTES)
         try:
@@ -285,12 +290,14 @@ class VLCTask(SelfDescribingModel):
     # Hooks for training, inference and export.
 
     def count_targets(self, samples: Sequence[DataSample]) -> int:
-        """Count the terms in the loss of these samples. Override it if a sample has several.
+        """Count the loss terms of these samples. The default is one term per sample.
+
+        Override this method if a sample can have several terms, such as one per masked token.
 
         The training loop counts the terms of a whole optimizer update, and sets `targets_per_batch`
         to the average count per micro-batch. Divide your summed loss by that value. Every term then
-        has the same weight, with or without gradient accumulation. The loop counts one update
-        ahead, so the count must depend only on the samples.
+        has the same weight, with or without gradient accumulation. The loop calls this method
+        during the previous update, so the count must depend only on the samples.
         """
         return len(samples)
 
@@ -309,17 +316,21 @@ class VLCTask(SelfDescribingModel):
     def needs_pixels(self, mode: str) -> bool:
         """Return whether `mode`, 'loss' or 'predict', needs pixels rather than `ImageTokens`.
 
-        Override it where `takes_image_tokens` would differ between the two.
+        The default is `not takes_image_tokens`. Override this method if only one of the two modes
+        needs pixels.
         """
         return not self.takes_image_tokens
 
     def require_can_predict(self) -> None:
-        """Raise `InputError` if prediction needs something, other than weights, that is missing."""
+        """Raise `InputError` if something that prediction needs is missing.
+
+        An example is the answer list for VQA. This method does not check the weights.
+        """
 
     def forward_onnx(self, image: ImageTokens, text: TextTokens) -> dict[str, Tensor]:
-        """Compute the outputs of an exported file, by name, from the output of both stems.
+        """Compute the named outputs of the ONNX model from the outputs of both stems.
 
-        A task that sets `spec.onnx_task` implements this. It is traced, so it must not branch on
-        the values of tensors, nor take their `len`.
+        A task that sets `spec.onnx_task` implements this. The method is traced, so it must not
+        branch on tensor values or call `len` on a tensor.
         """
         raise NotImplementedError

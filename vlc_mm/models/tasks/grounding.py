@@ -64,17 +64,18 @@ class VLCGrounding(VLCTask):
 
     A model that was trained on texts with several boxes or none also returns a list of objects. Its
     checkpoint stores the score threshold, and whether training included texts with no box. Both
-    values describe the latest training run, so fine-tuning on single boxes removes them.
+    values describe the latest training run, so they are removed if you fine-tune on texts that each
+    have exactly one box.
 
     Args:
         backbone: The config of the backbone. See `VLCTask`.
         head: The config of an `AffinityGroundingHead`.
         zoom: If set, predict a second time on a crop that is this many times the size of the first
-            box. This can sharpen outlines. However, it hides the rest of the image, and shows
-            objects at a size that the model may not have seen. It affects only the single best box
-            and its mask.
-        min_score: The score threshold for objects, from 0 to 1. It overrides the threshold that
-            validation chose and the checkpoint stores.
+            box. This can sharpen outlines. However, the crop hides the rest of the image, and shows
+            objects at a size that the model may not have seen in training. Zooming affects only the
+            single best box and its mask.
+        min_score: The score threshold for objects, from 0 to 1. It overrides the checkpoint's
+            threshold, which was chosen during validation.
         **kwargs: The other arguments of `VLCTask`.
     """
 
@@ -108,11 +109,14 @@ class VLCGrounding(VLCTask):
 
     @property
     def knows_absence(self) -> bool:
-        """Whether training had texts with no target. If not, absent objects score highly."""
+        """Whether training included texts with no box. If not, absent objects get high scores."""
         return self._shared.entries.get('instances', {}).get('knows_absence', False)
 
     def calibrate(self, min_score: float | None, knows_absence: bool = False) -> None:
-        """Set the `min_score` and `knows_absence` that checkpoints store. None stores neither."""
+        """Set the `min_score` and `knows_absence` to store in checkpoints.
+
+        If `min_score` is None, neither value is stored.
+        """
         self._shared.entries.pop('instances', None)
         if min_score is not None:
             require_fraction('min_score', min_score, closed=True)
@@ -120,7 +124,7 @@ class VLCGrounding(VLCTask):
             self._shared.entries['instances'] = entry
 
     def affinity(self, images: Images, tokens: Tokens, rows: Tensor) -> Tensor:
-        """Compute the affinity maps of some of each text's tokens.
+        """Compute the affinity maps of the selected tokens in each text.
 
         Args:
             images: Normalized RGB `(B, 3, H, W)`, or the image stem's output.
@@ -156,16 +160,18 @@ class VLCGrounding(VLCTask):
 
         Sets these fields on each sample, all on the CPU:
 
-        - `pred_bboxes` `(1, 4)`, and `pred_score` `(1,)`, the greatest cosine in its map.
+        - `pred_bboxes` `(1, 4)` is the best box. `pred_score` `(1,)` is the highest cosine in the
+          affinity map that this box was decoded from.
         - `pred_masks` `(1, H, W)`. If the sample sets `defers_mask`, it gets a `LazyMask` as
           `mask_recipe` instead.
         - `pred_affinity` `(rows, columns)`, the map of [CLS] over the whole image, without `zoom`.
-        - `pred_phrase_bboxes` `(K, 4)`, if the sample has K `phrase_spans`. Each comes from the
-          mean of its tokens' maps. `pred_phrase_instances` lists each phrase's objects, as rows
-          of a box and a score.
+        - `pred_phrase_bboxes` `(K, 4)`, if the sample has K `phrase_spans`. Each box is decoded
+          from the mean affinity map of the phrase's tokens. `pred_phrase_instances` lists each
+          phrase's objects, as rows of (x1, y1, x2, y2, score).
 
-        If the model has a `min_score`, or the sample sets `wants_instances` or is labeled with
-        other than one box, it also gets every object in `pred_affinity`, best first:
+        The fields below list every object in `pred_affinity`, best first. They are set if the model
+        has a `min_score`, if the sample sets `wants_instances` or `category`, or if the sample is
+        labeled with no box or several boxes.
 
         - `pred_instance_bboxes` `(N, 4)` and `pred_instance_scores` `(N,)`. N is at least 1.
         - `min_score`, the threshold. An object counts as found if its score is at least this.
@@ -256,11 +262,14 @@ class VLCGrounding(VLCTask):
         return boxes / boxes.new_tensor(size[::-1] * 2)
 
     def needs_pixels(self, mode: str) -> bool:
-        """Ask for pixels only to crop them, for the second prediction of `zoom`."""
+        """Return True only for prediction with `zoom`, whose second pass crops the image."""
         return mode == 'predict' and self.zoom is not None
 
     def forward_onnx(self, image: ImageTokens, text: TextTokens) -> dict[str, Tensor]:
-        """Compute `affinity` `(B, rows, columns)` and `score` `(B,)`. Export appends the box."""
+        """Compute `affinity` `(B, rows, columns)` and `score` `(B,)`.
+
+        The exporter adds the box search to the ONNX graph.
+        """
         if self.zoom is not None:
             raise InputError(
                 'The model sets zoom, whose second pass cannot be exported. Export the first '
@@ -272,14 +281,17 @@ class VLCGrounding(VLCTask):
         return dict(affinity=cosines.unflatten(1, encoding.grid), score=cosines.amax(dim=1))
 
     def resolved_arguments(self) -> dict[str, dict[str, Any]]:
-        """Record the head's activation too, so that a new default changes no checkpoint's boxes."""
+        """Add the head's activation to the arguments that a checkpoint stores.
+
+        A checkpoint then predicts the same boxes even if the default activation changes.
+        """
         arguments = super().resolved_arguments()
         if isinstance(self.head, AffinityGroundingHead):
             arguments['head'] = {'activation': self.head.activation}
         return arguments
 
     def adopt(self, fields: CheckpointMetadata) -> None:
-        """Take a grounding checkpoint's threshold and activation, unless the config sets them."""
+        """Use a grounding checkpoint's threshold and activation, unless the config sets them."""
         super().adopt(fields)
         self.calibrate(**fields.get('instances', {'min_score': None}))
         stored = fields.get('model', {})

@@ -40,7 +40,7 @@ class VLCMatching(VLCTask):
         self.add_similarity = False
 
     def match_logits(self, images: Images, ids: Tensor, mask: Tensor, **options: Any) -> Tensor:
-        """Compute ITM's logits `(B, 2)` from the arguments of `cls_states`."""
+        """Compute the ITM logits `(B, 2)`. The arguments are the same as for `cls_states`."""
         return self.in_full_precision(self.itm_head, self.cls_states(images, ids, mask, **options))
 
     def score(self, logits: Tensor) -> Tensor:
@@ -58,7 +58,8 @@ class VLCMatching(VLCTask):
             cosines: `(B,)`, the pairs' contrastive similarities if they are known already.
 
         Returns:
-            Scores `(B,)`, in full precision: half precision would tie many in a large gallery.
+            Scores `(B,)` in full precision. Half precision would cause many ties in a large
+            gallery.
         """
         return self.score(self.in_full_precision(self.itm_head, self.fuse_cls_states(image, text)))
 

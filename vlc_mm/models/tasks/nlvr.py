@@ -53,12 +53,15 @@ class VLCNLVR(VLCTask):
         self.nlvr2_head = self.build_head(nlvr2_head, type=VLCNLVRHead)
 
     def get_layer_depth(self, param_name: str) -> tuple[int, int]:
-        """Return a parameter's layer. `second_type_shift` counts as an embedding."""
+        """Return a parameter's layer and the number of layers, for learning rate decay.
+
+        The offset that `second_type` adds, `second_type_shift`, belongs to the embedding layer.
+        """
         is_embedding = param_name == 'second_type_shift'
         return super().get_layer_depth('backbone.patch_embed.' if is_embedding else param_name)
 
     def logits(self, images: Tensor, samples: Sequence[DataSample]) -> Tensor:
-        """Compute the logits `(B, 2)` of false and true from pairs `(B, 2, 3, H, W)`."""
+        """Compute logits `(B, 2)` from image pairs `(B, 2, 3, H, W)`. Class 1 means true."""
         if images.ndim != 5 or images.shape[1] != 2:
             raise InputError(
                 f'VLCNLVR takes two images a sample, and got {list(images.shape)}. Use '
@@ -70,7 +73,7 @@ class VLCNLVR(VLCTask):
     def pair_logits(
         self, images: Tensor, ids: Tensor, mask: Tensor, patch_mask: Tensor | None = None
     ) -> Tensor:
-        """Compute logits `(B, 2)`, for false and true, from tensors alone.
+        """Compute the same logits `(B, 2)` as `logits`, from token ids instead of data samples.
 
         Args:
             images: Normalized RGB `(B, 2, 3, H, W)`, with the left image first.
@@ -94,7 +97,7 @@ class VLCNLVR(VLCTask):
         return {'loss_nlvr': F.cross_entropy(logits, labels), 'acc_nlvr': accuracy}
 
     def predict(self, images: Tensor, data_samples: Sequence[DataSample]) -> list[DataSample]:
-        """Set `pred_label` `(1,)`, 1 for true, and the probabilities `pred_score` `(2,)`."""
+        """Set `pred_label` `(1,)` and the probabilities `pred_score` `(2,)`. Label 1 means true."""
         scores = self.logits(images, data_samples).softmax(dim=1).cpu()
         for sample, score in zip(data_samples, scores, strict=True):
             sample.set_pred_score(score).set_pred_label(score.argmax()[None])

@@ -68,8 +68,8 @@ class VLCPretraining(VLCTask):
         mim_head: The config of a `VLCMIMHead`. None disables MIM and patch masking.
         itm_head: The config of a `VLCITMHead`. None disables ITM and the second pass.
         shared_pass: Reuse the masked pass for ITM's matching pairs, so that the second pass
-            contains only negative captions. These are then also masked, because otherwise [MASK]
-            would reveal the label.
+            contains only negative captions. The negative captions are then masked too, because
+            otherwise only matching captions would contain [MASK].
         wpa_head: The config of a `VLCWPAHead`, which adds word-patch alignment to the ITM pass. It
             cannot be combined with `shared_pass` or `negatives`.
         negatives: In training, pair each image with its caption and with this many negative
@@ -77,8 +77,8 @@ class VLCPretraining(VLCTask):
             caption, which may be a negative. Validation always uses 0.
         stem_contrastive_head: The config of a `VLCContrastiveHead`, which adds a contrastive
             training loss between the image and text stems, as in ALBEF. It helps ITM to start
-            learning much sooner. It requires late fusion and `negatives`. The loss compares the
-            micro-batches of all ranks, but not those of other gradient accumulation steps.
+            learning much sooner. It requires late fusion and `negatives`. Its negatives come from
+            the current micro-batch on every rank, so gradient accumulation does not add negatives.
         **kwargs: The arguments of `VLCTask`.
     """
 
@@ -126,7 +126,7 @@ class VLCPretraining(VLCTask):
 
     @classmethod
     def infer_arguments(cls, checkpoint: Checkpoint) -> dict[str, Any]:
-        """Return a config for each of the three heads that the checkpoint has."""
+        """Return a config for each head (MLM, MIM or ITM) that the checkpoint has weights for."""
         heads: dict[str, dict] = {
             f'{name}_head': dict(type=f'VLC{name.upper()}Head')
             for name in ('mlm', 'mim', 'itm')
@@ -144,11 +144,11 @@ class VLCPretraining(VLCTask):
 
     @classmethod
     def inference_task(cls, checkpoint: Checkpoint) -> str:
-        """Predict with the ITM head if there is one, or else offer the bare encoder."""
+        """Return 'VLCMatching' if the checkpoint has an ITM head, and otherwise 'VLCTask'."""
         return 'VLCMatching' if checkpoint.has('itm_head.') else 'VLCTask'
 
     def loss(self, images: Tensor, data_samples: Sequence[DataSample]) -> dict[str, Tensor]:
-        """Compute each objective's weighted `loss_NAME` and, if it classifies, its `acc_NAME`."""
+        """Compute each objective's weighted `loss_NAME`, and `acc_NAME` for MLM and ITM."""
         logs = {}
         for name, output in self._run_passes(images, data_samples, fixed=False).items():
             num_targets = self.targets_per_batch if name == 'mlm' else None
@@ -162,8 +162,9 @@ class VLCPretraining(VLCTask):
     def predict(self, images: Tensor, data_samples: Sequence[DataSample]) -> list[DataSample]:
         """Score each pair for validation, with masks that depend only on its `sample_idx`.
 
-        Sets `objectives`, a dict by objective. Each entry lists the `losses` of the pair's
-        predictions and, for 'mlm' and 'itm', whether each was `correct`.
+        Sets each sample's `objectives` to a dict with one entry per objective. An entry has
+        `losses`, which lists the loss of each prediction. For 'mlm' and 'itm', it also has
+        `correct`, which lists whether each prediction was right.
         """
         outputs = self._run_passes(images, data_samples, fixed=True)
         num_masked = self._count_masked_tokens(data_samples, fixed=True)

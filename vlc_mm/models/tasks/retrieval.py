@@ -32,9 +32,11 @@ class VLCRetrieval(VLCMatching):
             `false_texts` field if it has one, and otherwise from other captions in the batch.
         contrastive_head: The config of a `VLCContrastiveHead`, which embeds images and texts
             separately. `RetrievalLoop` needs this head for its `shortlist`. The head's negatives
-            come from one micro-batch of all ranks, so gradient accumulation does not give it more.
-        hardest: Use hard negatives instead of random ones. They are the captions in the rank's
-            batch that are nearest to the image. Requires `contrastive_head`.
+            come from the current micro-batch on every rank, so gradient accumulation does not add
+            negatives.
+        hardest: Use hard negatives instead of random ones. These are the captions in this rank's
+            micro-batch whose contrastive embeddings are most similar to the image's. Requires
+            `contrastive_head`.
         add_similarity: Add the contrastive logit to each pair's score. This helps in short runs,
             because the contrastive head learns faster than the ITM head. Requires
             `contrastive_head`.
@@ -61,13 +63,13 @@ class VLCRetrieval(VLCMatching):
             self.contrastive_head = self.build_head(contrastive_head, type=VLCContrastiveHead)
 
     def score(self, logits: Tensor) -> Tensor:
-        """Turn ITM's logits `(B, 2)` into scores `(B,)`: the "match" logit, which `loss` ranks."""
+        """Return the "match" column `(B,)` of the ITM logits `(B, 2)`. `loss` ranks by it too."""
         return logits[:, 1]
 
     def score_pairs(
         self, image: ImageTokens, text: TextTokens, cosines: Tensor | None = None
     ) -> Tensor:
-        """Score as `VLCMatching` does, and with `add_similarity` add the contrastive logit."""
+        """Score image i against text i. If `add_similarity` is set, add the contrastive logit."""
         scores = super().score_pairs(image, text)
         if not self.add_similarity:
             return scores
@@ -76,7 +78,10 @@ class VLCRetrieval(VLCMatching):
         return scores + self.contrastive_head.scale * self.on_device(cosines)
 
     def loss(self, images: Images, data_samples: Sequence[DataSample]) -> dict[str, Tensor]:
-        """Compute `loss_rank`, `loss_itm`, `acc_rank` and, with that head, `loss_contrastive`."""
+        """Compute `loss_rank`, `loss_itm` and `acc_rank`.
+
+        If the model has a contrastive head, also compute `loss_contrastive`.
+        """
         image = self.run_image_stem(images, patch_mask=self.patch_mask(images, data_samples))
         losses, nearest = {}, []
         if head := self.contrastive_head:
@@ -151,7 +156,7 @@ class VLCRetrieval(VLCMatching):
         return self.contrastive_head.project(TEXT, self.backbone.fuse(None, text).text, text.mask)
 
     def embed_images(self, images: Images, patch_mask: Tensor | None = None) -> Tensor:
-        """Embed images alone, as the contrastive head's unit vectors `(B, width)`.
+        """Compute unit-length contrastive embeddings `(B, width)` of images, without any text.
 
         Args:
             images: Normalized RGB `(B, 3, H, W)`, or the image stem's output.
@@ -165,5 +170,5 @@ class VLCRetrieval(VLCMatching):
         return self.embed_text_tokens(self.run_text_stem(ids, mask))
 
     def embed_text_tokens(self, text: TextTokens) -> Tensor:
-        """Embed the text stem's output as the contrastive head's unit vectors `(B, width)`."""
+        """Compute unit-length contrastive embeddings `(B, width)` from the text stem's output."""
         return self.contrastive_head.embed(TEXT, self._project_texts(text))

@@ -105,20 +105,23 @@ class SelfDescribingModel(CheckpointLoadingMixin, BaseModel):
 
     @classmethod
     def inference_task(cls, checkpoint: Checkpoint) -> str | None:
-        """Name the class that predicts with this task's checkpoints, or None for this one."""
+        """Return the name of the class for inference on `checkpoint`, or None to use this class."""
         return None
 
     def resolved_arguments(self) -> dict[str, dict[str, Any]]:
-        """Return, by part, the arguments that a checkpoint records even if the config omits them.
+        """Return the arguments that a checkpoint stores even if the config omits them.
 
-        A resumed run's config spells them out, and its checkpoints must equal an unbroken run's.
+        The result has one dict per component, such as 'backbone'. A resumed run's config sets these
+        arguments explicitly. Always storing them makes its checkpoints equal to those of an
+        uninterrupted run.
         """
         return {'backbone': self.backbone.resolved_arguments()}
 
     def adopt(self, fields: metadata.CheckpointMetadata) -> None:
-        """Take over, from a checkpoint's metadata, the settings its weights were trained with.
+        """Apply the settings that a checkpoint was trained with, as stored in its metadata.
 
-        Here those are the tokenizer, and the pixel mean and std unless the config sets either.
+        This base method restores the tokenizer. It also restores the pixel mean and std, unless the
+        config sets either of them.
         """
         if tokenizer := fields.get('tokenizer'):
             self._shared.tokenizer = self.backbone.tokenizer_class(**tokenizer)
@@ -140,7 +143,10 @@ class SelfDescribingModel(CheckpointLoadingMixin, BaseModel):
 
     @property
     def starts_training(self) -> bool:
-        """See `CheckpointLoadingMixin`. EMA's copy loads the starting weights too."""
+        """Whether `init_weights` has been called. See `CheckpointLoadingMixin`.
+
+        The value is shared with the EMA copy of the model, which also loads the starting weights.
+        """
         return self._shared.starts_training
 
     @starts_training.setter
@@ -148,7 +154,7 @@ class SelfDescribingModel(CheckpointLoadingMixin, BaseModel):
         self._shared.starts_training = value
 
     def encoder_settings(self) -> dict[str, Any]:
-        """Return the backbone's settings that a checkpoint stores, and loading compares."""
+        """Return the backbone settings that are saved in a checkpoint and checked on loading."""
         return self.backbone.encoder_settings()
 
     def get_extra_state(self) -> Tensor:

@@ -24,9 +24,9 @@ from vlc_mm.text.answers import compute_soft_targets, normalise_answer
 class VLCVQA(VLCTask):
     """Answers a question about an image by choosing from a fixed list of answers.
 
-    The head has one sigmoid output for each answer. Its target is the VQA accuracy that the answer
-    would get. Checkpoints store the answer list. The list comes from the first of these sources
-    that is available:
+    The head has one sigmoid output for each answer. An output's target is the VQA accuracy that its
+    answer would get. Checkpoints store the answer list. The list comes from the first of these
+    sources that is available:
 
     1. The loaded checkpoint, if it has a VQA head. Set `default_hooks.answers.rebuild=True` to
        build a new list from your data instead. Answers that are in both lists keep their weights.
@@ -98,7 +98,10 @@ class VLCVQA(VLCTask):
 
     @property
     def answers(self) -> list[str]:
-        """The answer of each row of the head. A list built from little data leaves rows unused."""
+        """The answer for each output of the head.
+
+        A list built from a small dataset can have fewer answers than the head has outputs.
+        """
         self.require_can_predict()
         return self._shared.entries['answers']
 
@@ -113,9 +116,11 @@ class VLCVQA(VLCTask):
 
     @torch.no_grad()
     def replace_answers(self, answers: Sequence[str]) -> None:
-        """Switch to a new answer list. Known answers keep their weights, and the others are reset.
+        """Switch to a new answer list.
 
-        A trained head with no list has no known answers. A new head keeps its initial weights.
+        Answers that were in the old list keep their weights, and the weights of the other answers
+        are reset. If there is no old list, all answers are reset in a trained head, while an
+        untrained head keeps its initial weights.
 
         Args:
             answers: The new list, with at most as many answers as the head has rows.
@@ -131,7 +136,10 @@ class VLCVQA(VLCTask):
         self._shared.entries['answers_replaced'] = self.configured_answers is not None
 
     def metadata_mismatches(self, fields: CheckpointMetadata) -> Iterator[str]:
-        """Yield a message, to follow the checkpoint's name, if its list is not the config's."""
+        """Yield an error message if the checkpoint's answer list differs from the config's.
+
+        The caller puts the checkpoint's name in front of the message.
+        """
         stored = fields.get('answers')
         was_replaced = fields.get('answers_replaced')
         if stored and not was_replaced and self.configured_answers not in (None, stored):
@@ -141,7 +149,7 @@ class VLCVQA(VLCTask):
             )
 
     def adopt(self, fields: CheckpointMetadata) -> None:
-        """Take over a loaded checkpoint's metadata, including its answer list."""
+        """Apply the settings in a loaded checkpoint's metadata, including its answer list."""
         super().adopt(fields)
         if stored := fields.get('answers'):
             self._shared.entries['answers_replaced'] = bool(fields.get('answers_replaced'))
@@ -159,7 +167,8 @@ class VLCVQA(VLCTask):
         """Compute `loss_vqa`, and `acc_vqa`, the batch's soft VQA accuracy.
 
         The loss is the binary cross-entropy against soft targets, which grow with the number of
-        annotators in `gt_answer` who gave an answer. A sample without any uses its `gt_choice`.
+        annotators in `gt_answer` who gave an answer. A sample with no `gt_answer` uses its
+        `gt_choice` instead.
         """
         logits = self.logits(images, data_samples)
         targets = torch.zeros(logits.shape)
@@ -174,7 +183,7 @@ class VLCVQA(VLCTask):
         return {'loss_vqa': loss, 'acc_vqa': accuracy}
 
     def predict(self, images: Images, data_samples: Sequence[DataSample]) -> list[DataSample]:
-        """Set `pred_answer`, and `pred_score` `(1,)`, the model's estimate of its VQA accuracy."""
+        """Set `pred_answer`, and set `pred_score` `(1,)` to the answer's estimated VQA accuracy."""
         logits, rows = self.logits(images, data_samples).cpu().max(dim=1)
         for sample, logit, row in zip(data_samples, logits, rows.tolist(), strict=True):
             sample.pred_answer = self.answers[row]
@@ -182,6 +191,9 @@ class VLCVQA(VLCTask):
         return list(data_samples)
 
     def forward_onnx(self, image: ImageTokens, text: TextTokens) -> dict[str, Tensor]:
-        """Compute `logits` `(B, answers)`, and the best `answer`'s index and `score` `(B,)`."""
+        """Compute the outputs `logits` `(B, answers)`, `answer` `(B,)` and `score` `(B,)`.
+
+        `answer` is the index of the best answer, and `score` is the sigmoid of its logit.
+        """
         logits = self._classify(image, text)
         return dict(logits=logits, answer=logits.argmax(dim=1), score=logits.amax(dim=1).sigmoid())
