@@ -1,4 +1,5 @@
-# Fine-tune VLC-Base on gRefCOCO, using MMDetection's MDETR-style files, which have no masks.
+# Fine-tune VLC-Base on gRefCOCO, using the converted annotation files from MMDetection.
+# Those files have no masks.
 # Start from a pretrained VLC with --cfg-options load_from=CHECKPOINT
 _base_ = './vlc_base_grounding_grefcoco.py'
 

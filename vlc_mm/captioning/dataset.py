@@ -38,18 +38,19 @@ class CaptioningDataset(ByImageDataset):
 
     Args:
         *args: The arguments of `ImageCaptionDataset`.
-        unlabelled: A folder of unlabeled images for the 'reinforce' stage, relative to `data_root`.
-            Images that appear in any split of `ann_file` are excluded. Keep any other test images
-            out of the folder yourself.
-        train_file: The annotation file of the training captions. `CaptionMetric` uses it to measure
-            novelty.
+        unlabelled: A folder of unlabeled images, relative to `data_root`. Only the last training
+            stage, 'reinforce', uses them. Images that appear in any split of `ann_file` are
+            excluded. Keep any other test images out of the folder yourself.
+        train_file: The annotation file of the training captions. `CaptionMetric` uses it to count
+            the generated captions that are not in the training set.
         **kwargs: The keyword arguments of `ImageCaptionDataset`.
 
     Attributes:
         feature_stores: Cached features, which replace the images. The key is False for the labeled
-            images and True for the unlabeled images. `CaptioningHook` may set it.
-        negatives: The indices `(len(self), K)` of the unlabeled images that were mined for each
-            sample. A sample draws one of them. `CaptioningHook` may set it.
+            images and True for the unlabeled images. `CaptioningHook` fills this attribute.
+        negatives: For each sample, the indices of K similar unlabeled images, with shape
+            `(len(self), K)`. One of the K is chosen at random each time the sample is loaded.
+            `CaptioningHook` fills this attribute.
     """
 
     def __init__(

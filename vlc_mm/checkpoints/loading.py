@@ -200,7 +200,10 @@ class CheckpointLoadingMixin:
         raise NotImplementedError
 
     def metadata_mismatches(self, fields: metadata.CheckpointMetadata) -> Iterable[str]:
-        """Yield a sentence, to follow the checkpoint's name, for each conflict with the config."""
+        """Yield a message for each conflict between the checkpoint and the config.
+
+        The caller puts the name of the checkpoint in front of each message.
+        """
         return ()
 
     def _fit(self, checkpoint: Checkpoint, local_metadata: dict) -> StateDict:

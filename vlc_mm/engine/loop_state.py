@@ -18,13 +18,13 @@ class LoopState:
         seed: The run's seed. Every random draw follows from it and a sample's position, so no
             generator's state is stored.
         position: Samples taken so far, over all ranks.
-        dataset_size: The data set's length, kept to warn if it changes.
-        global_batch_size: Samples in an update, kept for the same reason.
+        dataset_size: The length of the dataset. A resumed run warns if it has changed.
+        global_batch_size: The samples in one update. A resumed run warns if it has changed.
         skipped_images: How often an image could not be read.
-        recent_skips: The same count, with exponential decay.
-        recent_draws: All attempts to read an image, with the same decay.
+        recent_skips: An exponentially decayed count of unreadable images.
+        recent_draws: An exponentially decayed count of all attempts to read an image.
         skipped_updates: Updates that were skipped because they were not finite.
-        skipped_in_a_row: How many of those came since the last finite update.
+        skipped_in_a_row: The number of updates skipped since the last finite update.
         validation_due: The checkpoint was saved before a validation, which may not have finished.
         format_version: The version of this layout.
     """

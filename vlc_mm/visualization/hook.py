@@ -20,8 +20,9 @@ class GroundingVisualizationHook(Hook):
     """Draw the predictions of a grounding test.
 
     True boxes are green, predicted boxes and masks are magenta, and crowd regions are white. The
-    heat map is drawn beside them. Its colors span its own range, or -1 to 1 if nothing is found.
-    For a caption with several phrases, each phrase gets its own color.
+    heat map is drawn beside them. The color scale runs from the lowest to the highest value in the
+    map, or from -1 to 1 if nothing is found. For a caption with several phrases, each phrase gets
+    its own color.
 
     With neither `out_dir` nor `show`, the pictures go to the runner's visualizer.
 
