@@ -1,4 +1,4 @@
-# Stage 1 with a VLC retriever, on COCO: train the caption decoder on the retriever's features.
+# Stage 1 of 2 on COCO: train the caption decoder, given a VLC retriever that you already trained.
 # This combination is in neither paper. Train the VLC with `vlc_base_retrieval_coco_shortlist.py`,
 # and give it with --cfg-options model.retriever.pretrained=CHECKPOINT
 _base_ = './resnet101_coco_3_mle.py'

@@ -1,4 +1,4 @@
-# Stage 2 with a VLC retriever, on COCO: fine-tune the decoder with both rewards.
+# Stage 2 of 2 on COCO, with a VLC retriever: fine-tune the decoder with both rewards.
 _base_ = './vlc_coco_1_mle.py'
 
 previous_stage = 'vlc_mm::self_retrieval/vlc_coco_1_mle.py'

@@ -1,4 +1,4 @@
-# Fine-tune VLC-Base for grounding on RefCOCO, RefCOCO+ and RefCOCOg, with the paper's recipe.
+# Fine-tune VLC-Base for grounding on RefCOCO, RefCOCO+ and RefCOCOg.
 # Start from a pretrained VLC with --cfg-options load_from=CHECKPOINT
 _base_ = [
     '../_base_/models/vlc_base_grounding.py',

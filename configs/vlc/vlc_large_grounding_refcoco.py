@@ -1,4 +1,4 @@
-# Fine-tune VLC-Large for grounding on RefCOCO, RefCOCO+ and RefCOCOg, with the paper's recipe.
+# Fine-tune VLC-Large for grounding on RefCOCO, RefCOCO+ and RefCOCOg.
 # Start from a pretrained VLC with --cfg-options load_from=CHECKPOINT
 _base_ = './vlc_base_grounding_refcoco.py'
 
