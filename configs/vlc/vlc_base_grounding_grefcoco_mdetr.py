@@ -1,4 +1,4 @@
-# Fine-tune VLC-Base on gRefCOCO, using the converted annotation files from MMDetection.
+# Fine-tune VLC-Base on gRefCOCO, reading the same annotation files as MMDetection's configs.
 # Those files have no masks.
 # Start from a pretrained VLC with --cfg-options load_from=CHECKPOINT
 _base_ = './vlc_base_grounding_grefcoco.py'
