@@ -1,4 +1,4 @@
-# Fine-tune a pretrained VLC-Base or a VQA model on your own questions and answers.
+# Fine-tune VLC-Base on your own questions and answers, from a pretraining or VQA checkpoint.
 # The data is `train.jsonl` and `val.jsonl`. Give the checkpoint as `load_from`.
 _base_ = './vlc_base_vqa.py'
 
