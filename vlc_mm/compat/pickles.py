@@ -9,6 +9,7 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import IO, Any
 
+import numpy as np
 import torch
 from mmengine.logging import HistoryBuffer
 
@@ -81,6 +82,8 @@ class _Unpickler(pickle.Unpickler):
             return bytes
         if module == 'torch' and isinstance(vars(torch).get(name), torch.dtype):
             return vars(torch)[name]
+        if np.__version__.startswith('1.'):  # The file may come from NumPy 2, which renamed this.
+            module = module.replace('numpy._core.', 'numpy.core.')
         if name in _ALLOWED.get(module, ()) or _is_trusted_by_user(module, name):
             return super().find_class(module, name)
         if module.partition('.')[0] in _STUBBED_PACKAGES:
