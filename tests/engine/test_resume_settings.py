@@ -9,6 +9,7 @@ import torch
 from tests.runs import NO_VALIDATION, write_config
 from vlc_mm import InputError
 from vlc_mm.apis import load_config, train
+from vlc_mm.compat.pickles import load_pickle
 from vlc_mm.engine.config_changes import compare_training
 from vlc_mm.training.stages import train_stages
 
@@ -72,6 +73,16 @@ def test_a_stock_scheduler_keeps_its_state_and_says_so(scenes, tmp_path, capsys)
     warning = 'optim_wrapper.optimizer.lr (was 0.002, now 0.1), param_scheduler.gamma (was 0.5'
     assert f'no effect: {warning}' in capsys.readouterr().out
     assert runner.optim_wrapper.param_groups[0]['lr'] == pytest.approx(2e-3 / 2**6)
+
+
+def test_the_fused_kernel_is_chosen_by_the_resumed_run(trained, scenes, tmp_path):
+    fused = trained[1].optim_wrapper.optimizer.defaults['fused']
+    checkpoint = load_pickle(trained[0] / 'iter_4.pth')
+    for group in checkpoint['optimizer']['param_groups']:
+        group['fused'] = not fused  # As from another device, or another version of torch.
+    torch.save(checkpoint, tmp_path / 'elsewhere.pth')
+    runner = run(tmp_path, scenes, tmp_path / 'elsewhere.pth')
+    assert {group['fused'] for group in runner.optim_wrapper.optimizer.param_groups} == {fused}
 
 
 def test_another_optimizer_is_refused(trained, scenes, tmp_path):

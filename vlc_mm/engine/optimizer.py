@@ -30,6 +30,12 @@ def _can_fuse(groups: list[dict]) -> bool:
     return {p.device.type for group in groups for p in group['params']} <= FUSED_ADAMW_DEVICES
 
 
+def _with_own_kernel(optimizer: torch.optim.Optimizer, state: dict[str, Any]) -> dict[str, Any]:
+    """Replace the stored `fused` flags, which suited the device and the torch that saved them."""
+    groups = [dict(group, fused=optimizer.defaults['fused']) for group in state['param_groups']]
+    return {**state, 'param_groups': groups}
+
+
 @OPTIMIZERS.register_module()
 class FusedAdamW(torch.optim.AdamW):
     """`torch.optim.AdamW`, with the fused kernel if the device supports it.
@@ -45,6 +51,10 @@ class FusedAdamW(torch.optim.AdamW):
     def __init__(self, params: Iterable, **kwargs: Any) -> None:
         groups = _merge_groups(params)
         super().__init__(groups, **{'fused': _can_fuse(groups), **kwargs})
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """Load the state, but keep this run's choice of whether to use the fused kernel."""
+        super().load_state_dict(_with_own_kernel(self, state_dict))
 
 
 class ZeroAdamW(ZeroRedundancyOptimizer):
@@ -88,7 +98,8 @@ class ZeroAdamW(ZeroRedundancyOptimizer):
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Load the group settings, and this rank's shard of an unsharded state."""
-        torch.optim.Optimizer.load_state_dict(self, {**state_dict, 'state': {}})
+        settings = _with_own_kernel(self, {**state_dict, 'state': {}})
+        torch.optim.Optimizer.load_state_dict(self, settings)
         stored = state_dict['state']
         shard = {j: stored[i] for j, i in enumerate(self._get_shard_indices()) if i in stored}
         self.optim.load_state_dict({**self.optim.state_dict(), 'state': shard})
