@@ -111,6 +111,7 @@ def _check_devices(launcher: str) -> None:
         require_working_group()
         ranks = distributed.get_world_size()
         print(f'{"backend":<14}{distributed.get_backend()}, all-reduce over {ranks} rank(s)')
+        distributed.barrier()  # Old torch can hang if the group closes right after an all-reduce.
     finally:
         if distributed.is_initialized():
             distributed.destroy_process_group()
