@@ -40,7 +40,7 @@ def _embed_with_siglip(
     backbone: SigLIPEncoder, images: Tensor, with_patches: bool
 ) -> tuple[Tensor, list[Tensor]]:
     """Use the towers only, because the fusion has never been trained without a text."""
-    pooled = backbone.towers.vision_model(images, interpolate_pos_encoding=True).pooler_output
+    pooled = backbone.pool_images(images)
     if not with_patches:
         return F.normalize(pooled, dim=-1), []
     stem = backbone.image_stem(images)

@@ -15,7 +15,7 @@ import mmengine.runner.runner
 import torch
 from torch.nn import functional as F
 from torch.utils import _python_dispatch
-from torch.utils._pytree import tree_leaves, tree_map_only
+from torch.utils._pytree import tree_flatten, tree_map_only
 
 aten = torch.ops.aten
 DEVICE = torch.device('cuda', 0)
@@ -104,7 +104,7 @@ def _check_copy(source, to_device, non_blocking):
 def _check_operands(operator, args, kwargs):
     """Raise as CUDA does if an operator mixes devices, and note if it would wait."""
     name = operator.overloadpacket
-    operands = tree_leaves((args, kwargs))
+    operands, _ = tree_flatten((args, kwargs))
     if name in _INDEXING and isinstance(args[0], CudaTensor):
         indices = [index for index in args[1] if index is not None]
         if any(index.dtype == torch.bool or _is_on_host(index) for index in indices):
@@ -131,7 +131,7 @@ def _run_on_host(operator, args, kwargs):
 
 
 def _dispatch(operator, args, kwargs):
-    from_device = any(isinstance(leaf, CudaTensor) for leaf in tree_leaves((args, kwargs)))
+    from_device = any(isinstance(leaf, CudaTensor) for leaf in tree_flatten((args, kwargs))[0])
     target = kwargs.get('device')
     to_device = from_device if target is None else target.type == 'cuda'
     if not (from_device or to_device):

@@ -148,6 +148,7 @@ def test_mmpretrains_feature_extractor_agrees(task):
     expected = Predictor(f'{task}.pth').embed(photos, patches=True)
     extractor = mm.FeatureExtractor(str(CONFIGS[task]), pretrained=f'{task}.pth')
     bgr = [photo[..., ::-1].copy() for photo in photos]
-    assert_close([vector for (vector,) in extractor(bgr, batch_size=2)], expected.image_features)
+    vectors = torch.stack([vector for (vector,) in extractor(bgr, batch_size=2)])
+    assert_close(vectors, expected.image_features)
     [(patches,), _] = extractor(bgr, stage='backbone')
     assert_close(patches.permute(1, 2, 0), expected.patch_features[0])

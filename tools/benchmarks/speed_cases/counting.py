@@ -10,7 +10,7 @@ from mmpretrain.structures import DataSample
 from torch import Tensor
 from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves
+from torch.utils._pytree import tree_flatten
 from torch.utils.flop_counter import FlopCounterMode
 
 from speed_cases.inputs import CAPTION_LENGTHS, EXPRESSION_LENGTHS, make_texts
@@ -41,7 +41,8 @@ class _LiveBytes(TorchDispatchMode):
 
 
 def _list_storages(values: Any) -> dict[int, torch.UntypedStorage]:
-    storages = (v.untyped_storage() for v in tree_leaves(values) if isinstance(v, FakeTensor))
+    leaves, _ = tree_flatten(values)
+    storages = (v.untyped_storage() for v in leaves if isinstance(v, FakeTensor))
     return {id(storage): storage for storage in storages}
 
 

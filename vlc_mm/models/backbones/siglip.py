@@ -175,17 +175,28 @@ class SigLIPEncoder(StagedBackbone):
         pooled = head.attention.out_proj(values)
         return pooled + head.mlp(head.layernorm(pooled))
 
-    def _encode_patches(self, images: Tensor, grid: tuple[int, int]) -> Tensor:
-        """Concatenate each patch's joint-space embedding and its states in `detail_layers`."""
+    def _run_image_tower(self, images: Tensor, grid: tuple[int, int]) -> list[Tensor]:
+        """Return the output of each layer, with the positions resized to fit the images."""
         vision = self.towers.vision_model
         side = self.tower_sizes['vision_config']['image_size'] // self.patch_size
         table = vision.embeddings.position_embedding.weight.unflatten(0, (side, side))
         patches = vision.embeddings.patch_embedding(images).flatten(2).mT
         embedded = patches + resize_positions(table, grid).flatten(0, 1)
-        outputs = _run_layers(vision.encoder.layers, embedded)
+        return _run_layers(vision.encoder.layers, embedded)
+
+    def pool_images(self, images: Tensor) -> Tensor:
+        """Return SigLIP's own embedding of each whole image, `(B, D)`, without normalizing it."""
+        vision = self.towers.vision_model
+        grid = images.shape[-2] // self.patch_size, images.shape[-1] // self.patch_size
+        return vision.head(vision.post_layernorm(self._run_image_tower(images, grid)[-1]))
+
+    def _encode_patches(self, images: Tensor, grid: tuple[int, int]) -> Tensor:
+        """Concatenate each patch's joint-space embedding and its states in `detail_layers`."""
+        vision, outputs = self.towers.vision_model, self._run_image_tower(images, grid)
         vectors = self._pool_each_patch(vision.post_layernorm(outputs[-1]))
         parts = [vectors, *(outputs[layer - 1] for layer in self.detail_layers)]
-        return torch.cat([part.to(table.dtype) for part in parts], dim=-1)
+        dtype = vision.embeddings.position_embedding.weight.dtype
+        return torch.cat([part.to(dtype) for part in parts], dim=-1)
 
     def text_stem(self, token_ids: Tensor, token_mask: Tensor | None = None) -> TextTokens:
         """Return SigLIP's embedding of the whole text, followed by an embedding of each token.
