@@ -2,6 +2,7 @@
 
 import re
 import warnings
+from types import SimpleNamespace
 
 import pytest
 from mmengine.hooks import Hook
@@ -12,6 +13,7 @@ from mmpretrain.registry import HOOKS
 from tests.runs import Job, write_config
 from vlc_mm.apis import evaluate, load_config, train
 from vlc_mm.checkpoints import read_checkpoint
+from vlc_mm.training import summary_hook
 
 pytestmark = pytest.mark.slow
 DETAILS = ('System environment', 'Config:\n', 'Hooks will be executed', 'paramwise_options')
@@ -28,6 +30,14 @@ class Chatty(Hook):
         warnings.warn('Mind the step', stacklevel=1)
         library = 'site-packages/mmengine/model/a.py'
         warnings.warn_explicit('An old call', FutureWarning, library, 1)
+
+
+@HOOKS.register_module(force=True)
+class SlowToPrepare(Hook):
+    now = 0
+
+    def before_train(self, runner):
+        SlowToPrepare.now += 90
 
 
 def read_log(folder):
@@ -88,3 +98,9 @@ def test_a_caller_can_still_record_warnings(scenes, tmp_path):
     config = write_config(tmp_path, scenes, hooks=[dict(type='Chatty')], train_cfg__max_iters=1)
     with pytest.warns(UserWarning, match='Mind the step'):
         train(load_config(config))
+
+
+def test_the_duration_includes_preparation_such_as_caching(scenes, tmp_path, monkeypatch):
+    monkeypatch.setattr(summary_hook, 'time', SimpleNamespace(monotonic=lambda: SlowToPrepare.now))
+    train(load_config(write_config(tmp_path, scenes, hooks=[dict(type='SlowToPrepare')])))
+    assert 'after 0:01:30.' in read_log(tmp_path)

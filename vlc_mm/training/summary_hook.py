@@ -58,6 +58,7 @@ class SummaryHook(Hook):
 
     def before_run(self, runner: Runner) -> None:
         """Log the plan, before the weights are loaded or features are cached."""
+        self._start_time = time.monotonic()
         facts = {'Model': _describe_model(runner), 'Weights': _describe_weights(runner)}
         # By now the runner has built the loops that it will run, and the others are still configs.
         loops = dict(Training=runner._train_loop, Validation=runner._val_loop)
@@ -72,7 +73,7 @@ class SummaryHook(Hook):
         """Log how much of the model will change, now that the other hooks have frozen the rest."""
         trained = sum(p.numel() for p in runner.model.parameters() if p.requires_grad)
         runner.logger.info(f'Training {_format_count(trained)} parameters.')
-        self._start_time, self._start_iter = time.monotonic(), runner.iter
+        self._start_iter = runner.iter
         self._intervals: dict[LoggerHook, int] = {}
 
     def before_train_iter(self, runner: Runner, batch_idx: int, data_batch: Any = None) -> None:
