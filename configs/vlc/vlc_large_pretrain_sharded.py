@@ -1,5 +1,5 @@
 # Pretrain VLC-Large on COCO captions in less GPU memory, with a sharded optimizer (ZeRO) and
-# activation checkpointing.
+# gradient checkpointing.
 _base_ = './vlc_large_pretrain.py'
 
 model = dict(backbone=dict(with_cp=True))

@@ -1,5 +1,4 @@
-# Train on frozen SigLIP to find zero, one or many objects, from your phrases and COCO detection
-# files.
+# Train small blocks on top of frozen SigLIP to find zero, one or many objects.
 # The data folder contains `train.jsonl`, `val.jsonl`, `instances_train.json` and
 # `instances_val.json`. The category names of the detection files become phrases.
 _base_ = './vlc_siglip_grounding.py'
