@@ -1,4 +1,4 @@
-# Stage 1 with a VLC retriever, on scenes: fine-tune the quick start's model as the retriever.
+# Stage 1 of 3 on synthetic scenes: fine-tune the quick start's VLC to serve as the retriever.
 _base_ = '../vlc/vlc_tiny_retrieval_scenes.py'
 
 data_root = 'work_dirs/caption_scenes/data'

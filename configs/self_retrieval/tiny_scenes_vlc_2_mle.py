@@ -1,4 +1,4 @@
-# Stage 2 with a VLC retriever, on scenes: train the caption decoder by maximum likelihood.
+# Stage 2 of 3, with a VLC retriever: train the caption decoder by maximum likelihood.
 # Give the checkpoint of `tiny_scenes_vlc_1_retrieval.py` as `model.retriever.pretrained`.
 _base_ = './tiny_scenes_3_mle.py'
 

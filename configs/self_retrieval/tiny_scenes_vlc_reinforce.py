@@ -1,4 +1,4 @@
-# Stage 3 with a VLC retriever, on scenes: fine-tune the decoder with both rewards.
+# Stage 3 of 3, with a VLC retriever: fine-tune the decoder with both rewards.
 _base_ = './tiny_scenes_vlc_2_mle.py'
 
 previous_stage = 'vlc_mm::self_retrieval/tiny_scenes_vlc_2_mle.py'
