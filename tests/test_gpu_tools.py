@@ -147,6 +147,7 @@ def test_only_missing_packages_come_from_the_wheels(tool, tmp_path, monkeypatch)
         wheels.install_missing(tmp_path, tmp_path / 'other')
 
 
+@pytest.mark.extended
 @pytest.mark.slow
 def test_the_gpu_tests_can_train_with_the_placeholders(tool, scenes, tmp_path):
     for name in tool('gpu_report_parts.wheels').PLACEHOLDERS:

@@ -68,6 +68,7 @@ def test_real_weights_equal_transformers(real_data):
     assert_same_as_transformers(model, theirs, images)
 
 
+@pytest.mark.extended
 @pytest.mark.slow
 @torch.no_grad()
 def test_a_model_name_gives_mmpretrains_mae(tmp_path, monkeypatch):

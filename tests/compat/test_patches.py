@@ -50,6 +50,7 @@ else:
 """
 
 
+@pytest.mark.extended
 @pytest.mark.slow
 @pytest.mark.skipif(sys.version_info >= (3, 12), reason='this Python forks safely')
 def test_a_rank_lets_its_threads_finish_before_it_forks():

@@ -72,6 +72,7 @@ def test_the_page(project):
     assert names['caption']['pred_caption'].startswith('word')
 
 
+@pytest.mark.extended
 def test_a_fresh_process_reads_the_index_late_and_once():
     python(
         '-c',

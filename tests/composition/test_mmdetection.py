@@ -95,6 +95,7 @@ def test_a_detector_sees_through_the_pretrained_encoder(project):
     assert sample.pred_instances.bboxes.shape == (100, 4)
 
 
+@pytest.mark.extended
 def test_mmdetections_tool_trains_it(project, scenes):
     instances = json.loads((scenes / 'refcoco/instances.json').read_text())
     for annotation in instances['annotations']:

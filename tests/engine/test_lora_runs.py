@@ -177,6 +177,7 @@ class PeakAtTwo(Hook):
         metrics['mask_miou'] = 1 / (1 + abs(runner.iter - 2))
 
 
+@pytest.mark.extended
 def test_early_stopping_keeps_its_patience_over_a_resume(desk, scenes):
     stopping = dict(type='EarlyStoppingHook', monitor='mask_miou', patience=3, min_delta=0)
 

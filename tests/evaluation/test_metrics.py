@@ -100,6 +100,7 @@ def test_pretraining_weighs_every_token_alike():
     assert scores == pytest.approx(dict(mlm_loss=3, mlm_accuracy=0.25, mim_loss=0.3))
 
 
+@pytest.mark.extended
 @pytest.mark.slow
 def test_the_controls_resample_photos_not_expressions(tmp_path):
     import mmengine

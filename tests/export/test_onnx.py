@@ -209,6 +209,7 @@ def test_matching_equals_predict(task, steps, options, photos, tmp_path):
     assert_scores(run_exported(file, photos, TEXTS), predicted(checkpoint, photos, TEXTS))
 
 
+@pytest.mark.extended
 def test_vilts_vqa_takes_any_proportions(photos, tmp_path, capsys):
     options = dict(embedding='vilt', pooler=True, vqa_head=dict(num_answers=5))
     checkpoint, file = saved(tmp_path / 'a.pth', 'VLCVQA', [VILT], **options), tmp_path / 'a.onnx'

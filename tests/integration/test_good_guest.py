@@ -38,6 +38,7 @@ def test_a_stock_classifier_runs_the_same_with_and_without_the_import(tmp_path):
     assert observe(tmp_path / 'with', 'stock', 'vlc_mm.registry') == reference
 
 
+@pytest.mark.extended
 def test_our_backbone_gets_our_loader_saving_and_launcher_under_a_stock_runner(tmp_path):
     observed = observe(tmp_path, 'ours', 'vlc_mm.registry')
     assert {observed[name] for name in LOADS} == {'vlc_mm'}

@@ -127,6 +127,7 @@ def test_fewer_bits_move_the_map_a_little(published, precision):
         assert 0 < np.abs(exact - rounded).max() < 0.05
 
 
+@pytest.mark.extended
 @pytest.mark.slow
 def test_an_export_runs_from_its_metadata(published):
     pytest.importorskip('onnxscript')

@@ -36,6 +36,7 @@ def test_own_answers_keep_their_spelling(scenes, tmp_path, capsys):
     assert evaluate(config, tmp_path / 'iter_20.pth')['accuracy'] == 0.5
 
 
+@pytest.mark.extended
 def test_a_given_list_is_kept_and_a_rebuilt_one_grows_and_resumes(scenes, tmp_path):
     (tmp_path / 'list.json').write_text(json.dumps(['red', 'x']))
     options = dict(model__answers=str(tmp_path / 'list.json'), default_hooks__answers__rebuild=True)
