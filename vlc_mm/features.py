@@ -40,12 +40,9 @@ def _embed_with_siglip(
     backbone: SigLIPEncoder, images: Tensor, with_patches: bool
 ) -> tuple[Tensor, list[Tensor]]:
     """Use the towers only, because the fusion has never been trained without a text."""
-    pooled = backbone.pool_images(images)
-    if not with_patches:
-        return F.normalize(pooled, dim=-1), []
-    stem = backbone.image_stem(images)
-    patches = F.normalize(stem.states[..., : backbone.width], dim=-1)
-    return F.normalize(pooled, dim=-1), list(patches.unflatten(1, stem.grid))
+    pooled, patches = backbone.embed_images(images, with_patches)
+    grids = [] if patches is None else list(F.normalize(patches, dim=-1))
+    return F.normalize(pooled, dim=-1), grids
 
 
 def embed_images(model: Any, batch: dict, with_patches: bool) -> tuple[Tensor, list[Tensor]]:

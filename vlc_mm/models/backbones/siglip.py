@@ -184,11 +184,19 @@ class SigLIPEncoder(StagedBackbone):
         embedded = patches + resize_positions(table, grid).flatten(0, 1)
         return _run_layers(vision.encoder.layers, embedded)
 
-    def pool_images(self, images: Tensor) -> Tensor:
-        """Return SigLIP's own embedding of each whole image, `(B, D)`, without normalizing it."""
-        vision = self.towers.vision_model
-        grid = images.shape[-2] // self.patch_size, images.shape[-1] // self.patch_size
-        return vision.head(vision.post_layernorm(self._run_image_tower(images, grid)[-1]))
+    def embed_images(self, images: Tensor, with_patches: bool) -> tuple[Tensor, Tensor | None]:
+        """Embed images in SigLIP's joint space, with one pass of the image tower.
+
+        Returns:
+            Each whole image `(B, D)`, and with `with_patches` each patch `(B, rows, columns, D)`.
+            Neither is normalized.
+        """
+        vision, grid = self.towers.vision_model, self.grid_of(images.shape[-2:])
+        states = vision.post_layernorm(self._run_image_tower(images, grid)[-1])
+        if not with_patches:
+            return vision.head(states), None
+        dtype = vision.embeddings.position_embedding.weight.dtype
+        return vision.head(states), self._pool_each_patch(states).to(dtype).unflatten(1, grid)
 
     def _encode_patches(self, images: Tensor, grid: tuple[int, int]) -> Tensor:
         """Concatenate each patch's joint-space embedding and its states in `detail_layers`."""
