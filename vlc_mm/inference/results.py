@@ -212,8 +212,7 @@ def decode_masks_within(result: Grounding, max_side: int) -> np.ndarray:
     scale = min(1, max_side / max(height, width))
     rows, columns = (max(1, round(scale * side)) for side in (height, width))
     if result.min_score is None:
-        window = np.multiply(result.recipe.window, [columns / width, rows / height] * 2).tolist()
-        return result.recipe._replace(window=window, size=(rows, columns)).mask().numpy()
+        return result.recipe.resize(rows, columns).mask().numpy()
     if not result.boxes:
         return np.zeros((0, rows, columns), bool)
     boxes = torch.tensor(result.boxes) * torch.tensor([columns / width, rows / height] * 2)

@@ -55,6 +55,12 @@ class LazyMask(NamedTuple):
     size: tuple[int, int]
     decode: Callable[[Tensor, tuple[int, int]], Tensor]
 
+    def resize(self, height: int, width: int) -> 'LazyMask':
+        """Return the same mask for a resized copy of the image."""
+        scales = [width / self.size[1], height / self.size[0]] * 2
+        window = [edge * scale for edge, scale in zip(self.window, scales, strict=True)]
+        return self._replace(window=window, size=(height, width))
+
     def mask(self) -> Tensor:
         """Decode the mask, as booleans `(1, height, width)`."""
         left, top = map(math.floor, self.window[:2])

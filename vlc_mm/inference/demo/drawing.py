@@ -25,7 +25,7 @@ _MAX_MASK_BYTES = 200_000_000
 def draw_mask(result: Grounding, size: tuple[int, int]) -> Image.Image:
     """Return an image of (width, height) that is white on the objects and black elsewhere."""
     scale = np.tile(np.divide(size, result.recipe.size[::-1]), 2)
-    recipe = result.recipe._replace(window=(scale * result.recipe.window).tolist(), size=size[::-1])
+    recipe = result.recipe.resize(*size[::-1])
     boxes = [tuple((scale * box).tolist()) for box in result.boxes]
     union = np.zeros(size[::-1], bool)
     step = max(1, _MAX_MASK_BYTES // (size[0] * size[1]))
