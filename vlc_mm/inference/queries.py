@@ -18,7 +18,7 @@ from PIL import Image
 from torch import Tensor
 
 from vlc_mm.datasets.formats import Record
-from vlc_mm.datasets.images import IMAGE_SUFFIXES, Photo, convert_to_bgr, read_bgr, read_photo
+from vlc_mm.datasets.images import IMAGE_SUFFIXES, Photo, convert_to_bgr, read_photo
 from vlc_mm.datasets.manifests import read_manifest
 from vlc_mm.errors import InputError, UnreadableImageError
 from vlc_mm.files import is_manifest, list_files
@@ -120,27 +120,22 @@ def _rewording_remedy() -> Iterator[None]:
         raise UnreadableImageError.of(error.path, error.reason, remedy) from error
 
 
-def read_image(image: ImageInput) -> np.ndarray:
+def load_photo(image: ImageInput) -> Photo:
     """Decode an image to uint8 BGR pixels `(H, W, 3)`, turned upright by its EXIF tag.
+
+    A file above 100 megapixels is decoded at a quarter of its width and height.
 
     Raises:
         UnreadableImageError: If it is missing, damaged or of an extreme size.
     """
     with _rewording_remedy():
-        if isinstance(image, np.ndarray):
-            return convert_to_bgr(Image.fromarray(image), get_image_name(image))
-        if isinstance(image, Image.Image):
-            with _PIL_LOCK:
-                return convert_to_bgr(image, get_image_name(image))
-        return read_bgr(os.fspath(image))
-
-
-def load_photo(image: ImageInput) -> Photo:
-    """Decode like `read_image`, but a file above 100 megapixels at a quarter of its size."""
-    if isinstance(image, str | os.PathLike):
-        with _rewording_remedy():
+        if isinstance(image, str | os.PathLike):
             return read_photo(os.fspath(image))
-    pixels = read_image(image)
+        if isinstance(image, np.ndarray):
+            pixels = convert_to_bgr(Image.fromarray(image), get_image_name(image))
+        else:
+            with _PIL_LOCK:
+                pixels = convert_to_bgr(image, get_image_name(image))
     return Photo(pixels, (pixels.shape[0], pixels.shape[1]))
 
 
